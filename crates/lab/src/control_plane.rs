@@ -1,0 +1,215 @@
+//! A fresh etcd and API server, and on request the real scheduler and controller manager.
+
+use std::fs;
+use std::hash::{BuildHasher, RandomState};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use http::Method;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::port::Port;
+use crate::{Api, Process, programs};
+
+const LOG_LINES_SHOWN: usize = 8;
+/// In place of client limits that would hold the stock components to some tens of writes a second.
+const CLIENT_QPS: u32 = 5000;
+
+static PROGRAMS: LazyLock<PathBuf> =
+    LazyLock::new(|| programs::folder().unwrap_or_else(|error| panic!("{error}")));
+
+/// A control plane of its own for one test. It ends when dropped.
+pub struct ControlPlane {
+    api: Api,
+    components: Vec<Process>,
+    api_server: Process,
+    _etcd: Process,
+    site: Site,
+}
+
+/// What stays the same when the API server restarts.
+struct Site {
+    folder: TempDir,
+    api_port: Port,
+    etcd_port: Port,
+    etcd_peer_port: Port,
+}
+
+impl ControlPlane {
+    /// Starts one and waits until pods can be created in the default namespace.
+    pub fn start() -> Self {
+        let site = Site::new();
+        let etcd = site.start_etcd();
+        let (api_server, api) = site.start_api_server();
+        api.create_default_account("default");
+        Self { api, components: Vec::new(), api_server, _etcd: etcd, site }
+    }
+
+    /// A client that may do anything.
+    pub fn api(&self) -> &Api {
+        &self.api
+    }
+
+    /// A kubeconfig for the same user as [`ControlPlane::api`].
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.site.kubeconfig()
+    }
+
+    /// Kills the API server, starts it again at the same address and waits until it is ready.
+    pub fn restart_api_server(&mut self) {
+        self.api_server.kill();
+        (self.api_server, self.api) = self.site.start_api_server();
+    }
+
+    /// Starts kube-scheduler with its default plugins, as `default-scheduler`.
+    pub fn start_kube_scheduler(&mut self) {
+        let config = self.site.folder.path().join("kube-scheduler.json");
+        write_json(
+            &config,
+            &json!({
+                "apiVersion": "kubescheduler.config.k8s.io/v1",
+                "kind": "KubeSchedulerConfiguration",
+                "leaderElection": {"leaderElect": false},
+                "clientConnection":
+                    {"kubeconfig": self.kubeconfig(), "qps": CLIENT_QPS, "burst": CLIENT_QPS},
+            }),
+        );
+        let mut command = program("kube-scheduler");
+        command.arg("--secure-port=0").arg("--config").arg(config);
+        self.components.push(Process::spawn(&mut command, LOG_LINES_SHOWN));
+    }
+
+    /// Starts kube-controller-manager with the named controllers, such as `job-controller`.
+    pub fn start_controllers(&mut self, controllers: &[&str]) {
+        let mut command = program("kube-controller-manager");
+        command.args(["--secure-port=0", "--leader-elect=false"]).args([
+            format!("--kubeconfig={}", self.kubeconfig().display()),
+            format!("--controllers={}", controllers.join(",")),
+            format!("--flex-volume-plugin-dir={}/flex", self.site.folder.path().display()),
+            format!("--kube-api-qps={CLIENT_QPS}"),
+            format!("--kube-api-burst={CLIENT_QPS}"),
+        ]);
+        self.components.push(Process::spawn(&mut command, LOG_LINES_SHOWN));
+    }
+
+    /// Runs `kubectl` against this control plane and returns what it printed.
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &[&str]) -> String {
+        let output = program("kubectl")
+            .env("KUBECONFIG", self.kubeconfig())
+            .env("KUBECACHEDIR", self.site.folder.path().join("kubectl"))
+            .args(arguments)
+            .output()
+            .expect("kubectl");
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "kubectl {arguments:?}: {complaint}");
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+}
+
+impl Site {
+    fn new() -> Self {
+        let site = Self {
+            folder: TempDir::with_prefix("stowage-lab-").expect("a temporary folder"),
+            api_port: Port::claim(),
+            etcd_port: Port::claim(),
+            etcd_peer_port: Port::claim(),
+        };
+        let folder = site.folder.path();
+        // A token of its own keeps a straggler from an earlier test off a port that is used again.
+        let token = RandomState::new().hash_one(folder).to_string();
+        fs::write(folder.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))
+            .expect("a token file");
+        let cluster = json!({
+            "server": format!("https://127.0.0.1:{}", site.api_port),
+            "certificate-authority": folder.join("pki/apiserver.crt"),
+        });
+        write_kubeconfig(&site.kubeconfig(), cluster, json!({"token": token}));
+        site
+    }
+
+    fn kubeconfig(&self) -> PathBuf {
+        self.folder.path().join("kubeconfig")
+    }
+
+    fn start_etcd(&self) -> Process {
+        let clients = format!("http://127.0.0.1:{}", self.etcd_port);
+        let peers = format!("http://127.0.0.1:{}", self.etcd_peer_port);
+        let mut command = program("etcd");
+        command.args([
+            &format!("--data-dir={}/etcd", self.folder.path().display()),
+            &format!("--listen-client-urls={clients}"),
+            &format!("--advertise-client-urls={clients}"),
+            &format!("--listen-peer-urls={peers}"),
+            &format!("--initial-advertise-peer-urls={peers}"),
+            &format!("--initial-cluster=default={peers}"),
+            "--heartbeat-interval=10",
+            "--election-timeout=100",
+            "--quota-backend-bytes=8589934592",
+            "--experimental-watch-progress-notify-interval=5s",
+            "--unsafe-no-fsync",
+            "--logger=zap",
+        ]);
+        Process::spawn(&mut command, LOG_LINES_SHOWN)
+    }
+
+    fn start_api_server(&self) -> (Process, Api) {
+        let folder = self.folder.path().display();
+        let mut command = program("kube-apiserver");
+        command.args([
+            &format!("--etcd-servers=http://127.0.0.1:{}", self.etcd_port),
+            &format!("--secure-port={}", self.api_port),
+            // It makes this key and its certificate itself.
+            &format!("--cert-dir={folder}/pki"),
+            &format!("--service-account-key-file={folder}/pki/apiserver.key"),
+            &format!("--service-account-signing-key-file={folder}/pki/apiserver.key"),
+            &format!("--service-account-issuer=https://127.0.0.1:{}", self.api_port),
+            &format!("--token-auth-file={folder}/tokens.csv"),
+            "--authorization-mode=RBAC",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            // No controller is there to lift the taint that this plugin puts on every new node.
+            "--disable-admission-plugins=TaintNodesByCondition",
+            "--allow-privileged=true",
+        ]);
+        let mut server = Process::spawn(&mut command, LOG_LINES_SHOWN);
+        let mut ready = None;
+        server.wait_until_ready(|| {
+            ready = Api::from_kubeconfig(&self.kubeconfig()).filter(|api| {
+                let answers = |path| api.raw(Method::GET, path, &Value::Null).is_ok();
+                answers("/readyz") && answers("/api/v1/namespaces/default")
+            });
+            ready.is_some()
+        });
+        (server, ready.expect("a client of the ready server"))
+    }
+}
+
+fn program(name: &str) -> Command {
+    let mut command = Command::new(PROGRAMS.join(name));
+    // Spends memory to save CPU, which is what a small test machine lacks.
+    command.env("GOGC", "300");
+    command
+}
+
+pub(crate) fn write_kubeconfig(path: &Path, cluster: Value, user: Value) {
+    write_json(
+        path,
+        &json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "lab",
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+            "clusters": [{"name": "lab", "cluster": cluster}],
+            "users": [{"name": "lab", "user": user}],
+        }),
+    );
+}
+
+fn write_json(path: &Path, value: &Value) {
+    fs::write(path, value.to_string()).expect("a file in the temporary folder");
+}

@@ -1,0 +1,51 @@
+//! A real Kubernetes control plane on loopback, for tests and benchmarks.
+//!
+//! ```text
+//!   Scheduler ──► Proxy ──► ControlPlane ◄── Kubelet (with a vendor's device plugin)
+//!   (under test)  (faults)  (etcd, API server) ◄── Auditor, and the test itself through Api
+//! ```
+//!
+//! The lab shares no code with the product and sees only what the API server shows, so that
+//! a misreading on one side cannot cancel out on the other. Calls block, objects are plain
+//! JSON, and a failure of the lab itself panics, as befits a test.
+
+mod api;
+mod auditor;
+mod control_plane;
+mod hami;
+mod kubelet;
+mod nodes;
+mod object;
+mod plugin;
+mod pods;
+mod port;
+mod process;
+pub mod programs;
+mod proxy;
+mod rule;
+mod scheduler;
+mod wait;
+mod watch;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use api::{Api, Refusal, collection_path, node_path, pod_path};
+pub use auditor::Auditor;
+pub use control_plane::ControlPlane;
+pub use hami::{BIND_PHASE, Card, NODE_LOCK, RegisterForm, Share, Vendor};
+pub use kubelet::{Kubelet, KubeletOptions};
+pub use nodes::{NodeBuilder, node};
+pub use object::{Object, merge};
+pub use plugin::{Grant, PluginStyle};
+pub use pods::{Ask, PodBuilder, pod};
+pub use process::Process;
+pub use proxy::Proxy;
+pub use rule::{Call, Fault, Gate, Rule, RuleHandle};
+pub use scheduler::Scheduler;
+pub use wait::{PATIENCE, eventually, eventually_within, throughout};
+pub use watch::{Change, Watch};
+
+/// Locks a mutex even if a failed test has poisoned it, so that clean-up still runs.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,95 @@
+//! Finds the Kubernetes programs, and fetches them from conda-forge the first time.
+//!
+//! `xtask` compiles this file too, so it uses the standard library alone.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, iter};
+
+/// Names a folder that already holds the programs.
+const FOLDER_VARIABLE: &str = "STOWAGE_LAB_BIN";
+const KUBERNETES_VERSION: &str = "1.34.3";
+const ETCD_VERSION: &str = "3.4.16";
+const RATTLER: &str = "py-rattler==0.30.0";
+
+const RATTLER_SCRIPT: &str = "
+import asyncio, sys
+from rattler import VirtualPackage, install, solve
+
+async def main(prefix, *specs):
+    records = await solve(['conda-forge'], specs, virtual_packages=VirtualPackage.detect())
+    await install(records, target_prefix=prefix, show_progress=False)
+
+asyncio.run(main(*sys.argv[1:]))
+";
+
+/// The folder that holds `etcd`, `kube-apiserver`, `kube-scheduler`, `kube-controller-manager`,
+/// `kubelet` and `kubectl`. Several processes may ask at once: one fetches and the others wait.
+pub fn folder() -> io::Result<PathBuf> {
+    if let Some(folder) = env::var_os(FOLDER_VARIABLE) {
+        return Ok(folder.into());
+    }
+    let cache = cache_folder()?;
+    fs::create_dir_all(&cache)?;
+    let lock = File::create(cache.join("lock"))?;
+    lock.lock()?;
+
+    let prefix = cache.join(format!("kubernetes-{KUBERNETES_VERSION}-etcd-{ETCD_VERSION}"));
+    let complete = prefix.join(".complete");
+    if !complete.exists() {
+        eprintln!("Fetching Kubernetes {KUBERNETES_VERSION} into {}", prefix.display());
+        if prefix.exists() {
+            fs::remove_dir_all(&prefix)?;
+        }
+        install(&cache, &prefix).map_err(|cause| {
+            io::Error::other(format!(
+                "cannot fetch Kubernetes from conda-forge: {cause}. Install micromamba or \
+                 Python 3 with venv, or set {FOLDER_VARIABLE} to a folder that holds the programs"
+            ))
+        })?;
+        File::create(complete)?;
+    }
+    Ok(prefix.join("bin"))
+}
+
+fn cache_folder() -> io::Result<PathBuf> {
+    env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".cache")))
+        .map(|cache| cache.join("stowage/lab"))
+        .ok_or_else(|| io::Error::other("neither XDG_CACHE_HOME nor HOME is set"))
+}
+
+fn install(cache: &Path, prefix: &Path) -> io::Result<()> {
+    let packages: Vec<String> = ["server", "node", "client"]
+        .into_iter()
+        .map(|part| format!("kubernetes-{part}={KUBERNETES_VERSION}"))
+        .chain(iter::once(format!("etcd={ETCD_VERSION}")))
+        .collect();
+    let by_micromamba = run(Command::new("micromamba")
+        .args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge"])
+        .arg("--prefix")
+        .arg(prefix)
+        .args(&packages));
+    match by_micromamba {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            let venv = cache.join("rattler");
+            let python = venv.join("bin/python");
+            run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&venv))?;
+            run(Command::new(&python).args(["-m", "pip", "install", "--quiet", RATTLER]))?;
+            run(Command::new(&python).args(["-c", RATTLER_SCRIPT]).arg(prefix).args(&packages))
+        }
+        outcome => outcome,
+    }
+}
+
+fn run(command: &mut Command) -> io::Result<()> {
+    let program = command.get_program().display().to_string();
+    match command.status() {
+        Ok(status) if status.success() => Ok(()),
+        Ok(status) => Err(io::Error::other(format!("{program} ended with {status}"))),
+        Err(error) => Err(io::Error::new(error.kind(), format!("{program}: {error}"))),
+    }
+}
