@@ -1,0 +1,319 @@
+//! Chooses which cards of one node serve one pod.
+//!
+//! Containers are served in starting order, each from the cards that its policy prefers. If that
+//! leaves a later container without room, the earlier ones try their next best cards.
+
+use smallvec::SmallVec;
+
+use super::{Ask, Candidate, CardUse, Demand, Inventory, Kind, Memory, Role, Scene, Slice};
+
+/// How often one pod may revise an earlier container's cards on one node.
+const REVISIONS: u32 = 64;
+
+/// A slice chosen for a container, on a card known by its position in the inventory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Take {
+    /// The container's position.
+    pub container: usize,
+    /// When the container runs.
+    pub role: Role,
+    /// The card's position.
+    pub card: usize,
+    /// How much of it.
+    pub slice: Slice,
+}
+
+/// All that a pod takes of one kind, in starting order.
+pub type Takes = SmallVec<[Take; 2]>;
+
+/// The checks that a card can fail, in the order in which they are made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CardCheck {
+    /// It is unhealthy.
+    Health,
+    /// It is cordoned.
+    Cordon,
+    /// The pod does not accept its model.
+    Model,
+    /// The pod does not accept the way in which it is shared.
+    Mode,
+    /// The pod does not accept its id.
+    Id,
+    /// It has all the tenants that it allows.
+    Slots,
+    /// Too little memory is free.
+    Memory,
+    /// Too few cores are free.
+    Cores,
+    /// The pod wants a card to itself.
+    Exclusive,
+    /// Its cores are all given out, so even a pod that asks for none would starve.
+    Saturated,
+    /// Its tenants are of a class or size that the pod cannot join.
+    Tenants,
+    /// None of its partitions that is free holds the request.
+    Partition,
+    /// It fits, but too few others on its NUMA node do.
+    Numa,
+    /// It fits, but is in no group of cards that the device can use together.
+    Layout,
+    /// It fits, but would take the pod over its quota.
+    Quota,
+}
+
+impl CardCheck {
+    /// Every check, in order.
+    pub const ALL: [Self; 15] = [
+        Self::Health,
+        Self::Cordon,
+        Self::Model,
+        Self::Mode,
+        Self::Id,
+        Self::Slots,
+        Self::Memory,
+        Self::Cores,
+        Self::Exclusive,
+        Self::Saturated,
+        Self::Tenants,
+        Self::Partition,
+        Self::Numa,
+        Self::Layout,
+        Self::Quota,
+    ];
+}
+
+/// Why a node's cards could not serve a container.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CardMisses {
+    /// What the container asked for.
+    pub ask: Ask,
+    /// How many cards it could have had.
+    pub found: u32,
+    /// The most memory free on a card that had too little.
+    pub free_memory: u32,
+    /// The most cores free on a card that had too few.
+    pub free_cores: u32,
+    failed: [u16; CardCheck::ALL.len()],
+}
+
+impl CardMisses {
+    /// How many cards got as far as `check` and failed it.
+    pub fn failed(&self, check: CardCheck) -> u16 {
+        self.failed[check as usize]
+    }
+
+    /// The check failed by the card that came closest. `None` if there are simply too few cards.
+    pub fn nearest(&self) -> Option<CardCheck> {
+        CardCheck::ALL.into_iter().rfind(|check| self.failed(*check) > 0)
+    }
+
+    fn note(&mut self, check: CardCheck, cards: usize) {
+        let failed = &mut self.failed[check as usize];
+        *failed = failed.saturating_add(cards.try_into().unwrap_or(u16::MAX));
+    }
+}
+
+/// Serves every container of `demand` from `inventory`, of which `used` is taken.
+///
+/// `affordable` is asked about each card in turn, with all that the pod would then have, and may
+/// veto it.
+pub fn allocate(
+    kind: &Kind,
+    demand: &Demand,
+    inventory: &Inventory,
+    used: &[CardUse],
+    affordable: &mut dyn FnMut(&[Take]) -> bool,
+) -> Result<Takes, CardMisses> {
+    let mut allocator =
+        Allocator { kind, demand, inventory, affordable, taken: Takes::new(), revisions: 0 };
+    allocator.serve(&demand.asks, used)?;
+    Ok(allocator.taken)
+}
+
+/// Whether [`allocate`] would succeed with no veto. For most pods that takes no sorting.
+pub(crate) fn can_serve(
+    kind: &Kind,
+    demand: &Demand,
+    inventory: &Inventory,
+    used: &[CardUse],
+) -> bool {
+    let affordable = &mut |_: &[Take]| true;
+    let mut allocator =
+        Allocator { kind, demand, inventory, affordable, taken: Takes::new(), revisions: 0 };
+    let any_cards_do = !demand.policy.same_numa && !kind.has_rules_for(demand, inventory);
+    match &demand.asks[..] {
+        [ask] if any_cards_do => {
+            let passing = (0..used.len()).filter(|card| allocator.check(ask, *card, used).is_ok());
+            passing.take(ask.count as usize).count() == ask.count as usize
+        }
+        asks => allocator.serve(asks, used).is_ok(),
+    }
+}
+
+type Usage = SmallVec<[CardUse; 8]>;
+
+struct Allocator<'a> {
+    kind: &'a Kind,
+    demand: &'a Demand,
+    inventory: &'a Inventory,
+    affordable: &'a mut dyn FnMut(&[Take]) -> bool,
+    taken: Takes,
+    revisions: u32,
+}
+
+impl Allocator<'_> {
+    fn serve(&mut self, asks: &[Ask], used: &[CardUse]) -> Result<(), CardMisses> {
+        let Some((ask, later)) = asks.split_first() else { return Ok(()) };
+        let mut misses = CardMisses { ask: *ask, ..CardMisses::default() };
+        let candidates = self.candidates(ask, used, &mut misses)?;
+        let before = self.taken.len();
+        let mut first_failure = None;
+        for skipped in 0..candidates.len() {
+            let Some(after) = self.take(ask, &candidates[skipped..], used, &mut misses) else {
+                break;
+            };
+            match self.serve(later, if ask.role == Role::Init { used } else { &after }) {
+                Ok(()) => return Ok(()),
+                Err(failure) => first_failure.get_or_insert(failure),
+            };
+            self.taken.truncate(before);
+            self.revisions += 1;
+            if self.revisions > REVISIONS {
+                break;
+            }
+        }
+        Err(first_failure.unwrap_or(misses))
+    }
+
+    /// The cards that pass every check, best first. Fails early if they cannot be enough.
+    fn candidates(
+        &self,
+        ask: &Ask,
+        used: &[CardUse],
+        misses: &mut CardMisses,
+    ) -> Result<Vec<Candidate>, CardMisses> {
+        let cards = &self.inventory.cards;
+        let mut candidates = Vec::new();
+        for (position, card) in cards.iter().enumerate() {
+            let free = |capacity: u32, used: u64| u64::from(capacity).saturating_sub(used) as u32;
+            match self.check(ask, position, used) {
+                Ok(slice) => candidates.push(Candidate { card: position, slice }),
+                Err(check) => {
+                    misses.note(check, 1);
+                    if check == CardCheck::Memory {
+                        let free = free(card.memory, used[position].memory);
+                        misses.free_memory = misses.free_memory.max(free);
+                    } else if check == CardCheck::Cores {
+                        let free = free(card.cores, used[position].cores);
+                        misses.free_cores = misses.free_cores.max(free);
+                    }
+                }
+            }
+        }
+        if candidates.len() < ask.count as usize && !candidates.iter().any(|c| self.repeats(c)) {
+            misses.found = candidates.len() as u32;
+            return Err(*misses);
+        }
+        self.demand.policy.sort(&mut candidates, cards, used);
+        Ok(candidates)
+    }
+
+    fn check(&self, ask: &Ask, position: usize, all_used: &[CardUse]) -> Result<Slice, CardCheck> {
+        let require = |holds: bool, check: CardCheck| if holds { Ok(()) } else { Err(check) };
+        let (card, used) = (&self.inventory.cards[position], all_used[position]);
+        let Demand { filter, policy, .. } = self.demand;
+        require(card.healthy, CardCheck::Health)?;
+        require(!card.cordoned, CardCheck::Cordon)?;
+        require(filter.accepts_model(&card.model), CardCheck::Model)?;
+        require(filter.accepts_mode(card), CardCheck::Mode)?;
+        require(filter.accepts_id(card), CardCheck::Id)?;
+        require(used.slots < card.slots.into(), CardCheck::Slots)?;
+        require(!policy.idle_only || used.slots == 0, CardCheck::Exclusive)?;
+
+        let mut slice = self.kind.slice(ask, card);
+        for rule in &self.kind.rules {
+            rule.offer(self.scene(ask, all_used), position, &mut slice)?;
+        }
+        let (after, checks) = (used.plus(slice.into()), self.kind.checks);
+        require(after.slots <= card.slots.into(), CardCheck::Slots)?;
+        if checks.memory {
+            // A card that reports no memory has no share of it to give.
+            let has_any = card.memory > 0 || ask.memory == Memory::Mib(0);
+            require(has_any && after.memory <= card.memory.into(), CardCheck::Memory)?;
+        }
+        require(!checks.cores || after.cores <= card.cores.into(), CardCheck::Cores)?;
+        if checks.exclusive {
+            let whole = self.kind.whole_cores;
+            let wants_all = card.cores == whole && slice.cores == whole;
+            require(!wants_all || used.slots == 0, CardCheck::Exclusive)?;
+            let saturated = card.cores > 0 && used.cores >= card.cores.into();
+            require(!saturated || slice.cores > 0, CardCheck::Saturated)?;
+        }
+        Ok(slice)
+    }
+
+    /// Takes the container's cards from the front of `candidates`, and returns the new usage.
+    fn take(
+        &mut self,
+        ask: &Ask,
+        candidates: &[Candidate],
+        used: &[CardUse],
+        misses: &mut CardMisses,
+    ) -> Option<Usage> {
+        let (cards, same_numa) = (&self.inventory.cards, self.demand.policy.same_numa);
+        let together =
+            |a: &Candidate, b: &Candidate| !same_numa || cards[a.card].numa == cards[b.card].numa;
+        for group in candidates.chunk_by(together) {
+            misses.note(CardCheck::Numa, misses.found as usize);
+            let mut chosen = group.to_vec();
+            for rule in &self.kind.rules {
+                rule.choose(self.scene(ask, used), &mut chosen);
+            }
+            misses.note(CardCheck::Layout, group.len().saturating_sub(chosen.len()));
+            if let Some(after) = self.take_in_order(ask, &chosen, used, misses) {
+                return Some(after);
+            }
+        }
+        None
+    }
+
+    fn take_in_order(
+        &mut self,
+        ask: &Ask,
+        chosen: &[Candidate],
+        used: &[CardUse],
+        misses: &mut CardMisses,
+    ) -> Option<Usage> {
+        let before = self.taken.len();
+        let mut used = Usage::from_slice(used);
+        for candidate in chosen {
+            let card = candidate.card;
+            let mut offered = Some(candidate.slice);
+            while let Some(slice) = offered {
+                self.taken.push(Take { container: ask.container, role: ask.role, card, slice });
+                if !(self.affordable)(&self.taken) {
+                    self.taken.pop();
+                    misses.note(CardCheck::Quota, 1);
+                    break;
+                }
+                used[card] = used[card].plus(slice.into());
+                if self.taken.len() - before == ask.count as usize {
+                    return Some(used);
+                }
+                offered =
+                    self.repeats(candidate).then(|| self.check(ask, card, &used).ok()).flatten();
+            }
+        }
+        misses.found = (self.taken.len() - before) as u32;
+        self.taken.truncate(before);
+        None
+    }
+
+    fn repeats(&self, candidate: &Candidate) -> bool {
+        self.kind.rules.iter().any(|rule| rule.repeats(&self.inventory.cards[candidate.card]))
+    }
+
+    fn scene<'s>(&'s self, ask: &'s Ask, used: &'s [CardUse]) -> Scene<'s> {
+        Scene { demand: self.demand, ask, inventory: self.inventory, used, taken: &self.taken }
+    }
+}

@@ -1,0 +1,123 @@
+//! Cards, and the slices cut from them.
+
+use super::KindId;
+use crate::model::{Labels, Name};
+
+/// A node's cards of one kind.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Inventory {
+    /// Their kind.
+    pub kind: KindId,
+    /// The cards, in the order in which they were registered.
+    pub cards: Vec<Card>,
+    /// Why none of them may be given out now.
+    pub closed: Option<Name>,
+    /// Facts about the node that the kind's rules read.
+    pub facts: Labels,
+}
+
+/// One accelerator.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Card {
+    /// Its id, unique on the node.
+    pub id: Name,
+    /// Its number on the node.
+    pub index: u32,
+    /// Its model.
+    pub model: Name,
+    /// How many containers may share it.
+    pub slots: u32,
+    /// Its memory in MiB.
+    pub memory: u32,
+    /// Its compute, usually in percent of a card.
+    pub cores: u32,
+    /// Its NUMA node.
+    pub numa: i32,
+    /// How it is shared.
+    pub mode: Name,
+    /// It works.
+    pub healthy: bool,
+    /// An operator has closed it to new pods.
+    pub cordoned: bool,
+}
+
+impl Card {
+    /// Everything but the id: cards that agree on this are interchangeable.
+    pub(crate) fn traits(&self) -> impl std::hash::Hash {
+        let Self { id: _, index, model, slots, memory, cores, numa, mode, healthy, cordoned } =
+            self;
+        (index, model, slots, memory, cores, numa, mode, healthy, cordoned)
+    }
+}
+
+/// One container's part of one card.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Slice {
+    /// Slots taken, usually one.
+    pub slots: u32,
+    /// MiB.
+    pub memory: u32,
+    /// Compute, in the card's own unit.
+    pub cores: u32,
+    /// Bits whose meaning belongs to the kind's rules, such as the partitions taken.
+    pub marks: u64,
+}
+
+/// A slice given to a container.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Grant {
+    /// The card's kind.
+    pub kind: KindId,
+    /// The container's position, init containers first.
+    pub container: usize,
+    /// The card's id.
+    pub card: Name,
+    /// How much of it.
+    pub slice: Slice,
+}
+
+/// What is taken of a card. It can exceed the card, since others place pods too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct CardUse {
+    /// Slots.
+    pub slots: u64,
+    /// MiB.
+    pub memory: u64,
+    /// Compute.
+    pub cores: u64,
+    /// The union of the slices' marks.
+    pub marks: u64,
+}
+
+impl CardUse {
+    /// Both uses at the same time.
+    #[must_use]
+    pub fn plus(self, other: Self) -> Self {
+        self.merge(other, |a, b| a + b)
+    }
+
+    /// One use after the other.
+    pub(crate) fn or_later(self, other: Self) -> Self {
+        self.merge(other, u64::max)
+    }
+
+    /// Takes back a use that was added. Its marks stay, as another holder may share them.
+    pub(crate) fn minus(self, other: Self) -> Self {
+        self.merge(other, u64::saturating_sub)
+    }
+
+    fn merge(self, other: Self, merge: impl Fn(u64, u64) -> u64) -> Self {
+        Self {
+            slots: merge(self.slots, other.slots),
+            memory: merge(self.memory, other.memory),
+            cores: merge(self.cores, other.cores),
+            marks: self.marks | other.marks,
+        }
+    }
+}
+
+impl From<Slice> for CardUse {
+    fn from(Slice { slots, memory, cores, marks }: Slice) -> Self {
+        Self { slots: slots.into(), memory: memory.into(), cores: cores.into(), marks }
+    }
+}

@@ -1,0 +1,135 @@
+//! A kind of device, and the rules that bend the allocator for it.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use super::{Ask, Card, CardCheck, CardUse, Demand, Inventory, Slice, Take};
+use crate::model::{Name, NodePolicy};
+
+/// A kind's position in the [`Catalog`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct KindId(pub usize);
+
+/// Every kind of device that the scheduler knows.
+#[derive(Clone, Debug, Default)]
+pub struct Catalog(pub Arc<[Kind]>);
+
+impl std::ops::Index<KindId> for Catalog {
+    type Output = Kind;
+
+    fn index(&self, id: KindId) -> &Kind {
+        &self.0[id.0]
+    }
+}
+
+/// How one kind of device is shared.
+#[derive(Clone, Debug)]
+pub struct Kind {
+    /// The node resource that counts these devices.
+    pub count_resource: Name,
+    /// The cores of one entire card. Asking for that many asks for the card alone.
+    pub whole_cores: u32,
+    /// Requests are percentages of a card's cores, rather than in the card's own unit.
+    pub cores_in_percent: bool,
+    /// Which of the usual checks apply.
+    pub checks: Checks,
+    /// What else applies, in order.
+    pub rules: Vec<Arc<dyn Rule>>,
+}
+
+impl Kind {
+    /// A kind that is shared in the usual way.
+    pub fn new(count_resource: impl Into<Name>) -> Self {
+        Self {
+            count_resource: count_resource.into(),
+            whole_cores: 100,
+            cores_in_percent: false,
+            checks: Checks { memory: true, cores: true, exclusive: true },
+            rules: Vec::new(),
+        }
+    }
+
+    pub(super) fn has_rules_for(&self, demand: &Demand, inventory: &Inventory) -> bool {
+        self.rules.iter().any(|rule| rule.narrows_choice(demand, inventory))
+    }
+
+    /// What `ask` comes to on `card`, before any rule has had its say.
+    pub fn slice(&self, ask: &Ask, card: &Card) -> Slice {
+        let cores = if self.cores_in_percent {
+            super::demand::share_of(card.cores, ask.cores)
+        } else {
+            ask.cores.min(self.whole_cores)
+        };
+        Slice { slots: 1, memory: ask.memory.on(card.memory), cores, marks: 0 }
+    }
+}
+
+/// The checks that a kind can do without. Health, filters and slots always apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Checks {
+    /// The slice's memory must be free.
+    pub memory: bool,
+    /// The slice's cores must be free.
+    pub cores: bool,
+    /// All the cores need an idle card, and a card with none left takes nobody.
+    pub exclusive: bool,
+}
+
+/// What a rule can see while one container is being served.
+#[derive(Clone, Copy, Debug)]
+pub struct Scene<'a> {
+    /// The pod's demand.
+    pub demand: &'a Demand,
+    /// The container's part of it.
+    pub ask: &'a Ask,
+    /// The node's cards.
+    pub inventory: &'a Inventory,
+    /// What is taken of each, the pod's earlier containers included.
+    pub used: &'a [CardUse],
+    /// What those containers took.
+    pub taken: &'a [Take],
+}
+
+/// A card that passed every check.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Candidate {
+    /// Its position in the inventory.
+    pub card: usize,
+    /// What the container would get of it.
+    pub slice: Slice,
+}
+
+/// Something about a device that switches cannot express. Every method may be left out.
+///
+/// A rule must not look at card ids: nodes that differ only in those are judged once.
+pub trait Rule: Debug + Send + Sync {
+    /// Reshapes the slice that `card` would give, or refuses the card.
+    fn offer(&self, _scene: Scene<'_>, _card: usize, _slice: &mut Slice) -> Result<(), CardCheck> {
+        Ok(())
+    }
+
+    /// Whether one container may take several slices of `card`.
+    fn repeats(&self, _card: &Card) -> bool {
+        false
+    }
+
+    /// Reorders or thins the candidates, which come best first. The first ones left are taken.
+    fn choose(&self, _scene: Scene<'_>, _candidates: &mut Vec<Candidate>) {}
+
+    /// Whether [`Self::repeats`] or [`Self::choose`] can change *if* this demand fits these cards.
+    /// Saying no where that is true lets the search count cards instead of choosing them.
+    fn narrows_choice(&self, _demand: &Demand, _inventory: &Inventory) -> bool {
+        true
+    }
+
+    /// Whether [`Self::bonus`] can be other than zero for this demand on these cards.
+    fn gives_bonus(&self, _demand: &Demand, _inventory: &Inventory) -> bool {
+        false
+    }
+
+    /// Points in favour of the node under any policy; a full node scores 30. `scene.used` is the
+    /// node without the pod, and `scene.taken` all that the pod would take.
+    fn bonus(&self, _scene: Scene<'_>, _policy: NodePolicy) -> f64 {
+        0.0
+    }
+}

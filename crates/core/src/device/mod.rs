@@ -1,0 +1,18 @@
+//! Accelerators: what a node has, what a pod asks for, and the one allocator that joins the two.
+//!
+//! A vendor is a [`Kind`]: a few switches and, rarely, some [`Rule`]s.
+
+mod allocate;
+mod card;
+mod demand;
+mod kind;
+mod order;
+mod peak;
+
+pub(crate) use allocate::can_serve;
+pub use allocate::{CardCheck, CardMisses, Take, Takes, allocate};
+pub use card::{Card, CardUse, Grant, Inventory, Slice};
+pub use demand::{Ask, CardFilter, Demand, Memory, Role};
+pub use kind::{Candidate, Catalog, Checks, Kind, KindId, Rule, Scene};
+pub use order::{CardKey, CardPolicy, Weights, card_score, node_score};
+pub(crate) use peak::peak;

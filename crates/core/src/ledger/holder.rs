@@ -1,0 +1,134 @@
+//! One pod's holdings, and how its record is squared with its node.
+
+use smallvec::SmallVec;
+
+use super::NodeId;
+use crate::device::{CardUse, Catalog, Grant, KindId, Role, Take, Takes, peak};
+use crate::intern::Interned;
+use crate::model::{Moment, Mount, Node, ObjectKey, Peers, Shape, Terms, VolumeBinding};
+use crate::quota::Bill;
+
+/// All that decides where a pod can go. Pods of one class are interchangeable.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Class {
+    pub shape: Interned<Shape>,
+    pub peers: Interned<Peers>,
+    pub mounts: Vec<Mount>,
+    pub terms: Terms,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// Bound, or being bound.
+    Active,
+    /// Evicted or deleted, and still there.
+    Leaving,
+    /// Room kept for a pod that waits. It overlaps the holders that the pod waits for.
+    Kept,
+}
+
+/// A pod's peak on one card.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Charge {
+    pub inventory: usize,
+    pub card: usize,
+    pub amount: CardUse,
+}
+
+pub(crate) type Charges = SmallVec<[Charge; 1]>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Holder {
+    pub key: ObjectKey,
+    pub arrival: u64,
+    pub class: Interned<Class>,
+    pub node: NodeId,
+    pub stage: Stage,
+    pub grants: Vec<Grant>,
+    pub volumes: Vec<VolumeBinding>,
+    /// The grants are our own decision, or were once found to agree with the node.
+    pub vetted: bool,
+    pub initialised: bool,
+    pub ends_by: Option<Moment>,
+    /// Worked out by the ledger.
+    pub booked: Booked,
+}
+
+/// What a holder was charged, kept so that exactly that is given back.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Booked {
+    pub charges: Charges,
+    /// Kinds of which it uses cards that cannot be told.
+    pub unaccounted: Vec<KindId>,
+    pub bill: Option<Box<Bill>>,
+}
+
+impl Holder {
+    /// Works out the charges on `node`.
+    pub(super) fn book(&mut self, node: &Node, catalog: &Catalog) {
+        if !self.vetted {
+            self.vet(node, catalog);
+        }
+        self.booked = Booked::default();
+        let devices = &self.class.shape.devices;
+        for demand in devices {
+            let recorded = self.grants.iter().any(|grant| grant.kind == demand.kind);
+            let listed = node.inventory(demand.kind).is_some();
+            // Slices on a node that has lost its list of cards would pass for whole devices.
+            if recorded != listed || (recorded && !self.vetted) {
+                self.booked.unaccounted.push(demand.kind);
+            }
+        }
+        for (position, inventory) in node.inventories.iter().enumerate() {
+            let asks = devices.iter().filter(|d| d.kind == inventory.kind).flat_map(|d| &d.asks);
+            let take = |grant: &Grant| {
+                let ask = asks.clone().find(|ask| ask.container == grant.container);
+                Some(Take {
+                    container: grant.container,
+                    role: ask.map_or(Role::Lasting, |ask| ask.role),
+                    card: inventory.cards.iter().position(|card| card.id == grant.card)?,
+                    slice: grant.slice,
+                })
+            };
+            let grants = self.grants.iter().filter(|grant| grant.kind == inventory.kind);
+            let takes: Takes = grants.filter_map(take).collect();
+            self.booked.charges.extend(charges(position, &takes, self.initialised));
+        }
+    }
+
+    /// A record is believed once all its cards are found, and never for less than was asked.
+    fn vet(&mut self, node: &Node, catalog: &Catalog) {
+        let mut all_found = true;
+        for grant in &mut self.grants {
+            let cards = node.inventory(grant.kind).map_or(&[][..], |found| &found.1.cards);
+            let Some(card) = cards.iter().find(|card| card.id == grant.card) else {
+                all_found = false;
+                continue;
+            };
+            let demands = self.class.shape.devices.iter().filter(|d| d.kind == grant.kind);
+            let ask = demands.flat_map(|d| &d.asks).find(|ask| ask.container == grant.container);
+            // A slice with marks was cut by a rule, to a size that the request does not give.
+            if let Some(ask) = ask.filter(|_| grant.slice.marks == 0) {
+                let kind = &catalog[grant.kind];
+                let asked = kind.slice(ask, card);
+                if kind.checks.memory {
+                    grant.slice.memory = grant.slice.memory.max(asked.memory);
+                }
+                if kind.checks.cores {
+                    grant.slice.cores = grant.slice.cores.max(asked.cores);
+                }
+            }
+        }
+        self.vetted = all_found;
+    }
+}
+
+/// What `takes` from the inventory at this position come to.
+pub(crate) fn charges(
+    inventory: usize,
+    takes: &[Take],
+    initialised: bool,
+) -> impl Iterator<Item = Charge> + use<> {
+    let peaks = peak(takes, initialised).into_iter();
+    peaks.map(move |(card, amount)| Charge { inventory, card, amount })
+}

@@ -1,0 +1,60 @@
+//! Tentative changes to the ledger.
+
+use std::ops::Deref;
+
+use super::{Holder, Ledger, PodId};
+
+/// Placements and removals that are undone without trace unless they are committed.
+pub(crate) struct Trial<'a> {
+    ledger: &'a mut Ledger,
+    /// What each pod held before each step.
+    undo: Vec<(PodId, Option<Holder>)>,
+}
+
+impl Ledger {
+    pub fn trial(&mut self) -> Trial<'_> {
+        Trial { ledger: self, undo: Vec::new() }
+    }
+}
+
+/// A point in a trial to which it can go back.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark(usize);
+
+impl Trial<'_> {
+    pub fn hold(&mut self, pod: PodId, holder: Holder) {
+        self.undo.push((pod, self.ledger.replace(pod, Some(holder))));
+    }
+
+    pub fn release(&mut self, pod: PodId) {
+        self.undo.push((pod, self.ledger.replace(pod, None)));
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark(self.undo.len())
+    }
+
+    pub fn rewind(&mut self, mark: Mark) {
+        for (pod, before) in self.undo.drain(mark.0..).rev() {
+            self.ledger.replace(pod, before);
+        }
+    }
+
+    pub fn commit(mut self) {
+        self.undo.clear();
+    }
+}
+
+impl Deref for Trial<'_> {
+    type Target = Ledger;
+
+    fn deref(&self) -> &Ledger {
+        self.ledger
+    }
+}
+
+impl Drop for Trial<'_> {
+    fn drop(&mut self) {
+        self.rewind(Mark(0));
+    }
+}

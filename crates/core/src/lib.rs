@@ -1,0 +1,26 @@
+//! The placement engine: [`Event`]s go in, [`Action`]s come out.
+//!
+//! There is no I/O, clock, thread, Kubernetes type or vendor name in here, so the live driver and
+//! the simulator get the same actions from the same events.
+//!
+//! ```text
+//! scheduler ── queue          who is next, and what would wake the rest
+//!     ├─ preempt              who must go, or be waited for, to make room
+//!     ├─ search ── device     the best of all nodes, and the cards on it
+//!     └─ ledger ── quota      who holds what; trials that commit or leave no trace
+//! ```
+
+#![forbid(unsafe_code)]
+
+pub mod device;
+mod intern;
+mod ledger;
+pub mod model;
+mod preempt;
+mod queue;
+pub mod quota;
+pub mod reason;
+mod scheduler;
+mod search;
+
+pub use scheduler::{Action, Backlog, Event, Eviction, NodeReport, Scheduler, Settings};

@@ -1,0 +1,159 @@
+//! A pod: what it needs, on what terms, and where it stands.
+
+use std::time::Duration;
+
+use super::{
+    Exclusive, GangSpec, Moment, Mount, Name, Node, NodeSelector, NodeTerm, ObjectKey, Peers,
+    Resources, Selector, Taint, TaintEffect, Toleration, VolumeBinding,
+};
+use crate::device::{Demand, Grant};
+use crate::reason::Blocker;
+
+/// What scheduling needs to know of a pod.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    /// Its identity. Names are reused; this is not.
+    pub uid: Name,
+    /// Its namespace and name.
+    pub key: ObjectKey,
+    /// What it needs of a node.
+    pub shape: Shape,
+    /// How it relates to other pods.
+    pub peers: Peers,
+    /// Its volumes.
+    pub mounts: Vec<Mount>,
+    /// Its rights and memberships.
+    pub terms: Terms,
+    /// Its gang's settings, where the pod carries them itself.
+    pub gang_spec: Option<GangSpec>,
+    /// Where it stands.
+    pub state: PodState,
+}
+
+/// Everything about a pod that can be judged by looking at one node alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Shape {
+    /// Its peak use of the node's resources, devices aside.
+    pub requests: Resources,
+    /// Host ports and disks.
+    pub exclusives: Vec<Exclusive>,
+    /// Devices, one entry for each kind.
+    pub devices: Vec<Demand>,
+    /// Labels that the node must have.
+    pub node_selector: Selector,
+    /// Terms of which the node must meet one.
+    pub node_affinity: Option<NodeSelector>,
+    /// Weighted terms that the node had better meet.
+    pub preferred_nodes: Vec<(i32, NodeTerm)>,
+    /// Taints that it ignores.
+    pub tolerations: Vec<Toleration>,
+    /// How to choose among the nodes that fit.
+    pub node_policy: NodePolicy,
+}
+
+impl Shape {
+    pub(crate) fn selects(&self, node: &Node) -> bool {
+        self.node_selector.matches(&node.labels)
+            && self.node_affinity.as_ref().is_none_or(|affinity| affinity.matches(node))
+    }
+
+    pub(crate) fn tolerates(&self, key: &str, value: &str, effect: TaintEffect) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.covers(key, value, effect))
+    }
+
+    /// The taints of `node` that it does not tolerate, soft ones included.
+    pub(crate) fn untolerated<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a Taint> {
+        node.taints.iter().filter(|taint| !self.tolerates(&taint.key, &taint.value, taint.effect))
+    }
+
+    pub(crate) fn barring_taint<'a>(&'a self, node: &'a Node) -> Option<&'a Taint> {
+        self.untolerated(node).find(|taint| taint.effect != TaintEffect::PreferNoSchedule)
+    }
+}
+
+/// How to choose among the nodes that fit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum NodePolicy {
+    /// The fullest.
+    #[default]
+    Binpack,
+    /// The emptiest.
+    Spread,
+}
+
+/// A pod's rights and memberships.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Terms {
+    /// Higher goes first, and may evict lower.
+    pub priority: i32,
+    /// It would rather wait than evict anyone.
+    pub never_preempts: bool,
+    /// Whether it may be evicted.
+    pub protection: Protection,
+    /// The elastic quota that it names.
+    pub quota: Option<Name>,
+    /// The gang that it belongs to.
+    pub gang: Option<ObjectKey>,
+    /// The longest that it can run.
+    pub deadline: Option<Duration>,
+}
+
+/// Whether a pod may be evicted to make room.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Protection {
+    /// It may.
+    #[default]
+    None,
+    /// It may not.
+    Always,
+    /// It may not, and in return such pods must together fit within their quota's guarantee.
+    WithinGuarantee,
+}
+
+/// Where a pod stands.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PodState {
+    /// Ours to place.
+    Pending {
+        /// A node on which room was being made for it.
+        nominated: Option<Name>,
+    },
+    /// Ours, but it cannot be placed as it is written.
+    Blocked(Blocker),
+    /// On a node, whoever put it there.
+    Bound(Bound),
+    /// Done. It holds nothing, but shows that its gang has started.
+    Succeeded,
+}
+
+impl Default for PodState {
+    fn default() -> Self {
+        Self::Pending { nominated: None }
+    }
+}
+
+/// The facts about a pod that is on a node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Bound {
+    /// The node.
+    pub node: Name,
+    /// What its record says that it was given. Read when the pod is first seen bound, never again.
+    pub grants: Vec<Grant>,
+    /// Its ordinary init containers have all finished.
+    pub initialised: bool,
+    /// It has been deleted but may still run.
+    pub terminating: bool,
+    /// When its deadline runs out.
+    pub ends_by: Option<Moment>,
+}
+
+/// The decision for one pod.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Placement {
+    /// The node, as it was when the decision was made.
+    pub node: std::sync::Arc<Node>,
+    /// The slices, by kind and then by container.
+    pub grants: Vec<Grant>,
+    /// Claims that must be supplied before the pod is bound.
+    pub volumes: Vec<VolumeBinding>,
+}

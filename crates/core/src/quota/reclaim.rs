@@ -1,0 +1,92 @@
+//! Who may take room from whom, as far as guarantees go.
+//!
+//! Two quotas are compared where their branches part. A pod may reclaim only while its branch stays
+//! within its guarantee, and only from a branch that is beyond its own. A victim's replacement thus
+//! has no claim on the room, and evictions cannot go round in a circle.
+
+use smallvec::SmallVec;
+
+use super::Accounts;
+use super::accounts::Bill;
+use super::tree::ROOT;
+use crate::ledger::{Class, Holder};
+use crate::model::Amount;
+
+impl Accounts {
+    /// Whether any guarantee would cover one more pod of `class`.
+    pub fn has_claim(&self, class: &Class) -> bool {
+        !self.tree.accounts.is_empty()
+            && self.tree.path(self.account_of(class)).any(|id| self.covers(id, class, true))
+    }
+
+    /// Whether both are counted in one quota or cap, so that evicting one makes room for the other.
+    pub fn shares_a_limit(&self, class: &Class, victim: &Holder) -> bool {
+        let Some(bill) = &victim.booked.bill else { return false };
+        let namespace = &class.peers.namespace;
+        self.branches(self.account_of(class), bill.account).2 != ROOT
+            || (*namespace == victim.class.peers.namespace
+                && self.tree.caps.contains_key(namespace))
+    }
+
+    /// Whether a guarantee shields `victim` from a pod of `class`, whatever its priority, once the
+    /// victims already `chosen` are gone.
+    pub fn shields(&self, victim: &Holder, class: &Class, chosen: &[&Holder]) -> bool {
+        let Some(bill) = &victim.booked.bill else { return false };
+        let own = self.account_of(class);
+        let (_, theirs, _) = self.branches(own, bill.account);
+        own != ROOT && theirs.iter().any(|id| !self.borrows(*id, bill, chosen))
+    }
+
+    /// Whether `victim` runs on capacity that was lent by the guarantee of a pod of `class`.
+    /// `unplaced` says that the pod is not on the books yet.
+    pub fn is_owed(&self, victim: &Holder, class: &Class, unplaced: bool) -> bool {
+        let Some(bill) = victim.booked.bill.as_ref().filter(|bill| bill.account != ROOT) else {
+            return false;
+        };
+        let (own, theirs, _) = self.branches(self.account_of(class), bill.account);
+        let Some(&claimant) = own.last().filter(|_| !theirs.is_empty()) else { return false };
+        let mut lines = self.tree.accounts[claimant].lines.iter().zip(&bill.amounts);
+        self.covers(claimant, class, unplaced)
+            && lines.any(|(line, held)| *held > 0 && line.min > Some(0))
+    }
+
+    /// Whether the account guarantees something that the pod wants, and has enough of all that it
+    /// guarantees.
+    fn covers(&self, account: usize, class: &Class, unplaced: bool) -> bool {
+        let mut guaranteed = false;
+        for (line, (_, meter)) in self.tree.accounts[account].lines.iter().zip(&self.tree.meters) {
+            let Some(min) = line.min.filter(|_| meter.bears_on(&class.shape)) else { continue };
+            let adds = if unplaced { meter.estimate(&class.shape, 0).max(1) } else { 0 };
+            if line.staying() + adds > min {
+                return false;
+            }
+            guaranteed = true;
+        }
+        guaranteed
+    }
+
+    /// Whether the account is beyond its guarantee in what `bill` holds, once `chosen` are gone.
+    fn borrows(&self, account: usize, bill: &Bill, chosen: &[&Holder]) -> bool {
+        let gone = |meter: usize| -> Amount {
+            let bills = chosen.iter().filter_map(|holder| holder.booked.bill.as_ref());
+            let within = bills.filter(|bill| self.tree.path(bill.account).any(|id| id == account));
+            within.map(|bill| bill.amounts[meter]).sum()
+        };
+        let lines = self.tree.accounts[account].lines.iter().enumerate();
+        let mut beyond = lines
+            .filter(|(meter, _)| bill.amounts[*meter] > 0)
+            .filter_map(|(meter, line)| Some(line.staying() - gone(meter) > line.min?))
+            .peekable();
+        beyond.peek().is_none() || beyond.any(|beyond| beyond)
+    }
+
+    /// The accounts from each of the two up to their common ancestor, and that ancestor.
+    fn branches(&self, one: usize, other: usize) -> (Branch, Branch, usize) {
+        let is_shared = |id: &usize| self.tree.path(other).any(|own| own == *id);
+        let common = self.tree.path(one).find(is_shared).unwrap_or(ROOT);
+        let below = |from: usize| self.tree.path(from).take_while(|id| *id != common).collect();
+        (below(one), below(other), common)
+    }
+}
+
+type Branch = SmallVec<[usize; 4]>;

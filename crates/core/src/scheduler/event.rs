@@ -1,0 +1,133 @@
+//! What goes into the scheduler and what comes out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::device::CardUse;
+use crate::model::{
+    DisruptionBudget, GangSpec, Labels, Name, Node, ObjectKey, Placement, Pod, Resources,
+    StorageChange,
+};
+use crate::quota::{ElasticQuota, NamespaceCap};
+use crate::reason::Reason;
+
+/// Something that happened. Objects may come in any order, and saying a thing twice is harmless.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// A node appeared or changed.
+    Node(Node),
+    /// The node of this name is gone.
+    NodeGone(Name),
+    /// A pod appeared or changed. Pods of equal priority are served in the order first seen.
+    ///
+    /// A pod that is being bound keeps its place even if it is reported as pending.
+    Pod(Box<Pod>),
+    /// The pod with this uid is gone, has ended, or can no longer be bound.
+    PodGone(Name),
+    /// A namespace's labels; `None` when it is gone.
+    Namespace(Name, Option<Labels>),
+    /// A storage object changed.
+    Storage(StorageChange),
+    /// A gang's own object; `None` when it is gone.
+    Gang(ObjectKey, Option<GangSpec>),
+    /// An elastic quota, under an id that is unique among them; `None` when it is gone.
+    Quota(Name, Option<ElasticQuota>),
+    /// A cap on a namespace; `None` when it is gone.
+    NamespaceCap(ObjectKey, Option<NamespaceCap>),
+    /// A disruption budget; `None` when it is gone.
+    Budget(ObjectKey, Option<DisruptionBudget>),
+    /// A bind failed, and it is *certain* that no request for it can still succeed. While an
+    /// outcome is unknown the shell says nothing, and the pod keeps its place.
+    BindRefused {
+        /// The pod.
+        uid: Name,
+        /// What the API server said.
+        message: Name,
+    },
+    /// The pod with this uid could not be evicted.
+    EvictionRefused(Name),
+}
+
+/// Something for the shell to do.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Bind a pod. The answer is the pod seen bound or gone, or [`Event::BindRefused`].
+    Bind {
+        /// The pod.
+        uid: Name,
+        /// Where, and with what.
+        placement: Placement,
+    },
+    /// Say why a pod waits. Repeated only when the reason or its figures change.
+    Wait {
+        /// The pod.
+        uid: Name,
+        /// Why. Pods that wait for the same reason share the allocation.
+        reason: Arc<Reason>,
+    },
+    /// Evict a pod. The answer is the pod seen gone, or [`Event::EvictionRefused`].
+    Evict(Eviction),
+    /// Record on a waiting pod where room is being made for it.
+    Nominate {
+        /// The pod.
+        uid: Name,
+        /// The node; `None` withdraws the nomination.
+        node: Option<Name>,
+    },
+}
+
+/// One pod that must make room.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Eviction {
+    /// The victim.
+    pub uid: Name,
+    /// The pod or gang that needs the room.
+    pub beneficiary: ObjectKey,
+    /// The beneficiary is a gang.
+    pub for_gang: bool,
+    /// The room is owed to a quota's guarantee, rather than to a higher priority.
+    pub reclaimed: bool,
+}
+
+/// What can be tuned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// Evict pods of lower priority.
+    pub preempt: bool,
+    /// Evict pods that run on another quota's guarantee.
+    pub reclaim: bool,
+    /// How long a gang waits before freed room is kept for it.
+    pub reserve_after: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { preempt: true, reclaim: true, reserve_after: Duration::from_secs(300) }
+    }
+}
+
+/// How many unbound pods are in each state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Backlog {
+    /// About to be tried.
+    pub active: usize,
+    /// Pausing after a refused bind.
+    pub backoff: usize,
+    /// Tried, and waiting for a change that could help.
+    pub unschedulable: usize,
+    /// Not to be tried as they are written.
+    pub gated: usize,
+}
+
+/// A node and what its pods hold.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeReport {
+    /// The node.
+    pub node: Arc<Node>,
+    /// Resources held.
+    pub requested: Resources,
+    /// What is held of each card, parallel to the node's inventories.
+    pub cards: Vec<Vec<CardUse>>,
+    /// For each kind that the node only counts: the kind, how many are held, how many there are.
+    pub counted: Vec<(crate::device::KindId, crate::model::Amount, crate::model::Amount)>,
+}

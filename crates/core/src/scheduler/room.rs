@@ -1,0 +1,322 @@
+//! What happens to a pod or gang that does not fit: room is made for it, kept for it, or it waits.
+
+use std::time::Duration;
+
+use super::{Action, Eviction, Scheduler, Standing};
+use crate::ledger::{Holder, Ledger, NodeId, PodId, Stage};
+use crate::model::{Gather, Moment, ObjectKey};
+use crate::preempt::{Motive, Plan, Rights, Survey, plan};
+use crate::queue::{LineId, LineKey, Tier, Wake};
+use crate::search::{Found, Miss, Query, Search};
+
+/// The pause after a long search for victims that found none.
+const FUTILE_PAUSE: Duration = Duration::from_secs(1);
+/// How many workable domains are compared for a gang that must sit in one.
+const DOMAINS_COMPARED: usize = 8;
+
+/// Pods that need room all at once.
+#[derive(Default)]
+pub(super) struct Party {
+    /// In the order in which to place them.
+    pub pods: Vec<PodId>,
+    pub gangs: Vec<ObjectKey>,
+    pub gather: Vec<Gather>,
+    /// A gang cannot run without them, so room may stand idle for them.
+    pub essential: bool,
+}
+
+impl Party {
+    pub fn of_one(pod: PodId) -> Self {
+        Self { pods: vec![pod], ..Self::default() }
+    }
+}
+
+/// Room that is kept for a line.
+pub(super) struct Keeping {
+    pub motive: Motive,
+    since: Moment,
+    /// The pods that it is kept for, and those that are still in the way, each with its arrival.
+    kept: Vec<(PodId, u64)>,
+    awaited: Vec<(PodId, u64)>,
+}
+
+fn holders<'a>(
+    ledger: &'a Ledger,
+    pods: &[(PodId, u64)],
+) -> impl Iterator<Item = (PodId, &'a Holder)> {
+    pods.iter().filter_map(|&(pod, arrival)| {
+        Some((pod, ledger.holder(pod).filter(|holder| holder.arrival == arrival)?))
+    })
+}
+
+impl Keeping {
+    fn kept<'a>(&self, ledger: &'a Ledger) -> impl Iterator<Item = (PodId, &'a Holder)> {
+        holders(ledger, &self.kept).filter(|(_, holder)| holder.stage == Stage::Kept)
+    }
+
+    /// Whether waiting can still bring the room about.
+    fn is_sound(&self, ledger: &Ledger) -> bool {
+        let usable = |(_, holder): &(PodId, &Holder)| {
+            let site = ledger.site(holder.node);
+            site.present && crate::search::fit::admit(&holder.class.shape, &site.node).is_ok()
+        };
+        let mut awaited = holders(ledger, &self.awaited).peekable();
+        self.kept(ledger).filter(usable).count() == self.kept.len()
+            && awaited.peek().is_some()
+            && awaited.all(|(_, h)| self.motive == Motive::Outwait || h.stage == Stage::Leaving)
+    }
+
+    /// When the last pod in the way must end, if they all say.
+    fn ready_by(&self, ledger: &Ledger) -> Option<Moment> {
+        let running = holders(ledger, &self.awaited).filter(|(_, h)| h.stage == Stage::Active);
+        running
+            .map(|(_, holder)| holder.ends_by)
+            .try_fold(Moment::ZERO, |last, end| Some(last.max(end?)))
+    }
+}
+
+impl Scheduler {
+    /// Deals with a party that found no room.
+    pub(super) fn fall_short(
+        &mut self,
+        line: LineId,
+        tier: Tier,
+        party: &Party,
+        miss: Miss,
+        mut wakes: Vec<Wake>,
+    ) {
+        let notes = &mut self.queue[line].notes;
+        let since = *notes.short_since.get_or_insert(self.now);
+        let mut survey = notes.survey.take();
+        let sound = notes.keeping.as_ref().filter(|keeping| keeping.is_sound(&self.ledger));
+        let sound = sound.map(|keeping| (keeping.motive, keeping.since));
+        let hopeful = !matches!(miss, Miss::Excluded) && self.excess(party).is_none();
+
+        let evicting = sound.is_some_and(|(motive, _)| motive == Motive::Evict);
+        let evict = hopeful && !evicting && self.may_evict(line, party, survey.as_ref());
+        // A plan to wait is drawn up again now and then, in case its pods never end.
+        let replan_at = sound.map_or(since, |(_, kept_since)| kept_since);
+        let starving = hopeful && !evicting && miss != Miss::OverQuota && party.essential;
+        let outwait = starving && self.is_starving(line, replan_at, sound.is_some());
+        if evict || evicting || self.queue[line].notes.futile_at.is_some() {
+            wakes.push(Wake::Victims);
+        }
+        for motive in [(evict, Motive::Evict), (outwait, Motive::Outwait)]
+            .into_iter()
+            .filter_map(|(on, m)| on.then_some(m))
+        {
+            let classes = party.pods.iter().map(|pod| &self.pods[pod.0].class);
+            let begun = survey.take().filter(|survey| survey.motive == motive);
+            let mut survey = begun.unwrap_or_else(|| Survey::new(motive, classes));
+            while !self
+                .with_rights(motive, party, |ledger, _, rights| survey.advance(ledger, rights))
+            {
+                // Room made by an earlier leader must be claimed before anyone else gets a turn.
+                if tier != Tier::Resumed {
+                    self.queue[line].notes.survey = Some(survey);
+                    return self.queue.hunt(line, tier);
+                }
+            }
+            if let Some(plan) = self.best_plan(party, &survey) {
+                return self.keep(line, party, motive, plan, wakes);
+            } else if motive == Motive::Evict {
+                self.queue[line].notes.futile_at = Some(self.now);
+            }
+        }
+        if sound.is_none() {
+            self.stop_keeping(line);
+            party.pods.iter().for_each(|pod| self.nominate(*pod, None));
+        }
+        self.park(line, wakes);
+    }
+
+    pub(super) fn park(&mut self, line: LineId, wakes: Vec<Wake>) {
+        self.queue.park(line, wakes);
+        if self.queue[line].notes.reason.is_none() {
+            self.reports.request(line);
+        }
+    }
+
+    /// Prices one more slice of nodes; after the last, the line is tried again with the result.
+    pub(super) fn continue_hunt(&mut self, line: LineId, tier: Tier) {
+        let party = match &self.queue[line].key {
+            LineKey::Gang(gang) => self.muster(gang).map(|muster| muster.party(self)).ok(),
+            _ => self.queue[line].pods().next().map(Party::of_one),
+        };
+        let mut done = true;
+        if let (Some(party), Some(mut survey)) = (party, self.queue[line].notes.survey.take()) {
+            let motive = survey.motive;
+            done = self
+                .with_rights(motive, &party, |ledger, _, rights| survey.advance(ledger, rights));
+            self.queue[line].notes.survey = Some(survey);
+        }
+        if done {
+            self.queue.make_ready(line, tier);
+        }
+    }
+
+    fn may_evict(&mut self, line: LineId, party: &Party, begun: Option<&Survey>) -> bool {
+        if let Some(survey) = begun {
+            return survey.motive == Motive::Evict;
+        }
+        let has_grounds = party.pods.iter().map(|pod| &self.pods[pod.0]).any(|pod| {
+            pod.nominated.is_some()
+                || self.ledger.lowest_priority().is_some_and(|low| low < pod.class.terms.priority)
+                || (self.settings.reclaim && self.ledger.accounts.has_claim(&pod.class))
+        });
+        let futile_at = &mut self.queue[line].notes.futile_at;
+        futile_at.take_if(|_| !has_grounds);
+        let resume_at = futile_at.map(|at| at + FUTILE_PAUSE).filter(|at| *at > self.now);
+        if let Some(at) = resume_at.filter(|_| Survey::is_long(&self.ledger)) {
+            self.set_alarm(line, at);
+            return false;
+        }
+        has_grounds
+    }
+
+    /// Whether the gang has waited long enough since `since`, and no gang ahead of it has.
+    fn is_starving(&mut self, line: LineId, since: Moment, has_plan: bool) -> bool {
+        let due = since.saturating_add(self.settings.reserve_after);
+        if self.now < due && !has_plan {
+            self.set_alarm(line, due);
+        }
+        let rank = |line| self.queue.rank(line, Tier::Normal);
+        self.now >= due && self.starving.is_none_or(|other| rank(line) <= rank(other))
+    }
+
+    fn with_rights<T>(
+        &mut self,
+        motive: Motive,
+        party: &Party,
+        act: impl FnOnce(&mut Ledger, &mut Search, &Rights<'_>) -> T,
+    ) -> T {
+        let mut pods = party.pods.clone();
+        pods.sort_unstable();
+        let rights = Rights {
+            motive,
+            settings: self.settings,
+            party: &pods,
+            gangs: &party.gangs,
+            minimum_of: &|gang| self.gangs.get(gang).map_or(0, super::gang::Gang::minimum),
+            budgets: &self.budgets,
+            immune: &self.immune,
+        };
+        act(&mut self.ledger, &mut self.search, &rights)
+    }
+
+    fn best_plan(&mut self, party: &Party, survey: &Survey) -> Option<Plan> {
+        let kept =
+            |pod: &PodId| (*pod, Holder { stage: Stage::Kept, ..self.unplaced_holder(*pod) });
+        let members: Vec<_> = party.pods.iter().map(kept).collect();
+        let required = party.gather.iter().find(|gather| gather.required);
+        let domains = required.map(|gather| self.open_domains(gather, &party.gangs));
+        self.with_rights(survey.motive, party, |ledger, search, rights| {
+            let mut within =
+                |nodes: Option<&[NodeId]>| plan(ledger, search, rights, survey, &members, nodes);
+            let Some(mut domains) = domains else { return within(None) };
+            survey.sort_by_promise(&mut domains);
+            let plans = domains.iter().filter_map(|nodes| within(Some(nodes)));
+            plans.take(DOMAINS_COMPARED).min_by_key(|plan| plan.cost)
+        })
+    }
+
+    /// Carries out a plan: keeps the room, and evicts those in it unless they are waited for.
+    fn keep(
+        &mut self,
+        mut line: LineId,
+        party: &Party,
+        motive: Motive,
+        plan: Plan,
+        wakes: Vec<Wake>,
+    ) {
+        self.stop_keeping(line);
+        let mut awaited = Vec::new();
+        for &(victim, reclaimed) in &plan.victims {
+            let pod = &self.pods[victim.0];
+            match (self.ledger.holder(victim).map(|holder| holder.stage), &pod.standing) {
+                (None, _) => {}
+                (Some(Stage::Kept), _) => self.displace_kept(victim),
+                (Some(stage), _) => {
+                    awaited.push((victim, pod.arrival));
+                    if stage == Stage::Active && motive == Motive::Evict {
+                        self.evict(victim, party, reclaimed);
+                    }
+                }
+            }
+        }
+        let kept = plan.places.iter().map(|(pod, holder)| (*pod, holder.arrival)).collect();
+        for (pod, holder) in plan.places {
+            let node = self.ledger.site(holder.node).node.name.clone();
+            self.ledger.replace(pod, Some(holder));
+            self.nominate(pod, (motive == Motive::Evict).then_some(node));
+        }
+        if let (LineKey::Alike(_), Some(&pod)) = (&self.queue[line].key, party.pods.first()) {
+            // The pod now differs from its likes, who get their own turn.
+            self.queue.make_ready(line, Tier::Normal);
+            self.dequeue(pod);
+            self.enqueue(pod);
+            if let Standing::Queued(own) = self.pods[pod.0].standing {
+                line = own;
+            }
+        }
+        if motive == Motive::Outwait
+            && let Some(overtaken) = self.starving.replace(line)
+        {
+            self.stop_keeping(overtaken);
+        }
+        let nobody_in_the_way = awaited.is_empty();
+        self.queue.set_urgent(line, true);
+        let notes = &mut self.queue[line].notes;
+        (notes.futile_at, notes.reason) = (None, None);
+        notes.keeping = Some(Keeping { motive, since: self.now, kept, awaited });
+        self.reports.outdate();
+        if nobody_in_the_way {
+            self.queue.make_ready(line, Tier::Normal);
+        } else {
+            self.park(line, wakes.into_iter().chain([Wake::Room, Wake::Victims]).collect());
+        }
+    }
+
+    fn evict(&mut self, victim: PodId, party: &Party, reclaimed: bool) {
+        self.set_stage(victim, Stage::Leaving);
+        let pod = &self.pods[victim.0];
+        // The budget's own count will follow, but another plan may come first.
+        let budgets = self.budgets.iter_mut().filter(|(key, _)| key.namespace == pod.key.namespace);
+        for (_, budget) in budgets.filter(|(_, b)| b.selector.matches(&pod.class.peers.labels)) {
+            budget.allowed = budget.allowed.saturating_sub(1);
+        }
+        let first_pod = party.pods.first().map(|pod| &self.pods[pod.0].key);
+        self.outbox.push(Action::Evict(Eviction {
+            uid: pod.uid.clone(),
+            beneficiary: party.gangs.first().or(first_pod).cloned().unwrap_or_default(),
+            for_gang: !party.gangs.is_empty(),
+            reclaimed,
+        }));
+    }
+
+    /// Takes away what is kept for a pod. Its line finds the rest unsound and starts again.
+    fn displace_kept(&mut self, pod: PodId) {
+        self.release(pod);
+        self.nominate(pod, None);
+    }
+
+    pub(super) fn stop_keeping(&mut self, line: LineId) {
+        self.starving.take_if(|starving| *starving == line);
+        let Some(keeping) = self.queue[line].notes.keeping.take() else { return };
+        for pod in keeping.kept(&self.ledger).map(|(pod, _)| pod).collect::<Vec<_>>() {
+            self.release(pod);
+        }
+    }
+
+    /// A place in the room kept for a starving gang, for a pod that must end before it is needed.
+    pub(super) fn backfill(&mut self, holder: &Holder, query: Query<'_>) -> Option<Found> {
+        let keeping = self.queue[self.starving?].notes.keeping.as_ref()?;
+        if holder.ends_by? > keeping.ready_by(&self.ledger)? {
+            return None;
+        }
+        let kept: Vec<PodId> = keeping.kept(&self.ledger).map(|(pod, _)| pod).collect();
+        let mut trial = self.ledger.trial();
+        kept.into_iter().for_each(|pod| trial.release(pod));
+        self.search.best(&trial, query).ok()
+    }
+}

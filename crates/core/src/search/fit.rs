@@ -1,0 +1,146 @@
+//! Whether a shape fits one node, judged by that node alone.
+
+use std::sync::LazyLock;
+
+use crate::device::{
+    CardCheck, CardMisses, Catalog, Demand, Grant, Take, Takes, allocate, can_serve,
+};
+use crate::ledger::{Charge, Charges, Load, Site, charges};
+use crate::model::{Amount, Exclusive, Name, Node, Shape, TaintEffect};
+use crate::reason::{DeviceMiss, Rejection};
+
+const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
+
+/// The checks that do not depend on what runs on the node.
+pub(crate) fn admit(shape: &Shape, node: &Node) -> Result<(), Rejection> {
+    if is_cordoned(shape, node) {
+        return Err(Rejection::Cordoned);
+    }
+    if !shape.selects(node) {
+        return Err(Rejection::NodeAffinity);
+    }
+    shape.barring_taint(node).map_or(Ok(()), |taint| Err(Rejection::Taint(taint.clone())))
+}
+
+pub(super) fn is_cordoned(shape: &Shape, node: &Node) -> bool {
+    node.unschedulable && !shape.tolerates(CORDON_TAINT, "", TaintEffect::NoSchedule)
+}
+
+/// What a pod would take of each of the node's inventories, by position.
+pub(crate) type Fit = smallvec::SmallVec<[(usize, Takes); 1]>;
+
+/// May veto a card, given all that the pod would then be charged.
+pub(crate) type Veto<'a> = &'a mut dyn FnMut(&[Charge]) -> bool;
+
+/// The checks that depend on `load`, which need not be the node's real one.
+pub(crate) fn fit(
+    catalog: &Catalog,
+    shape: &Shape,
+    site: &Site,
+    load: &Load,
+    mut affordable: Option<Veto<'_>>,
+) -> Result<Fit, Rejection> {
+    let mut fit = Fit::new();
+    for demand in &shape.devices {
+        let miss = |miss: DeviceMiss| Rejection::Device(demand.kind, miss);
+        if let Some((_, pod)) = load.unaccounted.iter().find(|(kind, _)| *kind == demand.kind) {
+            return Err(miss(DeviceMiss::Unaccounted(pod.clone())));
+        }
+        let Some((position, inventory)) = site.node.inventory(demand.kind) else {
+            fit_by_count(demand, site, load).map_err(miss)?;
+            continue;
+        };
+        if let Some(why) = &inventory.closed {
+            return Err(miss(DeviceMiss::Closed(why.clone())));
+        }
+        let mut ask_quota = |takes: &[Take]| {
+            affordable.as_mut().is_none_or(|affordable| {
+                let so_far = fit.iter().flat_map(|(at, takes)| charges(*at, takes, false));
+                affordable(&so_far.chain(charges(position, takes, false)).collect::<Charges>())
+            })
+        };
+        let (kind, used) = (&catalog[demand.kind], &load.cards[position]);
+        let takes = allocate(kind, demand, inventory, used, &mut ask_quota);
+        fit.push((position, takes.map_err(|misses| miss(card_miss(demand, misses)))?));
+    }
+    fit_host(shape, &site.node, load)?;
+    Ok(fit)
+}
+
+/// Whether [`fit`] would succeed. The cheap checks come first, as no reason is wanted.
+pub(crate) fn fits(catalog: &Catalog, shape: &Shape, site: &Site, load: &Load) -> bool {
+    let has_cards = |demand: &Demand| match site.node.inventory(demand.kind) {
+        _ if load.unaccounted.iter().any(|(kind, _)| *kind == demand.kind) => false,
+        None => fit_by_count(demand, site, load).is_ok(),
+        Some((position, inventory)) => {
+            let (kind, used) = (&catalog[demand.kind], &load.cards[position]);
+            inventory.closed.is_none() && can_serve(kind, demand, inventory, used)
+        }
+    };
+    shortage(shape, &site.node, load).is_none()
+        && conflict(shape, load).is_none()
+        && shape.devices.iter().all(has_cards)
+}
+
+fn card_miss(demand: &Demand, misses: CardMisses) -> DeviceMiss {
+    match misses.nearest() {
+        Some(check @ (CardCheck::Model | CardCheck::Mode | CardCheck::Id)) if misses.found == 0 => {
+            DeviceMiss::Filtered(check, Box::new(demand.filter.clone()))
+        }
+        _ => DeviceMiss::Cards(misses),
+    }
+}
+
+fn fit_by_count(demand: &Demand, site: &Site, load: &Load) -> Result<(), DeviceMiss> {
+    let counted = site.only_counted.iter().find(|(kind, _)| *kind == demand.kind);
+    let (_, total) = counted.ok_or(DeviceMiss::Absent)?;
+    if !demand.whole {
+        return Err(DeviceMiss::OnlyCounted);
+    }
+    let free = (total - load.counted(demand.kind)).clamp(0, u32::MAX.into()) as u32;
+    if free < demand.count { Err(DeviceMiss::Count { wanted: demand.count, free }) } else { Ok(()) }
+}
+
+fn fit_host(shape: &Shape, node: &Node, load: &Load) -> Result<(), Rejection> {
+    if let Some((name, wanted, free)) = shortage(shape, node, load) {
+        return Err(Rejection::Resource { name: name.clone(), wanted, free: free.max(0) });
+    }
+    conflict(shape, load).map_or(Ok(()), |taken| Err(Rejection::Taken(taken.clone())))
+}
+
+/// The first resource that is short, with what is wanted and what is free.
+fn shortage<'a>(shape: &'a Shape, node: &Node, load: &Load) -> Option<(&'a Name, Amount, Amount)> {
+    static NAMES: LazyLock<[Name; 3]> = LazyLock::new(|| ["cpu", "memory", "pods"].map(Name::from));
+    let (wanted, total, used) = (&shape.requests, &node.allocatable, &load.requested);
+    let short = |wanted: Amount, free: Amount| wanted > 0 && wanted > free;
+    let basic = [
+        (wanted.cpu, total.cpu - used.cpu),
+        (wanted.memory, total.memory - used.memory),
+        (wanted.pods, total.pods - used.pods),
+    ];
+    if let Some(at) = basic.iter().position(|(wanted, free)| short(*wanted, *free)) {
+        return Some((&NAMES[at], basic[at].0, basic[at].1));
+    }
+    let free = |name: &str| total.get(name) - used.get(name);
+    let mut others = wanted.others().iter().map(|(name, wanted)| (name, *wanted, free(name)));
+    others.find(|(_, wanted, free)| short(*wanted, *free))
+}
+
+fn conflict<'a>(shape: &'a Shape, load: &Load) -> Option<&'a Exclusive> {
+    let mut wanted = shape.exclusives.iter();
+    wanted.find(|wanted| load.exclusives.iter().any(|taken| wanted.conflicts_with(taken)))
+}
+
+/// The fit in terms that outlive the order of the node's cards.
+pub(super) fn grants(fit: &Fit, node: &Node) -> Vec<Grant> {
+    let of_inventory = fit.iter().flat_map(|(position, takes)| {
+        let inventory = &node.inventories[*position];
+        takes.iter().map(|take| Grant {
+            kind: inventory.kind,
+            container: take.container,
+            card: inventory.cards[take.card].id.clone(),
+            slice: take.slice,
+        })
+    });
+    of_inventory.collect()
+}

@@ -1,0 +1,58 @@
+//! Ranks nodes by a pod's soft preferences, which outrank packing.
+
+use std::collections::BinaryHeap;
+
+use super::peers::PeerCounts;
+use super::score::Key;
+use crate::ledger::{Ledger, NodeId};
+use crate::model::Shape;
+
+/// kube-scheduler's weights for soft taints, node affinity, pod affinity and spread.
+const WEIGHTS: [f64; 4] = [3.0, 2.0, 2.0, 2.0];
+
+pub(super) fn has_any(shape: &Shape, peers: &PeerCounts) -> bool {
+    !(shape.preferred_nodes.is_empty() && peers.liking.is_empty() && peers.soft_spread.is_empty())
+}
+
+/// The `feasible` nodes, best first. Each kind of preference is scaled to run from the worst of
+/// them to the best before they are added up.
+pub(super) fn rank(
+    ledger: &Ledger,
+    shape: &Shape,
+    peers: &PeerCounts,
+    feasible: impl Iterator<Item = (NodeId, Key)>,
+) -> impl Iterator<Item = NodeId> {
+    let measure = |(node, key): (NodeId, Key)| {
+        let met = shape.preferred_nodes.iter().filter(|(_, t)| t.matches(&ledger.site(node).node));
+        let liking = peers.liking.iter().filter_map(|tally| tally.at(node));
+        // A domain among many counts for more than one among few.
+        let crowding = peers
+            .soft_spread
+            .iter()
+            .map(|tally| Some(f64::from(tally.at(node)?) * (tally.counts.len() as f64 + 2.0).ln()));
+        let measures = [
+            Some(-(key.soft_taints() as f64)),
+            Some(met.map(|(weight, _)| f64::from(*weight)).sum()),
+            Some(liking.map(f64::from).sum()),
+            crowding.sum::<Option<f64>>().map(|crowding| -crowding),
+        ];
+        (measures, key, node)
+    };
+    let measured: Vec<([Option<f64>; 4], Key, NodeId)> = feasible.map(measure).collect();
+    let ranges: [(f64, f64); 4] = std::array::from_fn(|kind| {
+        let values = measured.iter().filter_map(|(measures, ..)| measures[kind]);
+        values.fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)))
+    });
+    let total = |(measures, key, node): ([Option<f64>; 4], Key, NodeId)| {
+        let scaled = (0..4).map(|kind| match (measures[kind], ranges[kind]) {
+            (None, _) => -WEIGHTS[kind],
+            (Some(value), (low, high)) if high > low => {
+                WEIGHTS[kind] * (value - low) / (high - low)
+            }
+            (Some(_), _) => 0.0,
+        });
+        ((scaled.sum::<f64>() * 1e9) as i64, key, node)
+    };
+    let mut ranked: BinaryHeap<_> = measured.into_iter().map(total).collect();
+    std::iter::from_fn(move || ranked.pop().map(|(.., node)| node))
+}

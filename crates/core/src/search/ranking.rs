@@ -1,0 +1,133 @@
+//! The first two layers of the search: every node's standing for a shape, kept up to date.
+
+use fixedbitset::FixedBitSet;
+use foldhash::HashMap;
+
+use super::fit::is_cordoned;
+use super::score::{Key, judge};
+use super::tournament::Tournament;
+use crate::intern::Interned;
+use crate::ledger::{Ledger, NodeId, Site, Stamp};
+use crate::model::Shape;
+
+/// Keys kept over all shapes, at eight bytes each.
+const KEY_BUDGET: usize = 8 << 20;
+const MOST_SHAPES: usize = 512;
+const MEMO_SLOTS: usize = 1 << 14;
+
+/// The rankings of the shapes that were searched for most recently.
+#[derive(Default)]
+pub(super) struct Rankings {
+    by_shape: HashMap<u64, Ranking>,
+    memo: Memo,
+    searches: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Ranking {
+    /// Nodes that the shape's selector and affinity allow.
+    pub selected: FixedBitSet,
+    /// Nodes whose taints it tolerates.
+    pub tolerated: FixedBitSet,
+    /// Nodes that are in both sets and not cordoned.
+    pub admitted: FixedBitSet,
+    pub tournament: Tournament,
+    as_of: Stamp,
+    last_search: u64,
+}
+
+impl Rankings {
+    /// Judges again only the nodes that changed since the shape was last asked for.
+    pub fn current(&mut self, ledger: &Ledger, shape: &Interned<Shape>) -> &Ranking {
+        let most = (KEY_BUDGET / ledger.span().max(1)).clamp(16, MOST_SHAPES);
+        if self.by_shape.len() >= most && !self.by_shape.contains_key(&shape.id()) {
+            let oldest = self.by_shape.iter().min_by_key(|(_, ranking)| ranking.last_search);
+            if let Some(id) = oldest.map(|(id, _)| *id) {
+                self.by_shape.remove(&id);
+            }
+        }
+        let ranking = self.by_shape.entry(shape.id()).or_default();
+        if ranking.tournament.keys().len() < ledger.span() {
+            ranking.rebuild(ledger, shape, &mut self.memo);
+        } else {
+            for node in ledger.journal.since(ranking.as_of) {
+                let key = ranking.assess(ledger, shape, node, &mut self.memo);
+                ranking.tournament.set(node, key);
+            }
+        }
+        self.searches += 1;
+        (ranking.as_of, ranking.last_search) = (ledger.journal.now(), self.searches);
+        ranking
+    }
+}
+
+impl Ranking {
+    fn rebuild(&mut self, ledger: &Ledger, shape: &Interned<Shape>, memo: &mut Memo) {
+        // Headroom, so that a growing cluster does not rebuild at every new node.
+        let room = ledger.span() + ledger.span() / 8;
+        for set in [&mut self.selected, &mut self.tolerated, &mut self.admitted] {
+            *set = FixedBitSet::with_capacity(room);
+        }
+        self.as_of = Stamp::default();
+        let mut keys = vec![Key::UNFIT; room];
+        for (node, _) in ledger.sites() {
+            keys[node.index()] = self.assess(ledger, shape, node, memo);
+        }
+        self.tournament = Tournament::new(keys);
+    }
+
+    fn assess(
+        &mut self,
+        ledger: &Ledger,
+        shape: &Interned<Shape>,
+        id: NodeId,
+        memo: &mut Memo,
+    ) -> Key {
+        let site = ledger.site(id);
+        if site.described > self.as_of {
+            let selected = site.present && shape.selects(&site.node);
+            let tolerated = shape.barring_taint(&site.node).is_none();
+            self.selected.set(id.index(), selected);
+            self.tolerated.set(id.index(), tolerated);
+            self.admitted.set(id.index(), selected && tolerated && !is_cordoned(shape, &site.node));
+        }
+        if !self.admitted[id.index()] {
+            return Key::UNFIT;
+        }
+        let key = |score| Key::new(shape.untolerated(&site.node).count(), score, id);
+        memo.judge(ledger, shape, site).map_or(Key::UNFIT, key)
+    }
+}
+
+/// Verdicts by shape and node state. A newer verdict simply displaces an older one.
+///
+/// The winner is always fitted for real, so a collision of state hashes could cost a better choice
+/// but never a card.
+struct Memo(Box<[Verdict]>);
+
+#[derive(Clone, Copy, Default)]
+struct Verdict {
+    shape: u64,
+    state: u64,
+    score: Option<f64>,
+}
+
+impl Default for Memo {
+    fn default() -> Self {
+        Self(vec![Verdict::default(); MEMO_SLOTS].into())
+    }
+}
+
+impl Memo {
+    fn judge(&mut self, ledger: &Ledger, shape: &Interned<Shape>, site: &Site) -> Option<f64> {
+        if shape.devices.iter().any(|demand| demand.filter.names_ids()) {
+            return judge(&ledger.catalog, shape, site);
+        }
+        let slot = &mut self.0[site.state.wrapping_add(shape.id()) as usize % MEMO_SLOTS];
+        if (slot.shape, slot.state) != (shape.id(), site.state) {
+            let score = judge(&ledger.catalog, shape, site);
+            *slot = Verdict { shape: shape.id(), state: site.state, score };
+        }
+        slot.score
+    }
+}

@@ -1,0 +1,70 @@
+//! How much a packing policy likes a node for a shape.
+
+use super::fit::{fit, fits};
+use crate::device::{Catalog, Scene};
+use crate::ledger::{NodeId, Site};
+use crate::model::{NodePolicy, Shape};
+
+/// A node's standing for a shape, packed so that the best node has the greatest key: first the
+/// fewest soft taints, then the highest score, then the lowest id. Zero means that it does not fit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Key(u64);
+
+const NODE_BITS: u32 = 22;
+const SCORE_BITS: u32 = 38;
+const MOST_SOFT_TAINTS: u64 = 14;
+const STEPS_PER_POINT: f64 = 10_000.0;
+
+/// More than any fullness, so that it outranks packing.
+const DEVICES_LEFT_ALONE: f64 = 100.0;
+
+impl Key {
+    pub const UNFIT: Self = Self(0);
+
+    pub fn new(soft_taints: usize, score: f64, node: NodeId) -> Self {
+        let middle = (1u64 << (SCORE_BITS - 1)) as f64;
+        let score = (middle + (score * STEPS_PER_POINT).round()).clamp(0.0, 2.0 * middle - 1.0);
+        let cleanliness = 1 + MOST_SOFT_TAINTS - MOST_SOFT_TAINTS.min(soft_taints as u64);
+        let order = !u64::from(node.0) & ((1 << NODE_BITS) - 1);
+        Self(cleanliness << (SCORE_BITS + NODE_BITS) | (score as u64) << NODE_BITS | order)
+    }
+
+    pub fn soft_taints(self) -> u64 {
+        1 + MOST_SOFT_TAINTS - (self.0 >> (SCORE_BITS + NODE_BITS))
+    }
+}
+
+/// The node's score, or `None` if the shape does not fit its free capacity.
+pub(crate) fn judge(catalog: &Catalog, shape: &Shape, site: &Site) -> Option<f64> {
+    if !fits(catalog, shape, site, &site.load) {
+        return None;
+    }
+    let (fullness, bonus) = match (shape.devices.is_empty(), site.device_fullness) {
+        (false, fullness) => (fullness.unwrap_or_default(), rule_bonus(catalog, shape, site)),
+        // A pod without devices would take the CPUs that a node's devices need.
+        (true, None) => (site.host_fullness(), DEVICES_LEFT_ALONE),
+        (true, Some(_)) => (site.host_fullness(), 0.0),
+    };
+    Some(match shape.node_policy {
+        NodePolicy::Binpack => bonus + fullness,
+        NodePolicy::Spread => bonus - fullness,
+    })
+}
+
+fn rule_bonus(catalog: &Catalog, shape: &Shape, site: &Site) -> f64 {
+    let mut bonus = 0.0;
+    for demand in &shape.devices {
+        let Some((position, inventory)) = site.node.inventory(demand.kind) else { continue };
+        let rules = catalog[demand.kind].rules.iter();
+        for rule in rules.filter(|rule| rule.gives_bonus(demand, inventory)) {
+            let fit = fit(catalog, shape, site, &site.load, None).unwrap_or_default();
+            let taken = fit.iter().find(|(at, _)| *at == position);
+            if let (Some((_, taken)), Some(ask)) = (taken, demand.asks.last()) {
+                let scene =
+                    Scene { demand, ask, inventory, used: &site.load.cards[position], taken };
+                bonus += rule.bonus(scene, shape.node_policy);
+            }
+        }
+    }
+    bonus
+}

@@ -1,0 +1,206 @@
+//! Whether a pod's volumes can be had on a node, with kube-scheduler's meaning.
+
+use std::collections::BTreeSet;
+
+use crate::ledger::{Ledger, NodeId, Storage};
+use crate::model::{
+    AccessModes, Claim, ClaimState, CsiVolume, Mount, Name, Node, ObjectKey, StorageClass, Supply,
+    Volume, VolumeBinding,
+};
+use crate::reason::{Cause, ClaimProblem, Rejection, VolumeMiss};
+
+const ZONE_LABELS: [&str; 4] = [
+    "topology.kubernetes.io/zone",
+    "topology.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "failure-domain.beta.kubernetes.io/region",
+];
+
+/// A pod's claims, looked up once for a whole search.
+pub(super) struct VolumeNeeds<'a> {
+    ledger: &'a Ledger,
+    bound: Vec<(&'a ObjectKey, &'a Volume)>,
+    /// Smallest first, so that a small claim does not take the only large volume.
+    unbound: Vec<(&'a ObjectKey, &'a Claim, &'a StorageClass)>,
+    attachable: BTreeSet<CsiVolume>,
+}
+
+impl<'a> VolumeNeeds<'a> {
+    pub fn new(ledger: &'a Ledger, mounts: &'a [Mount]) -> Result<Self, Cause> {
+        let attachable = mounts.iter().filter_map(|m| attachable(&ledger.storage, m)).collect();
+        let mut needs = Self { ledger, bound: Vec::new(), unbound: Vec::new(), attachable };
+        for mount in mounts {
+            if let Mount::Claim { key, owner } = mount {
+                needs.add(key, owner.as_ref()).map_err(|why| Cause::Claim(key.clone(), why))?;
+            }
+        }
+        needs.unbound.sort_by_key(|(key, claim, _)| (claim.bytes, *key));
+        needs.unbound.dedup_by_key(|(key, ..)| *key);
+        Ok(needs)
+    }
+
+    fn add(&mut self, key: &'a ObjectKey, owner: Option<&Name>) -> Result<(), ClaimProblem> {
+        let storage = &self.ledger.storage;
+        let claim = storage.claims.get(key).ok_or(ClaimProblem::Missing)?;
+        if owner.is_some() && claim.owner.as_ref() != owner {
+            return Err(ClaimProblem::NotOwned);
+        }
+        if claim.access.include(AccessModes::ONE_POD) && storage.in_use(key) {
+            return Err(ClaimProblem::InUse);
+        }
+        match &claim.state {
+            ClaimState::Terminating => return Err(ClaimProblem::Terminating),
+            ClaimState::Lost => return Err(ClaimProblem::Lost),
+            ClaimState::Binding => return Err(ClaimProblem::Unbound),
+            ClaimState::Bound(volume) => {
+                self.bound.push((key, storage.volumes.get(volume).ok_or(ClaimProblem::Lost)?));
+            }
+            ClaimState::Unbound => {
+                let class = storage.classes.get(&claim.class).filter(|c| c.waits_for_consumer);
+                self.unbound.push((key, claim, class.ok_or(ClaimProblem::Unbound)?));
+            }
+        }
+        Ok(())
+    }
+
+    /// How the unbound claims would be supplied on this node.
+    pub fn check(&self, id: NodeId) -> Result<Vec<VolumeBinding>, Rejection> {
+        let node = &*self.ledger.site(id).node;
+        let cut_off =
+            |(_, volume): &&(_, &Volume)| !reaches(node, volume) || !in_zone(node, volume);
+        if let Some((key, _)) = self.bound.iter().find(cut_off) {
+            return Err(Rejection::Volume((*key).clone(), VolumeMiss::Unreachable));
+        }
+        let mut bindings = Vec::new();
+        for &(key, claim, class) in &self.unbound {
+            let supply = self.supply(node, key, claim, class, &bindings);
+            let supply = supply.map_err(|miss| Rejection::Volume(key.clone(), miss))?;
+            bindings.push(VolumeBinding { claim: key.clone(), supply });
+        }
+        if !self.attachable.is_empty() {
+            self.check_attach_limits(id, node)?;
+        }
+        Ok(bindings)
+    }
+
+    fn supply(
+        &self,
+        node: &Node,
+        key: &ObjectKey,
+        claim: &Claim,
+        class: &StorageClass,
+        chosen: &[VolumeBinding],
+    ) -> Result<Supply, VolumeMiss> {
+        let storage = &self.ledger.storage;
+        if let Some(promised) = storage.promise(key) {
+            let here = match promised {
+                Supply::Existing(name) => {
+                    storage.volumes.get(name).is_some_and(|v| reaches(node, v))
+                }
+                Supply::Provision(name) => *name == node.name,
+            };
+            return here.then(|| promised.clone()).ok_or(VolumeMiss::Unreachable);
+        }
+        match &claim.selected_node {
+            Some(selected) if *selected != node.name => return Err(VolumeMiss::Unreachable),
+            Some(_) => {}
+            None => {
+                if let Some(volume) = self.existing_volume(node, key, claim, chosen) {
+                    return Ok(Supply::Existing(volume.clone()));
+                }
+            }
+        }
+        let allowed = class.topologies.as_ref().is_none_or(|allowed| allowed.matches(node));
+        let driver = class.provisioner.as_ref().filter(|_| allowed).ok_or(VolumeMiss::NoVolume)?;
+        let has_room = || {
+            let mut reports = storage.capacities.values().filter(|room| room.class == claim.class);
+            reports.any(|room| room.bytes >= claim.bytes && room.nodes.matches(&node.labels))
+        };
+        if storage.reports_capacity.get(driver) == Some(&true) && !has_room() {
+            return Err(VolumeMiss::NoCapacity);
+        }
+        Ok(Supply::Provision(node.name.clone()))
+    }
+
+    /// The volume that is set aside for the claim, else the smallest that suits it.
+    fn existing_volume(
+        &self,
+        node: &Node,
+        key: &ObjectKey,
+        claim: &Claim,
+        chosen: &[VolumeBinding],
+    ) -> Option<&'a Name> {
+        let storage = &self.ledger.storage;
+        let mut smallest = None;
+        for (name, volume) in storage.volumes_of(&claim.class, claim.bytes) {
+            if volume.terminating
+                || (volume.block, &volume.attributes_class)
+                    != (claim.block, &claim.attributes_class)
+            {
+                continue;
+            }
+            if let Some((owner, uid)) = &volume.claim {
+                if owner == key && uid.as_ref().is_none_or(|uid| *uid == claim.uid) {
+                    return reaches(node, volume).then_some(name);
+                }
+            } else if smallest.is_none()
+                && volume.available
+                && volume.access.include(claim.access)
+                && claim.selector.matches(&volume.labels)
+                && reaches(node, volume)
+                && !storage.is_promised(name)
+                && !chosen.iter().any(|other| other.supply == Supply::Existing(name.clone()))
+            {
+                smallest = Some(name);
+            }
+        }
+        smallest
+    }
+
+    fn check_attach_limits(&self, id: NodeId, node: &Node) -> Result<(), Rejection> {
+        let storage = &self.ledger.storage;
+        let Some(limits) = storage.attach_limits.get(&node.name) else { return Ok(()) };
+        let mounts = self.ledger.holders_on(id).flat_map(|(_, holder)| &holder.class.mounts);
+        let in_use: BTreeSet<CsiVolume> = mounts.filter_map(|m| attachable(storage, m)).collect();
+        let attached = storage.attached_to(&node.name).filter_map(|volume| volume.csi.as_ref());
+        let lingering: Vec<_> = attached.filter(|volume| !in_use.contains(volume)).collect();
+        for (driver, limit) in limits {
+            let is_its = |volume: &&CsiVolume| volume.driver == *driver;
+            let new = self.attachable.difference(&in_use).filter(is_its).count();
+            let old = in_use.iter().chain(lingering.iter().copied()).filter(is_its).count();
+            if new > 0 && old + new > *limit as usize {
+                return Err(Rejection::AttachLimit(driver.clone(), *limit));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The attachment that a mount takes or, once it is provisioned, will take.
+fn attachable(storage: &Storage, mount: &Mount) -> Option<CsiVolume> {
+    let key = match mount {
+        Mount::Inline(volume) => return Some(volume.clone()),
+        Mount::Claim { key, .. } => key,
+    };
+    let claim = storage.claims.get(key)?;
+    if let ClaimState::Bound(name) = &claim.state
+        && let Some(volume) = storage.volumes.get(name)
+    {
+        return volume.csi.clone();
+    }
+    let driver = storage.classes.get(&claim.class)?.provisioner.clone()?;
+    Some(CsiVolume { driver, handle: key.to_string().into() })
+}
+
+fn reaches(node: &Node, volume: &Volume) -> bool {
+    volume.affinity.as_ref().is_none_or(|affinity| affinity.matches(node))
+}
+
+/// A node with no zone label at all is taken to be in a cluster of one zone.
+fn in_zone(node: &Node, volume: &Volume) -> bool {
+    let within = volume.zones.iter().all(|zones| {
+        let own = zones.labels.iter().find_map(|label| node.labels.get(label));
+        own.is_some_and(|own| zones.values.contains(own))
+    });
+    within || ZONE_LABELS.iter().all(|label| node.labels.get(label).is_none())
+}
