@@ -1,0 +1,21 @@
+//! Kubernetes objects, device profiles and config, to core values and back.
+//!
+//! Nothing here talks to a cluster, so the simulator and the live driver read every object alike.
+
+#![forbid(unsafe_code)]
+
+pub mod admission;
+pub mod config;
+pub mod duration;
+pub mod file;
+pub mod keys;
+pub mod objects;
+pub mod profile;
+pub mod protocol;
+pub mod quantity;
+pub mod request;
+pub mod translate;
+pub mod wording;
+
+pub use profile::{Lock, Profile};
+pub use translate::{Context, Translator};

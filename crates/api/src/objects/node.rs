@@ -1,0 +1,27 @@
+//! Nodes.
+
+use super::{Meta, Text, TextMap};
+
+slim! {
+    struct Node {
+        metadata: Meta,
+        spec: NodeSpec,
+        status: NodeStatus,
+    }
+
+    struct NodeSpec {
+        unschedulable: bool,
+        taints: Vec<Taint>,
+    }
+
+    struct Taint {
+        key: Text,
+        value: Text,
+        effect: Text,
+    }
+
+    struct NodeStatus {
+        capacity: TextMap,
+        allocatable: TextMap,
+    }
+}

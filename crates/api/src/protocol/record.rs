@@ -1,0 +1,52 @@
+//! The pod annotation that records which slices each container has.
+//!
+//! `GPU-a,NVIDIA,3000,30:GPU-b,NVIDIA,3000,30:;;` is two containers, the second without a card.
+
+use std::fmt::Write;
+
+use super::number;
+
+/// One slice.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry<'a> {
+    /// The card.
+    pub id: &'a str,
+    /// The device's keyword.
+    pub word: &'a str,
+    /// MiB.
+    pub memory: u32,
+    /// Cores.
+    pub cores: u32,
+}
+
+/// One slot for each container. The final semicolon yields one more, which is empty.
+pub fn decode(text: &str) -> Result<Vec<Vec<Entry<'_>>>, String> {
+    let slots = text.trim().split(';');
+    slots
+        .map(|slot| slot.split(':').filter(|piece| piece.contains(',')).map(entry).collect())
+        .collect()
+}
+
+fn entry(text: &str) -> Result<Entry<'_>, String> {
+    match text.split(',').collect::<Vec<_>>()[..] {
+        [id, word, memory, cores, ..] => Ok(Entry {
+            id,
+            word,
+            memory: number("the memory", memory)?,
+            cores: number("the cores", cores)?,
+        }),
+        _ => Err(format!("{text:?} has fewer than 4 fields")),
+    }
+}
+
+/// Every slot is written, empty ones too: a plugin knows the container by its position.
+pub fn encode(slots: &[Vec<Entry<'_>>]) -> String {
+    let mut text = String::new();
+    for slot in slots {
+        for Entry { id, word, memory, cores } in slot {
+            let _ = write!(text, "{id},{word},{memory},{cores}:");
+        }
+        text.push(';');
+    }
+    text
+}

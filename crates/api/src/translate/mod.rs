@@ -1,0 +1,169 @@
+//! Kubernetes objects to core events, and placements to annotations.
+
+mod devices;
+mod gang;
+mod node;
+mod peers;
+mod pod;
+pub mod policy;
+mod quota;
+mod record;
+mod resources;
+pub mod selector;
+mod storage;
+
+use jiff::Timestamp;
+use stowage_core::device::{CardPolicy, Catalog};
+use stowage_core::model::{DisruptionBudget, GangSpec, NodePolicy, StorageChange};
+use stowage_core::quota::ElasticQuota;
+use stowage_core::reason::Reason;
+use stowage_core::{Event, Settings};
+
+pub use gang::gang_of;
+pub use quota::quota_id;
+pub use resources::pod_requests;
+
+use crate::config::Config;
+use crate::objects::{Meta, Object, ObjectKind, Unreadable};
+use crate::profile::Profile;
+
+/// Reads objects in the light of the profiles and the config.
+#[derive(Debug)]
+pub struct Translator {
+    profiles: Vec<Profile>,
+    catalog: Catalog,
+    settings: Settings,
+    node_policy: NodePolicy,
+    device_policy: CardPolicy,
+}
+
+/// What reading a pod depends on, beside the pod.
+#[derive(Clone, Copy, Debug)]
+pub struct Context {
+    /// If it is unbound, it is ours to place.
+    pub ours: bool,
+    /// The wall time of the core's time zero.
+    pub epoch: Timestamp,
+    /// It comes from a file: admission is taken to have run, and a record holds what it says.
+    pub offline: bool,
+}
+
+impl Translator {
+    /// Fails if the config names a policy that does not exist.
+    pub fn new(profiles: Vec<Profile>, config: &Config) -> Result<Self, String> {
+        let scheduling = &config.scheduling;
+        Ok(Self {
+            catalog: Catalog(profiles.iter().map(Profile::kind).collect()),
+            profiles,
+            settings: Settings {
+                preempt: scheduling.preemption,
+                reclaim: scheduling.reclaim,
+                reserve_after: scheduling.reserve_after,
+            },
+            node_policy: policy::node_policy(&scheduling.node_policy)?,
+            device_policy: policy::device_policy(&scheduling.device_policy)?,
+        })
+    }
+
+    /// The profiles, each at the position of its kind.
+    pub fn profiles(&self) -> &[Profile] {
+        &self.profiles
+    }
+
+    /// The profiles as the core sees them.
+    pub fn catalog(&self) -> Catalog {
+        self.catalog.clone()
+    }
+
+    /// The config as the core sees it.
+    pub fn settings(&self) -> Settings {
+        self.settings
+    }
+
+    /// The message for a pod that waits.
+    pub fn describe(&self, reason: &Reason) -> String {
+        crate::wording::describe(&self.profiles, reason)
+    }
+
+    /// The event for an object that exists. A pod is taken to be another scheduler's; for ours,
+    /// and for a node's warnings, there are [`Self::pod`] and [`Self::node`].
+    pub fn event(&self, object: &Object) -> Event {
+        let (name, key) = (object.meta().name.0.clone(), object.meta().key());
+        match object {
+            Object::Pod(pod) => {
+                self.pod(pod, Context { ours: false, epoch: Timestamp::UNIX_EPOCH, offline: false })
+            }
+            Object::Node(node) => Event::Node(self.node(node).0),
+            Object::Namespace(own) => Event::Namespace(name, Some(own.metadata.labels.to_labels())),
+            Object::Claim(own) => {
+                Event::Storage(StorageChange::Claim(key, Some(storage::claim(own))))
+            }
+            Object::Volume(own) => {
+                Event::Storage(StorageChange::Volume(name, Some(storage::volume(own))))
+            }
+            Object::StorageClass(own) => {
+                Event::Storage(StorageChange::Class(name, Some(storage::class(own))))
+            }
+            Object::CsiNode(own) => {
+                Event::Storage(StorageChange::AttachLimits(name, Some(storage::attach_limits(own))))
+            }
+            Object::CsiDriver(own) => {
+                Event::Storage(StorageChange::Driver(name, Some(own.spec.storage_capacity)))
+            }
+            Object::StorageCapacity(own) => {
+                Event::Storage(StorageChange::Capacity(key, storage::capacity(own)))
+            }
+            Object::VolumeAttachment(own) => {
+                Event::Storage(StorageChange::Attachment(name, storage::attachment(own)))
+            }
+            Object::DisruptionBudget(own) => {
+                // Until its controller has caught up, nobody knows what a budget allows.
+                let current = own.status.observed_generation >= own.metadata.generation;
+                let allowed = if current { own.status.disruptions_allowed } else { 0 };
+                let selector = selector::labels(own.spec.selector.as_ref());
+                Event::Budget(key, Some(DisruptionBudget { selector, allowed }))
+            }
+            Object::ResourceQuota(own) => Event::NamespaceCap(key, self.namespace_cap(own)),
+            Object::PodGroup(_, own) => Event::Gang(key, Some(gang::from_group(own))),
+            Object::ElasticQuota(api, own) => {
+                Event::Quota(quota_id(*api, &key), Some(self.elastic_quota(*api, own)))
+            }
+        }
+    }
+}
+
+/// The event for an object that is gone.
+pub fn gone(kind: ObjectKind, meta: &Meta) -> Event {
+    let (name, key) = (meta.name.0.clone(), meta.key());
+    match kind {
+        ObjectKind::Namespace => Event::Namespace(name, None),
+        ObjectKind::Node => Event::NodeGone(name),
+        ObjectKind::Pod => Event::PodGone(meta.uid.0.clone()),
+        ObjectKind::Claim => Event::Storage(StorageChange::Claim(key, None)),
+        ObjectKind::Volume => Event::Storage(StorageChange::Volume(name, None)),
+        ObjectKind::StorageClass => Event::Storage(StorageChange::Class(name, None)),
+        ObjectKind::CsiNode => Event::Storage(StorageChange::AttachLimits(name, None)),
+        ObjectKind::CsiDriver => Event::Storage(StorageChange::Driver(name, None)),
+        ObjectKind::StorageCapacity => Event::Storage(StorageChange::Capacity(key, None)),
+        ObjectKind::VolumeAttachment => Event::Storage(StorageChange::Attachment(name, None)),
+        ObjectKind::DisruptionBudget => Event::Budget(key, None),
+        ObjectKind::ResourceQuota => Event::NamespaceCap(key, None),
+        ObjectKind::PodGroup(_) => Event::Gang(key, None),
+        ObjectKind::ElasticQuota(api) => Event::Quota(quota_id(api, &key), None),
+    }
+}
+
+/// The event for a pod group or quota that cannot be read: its pods wait, and say why.
+pub fn unreadable(kind: ObjectKind, meta: &Meta, error: &Unreadable) -> Option<Event> {
+    let problem = Some(error.0.as_str().into());
+    match kind {
+        ObjectKind::PodGroup(_) => {
+            Some(Event::Gang(meta.key(), Some(GangSpec { problem, ..GangSpec::default() })))
+        }
+        ObjectKind::ElasticQuota(api) => {
+            let quota = ElasticQuota { unreadable: problem, ..quota::identity(api, meta) };
+            Some(Event::Quota(quota_id(api, &meta.key()), Some(quota)))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,185 @@
+//! Pods.
+
+use std::time::Duration;
+
+use stowage_core::Event;
+use stowage_core::model::{
+    self, Bound, Exclusive, Name, PodState, Protection, Resources, Selector, Shape, Terms,
+    Toleration,
+};
+use stowage_core::reason::Blocker;
+
+use super::{Context, Translator, gang, node, peers, policy, quota, resources, selector, storage};
+use crate::keys;
+use crate::objects::{self, Pod};
+
+/// Pod annotations that ask for a kind of placement that we lack, with its name.
+const UNSUPPORTED: [(&str, &str); 6] = [
+    ("scheduling.koordinator.sh/reservation-affinity", "a Reservation"),
+    ("scheduling.koordinator.sh/resource-spec", "CPU binding"),
+    ("scheduling.koordinator.sh/numa-topology-spec", "NUMA alignment of CPUs"),
+    ("scheduling.koordinator.sh/device-allocate-hint", "device allocation hints"),
+    ("scheduling.koordinator.sh/device-joint-allocate", "joint allocation of devices"),
+    ("scheduling.koordinator.sh/gpu-partition-spec", "GPU partition tables"),
+];
+
+impl Translator {
+    /// The event for a pod that exists. To the core, one that holds nothing and never will is gone.
+    pub fn pod(&self, pod: &Pod, context: Context) -> Event {
+        let meta = &pod.metadata;
+        let mut own = model::Pod {
+            uid: meta.uid.0.clone(),
+            key: meta.key(),
+            terms: terms(pod),
+            gang_spec: gang::from_pod(meta),
+            ..model::Pod::default()
+        };
+        let unbound = pod.spec.node_name.is_empty();
+        if &*pod.status.phase == "Succeeded" && own.terms.gang.is_some() {
+            own.state = PodState::Succeeded;
+            return Event::Pod(Box::new(own));
+        }
+        if pod.is_terminal() || (unbound && (!context.ours || meta.deletion_timestamp.is_some())) {
+            return Event::PodGone(own.uid);
+        }
+        (own.peers, own.mounts) = (peers::peers(pod), storage::mounts(pod));
+        own.state = if unbound {
+            self.pending(pod, context, &mut own.shape).unwrap_or_else(PodState::Blocked)
+        } else {
+            PodState::Bound(self.bound(pod, context, &mut own.shape))
+        };
+        Event::Pod(Box::new(own))
+    }
+
+    fn pending(&self, pod: &Pod, context: Context, shape: &mut Shape) -> Result<PodState, Blocker> {
+        let spec = &pod.spec;
+        if !spec.scheduling_gates.is_empty() {
+            return Err(Blocker::Gates(
+                spec.scheduling_gates.iter().map(|gate| gate.name.0.clone()).collect(),
+            ));
+        }
+        shape.requests =
+            resources::pod_requests(pod).map_err(|cause| Blocker::Invalid(cause.into()))?;
+        shape.devices = self.demands(pod, &mut shape.requests, context)?;
+        if let Some(feature) = unsupported_feature(pod) {
+            return Err(Blocker::Unsupported(feature.into()));
+        }
+        shape.exclusives = exclusives(pod);
+        shape.node_selector = Selector::all_of(&spec.node_selector.to_labels());
+        if let Some(affinity) = spec.affinity.as_ref().map(|affinity| &affinity.node_affinity) {
+            shape.node_affinity = affinity.required.as_ref().map(selector::nodes);
+            let wishes = affinity.preferred.iter();
+            shape.preferred_nodes =
+                wishes.map(|w| (w.weight.into(), selector::node_term(&w.preference))).collect();
+        }
+        shape.tolerations = spec.tolerations.iter().filter_map(toleration).collect();
+        let own_policy = pod.metadata.annotations.get(keys::NODE_POLICY).map(policy::node_policy);
+        shape.node_policy = own_policy.and_then(Result::ok).unwrap_or(self.node_policy);
+        Ok(PodState::Pending { nominated: pod.status.nominated_node_name.filled() })
+    }
+
+    fn bound(&self, pod: &Pod, context: Context, shape: &mut Shape) -> Bound {
+        // The API server has checked these; a file that fails here is warned about by its reader.
+        shape.requests =
+            resources::pod_requests(pod).unwrap_or_else(|_| Resources::from_iter([("pods", 1)]));
+        shape.devices = self.demands(pod, &mut shape.requests, context).unwrap_or_default();
+        shape.exclusives = exclusives(pod);
+        let ends_by = pod.status.start_time.zip(deadline(pod)).map(|(start, limit)| {
+            let ends = start
+                .duration_since(context.epoch)
+                .as_secs()
+                .saturating_add(limit.as_secs() as i64);
+            Duration::from_secs(ends.try_into().unwrap_or(0))
+        });
+        Bound {
+            node: pod.spec.node_name.0.clone(),
+            grants: self.grants(pod, &shape.devices, context),
+            initialised: is_initialised(pod),
+            terminating: pod.metadata.deletion_timestamp.is_some(),
+            ends_by,
+        }
+    }
+}
+
+fn deadline(pod: &Pod) -> Option<Duration> {
+    Some(Duration::from_secs(pod.spec.active_deadline_seconds?.min(u32::MAX.into())))
+}
+
+fn terms(pod: &Pod) -> Terms {
+    let labels = &pod.metadata.labels;
+    let is_static = pod.metadata.annotations.get("kubernetes.io/config.mirror").is_some();
+    let protection = if labels.get("quota.scheduling.koordinator.sh/preemptible") == Some("false") {
+        Protection::WithinGuarantee
+    } else if is_static
+        || labels.get("scheduling.koordinator.sh/disable-preemptible") == Some("true")
+    {
+        Protection::Always
+    } else {
+        Protection::None
+    };
+    Terms {
+        priority: pod.spec.priority.unwrap_or(0),
+        never_preempts: &*pod.spec.preemption_policy == "Never",
+        protection,
+        quota: quota::named_by(&pod.metadata),
+        gang: gang::gang_of(pod),
+        deadline: deadline(pod),
+    }
+}
+
+fn unsupported_feature(pod: &Pod) -> Option<String> {
+    let (spec, meta) = (&pod.spec, &pod.metadata);
+    if !spec.resource_claims.is_empty() {
+        return Some("dynamic resource allocation (spec.resourceClaims)".to_owned());
+    }
+    if spec.workload_ref.is_some() || spec.scheduling_group.is_some() {
+        return Some(
+            "Kubernetes' own pod groups (spec.workloadRef, spec.schedulingGroup)".to_owned(),
+        );
+    }
+    if let Some(class @ ("LSE" | "LSR")) = meta.labels.get("koordinator.sh/qosClass") {
+        return Some(format!("exclusive CPUs (koordinator.sh/qosClass: {class})"));
+    }
+    let (key, feature) = UNSUPPORTED.iter().find(|(key, _)| meta.annotations.get(key).is_some())?;
+    Some(format!("{feature} ({key})"))
+}
+
+/// Whether every ordinary init container has finished.
+fn is_initialised(pod: &Pod) -> bool {
+    let finished = |container: &objects::Container| {
+        let mut statuses = pod.status.init_container_statuses.iter();
+        let status = statuses.find(|status| status.name == container.name);
+        status
+            .and_then(|status| status.state.terminated.as_ref())
+            .is_some_and(|end| end.exit_code == 0)
+    };
+    (&*pod.status.phase == "Running" && pod.status.init_container_statuses.is_empty())
+        || pod.spec.init_containers.iter().filter(|container| !container.is_sidecar()).all(finished)
+}
+
+fn exclusives(pod: &Pod) -> Vec<Exclusive> {
+    let sidecars = pod.spec.init_containers.iter().filter(|container| container.is_sidecar());
+    let ports = sidecars.chain(&pod.spec.containers).flat_map(|container| &container.ports);
+    let host_port = |port: &objects::Port| {
+        let on_host = port.host_port == 0 && pod.spec.host_network;
+        let number = if on_host { port.container_port } else { port.host_port };
+        (number > 0).then(|| Exclusive::Port {
+            number,
+            protocol: port.protocol.filled().unwrap_or_else(|| Name::from("TCP")),
+            address: port.host_ip.filled().filter(|address| &**address != "0.0.0.0"),
+        })
+    };
+    ports.filter_map(host_port).chain(storage::exclusive_disks(pod)).collect()
+}
+
+/// `None` for one that can match no taint.
+fn toleration(toleration: &objects::Toleration) -> Option<Toleration> {
+    let value = match &*toleration.operator {
+        "" | "Equal" => Some(toleration.value.0.clone()),
+        "Exists" => None,
+        _ => return None,
+    };
+    let effect =
+        if toleration.effect.is_empty() { None } else { Some(node::effect(&toleration.effect)?) };
+    Some(Toleration { key: toleration.key.filled(), value, effect })
+}

@@ -1,0 +1,83 @@
+//! A pod's resource requests, added up as Kubernetes does.
+
+use stowage_core::model::Resources;
+
+use crate::objects::{Container, ContainerStatus, Pod, Requirements, TextMap};
+use crate::quantity;
+
+/// The most that the pod requests at any one time, with its overhead and its own place.
+pub fn pod_requests(pod: &Pod) -> Result<Resources, String> {
+    let (mut lasting, mut init_peak) = (Resources::default(), Resources::default());
+    for container in &pod.spec.init_containers {
+        if container.is_sidecar() {
+            lasting.add(&resized(pod, container, &pod.status.init_container_statuses)?, 1);
+        } else {
+            let mut running = requests(container)?;
+            running.add(&lasting, 1);
+            init_peak.raise_to(&running);
+        }
+    }
+    for container in &pod.spec.containers {
+        lasting.add(&resized(pod, container, &pod.status.container_statuses)?, 1);
+    }
+    let mut total = lasting;
+    total.raise_to(&init_peak);
+
+    // The pod's own figures replace its containers'. A limit stands in only where nobody requests.
+    let Requirements { requests, limits } = &pod.spec.resources;
+    for (name, text) in requests.0.iter().chain(&limits.0) {
+        let is_request = requests.get(name).is_some_and(|request| *request == **text);
+        let stands_in = || requests.get(name).is_none() && total.get(name) == 0;
+        let allowed = matches!(&**name, "cpu" | "memory") || name.starts_with("hugepages-");
+        if allowed && (is_request || stands_in()) {
+            let amount =
+                quantity::amount(name, text).map_err(|e| format!("pod resource {name}: {e}"))?;
+            total.set(&name.0, amount);
+        }
+    }
+    total.add(&read(&pod.spec.overhead).map_err(|cause| format!("overhead {cause}"))?, 1);
+    total.pods = 1;
+    Ok(total)
+}
+
+/// A limit stands for the request where that is missing.
+fn requests(container: &Container) -> Result<Resources, String> {
+    let Requirements { requests, limits } = &container.resources;
+    let mut amounts = Resources::default();
+    for (name, text) in limits.0.iter().chain(&requests.0) {
+        let amount = quantity::amount(name, text);
+        amounts.set(
+            &name.0,
+            amount.map_err(|e| format!("container {}: {name}: {e}", container.name))?,
+        );
+    }
+    Ok(amounts)
+}
+
+/// While a container is being resized it holds the larger of the old and the new, unless the
+/// kubelet has said that the new will never fit.
+fn resized(
+    pod: &Pod,
+    container: &Container,
+    statuses: &[ContainerStatus],
+) -> Result<Resources, String> {
+    let mut amounts = requests(container)?;
+    let status = statuses.iter().find(|status| status.name == container.name);
+    if let Some(ContainerStatus { resources: Some(actual), allocated_resources, .. }) = status {
+        if pod.condition("PodResizePending").is_some_and(|pending| &*pending.reason == "Infeasible")
+        {
+            amounts = Resources::default();
+        }
+        amounts.raise_to(&read(&actual.requests)?);
+        amounts.raise_to(&read(allocated_resources)?);
+    }
+    Ok(amounts)
+}
+
+fn read(list: &TextMap) -> Result<Resources, String> {
+    let amounts = list.0.iter().map(|(name, text)| match quantity::amount(name, text) {
+        Ok(amount) => Ok((name.0.clone(), amount)),
+        Err(error) => Err(format!("{name}: {error}")),
+    });
+    amounts.collect()
+}

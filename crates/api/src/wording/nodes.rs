@@ -1,0 +1,102 @@
+//! The objections of nodes, summed up.
+
+use stowage_core::model::Exclusive;
+use stowage_core::reason::{DeviceMiss, Rejection, VolumeMiss};
+
+use super::{amount, counted, devices, over_quota};
+use crate::profile::Profile;
+
+/// How many different objections a message spells out.
+const SPELLED_OUT: usize = 6;
+
+/// A number of nodes, as the subject of a sentence.
+#[derive(Clone, Copy)]
+pub(super) struct Nodes(pub u32);
+
+impl Nodes {
+    pub fn verb(self, singular: &str, plural: &str) -> String {
+        format!("{} {}", counted(self.0, "node"), if self.0 == 1 { singular } else { plural })
+    }
+
+    pub fn have(self, what: impl std::fmt::Display) -> String {
+        format!("{} {what}", self.verb("has", "have"))
+    }
+
+    /// For a clause that is about the pod rather than the nodes.
+    pub fn note(self, clause: impl std::fmt::Display) -> String {
+        format!("{clause} ({})", counted(self.0, "node"))
+    }
+}
+
+pub(super) fn objections(profiles: &[Profile], objections: &[(Rejection, u32)]) -> String {
+    let (spelled, rest) = objections.split_at(objections.len().min(SPELLED_OUT));
+    let mut clauses: Vec<String> =
+        spelled.iter().map(|(own, nodes)| objection(profiles, own, Nodes(*nodes))).collect();
+    if !rest.is_empty() {
+        clauses.push(Nodes(rest.iter().map(|(_, nodes)| nodes).sum()).have("other objections"));
+    }
+    clauses.join("; ")
+}
+
+fn objection(profiles: &[Profile], rejection: &Rejection, nodes: Nodes) -> String {
+    match rejection {
+        Rejection::Cordoned => {
+            nodes.verb("is cordoned (unschedulable)", "are cordoned (unschedulable)")
+        }
+        Rejection::Taint(taint) => nodes.have(format_args!("an untolerated taint ({})", taint.key)),
+        Rejection::NodeAffinity => {
+            nodes.verb("does", "do") + " not match its node selector or affinity"
+        }
+        Rejection::Device(kind, miss) => devices::objection(&profiles[kind.0], miss, nodes),
+        Rejection::Resource { name, .. } if &**name == "pods" => {
+            nodes.have("no room for more pods")
+        }
+        Rejection::Resource { name, wanted, free } => nodes.note(format_args!(
+            "needs {} {name}; the most free is {}",
+            amount(name, *wanted),
+            amount(name, *free)
+        )),
+        Rejection::Taken(Exclusive::Port { number, protocol, .. }) => {
+            nodes.have(format_args!("host port {number}/{protocol} in use"))
+        }
+        Rejection::Taken(Exclusive::Disk { id, .. }) => nodes.have(format_args!("{id} in use")),
+        Rejection::SpreadLabel(label) => {
+            nodes.have(format_args!("no {label} label for its topology spread"))
+        }
+        Rejection::Skew(label, skew) => nodes
+            .note(format_args!("its topology spread over {label} would exceed a skew of {skew}")),
+        Rejection::PodAffinity(label) => {
+            nodes.note(format_args!("its pod affinity finds no match in the same {label}"))
+        }
+        Rejection::PodAntiAffinity(label) => {
+            nodes.note(format_args!("its pod anti-affinity finds a match in the same {label}"))
+        }
+        Rejection::OthersAntiAffinity(label) => {
+            nodes.note(format_args!("the anti-affinity of a pod in the same {label} keeps it away"))
+        }
+        Rejection::Volume(claim, VolumeMiss::Unreachable) => {
+            format!("{} cannot reach the volume of claim {}", counted(nodes.0, "node"), claim.name)
+        }
+        Rejection::Volume(claim, VolumeMiss::NoVolume) => nodes
+            .have(format_args!("no free volume for claim {} and cannot provision one", claim.name)),
+        Rejection::Volume(claim, VolumeMiss::NoCapacity) => {
+            nodes.have(format_args!("too little storage capacity for claim {}", claim.name))
+        }
+        Rejection::AttachLimit(driver, limit) => nodes.note(format_args!(
+            "it would exceed the attach limit of {} for {driver}",
+            counted(*limit, "volume")
+        )),
+        Rejection::Quota(miss) => nodes.note(over_quota(profiles, miss)),
+    }
+}
+
+pub(super) fn gist(rejection: &Rejection) -> String {
+    match rejection {
+        Rejection::Resource { name, .. } => name.to_string(),
+        Rejection::Quota(miss) => format!("quota {}", miss.quota),
+        Rejection::Device(kind, DeviceMiss::Cards(_) | DeviceMiss::Count { .. }) => {
+            format!("{kind:?} full")
+        }
+        without_figures => format!("{without_figures:?}"),
+    }
+}
