@@ -178,6 +178,14 @@ impl Pod {
         matches!(&*self.status.phase, "Succeeded" | "Failed")
     }
 
+    /// Whether its kubelet has reported on it, which happens only after any device is allocated.
+    pub fn is_admitted(&self) -> bool {
+        let status = &self.status;
+        status.start_time.is_some()
+            || !(status.container_statuses.is_empty() && status.init_container_statuses.is_empty())
+            || !matches!(&*status.phase, "" | "Pending")
+    }
+
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.status.conditions.iter().find(|condition| *condition.r#type == *kind)
     }

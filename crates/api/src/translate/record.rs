@@ -65,10 +65,7 @@ impl Translator {
 
     /// Whether a plugin that needs the lock has yet to be asked about this bound pod.
     pub fn awaits_allocation(&self, pod: &Pod) -> bool {
-        let (status, annotations) = (&pod.status, &pod.metadata.annotations);
-        let admitted = status.start_time.is_some()
-            || !(status.container_statuses.is_empty() && status.init_container_statuses.is_empty())
-            || !matches!(&*status.phase, "" | "Pending");
+        let annotations = &pod.metadata.annotations;
         let has_slots_left = |profile: &Profile| {
             let left = profile.record.to_allocate.as_ref().and_then(|key| annotations.get(key));
             profile.lock.is_some()
@@ -79,7 +76,7 @@ impl Translator {
                 })
         };
         !pod.spec.node_name.is_empty()
-            && !admitted
+            && !pod.is_admitted()
             && annotations.get(keys::BIND_PHASE) != Some("failed")
             && self.profiles.iter().any(has_slots_left)
     }
