@@ -1,0 +1,68 @@
+//! Evicts a pod as kube-scheduler does: marks it as a disruption's target, then deletes it.
+//!
+//! The core has weighed disruption budgets already, so the Eviction API is not used.
+
+use stowage_api::objects::ObjectKind;
+use stowage_api::wording;
+use stowage_core::Event;
+use stowage_core::model::Name;
+use tracing::info;
+
+use super::agenda::Job;
+use super::{Driver, Step, is_worth_repeating};
+use crate::protocol::{Call, Condition, Failure, Outcome, Target};
+
+/// After this many failures the core decides afresh, as its reason may no longer hold.
+const MOST_FAILURES: u32 = 5;
+
+pub(super) struct Eviction {
+    pod: Target,
+    message: String,
+    marked: bool,
+}
+
+impl Driver {
+    pub(super) fn start_eviction(&mut self, eviction: &stowage_core::Eviction) {
+        let Some(pod) = self.pods.target(&eviction.uid) else { return };
+        let message = wording::eviction(eviction);
+        info!(pod = %pod.key, "evicting: {message}");
+        self.evictions.insert(eviction.uid.clone(), Eviction { pod, message, marked: false });
+        self.wake(Job::Evict(eviction.uid.clone()));
+    }
+
+    pub(super) fn advance_eviction(&mut self, uid: &Name) -> Option<Step> {
+        let Eviction { pod, message, marked } = self.evictions.get(uid)?;
+        if *marked {
+            return Some(Step::Send(Call::DeletePod(pod.clone())));
+        }
+        let condition = Some(Condition {
+            kind: "DisruptionTarget",
+            holds: true,
+            reason: "PreemptionByScheduler",
+            message: message.clone(),
+            since: Some(self.now.wall),
+        });
+        Some(Step::Send(Call::SetPodStatus { pod: pod.clone(), condition, nominated: None }))
+    }
+
+    pub(super) fn eviction_replied(&mut self, uid: &Name, call: &Call, outcome: &Outcome) {
+        let is_patient = self.agenda.failures(&Job::Evict(uid.clone())) < MOST_FAILURES;
+        let Some(eviction) = self.evictions.get_mut(uid) else { return };
+        match (call, outcome) {
+            (Call::SetPodStatus { .. }, Outcome::Done(_)) => eviction.marked = true,
+            (_, Outcome::Done(_) | Outcome::Failed(Failure::NotFound, _)) => self.victim_left(uid),
+            _ if is_worth_repeating(outcome) && is_patient => {}
+            _ => {
+                self.evictions.remove(uid);
+                self.tell(Event::EvictionRefused(uid.clone()));
+            }
+        }
+    }
+
+    /// Ends the pod's eviction, if it has one. The watch can show that before the reply does.
+    pub(super) fn victim_left(&mut self, uid: &Name) {
+        if let Some(Eviction { pod, message, marked: true }) = self.evictions.remove(uid) {
+            self.announce(ObjectKind::Pod, pod, "Preempted", "", message);
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! The pod table, which only the watch feeds, and the two marks that bound pods are owed.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use stowage_api::objects::{Pod, PodStatus, Unreadable};
+use stowage_api::{Context, keys};
+use stowage_core::Event;
+use stowage_core::model::{Name, ObjectKey, PodState};
+use stowage_core::reason::Blocker;
+
+use super::agenda::Job;
+use super::groups::Membership;
+use super::status::Report;
+use super::{Driver, Step, is_worth_repeating};
+use crate::protocol::{Call, Outcome, Target, Version};
+
+const LONGEST_LABEL_VALUE: usize = 63;
+
+/// What is kept of every pod. Most of a cluster's pods are bound, so this must stay small.
+pub(super) struct Entry {
+    pub key: ObjectKey,
+    node: Option<Name>,
+    /// The last list that showed it.
+    list: u32,
+    owes_label: bool,
+    /// It died unserved, and a plugin that scans the pods would still take it for the next one.
+    owes_failed_mark: bool,
+    membership: Option<Box<Membership>>,
+    unbound: Option<Box<Unbound>>,
+}
+
+/// A pod of ours that has yet to be bound.
+pub(super) struct Unbound {
+    pub object: Box<Pod>,
+    /// The newest version at which it is known to be unbound, from the watch or from a reply.
+    pub version: Version,
+    pub report: Report,
+}
+
+impl Unbound {
+    pub fn target(&self) -> Target {
+        Target::of(&self.object.metadata).at(self.version)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Pods {
+    by_uid: BTreeMap<Name, Entry>,
+    /// New pods in a list that is still coming in. The core serves pods in the order in which it
+    /// hears of them and a list is ordered by name, so these are held back and sorted by age.
+    held_back: BTreeMap<Name, (Age, Event)>,
+}
+
+/// Creation times have whole seconds; versions break most ties correctly.
+type Age = (Option<Timestamp>, Version);
+
+impl Pods {
+    pub fn target(&self, uid: &Name) -> Option<Target> {
+        let entry = self.by_uid.get(uid)?;
+        Some(Target { key: entry.key.clone(), uid: uid.clone(), version: None })
+    }
+
+    pub fn unbound(&self, uid: &Name) -> Option<&Unbound> {
+        self.by_uid.get(uid)?.unbound.as_deref()
+    }
+
+    pub fn unbound_mut(&mut self, uid: &Name) -> Option<&mut Unbound> {
+        self.by_uid.get_mut(uid)?.unbound.as_deref_mut()
+    }
+
+    /// Notes that a reply showed the pod unbound at `version`.
+    pub fn was_unbound_at(&mut self, uid: &Name, version: Version) {
+        if let Some(unbound) = self.unbound_mut(uid) {
+            unbound.version = unbound.version.max(version);
+        }
+    }
+
+    /// The jobs that a new leader finds left to do.
+    pub fn chores(&self) -> impl Iterator<Item = Job> {
+        self.by_uid.iter().flat_map(|(uid, entry)| entry.chores(uid))
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_uid.len() + self.held_back.len()
+    }
+
+    /// A Binding cannot carry labels, so the one that HAMi's monitor selects by follows it.
+    pub fn label(&self, uid: &Name) -> Option<Step> {
+        let value = self.by_uid.get(uid).filter(|entry| entry.owes_label)?.node.clone()?;
+        Some(Step::Send(Call::LabelPod { pod: self.target(uid)?, key: keys::NODE, value }))
+    }
+
+    pub fn labelled(&mut self, uid: &Name, outcome: &Outcome) {
+        if let Some(entry) = self.by_uid.get_mut(uid) {
+            entry.owes_label &= is_worth_repeating(outcome);
+        }
+    }
+
+    pub fn mark_failed(&self, uid: &Name) -> Option<Step> {
+        self.by_uid.get(uid).filter(|entry| entry.owes_failed_mark)?;
+        let (pod, value) = (self.target(uid)?, "failed".to_owned());
+        Some(Step::Send(Call::AnnotatePod { pod, key: keys::BIND_PHASE, value }))
+    }
+}
+
+impl Entry {
+    fn chores(&self, uid: &Name) -> impl Iterator<Item = Job> + use<> {
+        let mark = self.owes_failed_mark.then(|| Job::MarkFailed(uid.clone()));
+        mark.into_iter().chain(self.owes_label.then(|| Job::Label(uid.clone())))
+    }
+}
+
+impl Driver {
+    /// With `unreadable`, `pod` is only a stub.
+    pub(super) fn pod_present(&mut self, pod: Box<Pod>, unreadable: Option<Unreadable>) {
+        let meta = &pod.metadata;
+        let ours = self.is_ours(&pod.spec.scheduler_name);
+        let (uid, key, node) = (meta.uid.0.clone(), meta.key(), pod.spec.node_name.filled());
+        let (version, over) = (Version::of(meta), pod.is_terminal());
+        let is_open = ours && node.is_none() && !over && meta.deletion_timestamp.is_none();
+        if !is_open {
+            self.end_bind(&uid, node.as_ref());
+        }
+        if over || meta.deletion_timestamp.is_some() {
+            self.victim_left(&uid);
+        }
+
+        let context = Context { ours, epoch: self.epoch, offline: false };
+        let mut event = self.translator.pod(&pod, context);
+        if let (Some(error), Event::Pod(stub), true) = (&unreadable, &mut event, is_open) {
+            stub.state = PodState::Blocked(Blocker::Invalid(error.to_string().into()));
+        }
+        let former = self.pods.by_uid.remove_entry(&uid);
+        let (list, listing) = self.mirror.pod_list();
+        if listing && (former.is_none() || self.pods.held_back.contains_key(&uid)) {
+            self.pods.held_back.insert(uid.clone(), ((meta.creation_timestamp, version), event));
+        } else {
+            self.tell(event);
+        }
+
+        let owes_failed_mark = ours && self.died_unserved(&pod);
+        if let Some(node) = &node {
+            let in_flight = owes_failed_mark || self.translator.awaits_allocation(&pod);
+            self.pod_at_plugin(node, &uid, &key, in_flight, pod.is_admitted());
+            self.pod_unreadable_on(node, &uid, (unreadable.is_some() && !over).then_some(&key));
+        }
+        let owes_label = ours
+            && !over
+            && node.as_ref().is_some_and(|node| node.len() <= LONGEST_LABEL_VALUE)
+            && meta.annotations.get(keys::NODE) == node.as_deref()
+            && meta.labels.get(keys::NODE) != node.as_deref();
+
+        // The first copies of the uid and key are kept, as the core shares those.
+        let (uid, key, membership, unbound) = match former {
+            Some((uid, entry)) => (uid, entry.key, entry.membership, entry.unbound),
+            None => (uid, key, None, None),
+        };
+        let membership = self.member_changed(membership, Some((&pod, ours)));
+        let unbound = is_open.then(|| {
+            let (known, report) = unbound.map(|it| (it.version, it.report)).unwrap_or_default();
+            Box::new(Unbound { object: pod, version: version.max(known), report })
+        });
+        if unbound.as_ref().is_some_and(|unbound| unbound.report.has_news()) {
+            self.wake(Job::Status(uid.clone()));
+        }
+        let entry = Entry { key, node, list, owes_label, owes_failed_mark, membership, unbound };
+        entry.chores(&uid).for_each(|job| self.wake(job));
+        self.pods.by_uid.insert(uid, entry);
+    }
+
+    pub(super) fn pod_gone(&mut self, uid: &Name) {
+        self.end_bind(uid, None);
+        self.victim_left(uid);
+        self.pods.held_back.remove(uid);
+        let Some(entry) = self.pods.by_uid.remove(uid) else { return };
+        self.member_changed(entry.membership, None);
+        if let Some(node) = &entry.node {
+            self.pod_at_plugin(node, uid, &entry.key, false, true);
+            self.pod_unreadable_on(node, uid, None);
+        }
+        self.tell(Event::PodGone(uid.clone()));
+    }
+
+    pub(super) fn pod_list_ended(&mut self, list: u32) {
+        let unlisted = self.pods.by_uid.iter().filter(|(_, entry)| entry.list != list);
+        for uid in unlisted.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
+            self.pod_gone(&uid);
+        }
+        let mut new: Vec<_> = std::mem::take(&mut self.pods.held_back).into_values().collect();
+        new.sort_by_key(|(age, _)| *age);
+        for (_, event) in new {
+            self.tell(event);
+        }
+    }
+
+    pub(super) fn marked_failed(&mut self, uid: &Name, outcome: &Outcome) {
+        let Some(entry) = self.pods.by_uid.get_mut(uid) else { return };
+        if let (Some(node), false) = (entry.node.clone(), is_worth_repeating(outcome)) {
+            entry.owes_failed_mark = false;
+            let key = entry.key.clone();
+            self.pod_at_plugin(&node, uid, &key, false, true);
+        }
+    }
+
+    fn died_unserved(&self, pod: &Pod) -> bool {
+        let as_if_new = || Pod { status: PodStatus::default(), ..pod.clone() };
+        *pod.status.phase == *"Failed"
+            && pod.metadata.annotations.get(keys::BIND_PHASE) == Some("allocating")
+            && self.translator.awaits_allocation(&as_if_new())
+    }
+}

@@ -1,0 +1,21 @@
+//! The live scheduler: follows a cluster, and carries out what the core decides.
+//!
+//! ```text
+//! API server ── shell::watch ──▶ Change ─┐                   ┌─▶ core
+//!     ▲                                  ├─▶ Driver ─────────┤
+//!     └──────── shell::wire ──▶ Outcome ─┘      │            └── Action
+//!                    ▲                          │
+//!                    └──────── Request ◀────────┘
+//! ```
+//!
+//! Everything that can go wrong is decided in [`Driver`], which has no I/O and no clock, so that
+//! the fault simulation in `tests/` runs the same code as a cluster does. [`run`] is the shell.
+
+#![forbid(unsafe_code)]
+
+mod driver;
+pub mod protocol;
+mod shell;
+
+pub use driver::{Attempt, Driver, Handover, Request, Verdict};
+pub use shell::{Election, Error, Options, run};

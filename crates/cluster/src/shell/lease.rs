@@ -1,0 +1,198 @@
+//! Leader election on a Lease.
+//!
+//! Every write is a compare-and-swap. The times in the Lease are for people: a standby judges
+//! expiry by how long it has seen the same version, and the leader by when it sent its last renewal.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use stowage_core::model::{Name, ObjectKey};
+use tokio::time::{Instant, sleep, sleep_until};
+use tracing::{info, warn};
+
+use super::health::Health;
+use super::wire::{Api, Fault};
+use crate::Handover;
+
+const DURATION: Duration = Duration::from_secs(10);
+/// How long after sending a renewal the leader may write. The rest allows for unequal clocks.
+const AUTHORITY: Duration = Duration::from_secs(8);
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+const POLL_EVERY: Duration = Duration::from_millis(500);
+const DEADLINE: Duration = Duration::from_secs(3);
+
+/// Set on release to the number of the term that ended with no Binding on its way.
+const SETTLED_TERM: &str = "stowage.dev/settled-term";
+
+/// Someone else has the lease, or has had it.
+#[derive(Debug)]
+pub(super) struct Lost;
+
+pub(super) struct Elector {
+    api: Api,
+    key: ObjectKey,
+    identity: Name,
+    health: Arc<Health>,
+    /// The Lease as last read or written; null if it does not exist.
+    lease: Value,
+    seen_since: Instant,
+    /// The duration that the last holder claimed. Zero if none has been seen.
+    claimed: Duration,
+}
+
+impl Elector {
+    pub fn new(api: Api, key: ObjectKey, identity: Name, health: Arc<Health>) -> Self {
+        let (lease, seen_since, claimed) = (Value::Null, Instant::now(), Duration::ZERO);
+        Self { api, key, identity, health, lease, seen_since, claimed }
+    }
+
+    /// Waits until the lease is ours.
+    pub async fn acquire(&mut self) -> Handover {
+        loop {
+            // A replica that could not place pods yet leaves the lease to one that can.
+            if self.health.is_ready() {
+                match self.contend().await {
+                    Ok(Some(handover)) => {
+                        info!(lease = %self.key, identity = %self.identity, "leading");
+                        return handover;
+                    }
+                    Ok(None) => {}
+                    Err(fault) if fault.is(StatusCode::CONFLICT) => {}
+                    Err(fault) => warn!(lease = %self.key, "cannot contend for the lease: {fault}"),
+                }
+                sleep(POLL_EVERY).await;
+            } else {
+                self.health.until_ready().await;
+            }
+        }
+    }
+
+    async fn contend(&mut self) -> Result<Option<Handover>, Fault> {
+        self.read().await?;
+        let has_expired = self.seen_since.elapsed() >= self.claimed;
+        let settled_term = self.lease["metadata"]["annotations"][SETTLED_TERM].as_str();
+        let handover = match self.holder() {
+            None if self.lease.is_null() && self.claimed.is_zero() => Handover::Clean,
+            // The holder of a deleted Lease has yet to notice.
+            None if self.lease.is_null() && !has_expired => return Ok(None),
+            None if settled_term == Some(&self.term().to_string()) => Handover::Clean,
+            // The second is our own write, of which the reply was lost.
+            Some(holder) if !has_expired && *holder != *self.identity => return Ok(None),
+            _ => Handover::Unsettled,
+        };
+        let spec = json!({
+            "holderIdentity": self.identity,
+            "leaseDurationSeconds": DURATION.as_secs(),
+            "leaseTransitions": if self.lease.is_null() { 0 } else { self.term() + 1 },
+            "acquireTime": micro_time(),
+        });
+        let mut lease = self.lease.clone();
+        lease["metadata"]["name"] = json!(self.key.name);
+        lease["spec"] = spec;
+        self.renew(lease).await?;
+        Ok(Some(handover))
+    }
+
+    /// Renews the lease until it is lost. While the API server is away, this process may not write
+    /// but remains the holder, and it goes on if nobody has taken the lease meanwhile.
+    pub async fn hold(&mut self) -> Lost {
+        let term = self.term();
+        let mut next = Instant::now() + RENEW_EVERY;
+        loop {
+            sleep_until(next).await;
+            next = Instant::now() + RENEW_EVERY;
+            if !self.health.is_alive() {
+                continue;
+            }
+            let Err(fault) = self.renew(self.lease.clone()).await else { continue };
+            warn!(lease = %self.key, "cannot renew the lease: {fault}");
+            next = Instant::now() + POLL_EVERY;
+            // An earlier renewal may have landed unseen, which also shows as a conflict.
+            if self.read().await.is_ok() && !(self.is_ours() && self.term() == term) {
+                self.health.authorise_until(None);
+                return Lost;
+            }
+        }
+    }
+
+    /// Gives the lease up if it is ours.
+    pub async fn release(&mut self, handover: Handover) -> Result<(), Fault> {
+        self.health.authorise_until(None);
+        // A renewal that was cut short may or may not have landed, or may land in between.
+        for _ in 0..2 {
+            self.read().await?;
+            if !self.is_ours() {
+                break;
+            }
+            let mut lease = self.lease.clone();
+            lease["spec"]["holderIdentity"] = json!("");
+            if handover == Handover::Clean {
+                lease["metadata"]["annotations"][SETTLED_TERM] = json!(self.term().to_string());
+            }
+            match self.write(&lease).await {
+                Err(fault) if fault.is(StatusCode::CONFLICT) => {}
+                done => return done,
+            }
+        }
+        Ok(())
+    }
+
+    async fn renew(&mut self, mut lease: Value) -> Result<(), Fault> {
+        let sent = Instant::now();
+        lease["spec"]["renewTime"] = json!(micro_time());
+        self.write(&lease).await?;
+        self.health.authorise_until(Some(sent + AUTHORITY));
+        Ok(())
+    }
+
+    async fn write(&mut self, lease: &Value) -> Result<(), Fault> {
+        let (method, url) = match self.lease {
+            Value::Null => (Method::POST, self.collection()),
+            _ => (Method::PUT, self.url()),
+        };
+        self.lease = self.api.json(DEADLINE, method, &url, Some(lease)).await?;
+        Ok(())
+    }
+
+    async fn read(&mut self) -> Result<(), Fault> {
+        let lease = match self.api.json(DEADLINE, Method::GET, &self.url(), None).await {
+            Err(fault) if fault.is(StatusCode::NOT_FOUND) => Value::Null,
+            found => found?,
+        };
+        if lease != self.lease {
+            (self.lease, self.seen_since) = (lease, Instant::now());
+        }
+        if self.holder().is_some() {
+            let seconds = self.lease["spec"]["leaseDurationSeconds"].as_u64().unwrap_or_default();
+            self.claimed = Duration::from_secs(seconds).max(DURATION);
+        }
+        Ok(())
+    }
+
+    fn holder(&self) -> Option<&str> {
+        self.lease["spec"]["holderIdentity"].as_str().filter(|holder| !holder.is_empty())
+    }
+
+    fn is_ours(&self) -> bool {
+        self.holder() == Some(&self.identity)
+    }
+
+    fn term(&self) -> u64 {
+        self.lease["spec"]["leaseTransitions"].as_u64().unwrap_or_default()
+    }
+
+    fn collection(&self) -> String {
+        format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", self.key.namespace)
+    }
+
+    fn url(&self) -> String {
+        format!("{}/{}", self.collection(), self.key.name)
+    }
+}
+
+fn micro_time() -> String {
+    format!("{:.6}", Timestamp::now())
+}

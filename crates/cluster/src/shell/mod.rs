@@ -1,0 +1,273 @@
+//! Connects the driver to a real API server.
+//!
+//! The calling thread owns the driver. Watches, requests, the lease and the HTTP routes are tasks
+//! on other threads, so a long decision delays none of them.
+
+mod health;
+mod lease;
+mod watch;
+mod wire;
+
+use std::hash::{BuildHasher, RandomState};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use stowage_api::Translator;
+use stowage_api::objects::ObjectKind;
+use stowage_core::model::{Name, ObjectKey};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep_until, timeout_at};
+use tracing::{info, warn};
+
+use self::health::Health;
+use self::lease::{Elector, Lost};
+use self::watch::Follower;
+use self::wire::Api;
+use crate::protocol::{Change, Failure, Now, Outcome};
+use crate::{Driver, Handover, Request};
+
+/// How many inputs may wait for the driver, and how many it takes in between two decisions.
+const INPUT_CAPACITY: usize = 512;
+const HEARTBEAT: Duration = Duration::from_secs(1);
+/// How long requests in flight are waited for on the way out.
+const SETTLING_TIME: Duration = Duration::from_millis(700);
+const WORKER_THREADS: usize = 2;
+const NAMESPACE_OUTSIDE_A_POD: &str = "kube-system";
+
+/// How to run the live scheduler.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Without one: `$KUBECONFIG`, then `~/.kube/config`, then the pod's service account.
+    pub kubeconfig: Option<PathBuf>,
+    /// Pods that name one of these are ours. The first is the source of events.
+    pub scheduler_names: Vec<Name>,
+    /// Where `/healthz`, `/readyz` and `/metrics` are served.
+    pub metrics_listen: SocketAddr,
+    /// `None` promises that no other replica runs.
+    pub election: Option<Election>,
+}
+
+/// The Lease that replicas contend for.
+#[derive(Clone, Debug)]
+pub struct Election {
+    /// Its name.
+    pub name: Name,
+    /// By default the pod's own namespace, and `kube-system` outside a pod.
+    pub namespace: Option<Name>,
+}
+
+/// Why the scheduler could not start or go on.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Error {
+    #[error("cannot use the kubeconfig {}: {}", .0.display(), .1)]
+    Kubeconfig(PathBuf, Box<kube::config::KubeconfigError>),
+    #[error("no cluster to connect to; give --kubeconfig: {0}")]
+    NoCluster(Box<kube::config::InferConfigError>),
+    #[error("cannot set up a client for the API server: {0}")]
+    Client(Box<kube::Error>),
+    #[error("cannot listen on {0}: {1}")]
+    Listen(SocketAddr, std::io::Error),
+    #[error("cannot start: {0}")]
+    Runtime(#[from] std::io::Error),
+    #[error("cannot set up the metrics: {0}")]
+    Metrics(#[from] prometheus::Error),
+    #[error("the lease was lost to another replica")]
+    LeaseLost,
+}
+
+enum Input {
+    Change(ObjectKind, Change),
+    Reply(Box<(Request, Outcome)>),
+    Lead(Handover),
+    LeaseLost,
+}
+
+/// Schedules pods until SIGTERM or SIGINT arrives, or the lease is lost.
+pub fn run(translator: Arc<Translator>, options: Options) -> Result<(), Error> {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.worker_threads(WORKER_THREADS).enable_all().build()?;
+    let result = runtime.block_on(serve(translator, options));
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(translator: Arc<Translator>, options: Options) -> Result<(), Error> {
+    let Options { kubeconfig, scheduler_names, metrics_listen, election } = options;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let config = load_config(kubeconfig).await?;
+    let component = scheduler_names.first().cloned().unwrap_or_default();
+    let api = Api::new(config, component).map_err(|error| Error::Client(error.into()))?;
+
+    let health = Arc::new(Health::new(&scheduler_names, election.is_some())?);
+    let listener = TcpListener::bind(metrics_listen).await;
+    let listener = listener.map_err(|error| Error::Listen(metrics_listen, error))?;
+    info!(address = %listener.local_addr()?, "serving /healthz, /readyz and /metrics");
+    tokio::spawn(axum::serve(listener, health.clone().routes()).into_future());
+
+    let (sender, inputs) = mpsc::channel(INPUT_CAPACITY);
+    for kind in ObjectKind::ALL {
+        tokio::spawn(Follower::new(api.clone(), kind, sender.clone()).run());
+    }
+    let (identity, origin) = (identity(), Instant::now());
+    let mut driver = Driver::new(translator, scheduler_names, identity.clone(), Timestamp::now());
+    let (resign, resigned) = oneshot::channel();
+    let campaign = election.map(|election| {
+        let elector = Elector::new(api.clone(), lease_key(election), identity, health.clone());
+        tokio::spawn(campaign(elector, sender.clone(), resigned))
+    });
+    if campaign.is_none() {
+        driver.lead(Handover::Unsettled);
+    }
+
+    let mut shell = Shell { driver, api, health, origin, sender, inputs };
+    tokio::select! {
+        lost = shell.drive() => return lost,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    info!("stopping");
+    let handover = shell.settle().await?;
+    if let (Some(campaign), Ok(())) = (campaign, resign.send(handover)) {
+        // Nothing reads the inputs any more, so nothing may wait to add one.
+        drop(shell);
+        campaign.await.map_err(std::io::Error::from)?;
+    }
+    Ok(())
+}
+
+async fn load_config(path: Option<PathBuf>) -> Result<kube::Config, Error> {
+    let Some(path) = path else {
+        return kube::Config::infer().await.map_err(|error| Error::NoCluster(error.into()));
+    };
+    let load = async {
+        let file = Kubeconfig::read_from(&path)?;
+        kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await
+    };
+    load.await.map_err(|error| Error::Kubeconfig(path, error.into()))
+}
+
+/// The pod's name, and a part that sets this process apart from every other in that pod.
+fn identity() -> Name {
+    let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "stowage".to_owned());
+    format!("{host}_{:016x}", RandomState::new().hash_one(std::process::id())).into()
+}
+
+fn lease_key(Election { name, namespace }: Election) -> ObjectKey {
+    let own = || kube::Config::incluster().ok().map(|config| config.default_namespace.into());
+    ObjectKey::new(namespace.or_else(own).unwrap_or(NAMESPACE_OUTSIDE_A_POD.into()), name)
+}
+
+async fn campaign(
+    mut elector: Elector,
+    inputs: mpsc::Sender<Input>,
+    resigned: oneshot::Receiver<Handover>,
+) {
+    let term = async {
+        let handover = elector.acquire().await;
+        // The driver may be slow to take the news, and renewals must not wait for it.
+        let (_, Lost) = tokio::join!(inputs.send(Input::Lead(handover)), elector.hold());
+        let _ = inputs.send(Input::LeaseLost).await;
+    };
+    let handover = tokio::select! {
+        () = term => return,
+        handover = resigned => handover.unwrap_or(Handover::Unsettled),
+    };
+    if let Err(fault) = elector.release(handover).await {
+        warn!("cannot release the lease, so it will expire: {fault}");
+    }
+}
+
+struct Shell {
+    driver: Driver,
+    api: Api,
+    health: Arc<Health>,
+    origin: Instant,
+    sender: mpsc::Sender<Input>,
+    inputs: mpsc::Receiver<Input>,
+}
+
+impl Shell {
+    /// Runs until the lease is lost. Dropping the future loses no input.
+    async fn drive(&mut self) -> Result<(), Error> {
+        let (mut batch, mut next_beat) = (Vec::new(), Instant::now());
+        loop {
+            for request in self.driver.poll(self.now()) {
+                self.dispatch(request);
+            }
+            self.driver.take_attempts().iter().for_each(|attempt| self.health.count(attempt));
+            if Instant::now() >= next_beat {
+                self.health.beat(self.driver.backlog());
+                next_beat = Instant::now() + HEARTBEAT;
+            }
+            if !self.health.is_ready() && self.driver.is_synced() {
+                info!("the cluster has been read");
+                self.health.set_ready();
+            }
+
+            let due = self.driver.next_wake().and_then(|moment| self.origin.checked_add(moment));
+            let wake = due.map_or(next_beat, |due| due.min(next_beat));
+            let pause = async {
+                // A timer would cost a millisecond between two batches of decisions.
+                match wake <= Instant::now() {
+                    true => tokio::task::yield_now().await,
+                    false => sleep_until(wake).await,
+                }
+            };
+            tokio::select! {
+                biased;
+                _ = self.inputs.recv_many(&mut batch, INPUT_CAPACITY) => {}
+                () = pause => {}
+            }
+            for input in batch.drain(..) {
+                self.take(input)?;
+            }
+        }
+    }
+
+    /// Stops asking, and gives the requests in flight a moment to end.
+    async fn settle(&mut self) -> Result<Handover, Error> {
+        self.driver.retire();
+        let deadline = Instant::now() + SETTLING_TIME;
+        while self.driver.in_flight() > 0
+            && Instant::now() < deadline
+            && let Ok(Some(input)) = timeout_at(deadline, self.inputs.recv()).await
+        {
+            self.take(input)?;
+        }
+        Ok(self.driver.handover())
+    }
+
+    fn take(&mut self, input: Input) -> Result<(), Error> {
+        match input {
+            Input::Change(kind, change) => self.driver.observe(kind, change, self.now()),
+            Input::Reply(reply) => self.driver.reply(reply.0, reply.1, self.now()),
+            Input::Lead(handover) => self.driver.lead(handover),
+            Input::LeaseLost => return Err(Error::LeaseLost),
+        }
+        Ok(())
+    }
+
+    fn dispatch(&self, request: Request) {
+        let (api, health, replies) = (self.api.clone(), self.health.clone(), self.sender.clone());
+        tokio::spawn(async move {
+            let outcome = if request.call.is_write() && !health.may_write() {
+                Outcome::Failed(Failure::NotNow, "the lease has run out".into())
+            } else {
+                api.call(&request.call).await
+            };
+            let _ = replies.send(Input::Reply(Box::new((request, outcome)))).await;
+        });
+    }
+
+    fn now(&self) -> Now {
+        Now { moment: self.origin.elapsed(), wall: Timestamp::now() }
+    }
+}

@@ -1,0 +1,97 @@
+# What `stowage scheduler` may do, run as the service account `stowage` in `kube-system` with the
+# default scheduler name. Another name or namespace changes the Lease below.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: stowage
+  namespace: kube-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: stowage-scheduler
+rules:
+  # What placement depends on.
+  - apiGroups: [""]
+    resources: [namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, resourcequotas]
+    verbs: [list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+
+  # Binding, and reading a pod after a conflict or before breaking its lock.
+  - apiGroups: [""]
+    resources: [pods/binding]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  # Conditions, nominations, fences and HAMi's marks. A pod's spec stays out of reach.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  # Preemption and reclaim.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  # Device plugins' locks and handshakes.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  # Claims that wait for their first consumer.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+
+  # Gangs and quotas. These are needed even where the CRDs are not installed: a refusal does not
+  # tell whether there are quotas to honour. Only scheduling.x-k8s.io has status subresources.
+  - apiGroups: [scheduling.sigs.k8s.io, scheduling.x-k8s.io]
+    resources: [elasticquotas]
+    verbs: [list, watch, patch]
+  - apiGroups: [scheduling.sigs.k8s.io, scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [list, watch, patch]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [elasticquotas/status, podgroups/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: stowage-scheduler
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: stowage-scheduler}
+subjects:
+  - {kind: ServiceAccount, name: stowage, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: stowage-lease
+  namespace: kube-system
+rules:
+  # Kubernetes cannot restrict `create` to one name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [stowage]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: stowage-lease
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: stowage-lease}
+subjects:
+  - {kind: ServiceAccount, name: stowage, namespace: kube-system}
