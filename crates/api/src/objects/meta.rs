@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, de};
 use stowage_core::model::{Labels, Name, ObjectKey};
 
 /// A scalar as text. People leave numbers and booleans unquoted, and mean the same.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Text(pub Name);
 
 impl std::ops::Deref for Text {

@@ -1,0 +1,63 @@
+//! Stands in for the controller that works out what a disruption budget allows.
+
+use stowage_api::objects::{DisruptionBudget, Text};
+use stowage_api::translate::selector;
+use stowage_core::Event;
+use stowage_core::model::{self, Labels, ObjectKey, Selector};
+
+/// A budget that came without a status.
+pub(crate) struct Budget {
+    key: ObjectKey,
+    selector: Selector,
+    min_available: Option<Text>,
+    max_unavailable: Option<Text>,
+    expected: i64,
+    healthy: i64,
+}
+
+impl Budget {
+    /// `None` if the object has a status, which is then taken as it is.
+    pub fn new(DisruptionBudget { metadata, spec, status }: &DisruptionBudget) -> Option<Self> {
+        (status.observed_generation == 0 && status.disruptions_allowed == 0).then(|| Self {
+            key: metadata.key(),
+            selector: selector::labels(spec.selector.as_ref()),
+            min_available: spec.min_available.clone(),
+            max_unavailable: spec.max_unavailable.clone(),
+            expected: 0,
+            healthy: 0,
+        })
+    }
+
+    /// Counts a change to a pod, and returns the budget's new state if it covers that pod.
+    pub fn count(
+        &mut self,
+        namespace: &str,
+        labels: &Labels,
+        expected: i64,
+        healthy: i64,
+    ) -> Option<Event> {
+        if *self.key.namespace != *namespace || !self.selector.matches(labels) {
+            return None;
+        }
+        self.expected += expected;
+        self.healthy += healthy;
+        let needed = match (&self.min_available, &self.max_unavailable) {
+            (Some(available), _) => self.pods(available),
+            (_, Some(unavailable)) => self.pods(unavailable).map(|pods| self.expected - pods),
+            _ => None,
+        };
+        let allowed =
+            needed.map_or(0, |needed| (self.healthy - needed.max(0)).try_into().unwrap_or(0));
+        let budget = model::DisruptionBudget { selector: self.selector.clone(), allowed };
+        Some(Event::Budget(self.key.clone(), Some(budget)))
+    }
+
+    /// A number of pods, or a percentage of those expected, rounded up.
+    fn pods(&self, amount: &str) -> Option<i64> {
+        let number = |text: &str| text.parse::<u32>().ok().map(i64::from);
+        match amount.strip_suffix('%') {
+            Some(percent) => Some((number(percent)? * self.expected + 99) / 100),
+            None => number(amount),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! How a simulation ended.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Serialize, Serializer};
+use stowage_core::NodeReport;
+use stowage_core::model::Name;
+use stowage_core::quota::QuotaReport;
+
+/// How a simulation ended.
+#[derive(Debug, Serialize)]
+pub struct Outcome {
+    /// Every pod once, in the order of the input, and then the replacements of evicted ones.
+    pub pods: Vec<PodOutcome>,
+    /// The nodes, with what is held on them at the end.
+    #[serde(skip)]
+    pub nodes: Vec<NodeReport>,
+    /// The elastic quotas at the end.
+    #[serde(skip)]
+    pub quotas: Vec<QuotaReport>,
+    /// What was wrong with the input, or had to be assumed.
+    #[serde(skip)]
+    pub warnings: Vec<String>,
+}
+
+/// What became of one pod.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodOutcome {
+    /// Its namespace.
+    pub namespace: Name,
+    /// Its name.
+    pub name: Name,
+    /// Where it stands at the end.
+    pub state: State,
+    /// The node that it was bound to.
+    pub node: Option<Name>,
+    /// When.
+    #[serde(rename = "boundAtSeconds", serialize_with = "seconds")]
+    pub bound_at: Option<Duration>,
+    /// What its Binding carried.
+    pub annotations: BTreeMap<String, String>,
+    /// Why it waits or was refused.
+    pub message: Option<String>,
+    /// Why it was evicted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub eviction: Option<String>,
+}
+
+/// Where a pod stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// On a node.
+    Running,
+    /// It ran to its end.
+    Finished,
+    /// Not placed.
+    #[default]
+    Waiting,
+    /// It made room for another.
+    Evicted,
+    /// Admission turned it down, or it cannot be read.
+    Refused,
+}
+
+impl State {
+    /// Its name in tables and in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Finished => "finished",
+            Self::Waiting => "waiting",
+            Self::Evicted => "evicted",
+            Self::Refused => "refused",
+        }
+    }
+}
+
+fn seconds<S: Serializer>(time: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
+    match time {
+        None => to.serialize_none(),
+        Some(time) if time.subsec_nanos() == 0 => to.serialize_u64(time.as_secs()),
+        Some(time) => to.serialize_f64(time.as_secs_f64()),
+    }
+}
