@@ -1,12 +1,34 @@
 //! The command line: parses, wires and prints.
 
-use clap::Parser;
+mod engine;
+mod failure;
+mod simulate;
+mod table;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A Kubernetes scheduler for clusters that share accelerators.
 #[derive(Parser)]
-#[command(version, arg_required_else_help = true)]
-struct Cli {}
+#[command(name = "stowage", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
 
-fn main() {
-    Cli::parse();
+#[derive(Subcommand)]
+enum Command {
+    /// Schedule manifests on a virtual cluster, and show where each pod went or why it waits
+    Simulate(simulate::Args),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Simulate(args) => simulate::run(&args),
+    };
+    outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
 }

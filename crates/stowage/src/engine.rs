@@ -1,0 +1,49 @@
+//! The flags of every command that schedules.
+
+use std::path::PathBuf;
+
+use stowage_api::config::Config;
+use stowage_api::file::Source;
+use stowage_api::{Translator, profile};
+
+use crate::failure::Failure;
+
+#[derive(clap::Args)]
+pub struct EngineArgs {
+    /// Config file; HAMi's device config works as it is
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A device profile to use beside the built-in ones; may be repeated
+    #[arg(long = "profile", value_name = "FILE")]
+    profiles: Vec<PathBuf>,
+    /// How to choose both node and card [default: binpack for nodes, spread for cards]
+    #[arg(long, value_parser = ["binpack", "spread"])]
+    policy: Option<String>,
+    /// How to choose the node: binpack or spread
+    #[arg(long, value_name = "POLICY")]
+    node_scheduler_policy: Option<String>,
+    /// How to choose the card: binpack, spread, numa, mutex, or several with commas
+    #[arg(long, value_name = "POLICY")]
+    gpu_scheduler_policy: Option<String>,
+}
+
+impl EngineArgs {
+    pub fn translator(&self) -> Result<Translator, Failure> {
+        let mut config = match &self.config {
+            Some(path) => Config::parse(&Source::settings(path)?)?,
+            None => Config::default(),
+        };
+        let scheduling = &mut config.scheduling;
+        for (policy, flag) in [
+            (&mut scheduling.node_policy, &self.node_scheduler_policy),
+            (&mut scheduling.device_policy, &self.gpu_scheduler_policy),
+        ] {
+            if let Some(chosen) = flag.as_ref().or(self.policy.as_ref()) {
+                policy.clone_from(chosen);
+            }
+        }
+        let files = self.profiles.iter().map(|path| Source::settings(path));
+        let profiles = profile::load(&files.collect::<Result<Vec<_>, _>>()?, &config)?;
+        Translator::new(profiles, &config).map_err(Failure::Input)
+    }
+}

@@ -1,0 +1,63 @@
+//! `stowage simulate`
+
+mod tables;
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use stowage_api::file::Source;
+use stowage_sim::manifest::{Manifests, SIZE_LIMIT};
+
+use crate::engine::EngineArgs;
+use crate::failure::Failure;
+use crate::table::printable;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files or folders of YAML or JSON; `-` for standard input
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    engine: EngineArgs,
+    /// How to print the result
+    #[arg(short, long, value_enum, default_value_t = Format::Table)]
+    output: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+pub fn run(args: &Args) -> Result<(), Failure> {
+    let translator = args.engine.translator()?;
+    let mut manifests = Manifests::default();
+    for path in &args.paths {
+        if path == Path::new("-") {
+            manifests.add(&Source::read("standard input".to_owned(), io::stdin(), SIZE_LIMIT)?)?;
+        } else {
+            manifests.add_path(path)?;
+        }
+    }
+    let skipped = manifests.skipped.iter().map(|(kind, count)| format!("{count} {kind}"));
+    if !manifests.skipped.is_empty() {
+        eprintln!("skipped: {}", printable(&skipped.collect::<Vec<_>>().join(", ")));
+    }
+    let outcome = stowage_sim::simulate(&translator, manifests).map_err(|error| match error {
+        stowage_sim::Failure::TooManyPods(_) => Failure::Input(error.to_string()),
+        stowage_sim::Failure::Audit(_) => Failure::Other(error.to_string()),
+    })?;
+    for warning in &outcome.warnings {
+        eprintln!("warning: {}", printable(warning));
+    }
+    let mut out = BufWriter::new(io::stdout().lock());
+    match args.output {
+        Format::Table => tables::print(&mut out, &outcome, translator.profiles())?,
+        Format::Json => {
+            serde_json::to_writer_pretty(&mut out, &outcome).map_err(io::Error::from)?;
+            writeln!(out)?;
+        }
+    }
+    Ok(out.flush()?)
+}
