@@ -2,6 +2,7 @@
 
 mod engine;
 mod failure;
+mod scheduler;
 mod simulate;
 mod table;
 
@@ -24,11 +25,14 @@ struct Cli {
 enum Command {
     /// Schedule manifests on a virtual cluster, and show where each pod went or why it waits
     Simulate(simulate::Args),
+    /// Schedule the pods of a live cluster
+    Scheduler(scheduler::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Simulate(args) => simulate::run(&args),
+        Command::Scheduler(args) => scheduler::run(&args),
     };
     outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
 }
