@@ -35,11 +35,11 @@ pub(crate) fn plan(
     };
     let narrow = |prices: &Prices| prices.iter().copied().filter(allowed).collect();
     let mut prices: Vec<Prices> = survey.prices.iter().map(|(_, all)| narrow(all)).collect();
-    let (trial, victims, holders) = (ledger.trial(), Vec::new(), Vec::new());
+    let (mut trial, victims, holders) = (ledger.trial(), Vec::new(), Vec::new());
+    rights.party.iter().for_each(|pod| trial.release(*pod));
+    // From here on, a member that holds a place has just been given it.
+    let rights = &Rights { party: &[], ..*rights };
     let mut planner = Planner { trial, search, rights, within, victims, holders, cost: None };
-    for pod in rights.party {
-        planner.trial.release(*pod);
-    }
     for (pod, holder) in party {
         let shape =
             survey.prices.iter().position(|(known, _)| known.shape == holder.class.shape)?;
