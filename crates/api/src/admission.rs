@@ -16,12 +16,37 @@ pub enum Edit {
         /// The quantity.
         value: String,
     },
+    /// Sets a resource request that is there already, as it must equal its limit.
+    Request {
+        /// The container's position.
+        container: usize,
+        /// The resource.
+        resource: String,
+        /// The quantity.
+        value: String,
+    },
     /// Sets an environment variable.
     Env {
         /// The container's position.
         container: usize,
         /// The variable.
         name: String,
+        /// Its value.
+        value: String,
+    },
+    /// Sets an environment variable, unless the container has one of that name.
+    EnvIfMissing {
+        /// The container's position.
+        container: usize,
+        /// The variable.
+        name: String,
+        /// Its value.
+        value: String,
+    },
+    /// Sets an annotation of the pod.
+    Annotation {
+        /// Its key.
+        key: String,
         /// Its value.
         value: String,
     },

@@ -127,7 +127,7 @@ impl From<&Registered> for Card {
             numa: card.numa,
             mode: card.mode.as_str().into(),
             healthy: card.health,
-            cordoned: false,
+            ..Self::default()
         }
     }
 }

@@ -129,6 +129,7 @@ fn read_asks(
             count: request.count,
             memory: request.memory,
             cores: request.cores,
+            slots: 0,
         };
         if bound && context.offline {
             // Defaults do not outweigh a record that the user has put in front of us.

@@ -21,7 +21,8 @@ pub fn device_policy(names: &str) -> Result<CardPolicy, String> {
     for name in list(&lowercase) {
         match name {
             "binpack" => policy.keys.push(CardKey::Fullest),
-            "spread" | "topology-aware" => policy.keys.push(CardKey::Emptiest),
+            "spread" => policy.keys.push(CardKey::Emptiest),
+            "topology-aware" => policy.follow_links = true,
             "numa" => policy.keys.push(CardKey::HighestNuma),
             "mutex" => policy.idle_only = true,
             _ => {

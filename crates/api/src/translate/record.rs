@@ -106,6 +106,7 @@ impl Translator {
                     kind: KindId(kind),
                     container,
                     card: entry.id.into(),
+                    index: None,
                     slice: Slice { slots: 1, memory: entry.memory, cores: entry.cores, marks: 0 },
                 }));
             }

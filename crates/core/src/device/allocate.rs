@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Ask, Candidate, CardUse, Demand, Inventory, Kind, Memory, Role, Scene, Slice};
+use super::{Ask, Candidate, CardUse, Demand, Inventory, Kind, Memory, Role, Rule, Scene, Slice};
 
 /// How often one pod may revise an earlier container's cards on one node.
 const REVISIONS: u32 = 64;
@@ -124,8 +124,7 @@ pub fn allocate(
     used: &[CardUse],
     affordable: &mut dyn FnMut(&[Take]) -> bool,
 ) -> Result<Takes, CardMisses> {
-    let mut allocator =
-        Allocator { kind, demand, inventory, affordable, taken: Takes::new(), revisions: 0 };
+    let mut allocator = Allocator::new(kind, demand, inventory, affordable);
     allocator.serve(&demand.asks, used)?;
     Ok(allocator.taken)
 }
@@ -138,9 +137,9 @@ pub(crate) fn can_serve(
     used: &[CardUse],
 ) -> bool {
     let affordable = &mut |_: &[Take]| true;
-    let mut allocator =
-        Allocator { kind, demand, inventory, affordable, taken: Takes::new(), revisions: 0 };
-    let any_cards_do = !demand.policy.same_numa && !kind.has_rules_for(demand, inventory);
+    let mut allocator = Allocator::new(kind, demand, inventory, affordable);
+    let any_cards_do = !demand.policy.same_numa
+        && !allocator.rules.iter().any(|rule| rule.narrows_choice(demand, inventory));
     match &demand.asks[..] {
         [ask] if any_cards_do => {
             let passing = (0..used.len()).filter(|card| allocator.check(ask, *card, used).is_ok());
@@ -156,12 +155,23 @@ struct Allocator<'a> {
     kind: &'a Kind,
     demand: &'a Demand,
     inventory: &'a Inventory,
+    rules: SmallVec<[&'a dyn Rule; 2]>,
     affordable: &'a mut dyn FnMut(&[Take]) -> bool,
     taken: Takes,
     revisions: u32,
 }
 
-impl Allocator<'_> {
+impl<'a> Allocator<'a> {
+    fn new(
+        kind: &'a Kind,
+        demand: &'a Demand,
+        inventory: &'a Inventory,
+        affordable: &'a mut dyn FnMut(&[Take]) -> bool,
+    ) -> Self {
+        let rules = kind.rules_for(demand, inventory).collect();
+        Self { kind, demand, inventory, rules, affordable, taken: Takes::new(), revisions: 0 }
+    }
+
     fn serve(&mut self, asks: &[Ask], used: &[CardUse]) -> Result<(), CardMisses> {
         let Some((ask, later)) = asks.split_first() else { return Ok(()) };
         let mut misses = CardMisses { ask: *ask, ..CardMisses::default() };
@@ -231,7 +241,8 @@ impl Allocator<'_> {
         require(!policy.idle_only || used.slots == 0, CardCheck::Exclusive)?;
 
         let mut slice = self.kind.slice(ask, card);
-        for rule in &self.kind.rules {
+        for rule in &self.rules {
+            rule.size(self.demand, ask, card, &mut slice)?;
             rule.offer(self.scene(ask, all_used), position, &mut slice)?;
         }
         let (after, checks) = (used.plus(slice.into()), self.kind.checks);
@@ -240,6 +251,9 @@ impl Allocator<'_> {
             // A card that reports no memory has no share of it to give.
             let has_any = card.memory > 0 || ask.memory == Memory::Mib(0);
             require(has_any && after.memory <= card.memory.into(), CardCheck::Memory)?;
+        }
+        if !card.partitions.is_empty() {
+            return Ok(slice);
         }
         require(!checks.cores || after.cores <= card.cores.into(), CardCheck::Cores)?;
         if checks.exclusive {
@@ -266,7 +280,7 @@ impl Allocator<'_> {
         for group in candidates.chunk_by(together) {
             misses.note(CardCheck::Numa, misses.found as usize);
             let mut chosen = group.to_vec();
-            for rule in &self.kind.rules {
+            for rule in &self.rules {
                 rule.choose(self.scene(ask, used), &mut chosen);
             }
             misses.note(CardCheck::Layout, group.len().saturating_sub(chosen.len()));
@@ -310,7 +324,7 @@ impl Allocator<'_> {
     }
 
     fn repeats(&self, candidate: &Candidate) -> bool {
-        self.kind.rules.iter().any(|rule| rule.repeats(&self.inventory.cards[candidate.card]))
+        self.rules.iter().any(|rule| rule.repeats(&self.inventory.cards[candidate.card]))
     }
 
     fn scene<'s>(&'s self, ask: &'s Ask, used: &'s [CardUse]) -> Scene<'s> {

@@ -1,5 +1,7 @@
 //! Cards, and the slices cut from them.
 
+use std::sync::Arc;
+
 use super::KindId;
 use crate::model::{Labels, Name};
 
@@ -14,6 +16,19 @@ pub struct Inventory {
     pub closed: Option<Name>,
     /// Facts about the node that the kind's rules read.
     pub facts: Labels,
+    /// How well each card is connected to each other, by position. Empty where that is not known.
+    pub links: Vec<Vec<u32>>,
+    /// The cards stand for this count at the kubelet, so a pod without a record takes from the
+    /// count and does not close them.
+    pub counted: Option<u32>,
+}
+
+impl Inventory {
+    /// Everything but the cards.
+    pub(crate) fn traits(&self) -> impl std::hash::Hash {
+        let Self { kind, cards: _, closed, facts, links, counted } = self;
+        (kind, closed, facts, links, counted)
+    }
 }
 
 /// One accelerator.
@@ -39,14 +54,47 @@ pub struct Card {
     pub healthy: bool,
     /// An operator has closed it to new pods.
     pub cordoned: bool,
+    /// Facts about the card that the kind's rules read.
+    pub details: Labels,
+    /// The only sizes in which it can be given out, smallest first. Empty if any will do.
+    pub partitions: Arc<[Partition]>,
+}
+
+/// A size that the hardware can cut from a card.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Partition {
+    /// Its name.
+    pub name: Name,
+    /// What else the device plugin calls it.
+    pub handle: Name,
+    /// Slots taken.
+    pub slots: u32,
+    /// MiB.
+    pub memory: u32,
+    /// Compute. It is rounded, so a full card's partitions may add up to more than the card.
+    pub cores: u32,
+    /// Where it can lie, best first, each as a mask of the card's parts. Empty for anywhere.
+    pub places: Vec<u64>,
 }
 
 impl Card {
     /// Everything but the id: cards that agree on this are interchangeable.
     pub(crate) fn traits(&self) -> impl std::hash::Hash {
-        let Self { id: _, index, model, slots, memory, cores, numa, mode, healthy, cordoned } =
-            self;
-        (index, model, slots, memory, cores, numa, mode, healthy, cordoned)
+        let Self {
+            id: _,
+            index,
+            model,
+            slots,
+            memory,
+            cores,
+            numa,
+            mode,
+            healthy,
+            cordoned,
+            details,
+            partitions,
+        } = self;
+        (index, model, slots, memory, cores, numa, mode, healthy, cordoned, details, partitions)
     }
 }
 
@@ -64,7 +112,7 @@ pub struct Slice {
 }
 
 /// A slice given to a container.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Grant {
     /// The card's kind.
     pub kind: KindId,
@@ -72,6 +120,8 @@ pub struct Grant {
     pub container: usize,
     /// The card's id.
     pub card: Name,
+    /// The card's index, from a record that may lack the id and was made without a list of cards.
+    pub index: Option<u32>,
     /// How much of it.
     pub slice: Slice,
 }

@@ -45,6 +45,8 @@ pub struct Ask {
     pub memory: Memory,
     /// Compute.
     pub cores: u32,
+    /// The size in slots of the partition that it wants. Zero leaves the size to memory and cores.
+    pub slots: u32,
 }
 
 /// An amount of a card's memory.

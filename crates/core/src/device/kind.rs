@@ -49,8 +49,30 @@ impl Kind {
         }
     }
 
-    pub(super) fn has_rules_for(&self, demand: &Demand, inventory: &Inventory) -> bool {
-        self.rules.iter().any(|rule| rule.narrows_choice(demand, inventory))
+    /// The rules that have something to say about this demand on these cards.
+    pub(crate) fn rules_for<'a>(
+        &'a self,
+        demand: &'a Demand,
+        inventory: &'a Inventory,
+    ) -> impl Iterator<Item = &'a dyn Rule> {
+        self.rules.iter().map(|rule| &**rule).filter(|rule| rule.applies(demand, inventory))
+    }
+
+    /// Makes a recorded slice at least what its container asked for, and puts back what the record
+    /// leaves out.
+    pub(crate) fn restore(&self, demand: &Demand, ask: &Ask, card: &Card, slice: &mut Slice) {
+        let mut asked = self.slice(ask, card);
+        if self.rules.iter().all(|rule| rule.size(demand, ask, card, &mut asked).is_ok()) {
+            slice.slots = slice.slots.max(asked.slots);
+            slice.marks |= asked.marks;
+        }
+        if self.checks.memory {
+            slice.memory = slice.memory.max(asked.memory);
+        }
+        if self.checks.cores {
+            slice.cores = slice.cores.max(asked.cores);
+        }
+        self.rules.iter().for_each(|rule| rule.restore(card, slice));
     }
 
     /// What `ask` comes to on `card`, before any rule has had its say.
@@ -103,10 +125,30 @@ pub struct Candidate {
 ///
 /// A rule must not look at card ids: nodes that differ only in those are judged once.
 pub trait Rule: Debug + Send + Sync {
-    /// Reshapes the slice that `card` would give, or refuses the card.
+    /// Whether the rule bears on this demand on these cards. If not, choosing cards skips it.
+    fn applies(&self, _demand: &Demand, _inventory: &Inventory) -> bool {
+        true
+    }
+
+    /// Reshapes the slice that `card` would give whatever its load, or refuses the card. A bound
+    /// pod is charged at least this, whatever its record says.
+    fn size(
+        &self,
+        _demand: &Demand,
+        _ask: &Ask,
+        _card: &Card,
+        _slice: &mut Slice,
+    ) -> Result<(), CardCheck> {
+        Ok(())
+    }
+
+    /// Fits the slice in beside the card's tenants, or refuses the card.
     fn offer(&self, _scene: Scene<'_>, _card: usize, _slice: &mut Slice) -> Result<(), CardCheck> {
         Ok(())
     }
+
+    /// Mends a slice that was read from a record, erring on the side of taking too much.
+    fn restore(&self, _card: &Card, _slice: &mut Slice) {}
 
     /// Whether one container may take several slices of `card`.
     fn repeats(&self, _card: &Card) -> bool {

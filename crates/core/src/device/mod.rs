@@ -8,10 +8,11 @@ mod demand;
 mod kind;
 mod order;
 mod peak;
+pub mod rules;
 
 pub(crate) use allocate::can_serve;
 pub use allocate::{CardCheck, CardMisses, Take, Takes, allocate};
-pub use card::{Card, CardUse, Grant, Inventory, Slice};
+pub use card::{Card, CardUse, Grant, Inventory, Partition, Slice};
 pub use demand::{Ask, CardFilter, Demand, Memory, Role};
 pub use kind::{Candidate, Catalog, Checks, Kind, KindId, Rule, Scene};
 pub use order::{CardKey, CardPolicy, Weights, card_score, node_score};

@@ -15,6 +15,8 @@ pub struct CardPolicy {
     pub idle_only: bool,
     /// Take each container's cards from one NUMA node.
     pub same_numa: bool,
+    /// Go by the links between cards, where the node publishes them.
+    pub follow_links: bool,
 }
 
 /// One thing to prefer in a card.

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::NodeId;
-use crate::device::{CardUse, Catalog, Grant, KindId, Role, Take, Takes, peak};
+use crate::device::{Card, CardUse, Catalog, Grant, KindId, Role, Take, Takes, peak};
 use crate::intern::Interned;
 use crate::model::{Moment, Mount, Node, ObjectKey, Peers, Shape, Terms, VolumeBinding};
 use crate::quota::Bill;
@@ -72,10 +72,15 @@ impl Holder {
         self.booked = Booked::default();
         let devices = &self.class.shape.devices;
         for demand in devices {
-            let recorded = self.grants.iter().any(|grant| grant.kind == demand.kind);
-            let listed = node.inventory(demand.kind).is_some();
-            // Slices on a node that has lost its list of cards would pass for whole devices.
-            if recorded != listed || (recorded && !self.vetted) {
+            let mut grants =
+                self.grants.iter().filter(|grant| grant.kind == demand.kind).peekable();
+            let accounted = match node.inventory(demand.kind) {
+                Some(_) if grants.peek().is_some() => self.vetted,
+                Some((_, inventory)) => inventory.counted.is_some(),
+                // Slices on a node that has lost its list of cards would pass for whole devices.
+                None => grants.all(|grant| grant.index.is_some() && demand.whole),
+            };
+            if !accounted {
                 self.booked.unaccounted.push(demand.kind);
             }
         }
@@ -101,21 +106,18 @@ impl Holder {
         let mut all_found = true;
         for grant in &mut self.grants {
             let cards = node.inventory(grant.kind).map_or(&[][..], |found| &found.1.cards);
-            let Some(card) = cards.iter().find(|card| card.id == grant.card) else {
+            let is_meant = |card: &&Card| match grant.index {
+                Some(index) if grant.card.is_empty() => card.index == index,
+                _ => card.id == grant.card,
+            };
+            let Some(card) = cards.iter().find(is_meant) else {
                 all_found = false;
                 continue;
             };
-            let demands = self.class.shape.devices.iter().filter(|d| d.kind == grant.kind);
-            let ask = demands.flat_map(|d| &d.asks).find(|ask| ask.container == grant.container);
-            // A slice with marks was cut by a rule, to a size that the request does not give.
-            if let Some(ask) = ask.filter(|_| grant.slice.marks == 0) {
-                let kind = &catalog[grant.kind];
-                let asked = kind.slice(ask, card);
-                if kind.checks.memory {
-                    grant.slice.memory = grant.slice.memory.max(asked.memory);
-                }
-                if kind.checks.cores {
-                    grant.slice.cores = grant.slice.cores.max(asked.cores);
+            (grant.card, grant.index) = (card.id.clone(), None);
+            for demand in self.class.shape.devices.iter().filter(|d| d.kind == grant.kind) {
+                if let Some(ask) = demand.asks.iter().find(|ask| ask.container == grant.container) {
+                    catalog[grant.kind].restore(demand, ask, card, &mut grant.slice);
                 }
             }
         }

@@ -39,7 +39,7 @@ impl Site {
         let mut hasher = FixedState::default().build_hasher();
         node.allocatable.hash(&mut hasher);
         for inventory in &node.inventories {
-            (inventory.kind, &inventory.closed, &inventory.facts).hash(&mut hasher);
+            inventory.traits().hash(&mut hasher);
             inventory.cards.iter().for_each(|card| card.traits().hash(&mut hasher));
         }
         self.capacity_hash = hasher.finish();

@@ -1,6 +1,8 @@
 //! Measures pods and nodes in the resources that quotas name.
 
-use crate::device::{Ask, Card, CardUse, Catalog, Demand, KindId, Slice, Take, Takes, peak};
+use crate::device::{
+    Ask, Card, CardUse, Catalog, Demand, KindId, Memory, Slice, Take, Takes, peak,
+};
 use crate::ledger::Charge;
 use crate::model::{Amount, Name, Node, Shape};
 
@@ -27,15 +29,19 @@ pub enum Measure {
     Count,
     /// MiB.
     Memory,
+    /// Percent of a card's memory.
+    MemoryPercent,
     /// Cores.
     Cores,
 }
 
 impl Measure {
-    fn of(self, used: CardUse) -> Amount {
+    /// What `used` comes to on a card of `card_memory` MiB.
+    fn of(self, used: CardUse, card_memory: u32) -> Amount {
         match self {
             Self::Count => used.slots.into(),
             Self::Memory => used.memory.into(),
+            Self::MemoryPercent => (100 * used.memory).div_ceil(card_memory.max(1).into()).into(),
             Self::Cores => used.cores.into(),
         }
     }
@@ -51,7 +57,8 @@ impl Meter {
         let counted = |charge: &&Charge| {
             charge.inventory == position && is_model(&inventory.cards[charge.card], model.as_ref())
         };
-        let given = charges.iter().filter(counted).map(|charge| measure.of(charge.amount)).sum();
+        let of = |charge: &Charge| measure.of(charge.amount, inventory.cards[charge.card].memory);
+        let given = charges.iter().filter(counted).map(of).sum();
         // The kubelet's count holds even for a pod whose cards are not known.
         if *measure == Measure::Count && model.is_none() { self.estimate(shape, 0) } else { given }
     }
@@ -65,7 +72,8 @@ impl Meter {
                 let demand = shape.devices.iter().find(|demand| demand.kind == *kind);
                 demand.map_or(0, |demand| match measure {
                     Measure::Count => demand.count.into(),
-                    _ => measure.of(total_asked(demand, card_memory)),
+                    Measure::MemoryPercent => percent_asked(demand, card_memory),
+                    _ => measure.of(total_asked(demand, card_memory), card_memory),
                 })
             }
         }
@@ -95,11 +103,12 @@ impl Meter {
             let cards = inventory.cards.iter().filter(|card| card.healthy && is_model(card, model));
             let all =
                 |card: &Card| Slice { slots: 1, memory: card.memory, cores: card.cores, marks: 0 };
-            return cards.map(|card| measure.of(all(card).into())).sum();
+            return cards.map(|card| measure.of(all(card).into(), card.memory)).sum();
         }
-        let each = Slice { slots: 1, memory: 0, cores: catalog[id].whole_cores, marks: 0 };
+        let memory = u32::from(measure == Measure::MemoryPercent);
+        let each = Slice { slots: 1, memory, cores: catalog[id].whole_cores, marks: 0 };
         let count = node.allocatable.get(&catalog[id].count_resource);
-        if model.is_some() { 0 } else { count * measure.of(each.into()) }
+        if model.is_some() { 0 } else { count * measure.of(each.into(), memory) }
     }
 }
 
@@ -113,6 +122,19 @@ fn total_asked(demand: &Demand, card_memory: u32) -> CardUse {
     };
     let takes: Takes = demand.asks.iter().map(take).collect();
     peak(&takes, false).first().map(|(_, total)| *total).unwrap_or_default()
+}
+
+/// The same peak in percent of a card. On cards of unknown size, MiB come to nothing.
+fn percent_asked(demand: &Demand, card_memory: u32) -> Amount {
+    let in_percent = |ask: &Ask| {
+        let percent = match ask.memory {
+            Memory::Percent(percent) => percent,
+            Memory::Mib(mib) => mib.saturating_mul(100).checked_div(card_memory).unwrap_or(0),
+        };
+        Ask { memory: Memory::Mib(percent), ..*ask }
+    };
+    let asks = demand.asks.iter().map(in_percent).collect();
+    total_asked(&Demand { asks, ..Demand::default() }, 0).memory.into()
 }
 
 /// Matches whole words, so that a cap on the A10 leaves the A100 alone.

@@ -53,6 +53,9 @@ pub(crate) fn fit(
         if let Some(why) = &inventory.closed {
             return Err(miss(DeviceMiss::Closed(why.clone())));
         }
+        if let Some(total) = inventory.counted {
+            fit_count(demand, total.into(), load).map_err(miss)?;
+        }
         let mut ask_quota = |takes: &[Take]| {
             affordable.as_mut().is_none_or(|affordable| {
                 let so_far = fit.iter().flat_map(|(at, takes)| charges(*at, takes, false));
@@ -74,7 +77,9 @@ pub(crate) fn fits(catalog: &Catalog, shape: &Shape, site: &Site, load: &Load) -
         None => fit_by_count(demand, site, load).is_ok(),
         Some((position, inventory)) => {
             let (kind, used) = (&catalog[demand.kind], &load.cards[position]);
-            inventory.closed.is_none() && can_serve(kind, demand, inventory, used)
+            inventory.closed.is_none()
+                && inventory.counted.is_none_or(|all| fit_count(demand, all.into(), load).is_ok())
+                && can_serve(kind, demand, inventory, used)
         }
     };
     shortage(shape, &site.node, load).is_none()
@@ -97,6 +102,10 @@ fn fit_by_count(demand: &Demand, site: &Site, load: &Load) -> Result<(), DeviceM
     if !demand.whole {
         return Err(DeviceMiss::OnlyCounted);
     }
+    fit_count(demand, *total, load)
+}
+
+fn fit_count(demand: &Demand, total: Amount, load: &Load) -> Result<(), DeviceMiss> {
     let free = (total - load.counted(demand.kind)).clamp(0, u32::MAX.into()) as u32;
     if free < demand.count { Err(DeviceMiss::Count { wanted: demand.count, free }) } else { Ok(()) }
 }
@@ -139,6 +148,7 @@ pub(super) fn grants(fit: &Fit, node: &Node) -> Vec<Grant> {
             kind: inventory.kind,
             container: take.container,
             card: inventory.cards[take.card].id.clone(),
+            index: None,
             slice: take.slice,
         })
     });

@@ -55,7 +55,7 @@ fn rule_bonus(catalog: &Catalog, shape: &Shape, site: &Site) -> f64 {
     let mut bonus = 0.0;
     for demand in &shape.devices {
         let Some((position, inventory)) = site.node.inventory(demand.kind) else { continue };
-        let rules = catalog[demand.kind].rules.iter();
+        let rules = catalog[demand.kind].rules_for(demand, inventory);
         for rule in rules.filter(|rule| rule.gives_bonus(demand, inventory)) {
             let fit = fit(catalog, shape, site, &site.load, None).unwrap_or_default();
             let taken = fit.iter().find(|(at, _)| *at == position);
