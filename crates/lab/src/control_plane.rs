@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::port::Port;
-use crate::{Api, Process, programs};
+use crate::{Api, Process, merge, programs};
 
 const LOG_LINES_SHOWN: usize = 8;
 /// In place of client limits that would hold the stock components to some tens of writes a second.
@@ -23,7 +23,6 @@ static PROGRAMS: LazyLock<PathBuf> =
 /// A control plane of its own for one test. It ends when dropped.
 pub struct ControlPlane {
     api: Api,
-    components: Vec<Process>,
     api_server: Process,
     _etcd: Process,
     site: Site,
@@ -44,7 +43,7 @@ impl ControlPlane {
         let etcd = site.start_etcd();
         let (api_server, api) = site.start_api_server();
         api.create_default_account("default");
-        Self { api, components: Vec::new(), api_server, _etcd: etcd, site }
+        Self { api, api_server, _etcd: etcd, site }
     }
 
     /// A client that may do anything.
@@ -63,26 +62,25 @@ impl ControlPlane {
         (self.api_server, self.api) = self.site.start_api_server();
     }
 
-    /// Starts kube-scheduler with its default plugins, as `default-scheduler`.
-    pub fn start_kube_scheduler(&mut self) {
-        let config = self.site.folder.path().join("kube-scheduler.json");
-        write_json(
-            &config,
-            &json!({
-                "apiVersion": "kubescheduler.config.k8s.io/v1",
-                "kind": "KubeSchedulerConfiguration",
-                "leaderElection": {"leaderElect": false},
-                "clientConnection":
-                    {"kubeconfig": self.kubeconfig(), "qps": CLIENT_QPS, "burst": CLIENT_QPS},
-            }),
-        );
+    /// Starts kube-scheduler as `default-scheduler`, with `settings` laid over its configuration.
+    pub fn kube_scheduler(&self, settings: Value) -> Process {
+        let mut config = json!({
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "leaderElection": {"leaderElect": false},
+            "clientConnection":
+                {"kubeconfig": self.kubeconfig(), "qps": CLIENT_QPS, "burst": CLIENT_QPS},
+        });
+        merge(&mut config, settings);
+        let file = self.site.folder.path().join("kube-scheduler.json");
+        write_json(&file, &config);
         let mut command = program("kube-scheduler");
-        command.arg("--secure-port=0").arg("--config").arg(config);
-        self.components.push(Process::spawn(&mut command, LOG_LINES_SHOWN));
+        command.arg("--secure-port=0").arg("--config").arg(file);
+        Process::spawn(&mut command, LOG_LINES_SHOWN)
     }
 
     /// Starts kube-controller-manager with the named controllers, such as `job-controller`.
-    pub fn start_controllers(&mut self, controllers: &[&str]) {
+    pub fn controller_manager(&self, controllers: &[&str]) -> Process {
         let mut command = program("kube-controller-manager");
         command.args(["--secure-port=0", "--leader-elect=false"]).args([
             format!("--kubeconfig={}", self.kubeconfig().display()),
@@ -91,7 +89,7 @@ impl ControlPlane {
             format!("--kube-api-qps={CLIENT_QPS}"),
             format!("--kube-api-burst={CLIENT_QPS}"),
         ]);
-        self.components.push(Process::spawn(&mut command, LOG_LINES_SHOWN));
+        Process::spawn(&mut command, LOG_LINES_SHOWN)
     }
 
     /// Runs `kubectl` against this control plane and returns what it printed.
@@ -172,8 +170,8 @@ impl Site {
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.96.0.0/16",
-            // No controller is there to lift the taint that this plugin puts on every new node.
-            "--disable-admission-plugins=TaintNodesByCondition",
+            // No controller is there to lift the taints and finalizers that these two add.
+            "--disable-admission-plugins=TaintNodesByCondition,StorageObjectInUseProtection",
             "--allow-privileged=true",
         ]);
         let mut server = Process::spawn(&mut command, LOG_LINES_SHOWN);

@@ -123,6 +123,12 @@ impl Kubelet {
         self.shared.report(&pod, status::after_init_containers(&pod, finished));
     }
 
+    /// Whether its watch has reached this very version of a bound pod.
+    pub fn has_seen(&self, pod: &Value) -> bool {
+        let state = locked(&self.shared.state);
+        state.pods.get(pod.uid()).is_some_and(|(seen, _)| seen.version() == pod.version())
+    }
+
     /// What each device container has really been given, in order of admission.
     pub fn grants(&self) -> Vec<Grant> {
         locked(&self.shared.state).grants.clone()
@@ -177,9 +183,9 @@ impl State {
             self.in_flight.remove(&uid);
         }
         let stage = match self.pods.get(&uid) {
-            Some(&(_, stage)) => stage,
-            None if is_new => Stage::New,
-            None => Stage::Admitted,
+            Some(&(_, stage)) if stage != Stage::New => stage,
+            _ if is_new => Stage::New,
+            _ => Stage::Admitted,
         };
         if next_stage(pod, stage).is_some() {
             self.due.entry(pod.text("/spec/nodeName").to_owned()).or_default().insert(uid.clone());

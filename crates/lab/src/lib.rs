@@ -12,6 +12,7 @@
 mod api;
 mod auditor;
 mod control_plane;
+mod dry_run;
 mod hami;
 mod kubelet;
 mod nodes;
@@ -24,6 +25,7 @@ pub mod programs;
 mod proxy;
 mod rule;
 mod scheduler;
+mod server;
 mod wait;
 mod watch;
 
@@ -32,6 +34,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use api::{Api, Refusal, collection_path, node_path, pod_path};
 pub use auditor::Auditor;
 pub use control_plane::ControlPlane;
+pub use dry_run::DryRunScheduler;
 pub use hami::{BIND_PHASE, Card, NODE_LOCK, RegisterForm, Share, Vendor};
 pub use kubelet::{Kubelet, KubeletOptions};
 pub use nodes::{NodeBuilder, node};

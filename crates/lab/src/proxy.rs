@@ -1,7 +1,6 @@
 //! A loopback proxy in front of the API server that logs requests and spoils them by rule.
 
 use std::io;
-use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -11,20 +10,15 @@ use http::{Request, Response, StatusCode, header};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
 use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
 use kube::client::Body;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
-use tokio::net::TcpListener;
 use tokio::sync::oneshot;
-use tokio::task::{JoinHandle, JoinSet};
 
-use crate::api::RUNTIME;
 use crate::control_plane::write_kubeconfig;
+use crate::server::Server;
 use crate::{Api, Call, Fault, Rule, RuleHandle, locked};
 
 /// An error here closes the client's connection.
@@ -34,7 +28,7 @@ type Reply = io::Result<Response<UnsyncBoxBody<Bytes, io::Error>>>;
 pub struct Proxy {
     shared: Arc<Shared>,
     kubeconfig: NamedTempFile,
-    server: JoinHandle<()>,
+    _server: Server,
 }
 
 struct Shared {
@@ -53,16 +47,14 @@ struct State {
 impl Proxy {
     /// Starts one with no rules. `seed` decides the rules that strike by chance.
     pub fn start(upstream: &Api, seed: u64) -> Self {
-        let listener =
-            RUNTIME.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).expect("a loopback port");
-        let server = format!("http://{}", listener.local_addr().expect("the proxy's address"));
-        let kubeconfig = NamedTempFile::new().expect("a temporary file");
-        write_kubeconfig(kubeconfig.path(), json!({"server": server}), json!({}));
         let random = ChaCha8Rng::seed_from_u64(seed);
         let state = State { rules: Vec::new(), calls: Vec::new(), watches: Vec::new(), random };
         let shared = Arc::new(Shared { upstream: upstream.clone(), state: Mutex::new(state) });
-        let server = RUNTIME.spawn(serve(listener, Arc::clone(&shared)));
-        Self { shared, kubeconfig, server }
+        let handler = Arc::clone(&shared);
+        let server = Server::start(move |request| handle(Arc::clone(&handler), request));
+        let kubeconfig = NamedTempFile::new().expect("a temporary file");
+        write_kubeconfig(kubeconfig.path(), json!({"server": server.url()}), json!({}));
+        Self { shared, kubeconfig, _server: server }
     }
 
     /// A kubeconfig that leads through the proxy.
@@ -97,23 +89,6 @@ impl Proxy {
     /// The requests so far that `matches`, oldest first.
     pub fn calls(&self, matches: impl Fn(&Call) -> bool) -> Vec<Call> {
         locked(&self.shared.state).calls.iter().filter(|call| matches(call)).cloned().collect()
-    }
-}
-
-impl Drop for Proxy {
-    fn drop(&mut self) {
-        self.server.abort();
-    }
-}
-
-async fn serve(listener: TcpListener, shared: Arc<Shared>) {
-    let mut connections = JoinSet::new();
-    while let Ok((socket, _)) = listener.accept().await {
-        while connections.try_join_next().is_some() {}
-        let _ = socket.set_nodelay(true);
-        let shared = Arc::clone(&shared);
-        let service = service_fn(move |request| handle(Arc::clone(&shared), request));
-        connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
     }
 }
 
