@@ -1,0 +1,21 @@
+//! The scheduler on a real API server. Each test starts a control plane of its own.
+
+// A helper that cannot do its job fails its test, as the tests themselves do.
+#![allow(clippy::unwrap_used)]
+
+mod accounting;
+mod api_faults;
+mod batch;
+mod binds;
+mod chaos;
+mod cluster;
+mod failover;
+mod gangs;
+mod inventory;
+mod node_lock;
+mod parity;
+mod preemption;
+mod quota;
+mod records;
+mod reporting;
+mod volumes;
