@@ -22,5 +22,7 @@ pub mod quota;
 pub mod reason;
 mod scheduler;
 mod search;
+#[cfg(test)]
+mod tests;
 
 pub use scheduler::{Action, Backlog, Event, Eviction, NodeReport, Scheduler, Settings};

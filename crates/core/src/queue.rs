@@ -121,10 +121,6 @@ impl<T: Default> Queue<T> {
         self.by_key.get(key).copied()
     }
 
-    pub fn get(&self, id: LineId) -> Option<&Line<T>> {
-        self.lines.get(id.0)
-    }
-
     pub fn lines(&self) -> impl Iterator<Item = (LineId, &Line<T>)> {
         self.lines.iter().map(|(id, line)| (LineId(id), line))
     }
@@ -190,9 +186,9 @@ impl<T: Default> Queue<T> {
     }
 
     /// Makes the line ready unless it is already on its way.
-    pub fn rouse(&mut self, id: LineId) {
-        if self.get(id).is_some_and(|line| line.state == State::Parked) {
-            self.make_ready(id, Tier::Normal);
+    pub fn rouse(&mut self, id: LineId, tier: Tier) {
+        if self[id].state == State::Parked {
+            self.make_ready(id, tier);
         }
     }
 

@@ -225,7 +225,6 @@ impl Ledger {
 
     /// Everything that a trial could disturb.
     #[cfg(test)]
-    #[expect(dead_code)]
     pub fn contents(&self) -> impl PartialEq + std::fmt::Debug + use<> {
         let site = |site: &Site| (site.load.clone(), site.holders.clone(), site.state);
         (

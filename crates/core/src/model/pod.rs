@@ -98,6 +98,13 @@ pub struct Terms {
     pub deadline: Option<Duration>,
 }
 
+impl Terms {
+    /// Whether it has one of the priorities that Kubernetes keeps for its own components.
+    pub(crate) fn is_critical(&self) -> bool {
+        self.priority >= 2_000_000_000
+    }
+}
+
 /// Whether a pod may be evicted to make room.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Protection {

@@ -2,7 +2,8 @@
 //!
 //! Two quotas are compared where their branches part. A pod may reclaim only while its branch stays
 //! within its guarantee, and only from a branch that is beyond its own. A victim's replacement thus
-//! has no claim on the room, and evictions cannot go round in a circle.
+//! has no claim on the room, and evictions cannot go round in a circle. For the same reason a
+//! guarantee holds against any priority, except that of the cluster's own critical pods.
 
 use smallvec::SmallVec;
 
@@ -32,15 +33,15 @@ impl Accounts {
     /// victims already `chosen` are gone.
     pub fn shields(&self, victim: &Holder, class: &Class, chosen: &[&Holder]) -> bool {
         let Some(bill) = &victim.booked.bill else { return false };
-        let own = self.account_of(class);
-        let (_, theirs, _) = self.branches(own, bill.account);
-        own != ROOT && theirs.iter().any(|id| !self.borrows(*id, bill, chosen))
+        let (_, theirs, _) = self.branches(self.account_of(class), bill.account);
+        !class.terms.is_critical() && theirs.iter().any(|id| !self.borrows(*id, bill, chosen))
     }
 
     /// Whether `victim` runs on capacity that was lent by the guarantee of a pod of `class`.
     /// `unplaced` says that the pod is not on the books yet.
     pub fn is_owed(&self, victim: &Holder, class: &Class, unplaced: bool) -> bool {
-        let Some(bill) = victim.booked.bill.as_ref().filter(|bill| bill.account != ROOT) else {
+        let lent = |bill: &&Bill| bill.account != ROOT && !victim.class.terms.is_critical();
+        let Some(bill) = victim.booked.bill.as_deref().filter(lent) else {
             return false;
         };
         let (own, theirs, _) = self.branches(self.account_of(class), bill.account);

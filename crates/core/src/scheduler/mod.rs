@@ -42,7 +42,7 @@ use crate::search::Search;
 pub struct Scheduler {
     settings: Settings,
     pub(crate) ledger: Ledger,
-    search: Search,
+    pub(crate) search: Search,
     queue: Queue<Notes>,
     pods: Slab<Tracked>,
     by_uid: HashMap<Name, PodId>,
@@ -215,7 +215,7 @@ impl Scheduler {
                 Timer::EndImmunity(pod, arrival) if is_same(pod, arrival) => self.end_immunity(pod),
                 Timer::Rouse(line) => {
                     self.queue[line].notes.alarm = None;
-                    self.queue.rouse(line);
+                    self.queue.rouse(line, Tier::Normal);
                 }
                 Timer::Retry(..) | Timer::EndImmunity(..) => {}
             }

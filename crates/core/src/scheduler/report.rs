@@ -8,7 +8,7 @@ use super::{Action, Scheduler, Standing};
 use crate::ledger::PodId;
 use crate::model::Moment;
 use crate::preempt::Motive;
-use crate::queue::{LineId, LineKey};
+use crate::queue::{LineId, LineKey, Tier};
 use crate::quota::Gate;
 use crate::reason::{Cause, Outlook, Reason};
 use crate::search::Query;
@@ -103,7 +103,10 @@ impl Scheduler {
             LineKey::Gang(gang) => self.diagnose_gang(&gang),
             _ => self.diagnose_first(line).map(|cause| (cause, None)),
         };
-        let Some((cause, outlook)) = diagnosis else { return self.queue.rouse(line) };
+        // Reasons ignore quota shares, so a line that has none can at least borrow.
+        let Some((cause, outlook)) = diagnosis else {
+            return self.queue.rouse(line, Tier::Borrowing);
+        };
         let notes = &mut self.queue[line].notes;
         let outlook = outlook.or(match notes.keeping.as_ref().map(|keeping| keeping.motive) {
             Some(Motive::Evict) => Some(Outlook::AwaitingEvictions),

@@ -244,6 +244,9 @@ impl Scheduler {
                 }
             }
         }
+        if awaited.is_empty() {
+            return self.bind_as_planned(line, plan);
+        }
         let kept = plan.places.iter().map(|(pod, holder)| (*pod, holder.arrival)).collect();
         for (pod, holder) in plan.places {
             let node = self.ledger.site(holder.node).node.name.clone();
@@ -264,16 +267,21 @@ impl Scheduler {
         {
             self.stop_keeping(overtaken);
         }
-        let nobody_in_the_way = awaited.is_empty();
         self.queue.set_urgent(line, true);
         let notes = &mut self.queue[line].notes;
         (notes.futile_at, notes.reason) = (None, None);
         notes.keeping = Some(Keeping { motive, since: self.now, kept, awaited });
         self.reports.outdate();
-        if nobody_in_the_way {
-            self.queue.make_ready(line, Tier::Normal);
-        } else {
-            self.park(line, wakes.into_iter().chain([Wake::Room, Wake::Victims]).collect());
+        self.park(line, wakes.into_iter().chain([Wake::Room, Wake::Victims]).collect());
+    }
+
+    /// Nobody is in the way but those for whom room was only kept.
+    fn bind_as_planned(&mut self, line: LineId, plan: Plan) {
+        self.queue[line].notes.short_since = None;
+        self.queue.make_ready(line, Tier::Normal);
+        for (pod, holder) in plan.places {
+            self.ledger.replace(pod, Some(Holder { stage: Stage::Active, ..holder }));
+            self.bind(pod);
         }
     }
 

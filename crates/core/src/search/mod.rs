@@ -92,7 +92,9 @@ impl Search {
         let mut accept = |node: NodeId| {
             checks.peers.check(node).ok()?;
             let placed = checks.place(node).inspect_err(|rejection| {
-                if let Rejection::Quota(over) = rejection {
+                if let Rejection::Quota(over) = rejection
+                    && miss != Miss::OverShare
+                {
                     miss = Miss::by_quota(over.bound);
                 }
             });

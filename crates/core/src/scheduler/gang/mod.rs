@@ -116,7 +116,7 @@ impl Scheduler {
         if let Some(line) = self.queue.find(&LineKey::Gang(key.clone())) {
             let urgent = self.is_broken(key) || self.queue[line].notes.keeping.is_some();
             self.queue.set_urgent(line, urgent);
-            self.queue.rouse(line);
+            self.queue.rouse(line, Tier::Normal);
         }
     }
 

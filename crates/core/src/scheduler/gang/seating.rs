@@ -210,6 +210,8 @@ impl Seating<'_> {
         else {
             return Ok(seated);
         };
+        let over_share = unfit.iter().any(|(_, miss)| *miss == Miss::OverShare);
+        let miss = if over_share { Miss::OverShare } else { miss };
         let class = self.guests[at].holder.class.clone();
         let query = Query { class: &class, gate: self.gate, within };
         let cause =
