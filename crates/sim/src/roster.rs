@@ -50,10 +50,10 @@ impl Roster {
         for item in &items {
             match item {
                 Item::PriorityClass(class) => {
-                    drop(roster.priorities.insert(class.metadata.name.clone(), class.clone()))
+                    roster.priorities.insert(class.metadata.name.clone(), class.clone());
                 }
                 Item::Workload(own) if &*own.kind == "Deployment" => {
-                    drop(deployments.insert(own.metadata.key()))
+                    deployments.insert(own.metadata.key());
                 }
                 Item::Object(Object::Pod(pod))
                     if has_workloads && pod.metadata.controller().is_some() =>
@@ -69,7 +69,7 @@ impl Roster {
         let mut workload_of = HashMap::new();
         for item in items {
             match item {
-                Item::Object(Object::Pod(pod)) => drop(roster.add_pod(pod, None, None)),
+                Item::Object(Object::Pod(pod)) => _ = roster.add_pod(pod, None, None),
                 Item::Object(object) => roster.add_object(object),
                 Item::Unreadable(broken) => roster.add_broken(*broken),
                 Item::Workload(workload) => {

@@ -1,0 +1,212 @@
+//! Benchmarks of the core alone, on one thread. Arguments pick cases by a part of their name.
+//!
+//! Each case runs five times on a fresh cluster, and the median is printed with the range.
+
+mod fleet;
+
+use std::time::{Duration, Instant};
+
+use fleet::{CARDS_PER_NODE, Fleet};
+use stowage_api::config::Config;
+use stowage_api::{Translator, profile};
+use stowage_core::Event;
+use stowage_core::device::{Catalog, Kind, KindId};
+use stowage_core::model::*;
+use stowage_core::quota::{ElasticQuota, Figure, Measure, Meter};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const NODES: usize = 5000;
+const RUNS: usize = 5;
+const PER_SECOND: &str = "placements/s";
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let config = Config::default();
+    let all = &Translator::new(profile::load(&[], &config)?, &config)?.catalog();
+    let bare = &Catalog([Kind::new("nvidia.com/gpu")].into());
+    let cases: [(&str, &str, &dyn Fn() -> f64); 12] = [
+        ("fill", PER_SECOND, &|| fill(Fleet::new(all, NODES), NODES, |_, _| {})),
+        ("fill, one profile without rules", PER_SECOND, &|| {
+            fill(Fleet::new(bare, NODES), NODES, |_, _| {})
+        }),
+        ("fill, 1,000 quotas", PER_SECOND, &|| fill_with_quotas(all)),
+        ("fill 50,000 nodes", PER_SECOND, &|| {
+            fill(Fleet::new(all, 10 * NODES), 10 * NODES, |_, _| {})
+        }),
+        ("every pod a different shape", PER_SECOND, &|| on_half_full(all, own_shape)),
+        ("anti-affinity and spread", PER_SECOND, &|| on_half_full(all, keep_apart)),
+        ("churn with 10,000 waiting", PER_SECOND, &|| churn(all)),
+        ("gang of 1,024", "ms", &|| gang(all)),
+        ("preemption for a pod", "ms", &|| preemption(all, 1).0),
+        ("preemption for a pod, longest step", "ms", &|| preemption(all, 1).1),
+        ("preemption for a gang of 64", "ms", &|| preemption(all, 64).0),
+        ("preemption for a gang of 64, longest step", "ms", &|| preemption(all, 64).1),
+    ];
+    let wanted: Vec<String> =
+        std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let chosen = cases
+        .iter()
+        .filter(|(name, ..)| wanted.is_empty() || wanted.iter().any(|part| name.contains(part)));
+    let mut results: Vec<_> = chosen.map(|case| (case, Vec::new())).collect();
+    // Cases take turns, so that a busy moment on the machine does not fall on one of them.
+    for _ in 0..RUNS {
+        results.iter_mut().for_each(|((.., run), figures)| figures.push(run()));
+    }
+    for ((name, unit, _), mut figures) in results {
+        figures.sort_by(f64::total_cmp);
+        let (least, median, most) = (figures[0], figures[RUNS / 2], figures[RUNS - 1]);
+        println!("{name:<44}{median:>10.1} {unit} ({least:.1} to {most:.1})");
+    }
+    Ok(())
+}
+
+fn millis(time: Duration) -> f64 {
+    time.as_secs_f64() * 1000.0
+}
+
+/// The rate at which `pods`, all of which must fit, are placed.
+fn rate(fleet: &mut Fleet, mut pods: Vec<Pod>, adjust: fn(usize, &mut Pod)) -> f64 {
+    pods.iter_mut().enumerate().for_each(|(number, pod)| adjust(number, pod));
+    let (before, count) = (fleet.placed.len(), pods.len());
+    let time = fleet.arrive(pods);
+    assert_eq!(fleet.placed.len() - before, count);
+    count as f64 / time.as_secs_f64()
+}
+
+fn fill(mut fleet: Fleet, nodes: usize, adjust: fn(usize, &mut Pod)) -> f64 {
+    let pods = fleet.mix(nodes * CARDS_PER_NODE * 9 / 10);
+    rate(&mut fleet, pods, adjust)
+}
+
+/// 950 teams under 50 departments, each guaranteed and capped in CPU and card memory.
+fn fill_with_quotas(catalog: &Catalog) -> f64 {
+    let mut fleet = Fleet::new(catalog, NODES);
+    let figures = |cards: Amount| {
+        let memory = Meter::Device { kind: KindId(0), measure: Measure::Memory, model: None };
+        let both = [("cpu", Meter::Plain("cpu".into()), 16_000), ("gpumem", memory, 80_000)];
+        both.map(|(name, meter, each)| Figure {
+            resource: name.into(),
+            meter,
+            amount: cards * each,
+        })
+    };
+    for number in 0..1000 {
+        let (is_parent, name) = (number >= 950, Name::from(format!("quota-{number}")));
+        let cards = if is_parent { 19 * 40 } else { 40 };
+        let quota = ElasticQuota {
+            name: name.clone(),
+            parent: (!is_parent).then(|| format!("quota-{}", 950 + number % 50).into()),
+            is_parent,
+            min: figures(cards).into(),
+            max: figures(4 * cards).into(),
+            ..ElasticQuota::default()
+        };
+        fleet.scheduler.handle(Event::Quota(name, Some(quota)));
+    }
+    fill(fleet, NODES, |number, pod| {
+        pod.terms.quota = Some(format!("quota-{}", number % 950).into())
+    })
+}
+
+fn half_full(catalog: &Catalog) -> Fleet {
+    let mut fleet = Fleet::new(catalog, NODES);
+    let pods = fleet.mix(NODES * CARDS_PER_NODE / 2);
+    fleet.arrive(pods);
+    fleet
+}
+
+fn on_half_full(catalog: &Catalog, adjust: fn(usize, &mut Pod)) -> f64 {
+    let mut fleet = half_full(catalog);
+    let pods = fleet.mix(3000);
+    rate(&mut fleet, pods, adjust)
+}
+
+fn own_shape(number: usize, pod: &mut Pod) {
+    pod.shape.requests.memory += number as Amount + 1;
+}
+
+/// Deployments of 100 replicas, one to a node and even over the zones.
+fn keep_apart(number: usize, pod: &mut Pod) {
+    pod.peers.labels = Labels::from_iter([("app", (number / 100).to_string())]);
+    let (selector, namespaces) = (Selector::all_of(&pod.peers.labels), vec![Name::default()]);
+    pod.peers.spread.push(Spread {
+        selector: selector.clone(),
+        topology_key: "zone".into(),
+        max_skew: 1,
+        min_domains: 1,
+        required: true,
+        honours_affinity: true,
+        honours_taints: false,
+    });
+    let topology_key = "host".into();
+    pod.peers.anti_affinity.push(PeerTerm {
+        selector,
+        namespaces,
+        namespace_selector: None,
+        topology_key,
+    });
+}
+
+/// A cluster that has been offered more than it holds, with what did not fit withdrawn.
+fn full(catalog: &Catalog) -> Fleet {
+    let mut fleet = Fleet::new(catalog, NODES);
+    let pods = fleet.mix(NODES * CARDS_PER_NODE * 11 / 10);
+    let offered: Vec<Name> = pods.iter().map(|pod| pod.uid.clone()).collect();
+    fleet.burst(pods);
+    let placed: std::collections::HashSet<&Name> = fleet.placed.iter().collect();
+    for uid in offered.iter().filter(|uid| !placed.contains(uid)) {
+        fleet.scheduler.handle(Event::PodGone(uid.clone()));
+    }
+    fleet
+}
+
+/// Pods end one at a time and others arrive, with real time passing so that reasons are refreshed.
+fn churn(catalog: &Catalog) -> f64 {
+    let mut fleet = full(catalog);
+    let mut newcomers = fleet.mix(NODES * CARDS_PER_NODE).into_iter();
+    while fleet.scheduler.backlog().unschedulable < 10_000 {
+        fleet.burst(newcomers.by_ref().take(500).collect());
+    }
+    let (before, started) = (fleet.placed.len(), Instant::now());
+    for (ending, pod) in newcomers.take(20_000).enumerate() {
+        fleet.now = started.elapsed();
+        fleet.scheduler.handle(Event::PodGone(fleet.placed[ending].clone()));
+        fleet.burst(vec![pod]);
+    }
+    (fleet.placed.len() - before) as f64 / started.elapsed().as_secs_f64()
+}
+
+fn members(fleet: &mut Fleet, size: u32, priority: i32) -> Vec<Pod> {
+    let member = |_| {
+        let mut pod = fleet.pod(1, 100, 8);
+        pod.terms.priority = priority;
+        pod.terms.gang = (size > 1).then(|| ObjectKey::new("default", "gang"));
+        pod.gang_spec = Some(GangSpec { minimum: size, ..GangSpec::default() });
+        pod
+    };
+    (0..size).map(member).collect()
+}
+
+fn gang(catalog: &Catalog) -> f64 {
+    let mut fleet = half_full(catalog);
+    let (before, pods) = (fleet.placed.len(), members(&mut fleet, 1024, 0));
+    let time = fleet.burst(pods);
+    assert_eq!(fleet.placed.len() - before, 1024);
+    millis(time)
+}
+
+/// The time until the evictions are decided, and the longest that other pods would have waited.
+fn preemption(catalog: &Catalog, size: u32) -> (f64, f64) {
+    let mut fleet = full(catalog);
+    let (before, pods) = (fleet.placed.len(), members(&mut fleet, size, 10));
+    fleet.longest_step = Duration::ZERO;
+    let figures = (millis(fleet.burst(pods)), millis(fleet.longest_step));
+    assert!(fleet.placed.len() == before && fleet.evicted.len() >= size as usize);
+    for uid in std::mem::take(&mut fleet.evicted) {
+        fleet.scheduler.handle(Event::PodGone(uid));
+    }
+    fleet.settle();
+    assert_eq!(fleet.placed.len() - before, size as usize);
+    figures
+}

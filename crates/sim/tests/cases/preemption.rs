@@ -1,0 +1,150 @@
+//! Who is evicted, and who is not.
+
+use serde_json::json;
+use stowage_sim::State::*;
+
+use crate::cluster::*;
+
+const FOUR: &[u32] = &[16_000; 4];
+
+fn on(card: &str, name: &str, mib: u32) -> Manifest {
+    slice(name, mib).running("n", &format!("{card},NVIDIA,{mib},0:;"))
+}
+
+fn late(pod: Manifest) -> Manifest {
+    pod.priority(10).after("1m")
+}
+
+#[test]
+fn victims_are_chosen_card_by_card() {
+    let tenants = [
+        on("g0", "high", 10_000).priority(10),
+        on("g0", "low", 6000),
+        on("g1", "a", 8000),
+        on("g1", "b", 8000),
+    ];
+    let run = run(tenants.into_iter().chain([node("n", &[16_000; 2]), late(slice("p", 12_000))]));
+    assert_eq!((run.names(Evicted), run.record("p")), ("a b".to_owned(), "g1,NVIDIA,12000,0:;"));
+    assert_eq!(
+        run.pod("a").eviction.as_deref(),
+        Some("preempted to make room for pod default/p, which has a higher priority")
+    );
+}
+
+#[test]
+fn the_lowest_priority_goes_first_and_then_the_fewest() {
+    let evicted = |priority| {
+        let tenants =
+            [on("g0", "big", 16_000).priority(priority), on("g1", "a", 8000), on("g1", "b", 8000)];
+        run(tenants.into_iter().chain([node("n", &[16_000; 2]), late(whole("p", 1))]))
+            .names(Evicted)
+    };
+    assert_eq!([evicted(0), evicted(1)], ["big", "a b"]);
+}
+
+#[test]
+fn nobody_is_evicted_until_the_whole_gang_would_fit() {
+    let protected =
+        whole("protected", 1).label("scheduling.koordinator.sh/disable-preemptible", "true");
+    let run_past = |protected| {
+        let gang = late(whole("g", 4).gang("g", 2)).times(2);
+        run((0..7).map(|n| whole(&format!("low-{n}"), 1)).chain([
+            node("a", FOUR),
+            node("b", FOUR),
+            protected,
+            gang,
+        ]))
+    };
+    let freed = run_past(protected.clone().lasts("1h"));
+    assert_eq!((freed.count("low", Evicted), freed.bound_at("g-1")), (7, Some(3600)));
+
+    let never = run_past(protected);
+    assert_eq!(never.names(Evicted), "");
+    never.assert_says("g-0", "preemption cannot help");
+}
+
+#[test]
+fn a_pod_that_would_rather_wait_evicts_nobody() {
+    let cluster = || [node("n", &[16_000]), whole("low", 1)];
+    let polite = late(whole("p", 1)).with("spec/preemptionPolicy", "Never");
+    assert_eq!(run(cluster().into_iter().chain([polite])).names(Waiting), "p");
+    let switched_off = run_with(
+        "scheduling: {preemption: false}",
+        cluster().into_iter().chain([late(whole("p", 1))]),
+    );
+    assert_eq!(switched_off.names(Waiting), "p");
+}
+
+#[test]
+fn a_disruption_budget_is_never_exceeded() {
+    let budget = object("policy/v1", "PodDisruptionBudget", "web")
+        .with("spec", json!({"minAvailable": 2, "selector": {"matchLabels": {"app": "web"}}}));
+    let web = whole("web", 1).label("app", "web").times(3);
+    let run = run([
+        node("n", FOUR),
+        budget,
+        web,
+        whole("batch", 1).priority(5),
+        late(whole("p", 1)).times(3),
+    ]);
+    assert_eq!(
+        (run.count("web", Evicted), run.count("batch", Evicted), run.count("p", Running)),
+        (1, 1, 2)
+    );
+}
+
+#[test]
+fn an_elastic_gang_loses_its_surplus_first_and_otherwise_goes_whole() {
+    let evicted = |cards| {
+        let members = (0..3).map(|n| whole(&format!("g{n}"), 1).gang("g", 2));
+        run(members.chain([node("n", FOUR), whole("single", 1), late(whole("p", cards))]))
+            .names(Evicted)
+    };
+    assert_eq!([1, 2, 3].map(evicted), ["g2", "g2 single", "g0 g1 g2"]);
+}
+
+#[test]
+fn a_gang_is_not_broken_if_a_member_elsewhere_may_not_be_evicted() {
+    let member = |name, node| whole(name, 1).gang("g", 2).running(node, "g0,NVIDIA,16000,100:;");
+    let safe = member("safe", "b").label("scheduling.koordinator.sh/disable-preemptible", "true");
+    let run = run([
+        node("a", &[16_000]),
+        node("b", &[16_000]),
+        member("open", "a"),
+        safe,
+        late(whole("p", 1)),
+    ]);
+    assert_eq!(run.names(Waiting), "p");
+}
+
+#[test]
+fn room_that_is_being_vacated_is_waited_for_and_kept() {
+    let leaving = on("g0", "leaving", 10_000)
+        .with("metadata/deletionTimestamp", "2026-01-01T00:00:00Z")
+        .lasts("5m");
+    let run = run([
+        node("n", &[16_000; 2]),
+        leaving,
+        on("g1", "low", 16_000),
+        late(whole("p", 1)),
+        slice("thief", 6000).after("2m"),
+    ]);
+    assert_eq!(
+        (run.names(Evicted), run.bound_at("p"), run.names(Waiting)),
+        (String::new(), Some(300), "thief".to_owned())
+    );
+}
+
+#[test]
+fn a_pod_that_only_stands_in_the_way_of_anti_affinity_is_a_victim_too() {
+    let apart = json!([{"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "noisy"}}}]);
+    let quiet = late(pod("p")).with(
+        "spec/affinity/podAntiAffinity/requiredDuringSchedulingIgnoredDuringExecution",
+        apart,
+    );
+    assert_eq!(
+        run([bare_node("n"), pod("noisy").label("app", "noisy"), pod("other"), quiet])
+            .names(Evicted),
+        "noisy"
+    );
+}
