@@ -11,7 +11,7 @@ use crate::failure::Failure;
 #[derive(clap::Args)]
 pub struct EngineArgs {
     /// Config file; HAMi's device config works as it is
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", alias = "device-config-file")]
     config: Option<PathBuf>,
     /// A device profile to use beside the built-in ones; may be repeated
     #[arg(long = "profile", value_name = "FILE")]

@@ -3,8 +3,10 @@
 mod engine;
 mod failure;
 mod scheduler;
+mod service;
 mod simulate;
 mod table;
+mod webhook;
 
 use std::process::ExitCode;
 
@@ -27,12 +29,15 @@ enum Command {
     Simulate(simulate::Args),
     /// Schedule the pods of a live cluster
     Scheduler(scheduler::Args),
+    /// Send new pods that ask for devices to Stowage, with their defaults filled in
+    Webhook(webhook::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Simulate(args) => simulate::run(&args),
         Command::Scheduler(args) => scheduler::run(&args),
+        Command::Webhook(args) => webhook::run(&args),
     };
     outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -12,6 +12,7 @@
 mod attempt;
 mod event;
 mod gang;
+mod hold;
 mod intake;
 mod report;
 mod room;

@@ -1,0 +1,133 @@
+//! Serves routes over TLS, and picks up a renewed certificate without a restart.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum_server::Handle;
+use axum_server::tls_rustls::RustlsConfig;
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tracing::{info, warn};
+
+/// Polled, because a mounted Secret changes by swapping a link that file watches miss.
+const RELOAD_EVERY: Duration = Duration::from_secs(1);
+const DRAINING_TIME: Duration = Duration::from_secs(5);
+
+/// A certificate chain and its key, in PEM files.
+#[derive(Clone, Debug)]
+pub struct Tls {
+    /// The chain.
+    pub certificate: PathBuf,
+    /// The key.
+    pub key: PathBuf,
+}
+
+/// Why the server did not start or did not last.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The certificate or the key cannot be used.
+    #[error("{}: {}", .0.display(), .1)]
+    Certificate(PathBuf, String),
+    /// The address cannot be served.
+    #[error("cannot serve on {0}: {1}")]
+    Listen(SocketAddr, io::Error),
+}
+
+/// Serves until `stop` is ready, then lets the requests in flight end. Without `tls`, in plain HTTP.
+pub async fn serve(
+    routes: Router,
+    address: SocketAddr,
+    tls: Option<Tls>,
+    stop: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    let failed = |error| Error::Listen(address, error);
+    let config = tls
+        .as_ref()
+        .map(|tls| tls.configure(&tls.read()?))
+        .transpose()?
+        .map(RustlsConfig::from_config);
+    let listener = TcpListener::bind(address).map_err(failed)?;
+    listener.set_nonblocking(true).map_err(failed)?;
+    info!("listening on {}", listener.local_addr().map_err(failed)?);
+
+    let (handle, service) = (Handle::new(), routes.into_make_service());
+    let serving = async {
+        match config.clone() {
+            Some(config) => {
+                axum_server::from_tcp_rustls(listener, config)?
+                    .handle(handle.clone())
+                    .serve(service)
+                    .await
+            }
+            None => axum_server::from_tcp(listener)?.handle(handle.clone()).serve(service).await,
+        }
+    };
+    let stopping = async {
+        stop.await;
+        handle.graceful_shutdown(Some(DRAINING_TIME));
+    };
+    let reloading = async {
+        if let Some((tls, config)) = tls.as_ref().zip(config.as_ref()) {
+            tls.keep_fresh(config).await;
+        }
+    };
+    let chores = async {
+        tokio::join!(stopping, reloading);
+        std::future::pending().await
+    };
+    tokio::select! {
+        served = serving => served.map_err(failed),
+        never = chores => never,
+    }
+}
+
+type Pem = [Vec<u8>; 2];
+
+impl Tls {
+    fn read(&self) -> Result<Pem, Error> {
+        let read = |path: &PathBuf| {
+            std::fs::read(path).map_err(|error| Error::Certificate(path.clone(), error.to_string()))
+        };
+        Ok([read(&self.certificate)?, read(&self.key)?])
+    }
+
+    fn configure(&self, [chain, key]: &Pem) -> Result<Arc<ServerConfig>, Error> {
+        let bad_chain = |cause: String| Error::Certificate(self.certificate.clone(), cause);
+        let chain: Vec<_> = CertificateDer::pem_slice_iter(chain)
+            .collect::<Result<_, _>>()
+            .map_err(|e| bad_chain(e.to_string()))?;
+        let key = PrivateKeyDer::from_pem_slice(key).map_err(|error| {
+            Error::Certificate(self.key.clone(), format!("no private key: {error}"))
+        })?;
+        let builder =
+            ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        let config = builder
+            .with_safe_default_protocol_versions()
+            .and_then(|it| it.with_no_client_auth().with_single_cert(chain, key));
+        config
+            .map(Arc::new)
+            .map_err(|error| bad_chain(format!("cannot be used with its key: {error}")))
+    }
+
+    /// The two files are not replaced at the same instant, so a pair that does not work is passed
+    /// over and the last good one stays in use.
+    async fn keep_fresh(&self, config: &RustlsConfig) {
+        let mut seen = None;
+        loop {
+            tokio::time::sleep(RELOAD_EVERY).await;
+            let Some(pem) = self.read().ok().filter(|pem| seen.as_ref() != Some(pem)) else {
+                continue;
+            };
+            match self.configure(&pem) {
+                Ok(fresh) => config.reload_from_config(fresh),
+                Err(error) => warn!("keeping the old certificate: {error}"),
+            }
+            seen = Some(pem);
+        }
+    }
+}
