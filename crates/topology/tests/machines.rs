@@ -1,0 +1,164 @@
+//! Captured machines, this machine, and small made-up ones with damage.
+
+#![allow(clippy::unwrap_used)]
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use stowage_topology::Machine;
+use tempfile::TempDir;
+
+#[track_caller]
+fn skip(what: &str) {
+    assert!(std::env::var_os("CI").is_none(), "{what} is missing");
+    std::io::Write::write_all(
+        &mut std::io::stderr(),
+        format!("SKIPPED: {what} is missing\n").as_bytes(),
+    )
+    .unwrap();
+}
+
+/// The heading and the rows of online CPUs, cell by cell.
+fn online_rows(table: &str) -> Vec<Vec<String>> {
+    let rows = table.lines().filter(|row| !row.ends_with("no"));
+    rows.map(|row| row.split_whitespace().map(str::to_owned).collect()).collect()
+}
+
+#[test]
+fn every_captured_machine_gives_its_known_answer() {
+    let Some(data) = std::env::var_os("STOWAGE_REFERENCE_DATA") else {
+        return skip("STOWAGE_REFERENCE_DATA");
+    };
+    // Archive; then CPUs, cores, sockets, NUMA nodes and accelerators.
+    let captures = [
+        ("x86_64-epyc_7451.tar.gz", [96, 48, 2, 8, 0]),
+        ("x86_64-64cpu.tar.gz", [64, 32, 4, 3, 0]),
+        ("ppc64-POWER7-64cpu.tar.gz", [64, 16, 16, 2, 0]),
+        ("32intel64-2p8co2t+8ve.tar.bz2", [32, 16, 2, 2, 8]),
+        ("20em64t-hybrid-1p6c2t+2ca4co1t.tar.bz2", [20, 14, 1, 1, 0]),
+        ("offline-cpu0-node0.tar.bz2", [17, 17, 2, 1, 0]),
+        ("128arm-2pa2n8cluster4co.tar.bz2", [128, 128, 2, 4, 0]),
+        ("nvidia-dgx-gb10.tar.bz2", [20, 20, 1, 1, 0]),
+    ];
+    let (folder, unpacked) = (PathBuf::from(data).join("sysfs"), tempfile::tempdir().unwrap());
+    for (archive, totals) in captures {
+        let name = archive.split(".tar").next().unwrap();
+        assert!(
+            Command::new("tar")
+                .arg("xf")
+                .arg(folder.join(archive))
+                .arg("-C")
+                .arg(unpacked.path())
+                .status()
+                .unwrap()
+                .success()
+        );
+        let machine = Machine::read(&unpacked.path().join(name)).unwrap();
+        let json = machine.to_json();
+        let groups = |key: &str| json["node_cpu_info"]["totalInfo"][key].as_object().unwrap().len();
+        let (nodes, accelerators) = (machine.nodes.len(), machine.accelerators.len());
+        assert_eq!(
+            [
+                machine.processors.len(),
+                groups("coreToCPU"),
+                groups("socketToCPU"),
+                nodes,
+                accelerators
+            ],
+            totals,
+            "{name}"
+        );
+
+        let mut expected =
+            online_rows(&fs::read_to_string(folder.join(format!("{name}.lscpu-e.txt"))).unwrap());
+        if name == "nvidia-dgx-gb10" {
+            // lscpu numbers the cores of each model from zero, so different cores share a number.
+            expected.iter_mut().skip(1).for_each(|row| row[3] = row[0].clone());
+        }
+        assert_eq!(online_rows(&machine.to_lscpu()), expected, "{name}");
+        if name.starts_with("32intel64") {
+            let pages = serde_json::json!({"2048": {"numPages": 2048, "pageSize": 2048}, "1048576": {"pageSize": 1_048_576}});
+            assert_eq!(json["node_numa_info"]["numaInfos"][1]["hugePages"], pages);
+            assert_eq!(json["node_numa_info"]["memInfoMap"]["1"]["mem_total"], 49_519_964);
+        }
+    }
+}
+
+#[test]
+fn this_machine_matches_lscpu() {
+    let lscpu = Command::new("lscpu")
+        .env("LC_ALL", "C")
+        .arg("-e=CPU,NODE,SOCKET,CORE,CACHE,ONLINE")
+        .output();
+    let Ok(lscpu) = lscpu else { return skip("lscpu") };
+    let ours = Machine::read(Path::new("/")).unwrap().to_lscpu();
+    assert_eq!(online_rows(&ours), online_rows(&String::from_utf8(lscpu.stdout).unwrap()));
+}
+
+/// Two sockets in NUMA node 2, no caches, a node with only memory, and a GPU of unknown locality.
+const ODD_MACHINE: [(&str, &str); 14] = [
+    ("devices/system/cpu/online", "0-1"),
+    ("devices/system/cpu/present", "0-2"),
+    ("devices/system/cpu/cpu0/topology/core_cpus_list", "0"),
+    ("devices/system/cpu/cpu0/topology/package_cpus", "1\0"),
+    ("devices/system/cpu/cpu1/topology/thread_siblings", "2"),
+    ("devices/system/cpu/cpu1/topology/core_siblings_list", "1"),
+    ("devices/system/node/node2/cpulist", "0-1"),
+    ("devices/system/node/node2/meminfo", "Node 2 MemTotal: 2097152 kB\nNode 2 SReclaimable: 7 kB"),
+    ("devices/system/node/node5/cpumap", "0"),
+    ("devices/system/node/node5/meminfo", "Node 5 MemTotal: 1048576 kB"),
+    ("bus/pci/devices/0000:00:06.0/class", "0x030200"),
+    ("bus/pci/devices/0000:00:06.0/vendor", "0x10de"),
+    ("bus/pci/devices/0000:00:06.0/device", "0x2335"),
+    ("bus/pci/devices/0000:00:06.0/numa_node", "-1"),
+];
+
+fn odd_machine() -> TempDir {
+    let root = tempfile::tempdir().unwrap();
+    for (file, text) in ODD_MACHINE {
+        let file = root.path().join("sys").join(file);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(file, text).unwrap();
+    }
+    root
+}
+
+#[test]
+fn what_a_machine_lacks_is_reported_as_unknown() {
+    let machine = Machine::read(odd_machine().path()).unwrap();
+    let tree = "\
+unknown model: 2 sockets, 2 NUMA nodes, 2 cores, 2 CPUs
+├─ socket 0
+│  └─ NUMA node 2: 2.0 GiB
+│     └─ core 0: CPU 0
+├─ socket 1
+│  └─ NUMA node 2: 2.0 GiB
+│     └─ core 1: CPU 1
+├─ NUMA node 5: 1.0 GiB
+├─ NUMA node unknown
+│  └─ GPU 0000:00:06.0 (10de:2335)
+└─ offline: 2
+";
+    assert_eq!(machine.to_tree(), tree);
+    assert_eq!(machine.to_json()["node_numa_info"]["memInfoMap"]["2"]["s_reclaimable"], 7);
+}
+
+#[test]
+fn a_damaged_file_gives_less_or_a_named_error_and_never_other_cpus() {
+    let sound = Machine::read(odd_machine().path()).unwrap();
+    let layout = |machine: &Machine| {
+        machine.processors.iter().map(|own| (own.cpu, own.core, own.socket)).collect::<Vec<_>>()
+    };
+    for (file, _) in ODD_MACHINE {
+        for damage in [None, Some(&b""[..]), Some(b"\xff\xfe,-"), Some(b"0-99999999999")] {
+            let root = odd_machine();
+            let file = root.path().join("sys").join(file);
+            damage.map_or_else(|| fs::remove_file(&file), |bytes| fs::write(&file, bytes)).unwrap();
+            match Machine::read(root.path()) {
+                Ok(machine) => assert_eq!(layout(&machine), layout(&sound), "{}", file.display()),
+                Err(error) => assert_eq!(error.file.parent(), file.parent(), "{error}"),
+            }
+        }
+    }
+}
