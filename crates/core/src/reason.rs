@@ -87,7 +87,10 @@ pub enum Outlook {
     /// Room is kept for it while evicted pods shut down.
     AwaitingEvictions,
     /// Its gang has waited long, so room is kept for it as it frees up.
-    Accumulating,
+    Accumulating {
+        /// Eviction was tried, and would not make room.
+        preemption_futile: bool,
+    },
     /// Its gang would not fit even if the cluster were empty.
     ExceedsCluster {
         /// What there is too little of.

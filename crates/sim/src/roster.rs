@@ -87,7 +87,7 @@ impl Roster {
                         .extend(present.into_iter().map(|pod| (pod, roster.workloads.len())));
                     roster.add_workload(workload, replicas)?;
                 }
-                Item::PriorityClass(_) | Item::Skipped(_) | Item::Kindless(_) => {}
+                Item::PriorityClass(_) | Item::Skipped(_) | Item::Kindless(_) | Item::Stray => {}
             }
         }
         for entry in roster.pods.iter_mut().filter(|entry| entry.workload.is_none()) {
@@ -144,6 +144,12 @@ impl Roster {
             self.spawn(self.workloads.len() - 1);
         }
         Ok(())
+    }
+
+    /// A replacement that names its node would be turned away there, by whoever took the room.
+    pub fn can_replace(&self, workload: usize) -> bool {
+        self.workloads[workload].0.spec.template.spec.node_name.is_empty()
+            && self.pods.len() < 2 * POD_LIMIT
     }
 
     /// Creates a workload's next pod, and returns its position.

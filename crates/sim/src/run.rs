@@ -53,6 +53,15 @@ pub fn simulate(translator: &Translator, manifests: Manifests) -> Result<Outcome
         now: Moment::ZERO,
     };
     run.set_up();
+    // Only the last reasons are shown, so they are worked out when all else is over.
+    for paused in [true, false] {
+        run.scheduler.pause_reasons(paused);
+        run_out(&mut run)?;
+    }
+    Ok(run.outcome())
+}
+
+fn run_out(run: &mut Run<'_>) -> Result<(), Overcommit> {
     loop {
         while let Some(&(at, happening, pod)) = run.agenda.first().filter(|next| next.0 <= run.now)
         {
@@ -68,11 +77,10 @@ pub fn simulate(translator: &Translator, manifests: Manifests) -> Result<Outcome
         }
         if !run.scheduler.is_busy() {
             let due = run.agenda.first().map(|(at, ..)| *at).into_iter();
-            let Some(next) = due.chain(run.scheduler.next_wake()).min() else { break };
+            let Some(next) = due.chain(run.scheduler.next_wake()).min() else { return Ok(()) };
             run.now = next.max(run.now);
         }
     }
-    Ok(run.outcome())
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -225,7 +233,7 @@ impl Run<'_> {
             if state == State::Evicted && successor.is_none() { 0 } else { -1 },
             -1,
         );
-        if let Some(workload) = successor.filter(|_| self.roster.pods.len() < 2 * POD_LIMIT) {
+        if let Some(workload) = successor.filter(|own| self.roster.can_replace(*own)) {
             let replacement = self.roster.spawn(workload);
             self.expect(replacement, false);
         }

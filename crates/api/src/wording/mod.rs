@@ -156,17 +156,16 @@ fn over_quota(profiles: &[Profile], miss: &QuotaMiss) -> String {
 }
 
 fn outlook(profiles: &[Profile], outlook: &Outlook) -> String {
+    const ACCUMULATING: &str = "it has waited long, so room is kept for it as pods end";
+    const FUTILE: &str =
+        "preemption cannot help, as the pods that may be evicted would not free enough";
     match outlook {
         Outlook::AwaitingEvictions => {
             "room is kept for it while preempted pods shut down".to_owned()
         }
-        Outlook::Accumulating => {
-            "it has waited long, so room is kept for it as pods end".to_owned()
-        }
-        Outlook::PreemptionFutile => {
-            "preemption cannot help, as the pods that may be evicted would not free enough"
-                .to_owned()
-        }
+        Outlook::Accumulating { preemption_futile: false } => ACCUMULATING.to_owned(),
+        Outlook::Accumulating { preemption_futile: true } => format!("{FUTILE}; {ACCUMULATING}"),
+        Outlook::PreemptionFutile => FUTILE.to_owned(),
         Outlook::ExceedsCluster { meter, needs, has } => {
             let (resource, unit) = match meter {
                 Meter::Plain(name) => (&**name, name.to_string()),

@@ -16,7 +16,8 @@ pub(crate) struct Census {
     groups: HashMap<u64, Group>,
     /// (Hash of a label, group). A collision only adds a group that the selector then turns down.
     by_label: BTreeSet<(u64, u64)>,
-    with_terms: BTreeSet<u64>,
+    /// (Hash of a label that one of its terms looks for, group).
+    by_sought_label: BTreeSet<(u64, u64)>,
     pub namespaces: HashMap<Name, Labels>,
 }
 
@@ -42,9 +43,7 @@ impl Census {
         let labels = || peers.labels.iter().map(|(key, value)| (label_hash(key, value), id));
         let group = self.groups.entry(id).or_insert_with(|| {
             self.by_label.extend(labels());
-            if peers.affects_others() {
-                self.with_terms.insert(id);
-            }
+            self.by_sought_label.extend(sought(peers).map(|label| (label, id)));
             Group { peers: peers.clone(), nodes: Vec::with_capacity(1) }
         });
         let found = group.nodes.binary_search_by_key(&holder.node, |(node, _)| *node);
@@ -63,7 +62,9 @@ impl Census {
         }
         if group.nodes.is_empty() {
             self.groups.remove(&id);
-            self.with_terms.remove(&id);
+            for label in sought(peers) {
+                self.by_sought_label.remove(&(label, id));
+            }
             for label in labels() {
                 self.by_label.remove(&label);
             }
@@ -75,19 +76,30 @@ impl Census {
         let mut groups: Vec<&Group> = match selector.anchor() {
             None => self.groups.values().collect(),
             Some((key, values)) => {
-                let hashes = values.iter().map(|value| label_hash(key, value));
-                let entries = hashes.flat_map(|at| self.by_label.range((at, 0)..=(at, u64::MAX)));
-                let ids: BTreeSet<u64> = entries.map(|(_, id)| *id).collect();
-                ids.iter().filter_map(|id| self.groups.get(id)).collect()
+                self.listed(&self.by_label, values.iter().map(|value| label_hash(key, value)))
             }
         };
         groups.retain(|group| selector.matches(&group.peers.labels));
         groups
     }
 
-    /// The groups with terms that bear on other pods.
-    pub fn with_terms(&self) -> impl Iterator<Item = &Group> {
-        self.with_terms.iter().filter_map(|id| self.groups.get(id))
+    /// The groups with a term that could pick a pod with these labels.
+    pub fn seeking(&self, labels: &Labels) -> Vec<&Group> {
+        if self.by_sought_label.is_empty() {
+            return Vec::new();
+        }
+        let hashes = labels.iter().map(|(key, value)| label_hash(key, value));
+        self.listed(&self.by_sought_label, hashes.chain([ANY_LABEL]))
+    }
+
+    fn listed(
+        &self,
+        index: &BTreeSet<(u64, u64)>,
+        hashes: impl Iterator<Item = u64>,
+    ) -> Vec<&Group> {
+        let entries = hashes.flat_map(|hash| index.range((hash, 0)..=(hash, u64::MAX)));
+        let ids: BTreeSet<u64> = entries.map(|(_, id)| *id).collect();
+        ids.iter().filter_map(|id| self.groups.get(id)).collect()
     }
 
     pub fn term_picks(&self, term: &PeerTerm, pod: &Peers) -> bool {
@@ -99,6 +111,18 @@ impl Census {
             && (term.namespaces.contains(&pod.namespace)
                 || term.namespace_selector.as_ref().is_some_and(by_labels))
     }
+}
+
+/// Stands in the index for a term that looks for no label in particular.
+const ANY_LABEL: u64 = 0;
+
+fn sought(peers: &Peers) -> impl Iterator<Item = u64> {
+    let preferred = peers.preferred.iter().map(|(_, term)| term);
+    let terms = peers.affinity.iter().chain(&peers.anti_affinity).chain(preferred);
+    terms.flat_map(|term| match term.selector.anchor() {
+        Some((key, values)) => values.iter().map(|value| label_hash(key, value)).collect(),
+        None => vec![ANY_LABEL],
+    })
 }
 
 fn label_hash(key: &str, value: &str) -> u64 {

@@ -4,13 +4,13 @@ use super::{Event, Scheduler, Standing};
 use crate::ledger::NodeId;
 use crate::model::{Name, Peers, Placement, Pod, PodState, Shape, Terms};
 use crate::quota::Gate;
-use crate::reason::{Cause, Reason};
+use crate::reason::{Blocker, Cause, Reason};
 use crate::search::Query;
 
 impl Scheduler {
     /// Holds devices for a pending pod on the best of `nodes`, in place of any earlier hold. The
     /// caller has judged everything but devices and quota. The hold lasts until the pod is seen
-    /// bound, or is reported gone.
+    /// bound or gone, or until [`Self::release_hold`].
     ///
     /// Fails with the objection of each node.
     pub fn hold(&mut self, pod: Pod, nodes: &[Name]) -> Result<Placement, Vec<(Name, Reason)>> {
@@ -22,8 +22,12 @@ impl Scheduler {
             (PodState::Blocked(blocker), _) => {
                 return Err(everywhere(Cause::Blocked(blocker.clone())));
             }
-            (PodState::Pending { .. }, None | Some(Standing::Binding)) => {}
-            _ => return Err(everywhere(Cause::NoNode(Vec::new()))),
+            (PodState::Pending { .. }, known) if known != Some(&Standing::Bound) => {}
+            _ => {
+                return Err(everywhere(Cause::Blocked(Blocker::Invalid(
+                    "it is bound already".into(),
+                ))));
+            }
         }
         self.handle(Event::PodGone(uid.clone()));
         self.handle(Event::Pod(Box::new(devices_only(pod))));
@@ -53,6 +57,13 @@ impl Scheduler {
         let objections = nodes.iter().map(objection).collect();
         self.handle(Event::PodGone(uid));
         Err(objections)
+    }
+
+    /// Ends a hold, unless the pod has been bound meanwhile.
+    pub fn release_hold(&mut self, uid: &Name) {
+        if self.by_uid.get(uid).is_some_and(|id| self.pods[id.0].standing == Standing::Binding) {
+            self.handle(Event::PodGone(uid.clone()));
+        }
     }
 }
 

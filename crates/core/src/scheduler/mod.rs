@@ -43,7 +43,7 @@ use crate::search::Search;
 pub struct Scheduler {
     settings: Settings,
     pub(crate) ledger: Ledger,
-    pub(crate) search: Search,
+    search: Search,
     queue: Queue<Notes>,
     pods: Slab<Tracked>,
     by_uid: HashMap<Name, PodId>,

@@ -23,6 +23,7 @@ pub(super) struct Reports {
     revision: u64,
     refreshed: u64,
     refresh_at: Moment,
+    paused: bool,
     /// Lines that have no reason yet.
     first: BTreeSet<LineId>,
     /// Lines whose reason may be out of date.
@@ -58,11 +59,16 @@ impl Reports {
     }
 
     pub fn next_refresh(&self) -> Option<Moment> {
-        (self.refreshed != self.revision).then_some(self.refresh_at)
+        (self.refreshed != self.revision && !self.paused).then_some(self.refresh_at)
     }
 }
 
 impl Scheduler {
+    /// While paused, a waiting pod is told its first reason and no later one.
+    pub fn pause_reasons(&mut self, paused: bool) {
+        (self.reports.paused, self.reports.refresh_at) = (paused, self.now);
+    }
+
     /// Works out up to `budget` reasons.
     pub(super) fn report(&mut self, budget: usize) {
         if self.reports.next_refresh().is_some_and(|at| at <= self.now) {
@@ -110,7 +116,9 @@ impl Scheduler {
         let notes = &mut self.queue[line].notes;
         let outlook = outlook.or(match notes.keeping.as_ref().map(|keeping| keeping.motive) {
             Some(Motive::Evict) => Some(Outlook::AwaitingEvictions),
-            Some(Motive::Outwait) => Some(Outlook::Accumulating),
+            Some(Motive::Outwait) => {
+                Some(Outlook::Accumulating { preemption_futile: notes.futile_at.is_some() })
+            }
             None => notes.futile_at.map(|_| Outlook::PreemptionFutile),
         });
         let reason = Reason { cause, outlook };

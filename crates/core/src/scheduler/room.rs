@@ -269,7 +269,8 @@ impl Scheduler {
         }
         self.queue.set_urgent(line, true);
         let notes = &mut self.queue[line].notes;
-        (notes.futile_at, notes.reason) = (None, None);
+        notes.futile_at.take_if(|_| motive == Motive::Evict);
+        notes.reason = None;
         notes.keeping = Some(Keeping { motive, since: self.now, kept, awaited });
         self.reports.outdate();
         self.park(line, wakes.into_iter().chain([Wake::Room, Wake::Victims]).collect());

@@ -16,6 +16,8 @@ mod volumes;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 pub(crate) use domains::Domains;
 
 use self::domains::DomainCache;
@@ -31,11 +33,14 @@ use crate::reason::{Cause, DeviceMiss, QuotaBound, Rejection};
 
 /// How many different objections a diagnosis keeps apart.
 const MOST_OBJECTIONS: usize = 32;
+const MOST_DIAGNOSES: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct Search {
     rankings: Rankings,
     domains: DomainCache,
+    /// By shape, for as long as no node changes.
+    diagnoses: (Stamp, HashMap<u64, Option<Cause>>),
 }
 
 /// What to look for.
@@ -114,25 +119,20 @@ impl Search {
 
     /// What stands in the pod's way, summed over all nodes. `None` if it fits somewhere.
     pub fn diagnose(&mut self, ledger: &Ledger, query: Query<'_>) -> Option<Cause> {
-        let checks = match self.prepare(ledger, query) {
-            Ok((checks, _)) => checks,
+        let (checks, is_full) = match self.prepare(ledger, query) {
+            Ok((checks, ranking)) => (checks, ranking.tournament.is_empty()),
             Err(cause) => return Some(cause),
         };
-        let mut objections: Vec<(Rejection, u32)> = Vec::new();
-        for node in nodes(ledger, query.within) {
-            let (shape, site) = (&query.class.shape, ledger.site(node));
-            let rejection = fit::admit(shape, &site.node)
-                .and_then(|()| checks.place(node))
-                .and_then(|_| checks.peers.check(node))
-                .err()?;
-            let same = objections.iter_mut().position(|(known, _)| known.absorb(&rejection));
-            match same.or_else(|| crowded_out(&objections, &rejection)) {
-                Some(at) => objections[at].1 += 1,
-                None => objections.push((rejection, 1)),
-            }
+        if !is_full || query.within.is_some() || checks.allowance.depends_on_cards() {
+            return checks.objections(query.within);
         }
-        objections.sort_by_key(|(rejection, nodes)| Reverse((rejection.nearness(), *nodes)));
-        Some(Cause::NoNode(objections))
+        // The shape alone decides, and pods that differ only in their labels share it.
+        let (as_of, known) = &mut self.diagnoses;
+        if std::mem::replace(as_of, ledger.journal.now()) != *as_of || known.len() > MOST_DIAGNOSES
+        {
+            known.clear();
+        }
+        known.entry(query.class.shape.id()).or_insert_with(|| checks.objections(None)).clone()
     }
 
     /// Whether a shape that fitted no node at `since` still fits none. This needs no ranking, so
@@ -187,6 +187,23 @@ struct Checks<'a> {
 }
 
 impl Checks<'_> {
+    fn objections(&self, within: Option<&[NodeId]>) -> Option<Cause> {
+        let mut objections: Vec<(Rejection, u32)> = Vec::new();
+        for node in nodes(self.ledger, within) {
+            let rejection = fit::admit(self.shape, &self.ledger.site(node).node)
+                .and_then(|()| self.place(node))
+                .and_then(|_| self.peers.check(node))
+                .err()?;
+            let same = objections.iter_mut().position(|(known, _)| known.absorb(&rejection));
+            match same.or_else(|| crowded_out(&objections, &rejection)) {
+                Some(at) => objections[at].1 += 1,
+                None => objections.push((rejection, 1)),
+            }
+        }
+        objections.sort_by_key(|(rejection, nodes)| Reverse((rejection.nearness(), *nodes)));
+        Some(Cause::NoNode(objections))
+    }
+
     /// Chooses the cards and the volumes on one node.
     fn place(&self, node: NodeId) -> Result<Found, Rejection> {
         let site = self.ledger.site(node);

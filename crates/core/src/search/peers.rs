@@ -70,7 +70,7 @@ impl PeerCounts {
                 counter.add_under(&mut counts.liking, term, group, |n| weight * really_there(n));
             }
         }
-        for group in census.with_terms() {
+        for group in census.seeking(&pod.labels) {
             let theirs = &group.peers;
             for term in theirs.anti_affinity.iter().filter(|term| census.term_picks(term, pod)) {
                 counter.add_under(&mut counts.avoided_by, term, group, anyone);

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::ledger::{Ledger, NodeId, Storage};
 use crate::model::{
-    AccessModes, Claim, ClaimState, CsiVolume, Mount, Name, Node, ObjectKey, StorageClass, Supply,
-    Volume, VolumeBinding,
+    AccessModes, Claim, ClaimState, CsiVolume, Mount, Name, Node, ObjectKey, Selector,
+    StorageClass, Supply, Volume, VolumeBinding,
 };
 use crate::reason::{Cause, ClaimProblem, Rejection, VolumeMiss};
 
@@ -21,8 +21,99 @@ pub(super) struct VolumeNeeds<'a> {
     ledger: &'a Ledger,
     bound: Vec<(&'a ObjectKey, &'a Volume)>,
     /// Smallest first, so that a small claim does not take the only large volume.
-    unbound: Vec<(&'a ObjectKey, &'a Claim, &'a StorageClass)>,
+    unbound: Vec<Unbound<'a>>,
     attachable: BTreeSet<CsiVolume>,
+}
+
+/// A claim that waits for its pod's node, with what could supply it on some node.
+struct Unbound<'a> {
+    key: &'a ObjectKey,
+    claim: &'a Claim,
+    class: &'a StorageClass,
+    /// The volume that is set aside for it, else all that suit it, smallest first.
+    volumes: Vec<(&'a Name, &'a Volume)>,
+    /// Where the driver has room for it, if the driver says.
+    room: Option<Vec<&'a Selector>>,
+}
+
+impl<'a> Unbound<'a> {
+    fn new(
+        storage: &'a Storage,
+        key: &'a ObjectKey,
+        claim: &'a Claim,
+        class: &'a StorageClass,
+    ) -> Self {
+        let usable = storage.volumes_of(&claim.class, claim.bytes).filter(|(_, volume)| {
+            !volume.terminating
+                && (volume.block, &volume.attributes_class)
+                    == (claim.block, &claim.attributes_class)
+        });
+        let mut volumes = Vec::new();
+        for (name, volume) in usable {
+            if let Some((owner, uid)) = &volume.claim {
+                if owner == key && uid.as_ref().is_none_or(|uid| *uid == claim.uid) {
+                    volumes = vec![(name, volume)];
+                    break;
+                }
+            } else if volume.available
+                && volume.access.include(claim.access)
+                && claim.selector.matches(&volume.labels)
+                && !storage.is_promised(name)
+            {
+                volumes.push((name, volume));
+            }
+        }
+        let reports =
+            class.provisioner.as_ref().and_then(|driver| storage.reports_capacity.get(driver));
+        let room = (reports == Some(&true)).then(|| {
+            let enough = storage
+                .capacities
+                .values()
+                .filter(|room| room.class == claim.class && room.bytes >= claim.bytes);
+            enough.map(|room| &room.nodes).collect()
+        });
+        Self { key, claim, class, volumes, room }
+    }
+
+    fn supply(
+        &self,
+        storage: &Storage,
+        node: &Node,
+        chosen: &[VolumeBinding],
+    ) -> Result<Supply, VolumeMiss> {
+        if let Some(promised) = storage.promise(self.key) {
+            let here = match promised {
+                Supply::Existing(name) => {
+                    storage.volumes.get(name).is_some_and(|v| reaches(node, v))
+                }
+                Supply::Provision(name) => *name == node.name,
+            };
+            return here.then(|| promised.clone()).ok_or(VolumeMiss::Unreachable);
+        }
+        let reachable = self.volumes.iter().filter(|(_, volume)| reaches(node, volume));
+        let mut free = reachable.map(|(name, _)| Supply::Existing((*name).clone()));
+        match &self.claim.selected_node {
+            Some(selected) if *selected != node.name => return Err(VolumeMiss::Unreachable),
+            None if let Some(supply) =
+                free.find(|own| chosen.iter().all(|other| other.supply != *own)) =>
+            {
+                return Ok(supply);
+            }
+            _ => {}
+        }
+        let allowed = self.class.topologies.as_ref().is_none_or(|allowed| allowed.matches(node));
+        if self.class.provisioner.is_none() || !allowed {
+            return Err(VolumeMiss::NoVolume);
+        }
+        if self
+            .room
+            .as_ref()
+            .is_some_and(|room| !room.iter().any(|nodes| nodes.matches(&node.labels)))
+        {
+            return Err(VolumeMiss::NoCapacity);
+        }
+        Ok(Supply::Provision(node.name.clone()))
+    }
 }
 
 impl<'a> VolumeNeeds<'a> {
@@ -34,8 +125,8 @@ impl<'a> VolumeNeeds<'a> {
                 needs.add(key, owner.as_ref()).map_err(|why| Cause::Claim(key.clone(), why))?;
             }
         }
-        needs.unbound.sort_by_key(|(key, claim, _)| (claim.bytes, *key));
-        needs.unbound.dedup_by_key(|(key, ..)| *key);
+        needs.unbound.sort_by_key(|own| (own.claim.bytes, own.key));
+        needs.unbound.dedup_by_key(|own| own.key);
         Ok(needs)
     }
 
@@ -57,7 +148,12 @@ impl<'a> VolumeNeeds<'a> {
             }
             ClaimState::Unbound => {
                 let class = storage.classes.get(&claim.class).filter(|c| c.waits_for_consumer);
-                self.unbound.push((key, claim, class.ok_or(ClaimProblem::Unbound)?));
+                self.unbound.push(Unbound::new(
+                    storage,
+                    key,
+                    claim,
+                    class.ok_or(ClaimProblem::Unbound)?,
+                ));
             }
         }
         Ok(())
@@ -72,8 +168,9 @@ impl<'a> VolumeNeeds<'a> {
             return Err(Rejection::Volume((*key).clone(), VolumeMiss::Unreachable));
         }
         let mut bindings = Vec::new();
-        for &(key, claim, class) in &self.unbound {
-            let supply = self.supply(node, key, claim, class, &bindings);
+        for unbound in &self.unbound {
+            let (key, supply) =
+                (unbound.key, unbound.supply(&self.ledger.storage, node, &bindings));
             let supply = supply.map_err(|miss| Rejection::Volume(key.clone(), miss))?;
             bindings.push(VolumeBinding { claim: key.clone(), supply });
         }
@@ -81,80 +178,6 @@ impl<'a> VolumeNeeds<'a> {
             self.check_attach_limits(id, node)?;
         }
         Ok(bindings)
-    }
-
-    fn supply(
-        &self,
-        node: &Node,
-        key: &ObjectKey,
-        claim: &Claim,
-        class: &StorageClass,
-        chosen: &[VolumeBinding],
-    ) -> Result<Supply, VolumeMiss> {
-        let storage = &self.ledger.storage;
-        if let Some(promised) = storage.promise(key) {
-            let here = match promised {
-                Supply::Existing(name) => {
-                    storage.volumes.get(name).is_some_and(|v| reaches(node, v))
-                }
-                Supply::Provision(name) => *name == node.name,
-            };
-            return here.then(|| promised.clone()).ok_or(VolumeMiss::Unreachable);
-        }
-        match &claim.selected_node {
-            Some(selected) if *selected != node.name => return Err(VolumeMiss::Unreachable),
-            Some(_) => {}
-            None => {
-                if let Some(volume) = self.existing_volume(node, key, claim, chosen) {
-                    return Ok(Supply::Existing(volume.clone()));
-                }
-            }
-        }
-        let allowed = class.topologies.as_ref().is_none_or(|allowed| allowed.matches(node));
-        let driver = class.provisioner.as_ref().filter(|_| allowed).ok_or(VolumeMiss::NoVolume)?;
-        let has_room = || {
-            let mut reports = storage.capacities.values().filter(|room| room.class == claim.class);
-            reports.any(|room| room.bytes >= claim.bytes && room.nodes.matches(&node.labels))
-        };
-        if storage.reports_capacity.get(driver) == Some(&true) && !has_room() {
-            return Err(VolumeMiss::NoCapacity);
-        }
-        Ok(Supply::Provision(node.name.clone()))
-    }
-
-    /// The volume that is set aside for the claim, else the smallest that suits it.
-    fn existing_volume(
-        &self,
-        node: &Node,
-        key: &ObjectKey,
-        claim: &Claim,
-        chosen: &[VolumeBinding],
-    ) -> Option<&'a Name> {
-        let storage = &self.ledger.storage;
-        let mut smallest = None;
-        for (name, volume) in storage.volumes_of(&claim.class, claim.bytes) {
-            if volume.terminating
-                || (volume.block, &volume.attributes_class)
-                    != (claim.block, &claim.attributes_class)
-            {
-                continue;
-            }
-            if let Some((owner, uid)) = &volume.claim {
-                if owner == key && uid.as_ref().is_none_or(|uid| *uid == claim.uid) {
-                    return reaches(node, volume).then_some(name);
-                }
-            } else if smallest.is_none()
-                && volume.available
-                && volume.access.include(claim.access)
-                && claim.selector.matches(&volume.labels)
-                && reaches(node, volume)
-                && !storage.is_promised(name)
-                && !chosen.iter().any(|other| other.supply == Supply::Existing(name.clone()))
-            {
-                smallest = Some(name);
-            }
-        }
-        smallest
     }
 
     fn check_attach_limits(&self, id: NodeId, node: &Node) -> Result<(), Rejection> {

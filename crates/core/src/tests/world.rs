@@ -180,6 +180,7 @@ impl World {
             count: self.pick([1, 1, 1, 2]),
             memory: self.pick([Memory::Mib(3000), Memory::Mib(9000), Memory::Percent(50)]),
             cores: self.pick([0, 30]),
+            ..Ask::default()
         };
         let asks: Vec<Ask> = (0..containers).map(ask).collect();
         let (models, ids) =

@@ -20,6 +20,8 @@ pub(crate) enum Item {
     Skipped(String),
     /// Its kind is missing, unless the list around it gives one.
     Kindless(Map<String, Value>),
+    /// Plain text or a number, where an object belongs.
+    Stray,
 }
 
 pub(crate) struct Broken {
@@ -37,6 +39,14 @@ impl<'de, const YAML: bool> Deserialize<'de> for Document<YAML> {
     }
 }
 
+macro_rules! strays {
+    ($($method:ident: $type:ty),*) => {$(
+        fn $method<E>(self, _: $type) -> Result<Self, E> {
+            Ok(Self(vec![Item::Stray]))
+        }
+    )*};
+}
+
 impl<'de, const YAML: bool> Visitor<'de> for Document<YAML> {
     type Value = Self;
 
@@ -47,6 +57,8 @@ impl<'de, const YAML: bool> Visitor<'de> for Document<YAML> {
     fn visit_unit<E>(self) -> Result<Self, E> {
         Ok(self)
     }
+
+    strays!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
         while let Some(Self(more)) = items.next_element()? {

@@ -61,11 +61,13 @@ impl Manifests {
 
     fn read(&mut self, source: &Source, skip_kindless: bool) -> Result<(), FileError> {
         for (line, items) in documents(source)? {
+            let refuse =
+                |cause| Err(FileError { line: Some(line), ..FileError::new(&source.name, cause) });
             for item in items {
                 match item {
+                    Item::Stray => return refuse("expected a Kubernetes object, found plain text"),
                     Item::Kindless(_) if !skip_kindless => {
-                        let error = FileError::new(&source.name, "an object here has no `kind`");
-                        return Err(FileError { line: Some(line), ..error });
+                        return refuse("an object here has no `kind`");
                     }
                     Item::Kindless(_) => {
                         *self.skipped.entry("without a kind".to_owned()).or_default() += 1

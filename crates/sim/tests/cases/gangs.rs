@@ -102,22 +102,33 @@ fn a_member_with_few_choices_gets_its_place_first() {
 
 #[test]
 fn the_match_policy_decides_when_a_late_member_may_start() {
-    for (policy, runs) in [("once-satisfied", 2), ("waiting-and-running", 1), ("only-waiting", 0)] {
-        let member = |name| {
+    let starts = |policy: &str, running: u32| {
+        let member = |name: &str| {
             whole(name, 1)
                 .gang("g", 3)
                 .annotate("gang.scheduling.koordinator.sh/match-policy", policy)
         };
-        let run_with_late = |late| {
-            let gone = member("gone").running("n", "g0,NVIDIA,16000,100:;");
-            run([node("n", FOUR), gone, member("late").times(late)]).count("late", Running) > 0
-        };
-        assert_eq!(
-            [1, 2].into_iter().filter(|late| run_with_late(*late)).count(),
-            runs,
-            "{policy}"
-        );
-    }
+        let old = (0..running)
+            .map(|n| member(&format!("old-{n}")).running("n", &format!("g{n},NVIDIA,16000,100:;")));
+        run(old.chain([node("n", FOUR), member("late")])).node("late") == "n"
+    };
+    let with_1_2_and_3_running = |policy| [1, 2, 3].map(|running| starts(policy, running));
+    assert_eq!(with_1_2_and_3_running("once-satisfied"), [true, true, true]);
+    assert_eq!(with_1_2_and_3_running("waiting-and-running"), [false, true, true]);
+    assert_eq!(with_1_2_and_3_running("only-waiting"), [false, true, false]);
+}
+
+#[test]
+fn one_members_place_can_open_a_place_for_another() {
+    let even = json!([{"maxSkew": 1, "topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "g"}}}]);
+    let member = |pod: Manifest| {
+        pod.gang("g", 3).label("app", "g").with("spec/topologySpreadConstraints", even.clone())
+    };
+    let zones = [node("a", FOUR).label("zone", "a"), bare_node("b").label("zone", "b")];
+    let run = run(zones
+        .into_iter()
+        .chain([member(whole("worker", 1)).times(2), member(pod("launcher"))]));
+    assert_eq!(run.names(Waiting), "");
 }
 
 #[test]

@@ -141,6 +141,8 @@ impl Scheduler {
             let minimum = spec.minimum as usize;
             let needed = match spec.policy {
                 MatchPolicy::OnceSatisfied if started > 0 => 0,
+                // A gang that was left half bound must be completed, whatever its policy.
+                MatchPolicy::OnlyWaiting if self.is_broken(&key) => minimum.saturating_sub(started),
                 MatchPolicy::OnceSatisfied | MatchPolicy::OnlyWaiting => minimum,
                 MatchPolicy::WaitingAndRunning => minimum.saturating_sub(started),
             };
@@ -221,7 +223,7 @@ impl Scheduler {
         };
         let Shortfall { fit, within, cause, .. } = self.seat(&muster, Gate::Max, false).err()?;
         let needed = muster.rolls.iter().map(|roll| roll.needed as u32).sum();
-        let cause = match (cause?, needed) {
+        let cause = match (cause.unwrap_or_else(|| Box::new(Cause::NoNode(Vec::new()))), needed) {
             (cause, 0) => *cause,
             (cause, _) => Cause::Gang(key.clone(), GangWait::NoRoom { fit, needed, within, cause }),
         };

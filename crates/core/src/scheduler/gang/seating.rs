@@ -188,13 +188,25 @@ impl Seating<'_> {
         let mut needed = self.needed.clone();
         let (mut seated, mut surplus) = (Vec::new(), Vec::new());
         let mut unfit: Vec<(usize, Miss)> = Vec::new();
-        for &at in order {
-            let roll = self.guests[at].roll;
-            if needed[roll] == 0 {
-                surplus.push(at);
-            } else if self.seat_one(at, within, &mut unfit) {
-                needed[roll] -= 1;
-                seated.push(self.guests[at].pod);
+        let mut standing = order.to_vec();
+        // Through affinity or spread, one member's place can open one for a member that had none.
+        loop {
+            let before = seated.len();
+            unfit.clear();
+            standing.retain(|&at| {
+                let roll = self.guests[at].roll;
+                if needed[roll] == 0 {
+                    surplus.push(at);
+                } else if self.seat_one(at, within, &mut unfit) {
+                    needed[roll] -= 1;
+                    seated.push(self.guests[at].pod);
+                } else {
+                    return true;
+                }
+                false
+            });
+            if seated.len() == before {
+                break;
             }
         }
         let complete = needed.iter().all(|still| *still == 0);
