@@ -17,5 +17,5 @@ mod driver;
 pub mod protocol;
 mod shell;
 
-pub use driver::{Attempt, Driver, Handover, Request, Verdict};
-pub use shell::{Election, Error, Options, run};
+pub use driver::{Attempt, Driver, Filtered, Handover, Question, Request, Verdict};
+pub use shell::{Election, Error, Extension, Options, run};

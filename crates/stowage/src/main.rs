@@ -1,11 +1,13 @@
 //! The command line: parses, wires and prints.
 
 mod engine;
+mod extender;
 mod failure;
 mod scheduler;
 mod service;
 mod simulate;
 mod table;
+mod topology;
 mod webhook;
 
 use std::process::ExitCode;
@@ -31,6 +33,10 @@ enum Command {
     Scheduler(scheduler::Args),
     /// Send new pods that ask for devices to Stowage, with their defaults filled in
     Webhook(webhook::Args),
+    /// Choose devices for kube-scheduler, in place of HAMi's extender
+    Extender(extender::Args),
+    /// Show this machine's sockets, NUMA nodes, caches, cores and accelerators
+    Topology(topology::Args),
 }
 
 fn main() -> ExitCode {
@@ -38,6 +44,8 @@ fn main() -> ExitCode {
         Command::Simulate(args) => simulate::run(&args),
         Command::Scheduler(args) => scheduler::run(&args),
         Command::Webhook(args) => webhook::run(&args),
+        Command::Extender(args) => extender::run(&args),
+        Command::Topology(args) => topology::run(&args),
     };
     outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -3,15 +3,11 @@
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum_server::Handle;
 use axum_server::tls_rustls::RustlsConfig;
-use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tracing::{info, warn};
 
 /// Polled, because a mounted Secret changes by swapping a link that file watches miss.
@@ -46,11 +42,10 @@ pub async fn serve(
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let failed = |error| Error::Listen(address, error);
-    let config = tls
-        .as_ref()
-        .map(|tls| tls.configure(&tls.read()?))
-        .transpose()?
-        .map(RustlsConfig::from_config);
+    let config = match &tls {
+        Some(tls) => Some(tls.load().await?),
+        None => None,
+    };
     let listener = TcpListener::bind(address).map_err(failed)?;
     listener.set_nonblocking(true).map_err(failed)?;
     info!("listening on {}", listener.local_addr().map_err(failed)?);
@@ -96,22 +91,12 @@ impl Tls {
         Ok([read(&self.certificate)?, read(&self.key)?])
     }
 
-    fn configure(&self, [chain, key]: &Pem) -> Result<Arc<ServerConfig>, Error> {
-        let bad_chain = |cause: String| Error::Certificate(self.certificate.clone(), cause);
-        let chain: Vec<_> = CertificateDer::pem_slice_iter(chain)
-            .collect::<Result<_, _>>()
-            .map_err(|e| bad_chain(e.to_string()))?;
-        let key = PrivateKeyDer::from_pem_slice(key).map_err(|error| {
-            Error::Certificate(self.key.clone(), format!("no private key: {error}"))
-        })?;
-        let builder =
-            ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-        let config = builder
-            .with_safe_default_protocol_versions()
-            .and_then(|it| it.with_no_client_auth().with_single_cert(chain, key));
-        config
-            .map(Arc::new)
-            .map_err(|error| bad_chain(format!("cannot be used with its key: {error}")))
+    async fn load(&self) -> Result<RustlsConfig, Error> {
+        let [chain, key] = self.read()?;
+        RustlsConfig::from_pem(chain, key).await.map_err(|error| {
+            let cause = format!("cannot be used with the key {}: {error}", self.key.display());
+            Error::Certificate(self.certificate.clone(), cause)
+        })
     }
 
     /// The two files are not replaced at the same instant, so a pair that does not work is passed
@@ -123,9 +108,9 @@ impl Tls {
             let Some(pem) = self.read().ok().filter(|pem| seen.as_ref() != Some(pem)) else {
                 continue;
             };
-            match self.configure(&pem) {
-                Ok(fresh) => config.reload_from_config(fresh),
-                Err(error) => warn!("keeping the old certificate: {error}"),
+            let [chain, key] = pem.clone();
+            if let Err(error) = config.reload_from_pem(chain, key).await {
+                warn!("keeping the old certificate: {error}");
             }
             seen = Some(pem);
         }

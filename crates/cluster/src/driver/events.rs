@@ -40,7 +40,10 @@ impl Driver {
         gist: &str,
         message: String,
     ) {
-        self.record(self.notice(kind, about, reason, gist, message));
+        // kube-scheduler announces the binds that it asked for.
+        if self.extender.is_none() {
+            self.record(self.notice(kind, about, reason, gist, message));
+        }
     }
 
     /// The same for a `Warning`.

@@ -8,6 +8,7 @@ mod agenda;
 mod binder;
 mod events;
 mod evictor;
+mod extender;
 mod fence;
 mod groups;
 mod handshake;
@@ -31,6 +32,7 @@ use stowage_core::{Action, Backlog, Event, Scheduler};
 use tracing::warn;
 
 use self::agenda::{Agenda, Job, Next};
+pub use self::extender::{Filtered, Question};
 pub use self::takeover::Handover;
 use self::takeover::Role;
 use crate::protocol::{Answer, Call, Change, Failure, Now, Outcome};
@@ -99,6 +101,8 @@ pub struct Driver {
     groups: groups::Groups,
     quotas: quotas::Quotas,
     attempts: Vec<Attempt>,
+    /// Present if kube-scheduler chooses the nodes, and we only the devices.
+    extender: Option<extender::Extender>,
 }
 
 impl Driver {
@@ -129,6 +133,7 @@ impl Driver {
             groups: groups::Groups::default(),
             quotas: quotas::Quotas::default(),
             attempts: Vec::new(),
+            extender: None,
         }
     }
 
@@ -173,7 +178,9 @@ impl Driver {
             return requests;
         }
         self.advance_takeover();
-        if self.is_placing() {
+        if self.extender.is_some() {
+            self.serve_questions();
+        } else if self.is_placing() {
             for action in self.core.step(now.moment, ATTEMPTS_PER_POLL) {
                 self.carry_out(action);
             }
@@ -192,6 +199,9 @@ impl Driver {
     pub fn next_wake(&self) -> Option<Moment> {
         match self.role {
             Role::Standby | Role::Retiring { .. } => None,
+            _ if let Some(extender) = &self.extender => {
+                self.agenda.next_alarm().into_iter().chain(extender.next_alarm()).min()
+            }
             Role::Placing if self.core.is_busy() => Some(self.now.moment),
             Role::Placing => {
                 self.agenda.next_alarm().into_iter().chain(self.core.next_wake()).min()
@@ -243,6 +253,8 @@ impl Driver {
 
     fn advance(&mut self, job: &Job) -> Step {
         let step = match job {
+            // What a pod, a gang or a quota is told is kube-scheduler's business then.
+            Job::Status(_) | Job::Group(..) | Job::TallyQuotas if self.extender.is_some() => None,
             Job::Survey => self.survey(),
             Job::Fence(uid) => self.fence_predecessor(uid),
             Job::Bind(uid) => self.advance_bind(uid),
@@ -268,11 +280,18 @@ impl Driver {
     }
 
     fn tell(&mut self, event: Event) {
+        if let (Some(extender), Event::BindRefused { uid, message }) = (&mut self.extender, &event)
+        {
+            extender.end_bind(uid, Err(message));
+        }
         self.core.handle(event);
         self.quotas_may_have_changed();
     }
 
     fn count_attempt(&mut self, uid: &Name, verdict: Verdict) {
+        if let (Some(extender), Verdict::Scheduled) = (&mut self.extender, verdict) {
+            extender.end_bind(uid, Ok(()));
+        }
         if let Some(unbound) = self.pods.unbound(uid) {
             let scheduler = unbound.object.spec.scheduler_name.0.clone();
             self.attempts.push(Attempt { scheduler, verdict });

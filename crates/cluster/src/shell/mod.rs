@@ -3,6 +3,7 @@
 //! The calling thread owns the driver. Watches, requests, the lease and the HTTP routes are tasks
 //! on other threads, so a long decision delays none of them.
 
+mod extender;
 mod health;
 mod lease;
 mod watch;
@@ -25,12 +26,13 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::{info, warn};
 
+pub use self::extender::Extension;
 use self::health::Health;
 use self::lease::{Elector, Lost};
 use self::watch::Follower;
 use self::wire::Api;
-use crate::protocol::{Change, Failure, Now, Outcome};
-use crate::{Driver, Handover, Request};
+use crate::protocol::{Change, Failure, Now, Outcome, Version};
+use crate::{Driver, Handover, Question, Request};
 
 /// How many inputs may wait for the driver, and how many it takes in between two decisions.
 const INPUT_CAPACITY: usize = 512;
@@ -51,6 +53,8 @@ pub struct Options {
     pub metrics_listen: SocketAddr,
     /// `None` promises that no other replica runs.
     pub election: Option<Election>,
+    /// Serve kube-scheduler instead of placing pods. The election is then that of kube-scheduler.
+    pub extension: Option<Extension>,
 }
 
 /// The Lease that replicas contend for.
@@ -78,6 +82,8 @@ pub enum Error {
     Runtime(#[from] std::io::Error),
     #[error("cannot set up the metrics: {0}")]
     Metrics(#[from] prometheus::Error),
+    #[error(transparent)]
+    Server(#[from] stowage_webhook::Error),
     #[error("the lease was lost to another replica")]
     LeaseLost,
 }
@@ -87,6 +93,7 @@ enum Input {
     Reply(Box<(Request, Outcome)>),
     Lead(Handover),
     LeaseLost,
+    Question(Question),
 }
 
 /// Schedules pods until SIGTERM or SIGINT arrives, or the lease is lost.
@@ -99,7 +106,7 @@ pub fn run(translator: Arc<Translator>, options: Options) -> Result<(), Error> {
 }
 
 async fn serve(translator: Arc<Translator>, options: Options) -> Result<(), Error> {
-    let Options { kubeconfig, scheduler_names, metrics_listen, election } = options;
+    let Options { kubeconfig, scheduler_names, metrics_listen, election, extension } = options;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let config = load_config(kubeconfig).await?;
@@ -113,29 +120,44 @@ async fn serve(translator: Arc<Translator>, options: Options) -> Result<(), Erro
     tokio::spawn(axum::serve(listener, health.clone().routes()).into_future());
 
     let (sender, inputs) = mpsc::channel(INPUT_CAPACITY);
-    for kind in ObjectKind::ALL {
-        tokio::spawn(Follower::new(api.clone(), kind, sender.clone()).run());
-    }
     let (identity, origin) = (identity(), Instant::now());
-    let mut driver = Driver::new(translator, scheduler_names, identity.clone(), Timestamp::now());
-    let (resign, resigned) = oneshot::channel();
-    let campaign = election.map(|election| {
-        let elector = Elector::new(api.clone(), lease_key(election), identity, health.clone());
-        tokio::spawn(campaign(elector, sender.clone(), resigned))
-    });
-    if campaign.is_none() {
-        driver.lead(Handover::Unsettled);
+    let mut driver =
+        Driver::new(translator.clone(), scheduler_names, identity.clone(), Timestamp::now());
+    let start = Now { moment: Duration::ZERO, wall: Timestamp::now() };
+    for kind in ObjectKind::ALL {
+        if extension.is_none() || extender::FOLLOWED.contains(&kind) {
+            tokio::spawn(Follower::new(api.clone(), kind, sender.clone()).run());
+        } else {
+            driver.observe(kind, Change::ListEnds(Version::default()), start);
+        }
     }
+    let (resign, resigned) = oneshot::channel();
+    let mut candidacy = None;
+    match election.map(lease_key) {
+        None => driver.lead(Handover::Unsettled),
+        Some(lease) if extension.is_some() => {
+            tokio::spawn(extender::follow(api.clone(), lease, health.clone(), sender.clone()));
+        }
+        Some(lease) => {
+            let elector = Elector::new(api.clone(), lease, identity, health.clone());
+            candidacy = Some(tokio::spawn(campaign(elector, sender.clone(), resigned)));
+        }
+    }
+    let server = extension.map(|extension| {
+        driver.act_as_extender();
+        tokio::spawn(extension.serve(translator, health.clone(), sender.clone()))
+    });
 
     let mut shell = Shell { driver, api, health, origin, sender, inputs };
     tokio::select! {
         lost = shell.drive() => return lost,
+        Some(Ok(Err(error))) = async { Some(server?.await) } => return Err(error.into()),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
     info!("stopping");
     let handover = shell.settle().await?;
-    if let (Some(campaign), Ok(())) = (campaign, resign.send(handover)) {
+    if let (Some(campaign), Ok(())) = (candidacy, resign.send(handover)) {
         // Nothing reads the inputs any more, so nothing may wait to add one.
         drop(shell);
         campaign.await.map_err(std::io::Error::from)?;
@@ -250,6 +272,7 @@ impl Shell {
             Input::Change(kind, change) => self.driver.observe(kind, change, self.now()),
             Input::Reply(reply) => self.driver.reply(reply.0, reply.1, self.now()),
             Input::Lead(handover) => self.driver.lead(handover),
+            Input::Question(question) => self.driver.ask(question, self.now()),
             Input::LeaseLost => return Err(Error::LeaseLost),
         }
         Ok(())

@@ -1,0 +1,124 @@
+//! Reviews sent straight to the routes.
+
+#![allow(clippy::unwrap_used)]
+
+use std::sync::Arc;
+
+use axum::body::{Body, to_bytes};
+use axum::http::Request;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use stowage_api::config::Config;
+use stowage_api::{Translator, profile};
+use stowage_webhook::{Routing, router};
+use tower::ServiceExt;
+
+fn translator() -> Translator {
+    let config = Config::default();
+    Translator::new(profile::load(&[], &config).unwrap(), &config).unwrap()
+}
+
+async fn post(body: String) -> (u16, String) {
+    let scheduler_names = vec!["stowage".to_owned(), "hami-scheduler".to_owned()];
+    let routes = router(Arc::new(translator()), Routing { scheduler_names, take_default: true });
+    let request = Request::post("/webhook").header("content-type", "application/json");
+    let response = routes.oneshot(request.body(Body::from(body)).unwrap()).await.unwrap();
+    let status = response.status().as_u16();
+    let body = to_bytes(response.into_body(), usize::MAX).await.unwrap();
+    (status, String::from_utf8(body.into()).unwrap())
+}
+
+fn review(pod: &Value) -> String {
+    let request = json!({"uid": "u", "operation": "CREATE", "object": pod});
+    json!({"apiVersion": "admission.k8s.io/v1beta1", "request": request}).to_string()
+}
+
+/// The pod as it would be stored, or the refusal.
+async fn admit(mut pod: Value) -> Result<Value, String> {
+    let answer: Value = serde_json::from_str(&post(review(&pod)).await.1).unwrap();
+    let response = &answer["response"];
+    assert_eq!(
+        (&answer["apiVersion"], &response["uid"]),
+        (&json!("admission.k8s.io/v1beta1"), &json!("u"))
+    );
+    if response["allowed"] != true {
+        return Err(response["status"]["message"].as_str().unwrap().to_owned());
+    }
+    if let Some(patch) = response["patch"].as_str() {
+        let patch: json_patch::Patch =
+            serde_json::from_slice(&BASE64_STANDARD.decode(patch).unwrap()).unwrap();
+        json_patch::patch(&mut pod, &patch).unwrap();
+    }
+    Ok(pod)
+}
+
+fn pod(scheduler: &str, limits: Value) -> Value {
+    let container = json!({"name": "main", "image": "i", "resources": {"limits": limits}});
+    json!({"metadata": {"name": "p"}, "spec": {"schedulerName": scheduler, "containers": [container]}})
+}
+
+#[tokio::test]
+async fn a_device_pod_is_sent_to_us_with_its_defaults_and_nothing_else_is_touched() {
+    let mut written =
+        pod("default-scheduler", json!({"nvidia.com/gpumem": "4096", "nvidia.com/priority": "0"}));
+    written["spec"]["initContainers"] = json!([{"name": "setup"}]);
+    written["spec"]["containers"][0]["env"] =
+        json!([{"name": "CUDA_TASK_PRIORITY", "value": "9"}, {"name": "a/~b"}]);
+    let mut expected = written.clone();
+    expected["spec"]["schedulerName"] = "stowage".into();
+    let main = &mut expected["spec"]["containers"][0];
+    main["resources"]["limits"]["nvidia.com/gpu"] = "1".into();
+    main["env"] = json!([{"name": "a/~b"}, {"name": "CUDA_TASK_PRIORITY", "value": "0"}]);
+    assert_eq!(admit(written).await.as_ref(), Ok(&expected));
+    assert_eq!(admit(expected.clone()).await, Ok(expected));
+}
+
+#[tokio::test]
+async fn pods_that_are_not_ours_are_left_alone() {
+    let mut ignored = pod("", json!({"nvidia.com/gpu": "1"}));
+    ignored["metadata"]["labels"] = json!({"hami.io/webhook": "ignore"});
+    let second_name =
+        pod("hami-scheduler", json!({"nvidia.com/gpu": "1", "nvidia.com/gpumem": "1"}));
+    for own in [
+        pod("volcano", json!({"nvidia.com/gpu": "1"})),
+        pod("", json!({"cpu": "1"})),
+        ignored,
+        second_name,
+    ] {
+        assert_eq!(admit(own.clone()).await, Ok(own));
+    }
+}
+
+#[tokio::test]
+async fn a_privileged_device_pod_is_refused() {
+    let mut privileged = pod("", json!({"nvidia.com/gpu": "1"}));
+    privileged["spec"]["containers"][0]["securityContext"] = json!({"privileged": true});
+    assert_eq!(admit(privileged).await.unwrap_err(), "container main is privileged");
+}
+
+#[tokio::test]
+async fn oversized_and_malformed_reviews_get_a_clear_refusal() {
+    let mut odd_env = pod("", json!({"nvidia.com/gpu": "1", "nvidia.com/priority": "1"}));
+    odd_env["spec"]["containers"][0]["env"] = 5.into();
+    let cases = [
+        (" ".repeat(5 << 20), 413, "length limit"),
+        ("{".to_owned(), 400, "EOF"),
+        (format!("{{\"request\":{{\"object\":{}", "[".repeat(100_000)), 400, "recursion limit"),
+        (r#"{"apiVersion": "v1"}"#.to_owned(), 422, "request"),
+        (review(&json!({"spec": {"containers": 5}})), 400, "spec.containers"),
+        (review(&odd_env), 400, "env"),
+    ];
+    for (body, status, cause) in cases {
+        let answer = post(body).await;
+        assert!(answer.0 == status && answer.1.contains(cause), "{answer:?}");
+    }
+}
+
+#[test]
+fn the_shipped_configuration_covers_every_built_in_profile() {
+    let manifest = include_str!("../../../deploy/webhook.yaml");
+    for name in translator().profiles().iter().flat_map(|profile| profile.resources.all()) {
+        let domain = name.split('/').next().unwrap();
+        assert!(manifest.contains(&format!("'{domain}'")), "{domain} is missing");
+    }
+}
