@@ -61,17 +61,11 @@ fn disturbance(used: CardUse) -> u64 {
 }
 
 impl Rule for TenantClasses {
-    fn size(
-        &self,
-        demand: &Demand,
-        _: &Ask,
-        card: &Card,
-        slice: &mut Slice,
-    ) -> Result<(), CardCheck> {
+    fn size(&self, demand: &Demand, _: &Ask, _: &Card, slice: &mut Slice) -> Result<(), CardCheck> {
         slice.marks = class(demand);
         if slice.marks == ONLINE {
             slice.cores = 0;
-        } else if slice.cores < card.cores {
+        } else {
             slice.marks |= self.policy_mark(demand.options.get(Self::POLICY));
         }
         Ok(())
