@@ -7,6 +7,7 @@ resources:
   memoryPercent: nvidia.com/gpumem-percentage
   cores: nvidia.com/gpucores
   priority: nvidia.com/priority
+  koordinator: true
 defaults:
   count: 1
   cores: 0
@@ -14,7 +15,7 @@ defaults:
 inventory:
   annotation: hami.io/node-nvidia-register
   cordon: hami.io/device-cordon
-  modes: [hami-core, mps]
+  modes: [hami-core, mps, mig]
   closedWhenNoneAllocatable: true
 handshake: hami.io/node-handshake
 lock: {key: hami.io/mutex.lock}
@@ -25,8 +26,15 @@ filters:
   notIds: nvidia.com/nouse-gpuuuid
   modes: nvidia.com/vgpu-mode
   sameNuma: nvidia.com/numa-bind
+rules:
+  partitions: {mode: mig}
+  pair-score: {annotation: hami.io/node-nvidia-score}
 record:
   allocated: hami.io/vgpu-devices-allocated
   toAllocate: hami.io/vgpu-devices-to-allocate
+  placements: hami.io/vgpu-mig-allocations
 admission:
   priorityEnv: CUDA_TASK_PRIORITY
+  corePolicyEnv: GPU_CORE_UTILIZATION_POLICY
+  envWithoutDevice: {NVIDIA_VISIBLE_DEVICES: none}
+  overwriteEnv: false

@@ -1,8 +1,8 @@
 //! What admission changes in a pod that asks for devices, and when it refuses one.
 
-use crate::objects::{Container, Pod};
-use crate::profile::Profile;
-use crate::request::Stated;
+use crate::objects::{Container, Meta, Pod};
+use crate::profile::{CorePolicy, Measure, Profile};
+use crate::request::{Form, Stated};
 
 /// A change to a pod. Containers are counted with the init containers first.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,9 +69,28 @@ pub fn review(profiles: &[Profile], pod: &Pod) -> Result<Admitted, String> {
         return Err("pod has no containers".to_owned());
     }
     let mut admitted = Admitted::default();
+    let lists =
+        pod.all_containers().flat_map(|own| [&own.resources.limits, &own.resources.requests]);
+    let named: Vec<&str> = lists
+        .flat_map(|list| list.0.keys())
+        .map(|name| &**name)
+        .filter(|name| name.contains('/'))
+        .collect();
+    // Each container's position, with a profile whose device it uses.
+    let mut users: Vec<(usize, &Profile)> = Vec::new();
     for profile in profiles {
-        admitted.uses_devices |= review_for(profile, pod, &mut admitted.edits)?;
+        if let Some((name, why)) =
+            profile.retired.iter().find(|(name, _)| named.contains(&name.as_str()))
+        {
+            return Err(format!("{name} is not supported: {why}"));
+        }
+        if !named.is_empty() && profile.resources.all().any(|name| named.contains(&name)) {
+            let containers = review_for(profile, pod, &mut admitted.edits)?;
+            users.extend(containers.into_iter().map(|container| (container, profile)));
+        }
     }
+    hide_devices(profiles, pod, &users, &mut admitted.edits);
+    admitted.uses_devices = !users.is_empty();
     if admitted.uses_devices {
         // A privileged container sees every card of the node, whatever it was given.
         if let Some(container) = pod.all_containers().find(|c| c.security_context.privileged) {
@@ -84,50 +103,135 @@ pub fn review(profiles: &[Profile], pod: &Pod) -> Result<Admitted, String> {
     Ok(admitted)
 }
 
-/// What a container states, with its name in any error.
-pub(crate) fn stated(profile: &Profile, container: &Container) -> Result<Stated, String> {
-    Stated::read(profile, &container.resources)
-        .map_err(|cause| format!("container {}: {cause}", container.name))
+/// The annotations that a pod lacks, given the most cards that one of its containers asks for.
+pub(crate) fn annotations<'a>(
+    profile: &'a Profile,
+    pod: &Meta,
+    most: u32,
+) -> Vec<(&'a str, String)> {
+    let count = profile.admission.count_annotation.as_deref().filter(|_| most > 1);
+    let count = count.map(|key| (key, most.to_string()));
+    let policy = profile
+        .rules
+        .tenant_classes
+        .as_ref()
+        .and_then(|classes| Some((&*classes.policy_annotation, classes.of(pod).1?.to_owned())));
+    count
+        .into_iter()
+        .chain(policy)
+        .filter(|(key, value)| pod.annotations.get(key) != Some(value))
+        .collect()
 }
 
-/// Returns whether the pod uses the profile's device.
-fn review_for(profile: &Profile, pod: &Pod, edits: &mut Vec<Edit>) -> Result<bool, String> {
+/// Returns the containers that use the profile's device.
+fn review_for(profile: &Profile, pod: &Pod, edits: &mut Vec<Edit>) -> Result<Vec<usize>, String> {
     let (names, admission) = (&profile.resources, &profile.admission);
-    let env = |container: usize, (name, value): (&String, &String)| Edit::Env {
-        container,
-        name: name.clone(),
-        value: value.clone(),
-    };
-    let mut uses_device = false;
+    let (mut users, mut most) = (Vec::new(), 0);
     for (position, container) in pod.all_containers().enumerate() {
-        let before = stated(profile, container)?;
-        let after = before.admitted(profile);
-        let added = [
-            (Some(&names.count), after.count.filter(|_| before.count.is_none())),
-            (names.cores.as_ref(), after.cores.filter(|_| before.cores.is_none())),
-        ];
-        edits.extend(added.into_iter().filter_map(|(resource, value)| {
-            let (resource, value) = (resource?.clone(), value?.to_string());
-            Some(Edit::Limit { container: position, resource, value })
-        }));
-        let priority =
-            names.priority.as_ref().and_then(|name| container.resources.limits.get(name));
+        let before = Stated::read(profile, container)?;
+        let after = before.admitted(profile, &pod.metadata, container)?;
+        let priority = names.priority.as_ref().and_then(|name| container.stated(name));
         if let (Some(name), Some(priority)) = (&admission.priority_env, priority) {
-            edits.push(env(position, (name, &priority.to_owned())));
+            edits.push(env(position, name, priority));
         }
-        if after.request(profile).is_some() {
-            uses_device = true;
-        } else {
-            edits.extend(admission.env_without_device.iter().map(|pair| env(position, pair)));
+        let Some(request) = after.request(profile) else { continue };
+        users.push(position);
+        most = most.max(request.count);
+        set_limits(profile, (position, container), before, after, edits);
+        edits.extend(admission.container_name_env.iter().map(|name| Edit::EnvIfMissing {
+            container: position,
+            name: name.clone(),
+            value: container.name.to_string(),
+        }));
+    }
+    if users.is_empty() {
+        return Ok(users);
+    }
+    let core_policy = admission.core_policy_env.as_deref().zip(match admission.core_policy {
+        CorePolicy::Default => None,
+        CorePolicy::Force => Some("force"),
+        CorePolicy::Disable => Some("disable"),
+    });
+    for position in 0..pod.all_containers().count() {
+        let pairs =
+            admission.env.iter().map(|(name, value)| (&**name, &**value)).chain(core_policy);
+        edits.extend(pairs.map(|(name, value)| env(position, name, value)));
+    }
+    let missing = annotations(profile, &pod.metadata, most).into_iter();
+    edits.extend(missing.map(|(key, value)| Edit::Annotation { key: key.to_owned(), value }));
+    let has_class = !pod.spec.runtime_class_name.is_empty()
+        || edits.iter().any(|edit| matches!(edit, Edit::RuntimeClass(_)));
+    edits.extend(admission.runtime_class.clone().filter(|_| !has_class).map(Edit::RuntimeClass));
+    Ok(users)
+}
+
+/// Writes what admission has changed, and gives a limit to whatever is only requested.
+fn set_limits(
+    profile: &Profile,
+    (position, container): (usize, &Container),
+    before: Stated,
+    after: Stated,
+    edits: &mut Vec<Edit>,
+) {
+    let (names, units) = (&profile.resources, &profile.units);
+    let own_form = !matches!(after.form, Form::Koordinator(_));
+    let changes = [
+        (Measure::Count, Some(&names.count), before.count, after.count, 1),
+        (
+            Measure::Memory,
+            names.memory.as_ref().filter(|_| own_form),
+            before.memory,
+            after.memory,
+            units.mebibytes(),
+        ),
+        (Measure::Cores, names.cores.as_ref().filter(|_| own_form), before.cores, after.cores, 1),
+    ];
+    let changed = |resource: &str| {
+        let (measure, _, old, new, unit) =
+            changes.iter().find(|own| own.1.is_some_and(|name| name == resource))?;
+        let total =
+            u64::from(new.filter(|_| new != old)?) * u64::from(units.spread(*measure, after.count));
+        // Rounding down stays within the size, and so comes to that size again.
+        Some(total.checked_div((*unit).into())?.to_string())
+    };
+    let (limits, requests) = (&container.resources.limits, &container.resources.requests);
+    for name in names.all() {
+        let (container, resource) = (position, || name.to_owned());
+        if let Some(value) = changed(name) {
+            edits.push(Edit::Limit { container, resource: resource(), value: value.clone() });
+            edits.extend(requests.get(name).map(|_| Edit::Request {
+                container,
+                resource: resource(),
+                value,
+            }));
+        } else if let (None, Some(value)) = (limits.get(name), requests.get(name)) {
+            edits.push(Edit::Limit { container, resource: resource(), value: value.to_owned() });
         }
     }
-    if uses_device {
+}
+
+/// Sets the environment that hides a device from containers that do not ask for it. Profiles of one
+/// vendor share such variables, so using any of them is enough to be left alone.
+fn hide_devices(
+    profiles: &[Profile],
+    pod: &Pod,
+    users: &[(usize, &Profile)],
+    edits: &mut Vec<Edit>,
+) {
+    let hiding = profiles.iter().map(|profile| &profile.admission).filter(|own| own.overwrite_env);
+    for (name, value) in hiding.flat_map(|admission| &admission.env_without_device) {
         for position in 0..pod.all_containers().count() {
-            edits.extend(admission.env.iter().map(|pair| env(position, pair)));
+            let needs_it = |(container, profile): &(usize, &Profile)| {
+                *container == position && profile.admission.env_without_device.contains_key(name)
+            };
+            let edit = env(position, name, value);
+            if !users.iter().any(needs_it) && !edits.contains(&edit) {
+                edits.push(edit);
+            }
         }
-        let class =
-            admission.runtime_class.clone().filter(|_| pod.spec.runtime_class_name.is_empty());
-        edits.extend(class.map(Edit::RuntimeClass));
     }
-    Ok(uses_device)
+}
+
+fn env(container: usize, name: &str, value: &str) -> Edit {
+    Edit::Env { container, name: name.to_owned(), value: value.to_owned() }
 }

@@ -4,12 +4,54 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use stowage_core::Settings;
 
 use crate::file::{FileError, Source};
 use crate::objects::Unreadable;
-use crate::profile::Profile;
+use crate::profile::{Profile, document};
+use crate::spelling;
+
+const OWN_SECTION: &str = "scheduling";
+
+/// What a section's keys set, for a profile that does not say.
+const USUAL_KEYS: [(&str, &str); 12] = [
+    ("resources.count", "resourceCountName"),
+    ("resources.memory", "resourceMemoryName"),
+    ("resources.memoryPercent", "resourceMemoryPercentageName"),
+    ("resources.cores", "resourceCoreName"),
+    ("resources.priority", "resourcePriorityName"),
+    ("defaults.count", "defaultGPUNum"),
+    ("defaults.memory", "defaultMemory"),
+    ("defaults.cores", "defaultCores"),
+    ("units.memoryFactor", "memoryFactor"),
+    ("admission.runtimeClass", "runtimeClassName"),
+    ("admission.overwriteEnv", "overwriteEnv"),
+    ("admission.corePolicy", "gpuCorePolicy"),
+];
+
+/// Keys for HAMi's device plugins or its older releases. They set nothing here, and are no typos.
+const OTHER_KEYS: [&str; 16] = [
+    "aiCPU",
+    "aiCore",
+    "chipName",
+    "deviceCoreScaling",
+    "deviceMemoryScaling",
+    "deviceSplitCount",
+    "disableCoreLimit",
+    "enableNumaTopology",
+    "knownMigGeometries",
+    "libCudaLogLevel",
+    "migProfileAllowlist",
+    "preConfiguredDeviceMemory",
+    "resourceName",
+    "resourceNameVGCU",
+    "resourceNameVGCUPercentage",
+    "resourcePercentageName",
+];
+
+/// The same for sections.
+const OTHER_SECTIONS: [&str; 1] = ["iluvatar"];
 
 /// A config file. The default is what applies without one.
 #[derive(Clone, Debug, Default)]
@@ -17,7 +59,7 @@ pub struct Config {
     /// How to schedule.
     pub scheduling: Scheduling,
     file: String,
-    /// Changes to the profiles of these names.
+    /// Changes to profiles.
     sections: BTreeMap<String, Value>,
 }
 
@@ -46,66 +88,212 @@ impl Default for Scheduling {
     }
 }
 
-/// A vendor's section. HAMi's plugins read the same file, so other keys are no error.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Section {
-    resource_count_name: Option<String>,
-    resource_memory_name: Option<String>,
-    resource_memory_percentage_name: Option<String>,
-    resource_core_name: Option<String>,
-    resource_priority_name: Option<String>,
-    default_memory: Option<u32>,
-    default_cores: Option<u32>,
-    #[serde(rename = "defaultGPUNum")]
-    default_count: Option<u32>,
-    memory_factor: Option<u32>,
-    runtime_class_name: Option<String>,
+/// What the config makes of one profile, or of one variant of a family.
+pub(crate) struct Changes<'a> {
+    /// The variant, which is laid over its file first.
+    pub variant: Option<Value>,
+    file: &'a str,
+    /// The path of the config's entry for the variant.
+    entry: Option<String>,
+    keys: Vec<(&'a str, &'a str)>,
+    /// The path in the profile, the path in the config, and the value.
+    settings: Vec<(&'a str, String, &'a Value)>,
 }
 
 impl Config {
     /// Reads a config file.
     pub fn parse(source: &Source) -> Result<Self, FileError> {
-        #[derive(Deserialize)]
-        struct Own {
-            scheduling: Option<Scheduling>,
-        }
         let mut sections = source.parse::<Option<BTreeMap<String, Value>>>()?.unwrap_or_default();
-        sections.retain(|_, section| !section.is_null());
+        let is_empty = |section: &Value| {
+            section.is_null() || section.as_object().is_some_and(|keys| keys.is_empty())
+        };
+        sections.retain(|_, section| !is_empty(section));
         if sections.is_empty() {
-            return Err(FileError::new(
-                &source.name,
-                "the config is empty: leave out --config to use the defaults",
-            ));
+            let cause = "the config is empty: leave out --config to use the defaults";
+            return Err(FileError::new(&source.name, cause));
         }
-        let scheduling = source.parse::<Own>()?.scheduling.unwrap_or_default();
-        Ok(Self { scheduling, file: source.name.clone(), sections })
+        let own =
+            sections.get(OWN_SECTION).map(Unreadable::guard).transpose().map_err(|error| {
+                FileError::new(
+                    &source.name,
+                    format_args!("{OWN_SECTION}.{}", spelling::advise(&error.0)),
+                )
+            })?;
+        Ok(Self { scheduling: own.unwrap_or_default(), file: source.name.clone(), sections })
     }
 
-    /// Applies the profile's section, if there is one.
-    pub(crate) fn adjust(&self, profile: &mut Profile) -> Result<(), FileError> {
-        let Some(section) = self.sections.get(&profile.name) else { return Ok(()) };
-        let section: Section = Unreadable::guard(section).map_err(|error| {
-            FileError::new(&self.file, format_args!("{}.{error}", profile.name))
-        })?;
-        let filled = |name: Option<String>| name.filter(|name| !name.is_empty());
-        let Profile { resources, defaults, units, admission, .. } = profile;
-        if let Some(name) = filled(section.resource_count_name) {
-            resources.count = name;
+    /// Looks for typos. HAMi's plugins read the same file, so a name that is like none of ours
+    /// is no error.
+    pub(crate) fn check<'a>(
+        &self,
+        profiles: impl Iterator<Item = &'a Profile> + Clone,
+    ) -> Result<(), FileError> {
+        let known = || profiles.clone().map(section_of).chain([OWN_SECTION]).chain(OTHER_SECTIONS);
+        for (name, section) in &self.sections {
+            if !known().any(|known| known == name) {
+                let by_name =
+                    || profiles.clone().find(|profile| profile.name == *name).map(section_of);
+                if let Some(meant) = spelling::likely(name, known()).or_else(by_name) {
+                    return Err(self
+                        .error(format_args!("unknown section `{name}`: did you mean `{meant}`?")));
+                }
+                continue;
+            }
+            let readers: Vec<&Profile> =
+                profiles.clone().filter(|own| section_of(own) == name).collect();
+            let Some(first) = readers.first() else { continue };
+            let own = readers.iter().flat_map(|own| {
+                keys_of(own).into_iter().map(|(_, key)| key).chain(own.config.list.as_deref())
+            });
+            let keys: Vec<&str> =
+                own.chain(USUAL_KEYS.map(|(_, key)| key)).chain(OTHER_KEYS).collect();
+            let entries = self.entries(first)?.unwrap_or_default();
+            for (place, entry) in entries.into_iter().chain([(name.clone(), section)]) {
+                let written = entry.as_object().into_iter().flat_map(|entry| entry.keys());
+                for key in written.filter(|key| !keys.contains(&key.as_str())) {
+                    if let Some(meant) = spelling::likely(key, keys.iter().copied()) {
+                        return Err(self.error(format_args!(
+                            "{place}: unknown key `{key}`: did you mean `{meant}`?"
+                        )));
+                    }
+                }
+            }
         }
-        for (own, configured) in [
-            (&mut resources.memory, section.resource_memory_name),
-            (&mut resources.memory_percent, section.resource_memory_percentage_name),
-            (&mut resources.cores, section.resource_core_name),
-            (&mut resources.priority, section.resource_priority_name),
-            (&mut admission.runtime_class, section.runtime_class_name),
-        ] {
-            *own = filled(configured).or(own.take());
+        if !self.sections.is_empty() && !known().any(|name| self.sections.contains_key(name)) {
+            return Err(self.error(format_args!(
+                "no section is `{OWN_SECTION}` or that of a profile: add --profile for a device of your own, and give a ConfigMap's value rather than the ConfigMap"
+            )));
         }
-        defaults.memory = section.default_memory.unwrap_or(defaults.memory);
-        defaults.cores = section.default_cores.unwrap_or(defaults.cores);
-        defaults.count = section.default_count.unwrap_or(defaults.count);
-        units.memory = units.memory.saturating_mul(section.memory_factor.unwrap_or(1).max(1));
         Ok(())
     }
+
+    /// One entry for the profile, or one for each variant that is in force.
+    pub(crate) fn changes<'a>(
+        &'a self,
+        profile: &'a Profile,
+    ) -> Result<Vec<Changes<'a>>, FileError> {
+        let (name, keys) = (section_of(profile), keys_of(profile));
+        let settings = |place: &str, section: &'a Value| {
+            // A key that is mentioned first counts most, so it is set last.
+            let found =
+                keys.iter().rev().filter_map(|(path, key)| Some((*path, *key, section.get(key)?)));
+            let filled = found.filter(|(.., value)| !value.is_null() && *value != "");
+            filled
+                .map(|(path, key, value)| (path, format!("{place}.{key}"), value))
+                .collect::<Vec<_>>()
+        };
+        let shared =
+            self.sections.get(name).map(|section| settings(name, section)).unwrap_or_default();
+        let changes = |variant, entry, own: Vec<_>| Changes {
+            entry,
+            keys: keys.clone(),
+            variant,
+            file: &self.file,
+            settings: [shared.clone(), own].concat(),
+        };
+        let variants = || profile.variants.iter().cloned().map(Value::Object);
+        match self.entries(profile)? {
+            None if profile.variants.is_empty() => Ok(vec![changes(None, None, Vec::new())]),
+            None => {
+                Ok(variants().map(|variant| changes(Some(variant), None, Vec::new())).collect())
+            }
+            Some(entries) => {
+                let listed = |(place, entry): (String, &'a Value)| {
+                    let own = settings(&place, entry);
+                    let Some((.., word)) = own.iter().find(|(path, ..)| *path == "word") else {
+                        let key = keys
+                            .iter()
+                            .find(|(path, _)| *path == "word")
+                            .map_or("word", |own| own.1);
+                        return Err(self.error(format_args!("{place}: add `{key}`")));
+                    };
+                    let known = variants().find(|variant| variant["word"] == **word);
+                    Ok(changes(
+                        Some(known.unwrap_or_else(|| json!({"word": word}))),
+                        Some(place),
+                        own,
+                    ))
+                };
+                entries.into_iter().map(listed).collect()
+            }
+        }
+    }
+
+    /// The variants that the profile's section lists, each with its path. `None` if it has no list.
+    fn entries(&self, profile: &Profile) -> Result<Option<Vec<(String, &Value)>>, FileError> {
+        let name = section_of(profile);
+        let Some(section) = self.sections.get(name) else { return Ok(None) };
+        let is_family = !profile.variants.is_empty();
+        let (place, list) = match (section, &profile.config.list) {
+            (Value::Object(_), None) if !is_family => return Ok(None),
+            (Value::Object(keys), Some(key)) => match keys.get(key) {
+                None | Some(Value::Null) => return Ok(None),
+                Some(list) => (format!("{name}.{key}"), list),
+            },
+            _ if is_family => (name.to_owned(), section),
+            _ => {
+                return Err(self.error(format_args!(
+                    "{name}: must be a map of keys such as resourceCountName"
+                )));
+            }
+        };
+        let list =
+            list.as_array().ok_or_else(|| self.error(format_args!("{place}: must be a list")))?;
+        Ok(Some(
+            list.iter().enumerate().map(|(at, entry)| (format!("{place}[{at}]"), entry)).collect(),
+        ))
+    }
+
+    /// An error about the key that has this text as its value, if there is one.
+    pub(crate) fn blame_value(&self, text: &str, cause: &str) -> Option<FileError> {
+        fn find(value: &Value, text: &str) -> Option<String> {
+            match value {
+                Value::Object(keys) => {
+                    keys.iter().find_map(|(key, own)| Some(format!(".{key}{}", find(own, text)?)))
+                }
+                Value::Array(list) => (0..)
+                    .zip(list)
+                    .find_map(|(at, own)| Some(format!("[{at}]{}", find(own, text)?))),
+                _ => (value == text).then(String::new),
+            }
+        }
+        let mut sections = self.sections.iter();
+        sections.find_map(|(name, own)| {
+            Some(self.error(format_args!("{name}{}: {cause}", find(own, text)?)))
+        })
+    }
+
+    fn error(&self, cause: impl std::fmt::Display) -> FileError {
+        FileError::new(&self.file, cause)
+    }
+}
+
+impl Changes<'_> {
+    pub fn apply(&self, profile: &mut Value) {
+        self.settings.iter().for_each(|(path, _, value)| document::set(profile, path, value));
+    }
+
+    /// Restates an error that starts with a path in the profile, if the config set that or should.
+    pub fn blame(&self, cause: &str) -> Option<FileError> {
+        let rest = |path| cause.strip_prefix(path).filter(|rest| rest.starts_with([':', '.', '[']));
+        let mut settings = self.settings.iter().rev();
+        let wrong = settings.find_map(|(path, key, _)| Some(format!("{key}{}", rest(path)?)));
+        let missing = || {
+            let (_, key) = self.keys.iter().find(|(path, _)| rest(path).is_some())?;
+            Some(format!("{}: add `{key}`", self.entry.as_ref()?))
+        };
+        wrong.or_else(missing).map(|cause| FileError::new(self.file, cause))
+    }
+}
+
+fn section_of(profile: &Profile) -> &str {
+    profile.config.section.as_ref().unwrap_or(&profile.name)
+}
+
+/// Each path in the profile with a key that sets it.
+fn keys_of(profile: &Profile) -> Vec<(&str, &str)> {
+    let own = profile.config.keys.iter();
+    let own: Vec<_> =
+        own.flat_map(|(path, keys)| keys.iter().map(move |key| (&**path, &**key))).collect();
+    if own.is_empty() { USUAL_KEYS.to_vec() } else { own }
 }

@@ -14,6 +14,7 @@ pub mod profile;
 pub mod protocol;
 pub mod quantity;
 pub mod request;
+mod spelling;
 pub mod translate;
 pub mod wording;
 

@@ -3,8 +3,9 @@
 use stowage_core::device::Memory;
 use stowage_core::model::Amount;
 
-use crate::objects::Requirements;
-use crate::profile::Profile;
+use crate::objects::{Container, Meta};
+use crate::profile::{Measure, Profile, Several, Sizes};
+use crate::protocol::koordinator;
 use crate::quantity::{Quantity, ceil_div};
 use crate::wording::Figure;
 
@@ -13,7 +14,7 @@ const LARGEST: Amount = i32::MAX as Amount;
 /// From here on, a number with a unit means bytes. The API server itself turns 3000 into `3k`.
 const SMALLEST_IN_BYTES: Amount = 1_000_000;
 
-/// The numbers that a container states, before any default.
+/// The numbers that a container states, before any default. The amounts are for each card.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stated {
     /// Cards.
@@ -24,6 +25,22 @@ pub struct Stated {
     pub percent: Option<u32>,
     /// Cores.
     pub cores: Option<u32>,
+    /// How it puts that.
+    pub form: Form,
+}
+
+/// The resources in which a container puts its request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Form {
+    /// A count of cards, with or without amounts.
+    #[default]
+    Cards,
+    /// So many slots of one card; zero where it gives amounts instead.
+    Slots(u32),
+    /// Cores alone. The count is of lots of them.
+    Cores,
+    /// Koordinator's, which come to so many cards.
+    Koordinator(u32),
 }
 
 /// A container's request. The amounts are for each card.
@@ -35,28 +52,76 @@ pub struct Request {
     pub memory: Memory,
     /// Cores.
     pub cores: u32,
+    /// Slots, if it names them.
+    pub slots: u32,
+    /// How many of the count resource the kubelet sees.
+    pub counted: u32,
 }
 
 impl Stated {
-    /// Reads a container's limits or, failing those, its requests. An error names the resource and
-    /// gives the value as it was understood.
-    pub fn read(profile: &Profile, resources: &Requirements) -> Result<Self, String> {
-        let read = |name: Option<&str>, convert: &dyn Fn(Quantity) -> Result<u32, String>| {
-            let Some(name) = name else { return Ok(None) };
-            let Some(text) = resources.limits.get(name).or(resources.requests.get(name)) else {
-                return Ok(None);
-            };
-            let quantity = Quantity::parse(text).map_err(|error| format!("{name}: {error}"))?;
-            convert(quantity).map(Some).map_err(|cause| format!("{name}: {text} {cause}"))
+    /// Reads a container's limits or, failing those, its requests.
+    pub fn read(profile: &Profile, container: &Container) -> Result<Self, String> {
+        let (names, units) = (&profile.resources, &profile.units);
+        let number = |name: &Option<String>, most| match name {
+            Some(name) => read(container, name, |quantity| whole_number(quantity, most)),
+            None => Ok(None),
         };
-        let names = &profile.resources;
-        let positive = |amount: Option<u32>| amount.filter(|amount| *amount > 0);
-        Ok(Self {
-            count: read(Some(&names.count), &|quantity| whole_number(quantity, LARGEST))?,
-            memory: positive(read(names.memory.as_deref(), &|quantity| memory(profile, quantity))?),
-            percent: positive(read(names.memory_percent.as_deref(), &|q| whole_number(q, 100))?),
-            cores: read(names.cores.as_deref(), &|quantity| whole_number(quantity, LARGEST))?,
-        })
+        let count = read(container, &names.count, |quantity| whole_number(quantity, LARGEST))?;
+        let memory = match &names.memory {
+            Some(name) => {
+                read(container, name, |quantity| card_memory(mebibytes(profile, quantity)))?
+            }
+            None => None,
+        };
+        let memory = memory.map(|total| total.div_ceil(units.spread(Measure::Memory, count)));
+        let cores =
+            number(&names.cores, LARGEST)?.map(|total| total / units.spread(Measure::Cores, count));
+        let (memory, percent) = (positive(memory), positive(number(&names.memory_percent, 100)?));
+        let mut stated = Self { count, memory, percent, cores, form: Form::Cards };
+
+        if units.count_in_slots && (count > Some(0) || stated.names_a_share()) {
+            (stated.count, stated.form) = (Some(1), Form::Slots(count.unwrap_or(0)));
+        } else if let Some(lot) = units.core_lots {
+            stated.cores = None;
+            if let (None, Some(cores @ 1..)) = (count, cores) {
+                if cores > lot && !cores.is_multiple_of(lot) {
+                    let cause = format!("must be at most {lot}, or a multiple of that");
+                    return Err(invalid(container, names.cores.as_deref(), &cause));
+                }
+                (stated.count, stated.cores) = (Some(cores.div_ceil(lot)), Some(cores.min(lot)));
+                stated.form = Form::Cores;
+            }
+        } else if names.koordinator {
+            stated.read_koordinator(profile, container)?;
+        }
+        Ok(stated)
+    }
+
+    fn read_koordinator(&mut self, profile: &Profile, container: &Container) -> Result<(), String> {
+        let mut amounts = [None; koordinator::RESOURCES.len()];
+        for (amount, name) in amounts.iter_mut().zip(koordinator::RESOURCES) {
+            *amount = positive(read(container, name, |quantity| match name {
+                koordinator::MEMORY => card_memory(ceil_div(quantity.units(), 1 << 20)),
+                _ => whole_number(quantity, LARGEST),
+            })?);
+        }
+        let named = |cause: &str| format!("container {}: {cause}", container.name);
+        let Some(share) = koordinator::share(amounts).map_err(|cause| named(&cause))? else {
+            return Ok(());
+        };
+        if self.names_a_share() {
+            let word = &profile.word;
+            return Err(named(&format!(
+                "ask for part of a card in Koordinator's resources or in {word}'s, not both"
+            )));
+        }
+        if self.count.is_some_and(|count| count != share.count) {
+            let cause = format!("its Koordinator resources come to {}", share.count);
+            return Err(invalid(container, Some(&profile.resources.count), &cause));
+        }
+        let koordinator::Share { count, memory, percent, cores } = share;
+        *self = Self { count: self.count, memory, percent, cores, form: Form::Koordinator(count) };
+        Ok(())
     }
 
     /// Whether it says how much of a card it wants.
@@ -66,39 +131,159 @@ impl Stated {
 
     /// Whether it says nothing that an entire card would not satisfy exactly.
     pub fn is_whole(&self, profile: &Profile) -> bool {
-        self.memory.is_none()
+        let all_memory = profile.sizes.as_ref().map(|sizes| sizes.whole);
+        (self.memory.is_none() || self.memory == all_memory)
             && self.percent.is_none_or(|percent| percent == 100)
             && self.cores.is_none_or(|cores| cores >= profile.units.whole_cores)
+            && !matches!(self.form, Form::Slots(_) | Form::Cores)
     }
 
-    /// With what admission would add: a count, and all the cores of a card that is taken whole.
-    #[must_use]
-    pub fn admitted(mut self, profile: &Profile) -> Self {
-        let defaults = &profile.defaults;
-        if self.count.is_none() && self.names_a_share() && defaults.count > 0 {
+    /// As admission would leave it, or why admission would refuse it. Doing this twice changes
+    /// nothing, so a request is the same whether or not the webhook has run.
+    pub fn admitted(
+        mut self,
+        profile: &Profile,
+        pod: &Meta,
+        container: &Container,
+    ) -> Result<Self, String> {
+        let Profile { resources, units, defaults, admission, .. } = profile;
+        self.check_positive(profile, container)?;
+        if let Form::Koordinator(count) = self.form {
+            self.count = Some(count);
+        } else if self.count.is_none() && self.names_a_share() && defaults.count > 0 {
             self.count = Some(defaults.count);
         }
-        if defaults.whole_card_is_exclusive && self.count > Some(0) && self.is_whole(profile) {
-            self.cores.get_or_insert(profile.units.whole_cores);
+        let Some(mut count) = positive(self.count) else { return Ok(self) };
+        if admission.pairs && !count.is_multiple_of(2) {
+            if count > 1 {
+                let cause = "must be 1 or even, as these cards come in pairs";
+                return Err(invalid(container, Some(&resources.count), cause));
+            }
+            count = *self.count.insert(2);
         }
-        self
+        let entire =
+            admission.several_cards == Several::Entire && (count > 1 || self.memory.is_none());
+        if entire {
+            self.memory = None;
+        }
+        if entire || (admission.several_cards == Several::AllCores && count > 1) {
+            self.cores = Some(units.whole_cores);
+        }
+        if let Some(sizes) = &profile.sizes {
+            self.round(profile, sizes, pod, container)?;
+        }
+        if defaults.whole_card_is_exclusive && self.is_whole(profile) {
+            self.cores.get_or_insert(units.whole_cores);
+        }
+        if let Some(classes) = &profile.rules.tenant_classes {
+            classes.check(pod, count)?;
+        }
+        Ok(self)
+    }
+
+    fn check_positive(&self, profile: &Profile, container: &Container) -> Result<(), String> {
+        let (names, whole) = (&profile.resources, profile.units.whole_cores);
+        for measure in &profile.admission.positive {
+            let name = match measure {
+                Measure::Count => Some(&*names.count),
+                Measure::Memory => names.memory.as_deref(),
+                Measure::Cores => names.cores.as_deref(),
+            };
+            let text = name.and_then(|name| container.stated(name));
+            if text.is_some_and(|text| Quantity::parse(text).is_ok_and(|own| own.millis == 0)) {
+                return Err(invalid(container, name, "must be more than 0"));
+            }
+            if *measure == Measure::Cores && self.cores > Some(whole) {
+                return Err(invalid(container, name, &format!("must be between 1 and {whole}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn round(
+        &mut self,
+        profile: &Profile,
+        sizes: &Sizes,
+        pod: &Meta,
+        container: &Container,
+    ) -> Result<(), String> {
+        let (names, unit) = (&profile.resources, profile.units.mebibytes());
+        let refuse = |cause: String| Err(invalid(container, names.memory.as_deref(), &cause));
+        let asked = self.memory.unwrap_or(sizes.whole);
+        if sizes.soft_mode_of(pod).is_some() {
+            self.memory = Some(asked);
+            return Ok(());
+        }
+        if let (Some(mode), Some(1..)) = (&sizes.soft_mode, self.cores) {
+            let cause =
+                format!("cores need the annotation `{}: {}`", mode.pod_annotation, mode.name);
+            return Err(invalid(container, names.cores.as_deref(), &cause));
+        }
+        let rounded = sizes.round(asked);
+        if let Some(most) = sizes.most.filter(|most| asked > *most) {
+            return refuse(format!("a card has {} MiB", Figure::from(most)));
+        }
+        if sizes.exact && rounded != asked {
+            let all = sizes.templates.iter().map(|size| size.memory).chain([sizes.whole]);
+            let all: Vec<String> = all.map(|memory| (memory / unit).to_string()).collect();
+            return refuse(format!("must be one of {}", all.join(", ")));
+        }
+        let fewest = if profile.admission.pairs { 2 } else { 1 };
+        let refuses_parts = profile.admission.several_cards == Several::RefuseParts;
+        if refuses_parts && self.count > Some(fewest) && rounded != sizes.whole {
+            return refuse("several cards can only be had entire: leave it out".to_owned());
+        }
+        if self.memory.is_some() || !sizes.cores_follow_memory {
+            self.memory = Some(rounded);
+        }
+        Ok(())
     }
 
     /// The request, with the profile's defaults. `None` if it asks for no card.
     pub fn request(&self, profile: &Profile) -> Option<Request> {
-        let default = Some(profile.defaults.memory).filter(|memory| *memory > 0).map(Memory::Mib);
-        let memory = self.memory.map(Memory::Mib).or(self.percent.map(Memory::Percent)).or(default);
-        Some(Request {
-            count: self.count.filter(|count| *count > 0)?,
-            memory: memory.unwrap_or(Memory::Percent(100)),
-            cores: self.cores.unwrap_or(profile.defaults.cores),
-        })
+        let (count, defaults) = (positive(self.count)?, &profile.defaults);
+        let default = Some(defaults.memory).filter(|memory| *memory > 0 || defaults.no_memory);
+        let memory = self.memory.map(Memory::Mib).or(self.percent.map(Memory::Percent));
+        let mut memory = memory.or(default.map(Memory::Mib)).unwrap_or(Memory::Percent(100));
+        let mut cores = self.cores.unwrap_or(defaults.cores);
+        if let Some(sizes) = profile.sizes.as_ref().filter(|sizes| sizes.cores_follow_memory) {
+            let rounded = sizes.round(memory.on(sizes.whole));
+            let share = u64::from(rounded) * u64::from(profile.units.whole_cores);
+            (memory, cores) = (Memory::Mib(rounded), share.checked_div(sizes.whole.into())? as u32);
+        }
+        let (slots, counted) = match self.form {
+            Form::Cards | Form::Koordinator(_) => (0, count),
+            Form::Slots(slots) => (slots, slots),
+            Form::Cores => (0, 0),
+        };
+        Some(Request { count, memory, cores, slots, counted })
     }
+}
+
+fn positive(amount: Option<u32>) -> Option<u32> {
+    amount.filter(|amount| *amount > 0)
+}
+
+fn read(
+    container: &Container,
+    name: &str,
+    convert: impl Fn(Quantity) -> Result<u32, String>,
+) -> Result<Option<u32>, String> {
+    let Some(text) = container.stated(name) else { return Ok(None) };
+    let amount = Quantity::parse(text).map_err(|error| error.to_string()).and_then(convert);
+    amount.map(Some).map_err(|cause| invalid(container, Some(name), &cause))
+}
+
+/// In HAMi's words, which users may already look for.
+fn invalid(container: &Container, name: Option<&str>, cause: &str) -> String {
+    let name = name.unwrap_or_default();
+    let text = container.stated(name).unwrap_or_default();
+    format!("invalid {name} value {text} in container {}: {cause}", container.name)
 }
 
 fn whole_number(quantity: Quantity, most: Amount) -> Result<u32, String> {
     if quantity.millis % 1000 != 0 || quantity.units() > most {
-        return Err(format!("is not a whole number from 0 to {}", Figure(most)));
+        return Err(format!("must be an integer between 0 and {}", Figure(most)));
     }
     Ok(quantity.units() as u32)
 }
@@ -108,16 +293,15 @@ pub fn mebibytes(profile: &Profile, quantity: Quantity) -> Amount {
     if quantity.has_unit && quantity.units() >= SMALLEST_IN_BYTES {
         ceil_div(quantity.units(), 1 << 20)
     } else {
-        ceil_div(quantity.millis * Amount::from(profile.units.memory), 1000)
+        ceil_div(quantity.millis * Amount::from(profile.units.mebibytes()), 1000)
     }
 }
 
-fn memory(profile: &Profile, quantity: Quantity) -> Result<u32, String> {
-    let mebibytes = mebibytes(profile, quantity);
+fn card_memory(mebibytes: Amount) -> Result<u32, String> {
     if mebibytes > LARGEST {
         let figure = Figure(mebibytes);
         return Err(format!(
-            "means {figure} MiB, which no card has; for bytes, use a unit such as Gi"
+            "that means {figure} MiB, which no card has; for bytes, use a unit such as Gi"
         ));
     }
     Ok(mebibytes as u32)

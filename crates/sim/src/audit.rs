@@ -51,7 +51,9 @@ impl<'a> Auditor<'a> {
             let profile = &self.translator.profiles()[inventory.kind.0];
             audited.sliced.push(profile.resources.count.clone());
             for card in &inventory.cards {
-                let all = [card.slots, card.memory, card.cores].map(Amount::from);
+                // Partitions' cores are rounded up, so a full card's come to more than it has.
+                let cores = if card.partitions.is_empty() { card.cores } else { u32::MAX };
+                let all = [card.slots, card.memory, cores].map(Amount::from);
                 audited.capacity.extend(card_amounts(profile, &card.id, all));
             }
         }
@@ -92,12 +94,15 @@ impl<'a> Auditor<'a> {
     fn holdings(&self, pod: &Pod, with_init: bool) -> Amounts {
         let profiles = self.translator.profiles();
         let is_share = |name: &str| {
-            profiles.iter().any(|own| own.resources.all().skip(1).any(|own| own == name))
+            name.contains('/')
+                && profiles.iter().any(|own| own.resources.all().skip(1).any(|own| own == name))
         };
         let requests = pod_requests(pod).unwrap_or_default();
         let mut held: Amounts = amounts(&requests).filter(|(name, _)| !is_share(name)).collect();
         for profile in profiles {
-            let text = pod.metadata.annotations.get(&profile.record.allocated).unwrap_or_default();
+            let Some(text) = pod.metadata.annotations.get(&profile.record.allocated) else {
+                continue;
+            };
             let slots = record::decode(text).unwrap_or_default();
             let mut lasting = Amounts::new();
             for (position, slot) in slots.iter().enumerate() {
@@ -105,7 +110,9 @@ impl<'a> Auditor<'a> {
                     pod.spec.init_containers.get(position).is_some_and(|own| !own.is_sidecar());
                 let mut running = lasting.clone();
                 for entry in slot.iter().filter(|_| with_init || !ends) {
-                    let slice = [1, entry.memory, entry.cores].map(Amount::from);
+                    let is_mask = profile.rules.core_mask.is_some();
+                    let cores = if is_mask { entry.cores.count_ones() } else { entry.cores };
+                    let slice = [1, entry.memory, cores].map(Amount::from);
                     for (what, amount) in card_amounts(profile, entry.id, slice) {
                         *running.entry(what).or_default() += amount;
                     }

@@ -192,6 +192,11 @@ impl Pod {
 }
 
 impl Container {
+    /// Its limit for a resource or, failing that, its request.
+    pub fn stated(&self, resource: &str) -> Option<&str> {
+        self.resources.limits.get(resource).or_else(|| self.resources.requests.get(resource))
+    }
+
     /// For an init container: whether it keeps running beside the main ones.
     pub fn is_sidecar(&self) -> bool {
         &*self.restart_policy == "Always"

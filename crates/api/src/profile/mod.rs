@@ -1,22 +1,39 @@
 //! A profile: all that Stowage knows about one kind of device, read from one YAML file.
 
+mod amounts;
+mod check;
+pub(crate) mod document;
+mod inventory;
+mod rules;
 mod set;
+mod template;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::{Map, Value};
 use stowage_core::device::{Checks, Kind};
 
-pub use set::{built_in, load};
+pub use amounts::{
+    Admission, CorePolicy, Defaults, Measure, Several, Size, Sizes, SoftMode, Units,
+};
+pub use inventory::{CapacitySource, InventorySource, ListFormat};
+pub use rules::Rules;
+pub use set::{Loaded, built_in, load, load_with_sources};
+pub use template::{Piece, Placeholder, Template};
+
+use crate::protocol::koordinator;
 
 /// One kind of device.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Profile {
-    /// Its name, which is also its section in the config.
+    /// Its name. A later profile of the same name replaces it.
     pub name: String,
-    /// The keyword by which its device plugin knows it.
+    /// The keyword by which its device plugin knows it. `{word}` stands for it in the other values.
+    #[serde(default)]
     pub word: String,
     /// The resources by which pods ask for it.
     pub resources: ResourceNames,
@@ -26,6 +43,8 @@ pub struct Profile {
     /// What applies where a pod says nothing.
     #[serde(default)]
     pub defaults: Defaults,
+    /// The only amounts of memory in which it comes.
+    pub sizes: Option<Sizes>,
     /// How a node lists its cards.
     pub inventory: InventorySource,
     /// The node annotation through which its plugin shows that it is alive.
@@ -38,15 +57,27 @@ pub struct Profile {
     /// Checks that do not apply to it.
     #[serde(default)]
     pub skip_checks: Vec<Check>,
+    /// What else decides which cards a pod gets.
+    #[serde(default)]
+    pub rules: Rules,
     /// The pod annotations in which a placement is recorded.
     pub record: RecordKeys,
-    /// What admission adds to a pod.
+    /// What admission adds to a pod, and what it refuses.
     #[serde(default)]
     pub admission: Admission,
+    /// Resources of a generation that is not served, each with what to tell a pod that names it.
+    #[serde(default)]
+    pub retired: BTreeMap<String, String>,
+    /// How the config file changes it.
+    #[serde(default)]
+    pub config: ConfigKeys,
+    /// Makes the file a family: each entry is laid over the rest, and is named by its `word`.
+    #[serde(default)]
+    pub variants: Vec<Map<String, Value>>,
 }
 
 /// The resources by which pods ask for a device.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct ResourceNames {
     /// How many cards.
@@ -59,108 +90,93 @@ pub struct ResourceNames {
     pub cores: Option<String>,
     /// Precedence among the tenants of a card. It plays no part in placement.
     pub priority: Option<String>,
+    /// Koordinator's GPU resources mean this device too. Only one profile can say so.
+    #[serde(default)]
+    pub koordinator: bool,
 }
 
 impl ResourceNames {
     /// All of them, the count first.
     pub fn all(&self) -> impl Iterator<Item = &str> {
         let optional = [&self.memory, &self.memory_percent, &self.cores, &self.priority];
-        std::iter::once(&*self.count).chain(optional.into_iter().filter_map(Option::as_deref))
+        let borrowed = if self.koordinator { &koordinator::RESOURCES[..] } else { &[] };
+        let own = optional.into_iter().filter_map(Option::as_deref);
+        std::iter::once(&*self.count).chain(own).chain(borrowed.iter().copied())
     }
-}
-
-/// What the numbers in a request mean.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Units {
-    /// MiB in one unit of the memory resource.
-    pub memory: u32,
-    /// Units of the cores resource in one entire card.
-    pub whole_cores: u32,
-    /// Cores are asked for in percent, and cards register theirs in a unit of their own.
-    pub cores_in_percent: bool,
-}
-
-impl Default for Units {
-    fn default() -> Self {
-        Self { memory: 1, whole_cores: 100, cores_in_percent: false }
-    }
-}
-
-/// What applies where a pod says nothing.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Defaults {
-    /// Cards for a container that names only memory or cores. With 0 such a pod is refused.
-    pub count: u32,
-    /// MiB. With 0, the entire card.
-    pub memory: u32,
-    /// Cores.
-    pub cores: u32,
-    /// A container that asks for all of a card's memory and names no cores gets all the cores.
-    pub whole_card_is_exclusive: bool,
-}
-
-/// How a node lists its cards.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct InventorySource {
-    /// The node annotation with the list.
-    pub annotation: String,
-    /// The node annotation with the ids of cards that are closed to new pods.
-    pub cordon: Option<String>,
-    /// The sharing modes that this profile can serve. Empty for all.
-    #[serde(default)]
-    pub modes: Vec<String>,
-    /// The plugin is taken to be down while the kubelet reports a count of zero.
-    #[serde(default)]
-    pub closed_when_none_allocatable: bool,
 }
 
 /// A node annotation that lets only one pod at a time reach the device plugin.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Lock {
     /// The annotation.
     pub key: String,
     /// Its value names the pod after the time, rather than being the time alone.
-    #[serde(default = "Lock::names_pod_by_default")]
+    #[serde(default = "yes")]
     pub names_pod: bool,
     /// When a lock whose holder cannot be told is given up on.
     #[serde(default = "Lock::default_expiry", deserialize_with = "crate::duration::deserialize")]
+    #[schemars(with = "String", extend("default" = "5m"))]
     pub expires: Duration,
 }
 
 impl Lock {
-    fn names_pod_by_default() -> bool {
-        true
-    }
-
     fn default_expiry() -> Duration {
         Duration::from_secs(300)
     }
 }
 
+fn yes() -> bool {
+    true
+}
+
+/// One key, or a list of them.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a key or a list of keys")]
+pub enum Keys {
+    /// One.
+    One(String),
+    /// Any number.
+    Many(Vec<String>),
+}
+
+impl Default for Keys {
+    fn default() -> Self {
+        Self::Many(Vec::new())
+    }
+}
+
+impl std::ops::Deref for Keys {
+    type Target = [String];
+
+    fn deref(&self) -> &[String] {
+        match self {
+            Self::One(key) => std::slice::from_ref(key),
+            Self::Many(keys) => keys,
+        }
+    }
+}
+
 /// The pod annotations that choose among cards. Each holds a comma-separated list.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct FilterKeys {
     /// Parts of model names to accept.
-    pub models: Option<String>,
+    pub models: Keys,
     /// Parts of model names to avoid.
-    pub not_models: Option<String>,
+    pub not_models: Keys,
     /// Ids to accept.
-    pub ids: Option<String>,
+    pub ids: Keys,
     /// Ids to avoid.
-    pub not_ids: Option<String>,
+    pub not_ids: Keys,
     /// Sharing modes to accept.
-    pub modes: Option<String>,
+    pub modes: Keys,
     /// Not a list: `true` keeps each container's cards on one NUMA node.
     pub same_numa: Option<String>,
 }
 
 /// A check that a device can do without.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Check {
     /// That the memory is free.
@@ -172,27 +188,37 @@ pub enum Check {
 }
 
 /// The pod annotations in which a placement is recorded.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct RecordKeys {
     /// The lasting record.
     pub allocated: String,
     /// The copy that the plugin works through.
     pub to_allocate: Option<String>,
+    /// Written as `false`. The plugin changes one of them when it has served the pod.
+    #[serde(default)]
+    pub served_flags: Keys,
+    /// Where on its card each partition lies.
+    pub placements: Option<String>,
+    /// Entries carry the card's model in place of the word.
+    #[serde(default)]
+    pub names_model: bool,
+    /// Whatever else the plugin reads. One whose value comes out empty is left out.
+    #[serde(default)]
+    pub extra: BTreeMap<String, Template>,
 }
 
-/// What admission adds to a pod.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+/// How the config file changes a profile.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Admission {
-    /// The environment variable that receives the priority resource's value.
-    pub priority_env: Option<String>,
-    /// Environment for every container of a pod that uses the device.
-    pub env: BTreeMap<String, String>,
-    /// Environment for containers that do not use the device.
-    pub env_without_device: BTreeMap<String, String>,
-    /// The runtime class for pods that use the device and name none.
-    pub runtime_class: Option<String>,
+pub struct ConfigKeys {
+    /// Its section, if that is not its name.
+    pub section: Option<String>,
+    /// For a family: the section's key that lists the variants, unless the section is that list.
+    pub list: Option<String>,
+    /// For each dotted path in the profile, the section's key that sets it. Of several, the first
+    /// that is there counts. Empty for the usual keys.
+    pub keys: BTreeMap<String, Keys>,
 }
 
 impl Profile {
@@ -207,7 +233,13 @@ impl Profile {
                 cores: applies(Check::Cores),
                 exclusive: applies(Check::Exclusive),
             },
+            rules: self.rules.build(),
             ..Kind::new(&*self.resources.count)
         }
     }
+}
+
+/// The JSON Schema of a profile's file.
+pub fn schema() -> String {
+    format!("{:#}\n", schemars::schema_for!(Profile).as_value())
 }

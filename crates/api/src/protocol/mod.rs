@@ -1,5 +1,7 @@
 //! The annotation formats that HAMi's device plugins read and write.
 
+pub mod koordinator;
+pub mod partitions;
 pub mod record;
 pub mod register;
 
@@ -15,6 +17,11 @@ pub fn boolean(text: &str) -> Option<bool> {
 /// The entries of a comma-separated list, trimmed and without blanks.
 pub fn list(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|entry| !entry.is_empty())
+}
+
+/// Go's writers leave out such values.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// A number that HAMi could have written: 31 bits, and not negative.

@@ -1,16 +1,23 @@
 //! The node annotation in which a plugin lists its cards: seven or nine fields of text, or JSON.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use stowage_core::device::Card;
 
-use super::{boolean, number};
+use super::partitions::{self, Offered};
+use super::{boolean, is_default, number};
 use crate::objects::Unreadable;
 
 /// The mode of cards in the seven-field form.
 const SHARED_MODE: &str = "hami-core";
 /// The most cards of one kind on one node.
-const MOST_CARDS: usize = 1024;
+pub(crate) const MOST_CARDS: usize = 1024;
+/// The keys of a card in JSON that a plugin may have other names for.
+pub(crate) const FIELDS: [&str; 9] =
+    ["id", "index", "count", "devmem", "devcore", "type", "numa", "mode", "health"];
+const DETAILS: &str = "custominfo";
 
 /// One card, as registered.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -39,39 +46,78 @@ pub struct Registered {
     /// How it is shared.
     #[serde(skip_serializing_if = "is_default")]
     pub mode: String,
+    /// The sizes into which it can be cut.
+    #[serde(
+        rename(serialize = "migProfiles", deserialize = "migprofiles"),
+        skip_serializing_if = "is_default"
+    )]
+    pub partitions: Vec<Offered>,
     /// It works.
     #[serde(skip_serializing_if = "is_default")]
     pub health: bool,
+    /// Whatever else the vendor says of it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub custominfo: Map<String, Value>,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
+/// How one plugin's JSON differs from the usual.
+#[derive(Clone, Copy, Debug)]
+pub struct Dialect<'a> {
+    /// For each usual key, the plugin's own.
+    pub fields: &'a BTreeMap<String, String>,
+    /// Keys of a card that count as being under `custominfo`.
+    pub details: &'a [String],
 }
 
 /// Reads any of the three forms. One bad card spoils the list: a guess could give a card out twice.
 pub fn decode(text: &str) -> Result<Vec<Registered>, String> {
+    decode_in(Dialect { fields: &BTreeMap::new(), details: &[] }, text)
+}
+
+/// The same as [`decode`], for a plugin with keys of its own.
+pub fn decode_in(dialect: Dialect<'_>, text: &str) -> Result<Vec<Registered>, String> {
     let text = text.trim();
-    let cards = if text.starts_with('[') { decode_json(text) } else { decode_text(text) }?;
-    if cards.len() > MOST_CARDS {
-        return Err(format!("it lists {} cards, and the limit is {MOST_CARDS}", cards.len()));
-    }
-    for (position, Registered { id, .. }) in cards.iter().enumerate() {
-        if id.is_empty() || id.contains([',', ':', ';']) {
-            return Err(format!("the id {id:?} is empty or has a comma, colon or semicolon"));
-        }
-        if cards[..position].iter().any(|earlier| earlier.id == *id) {
-            return Err(format!("it lists the id {id:?} twice"));
-        }
-    }
+    let cards = if text.starts_with('[') { decode_json(dialect, text) } else { decode_text(text) }?;
+    check_ids(&cards.iter().map(|card| &*card.id).collect::<Vec<_>>())?;
     Ok(cards)
 }
 
-fn decode_json(text: &str) -> Result<Vec<Registered>, String> {
+/// Whether a record could tell these cards apart.
+pub(crate) fn check_ids(ids: &[&str]) -> Result<(), String> {
+    if ids.len() > MOST_CARDS {
+        return Err(format!("it lists {} cards, and the limit is {MOST_CARDS}", ids.len()));
+    }
+    for (position, id) in ids.iter().enumerate() {
+        if id.is_empty() || id.contains([',', ':', ';']) {
+            return Err(format!("the id {id:?} is empty or has a comma, colon or semicolon"));
+        }
+        if ids[..position].contains(id) {
+            return Err(format!("it lists the id {id:?} twice"));
+        }
+    }
+    Ok(())
+}
+
+fn decode_json(dialect: Dialect<'_>, text: &str) -> Result<Vec<Registered>, String> {
     let cards: Vec<Map<String, Value>> = serde_json::from_str(text).map_err(|e| e.to_string())?;
     // Go matches keys in any letter case, and reads null as absent.
     let normalised = cards.into_iter().map(|card| {
         let present = card.into_iter().filter(|(_, value)| !value.is_null());
-        present.map(|(key, value)| (key.to_ascii_lowercase(), value)).collect::<Value>()
+        let mut card: Map<_, _> =
+            present.map(|(key, value)| (key.to_ascii_lowercase(), value)).collect();
+        let mut take = |key: &String| card.remove(&key.to_ascii_lowercase());
+        let details = dialect.details.iter().filter_map(|key| Some((key.clone(), take(key)?)));
+        let details: Map<_, _> = details.collect();
+        let fields =
+            dialect.fields.iter().filter_map(|(usual, own)| Some((usual.clone(), take(own)?)));
+        let fields: Map<_, _> = fields.collect();
+        card.extend(fields);
+        if !details.is_empty()
+            && let Value::Object(known) = card.entry(DETAILS).or_insert_with(|| Map::new().into())
+        {
+            known.extend(details);
+        }
+        Value::Object(card)
     });
     Unreadable::guard(normalised.collect::<Value>()).map_err(|error| error.0)
 }
@@ -103,6 +149,7 @@ fn decode_record(record: &str) -> Result<Registered, String> {
         mode: mode.to_owned(),
         health: boolean(fields[6])
             .ok_or_else(|| format!("the health {:?} is no boolean", fields[6]))?,
+        ..Registered::default()
     })
 }
 
@@ -117,6 +164,11 @@ pub fn encode_text(cards: &[Registered]) -> String {
 
 impl From<&Registered> for Card {
     fn from(card: &Registered) -> Self {
+        let detail = |(key, value): (&String, &Value)| match value {
+            Value::String(text) => Some((key.clone(), text.clone())),
+            Value::Number(_) | Value::Bool(_) => Some((key.clone(), value.to_string())),
+            _ => None,
+        };
         Self {
             id: card.id.as_str().into(),
             index: card.index,
@@ -127,7 +179,9 @@ impl From<&Registered> for Card {
             numa: card.numa,
             mode: card.mode.as_str().into(),
             healthy: card.health,
-            ..Self::default()
+            cordoned: false,
+            details: card.custominfo.iter().filter_map(detail).collect(),
+            partitions: partitions::offered(&card.partitions),
         }
     }
 }

@@ -1,15 +1,38 @@
 //! A pod's demands for devices.
 
+use std::collections::HashMap;
+
 use stowage_core::device::{Ask, CardFilter, CardPolicy, Demand, KindId, Memory, Role};
 use stowage_core::model::{Name, Resources};
 use stowage_core::reason::Blocker;
 
 use super::{Context, Translator, policy};
-use crate::admission::stated;
 use crate::keys;
 use crate::objects::{Meta, Pod};
-use crate::profile::Profile;
+use crate::profile::{Keys, Profile};
 use crate::protocol::{boolean, list};
+use crate::request::{Form, Stated};
+
+/// What a device resource belongs to.
+#[derive(Debug)]
+pub(super) enum Owner {
+    Kind(KindId),
+    /// A generation that is not served, as described here.
+    Retired(Name),
+}
+
+pub(super) fn owners(profiles: &[Profile]) -> HashMap<String, Owner> {
+    let mut owners = HashMap::new();
+    for (kind, profile) in profiles.iter().enumerate() {
+        for (name, why) in &profile.retired {
+            owners.insert(name.clone(), Owner::Retired(format!("{name} ({why})").into()));
+        }
+        owners.extend(
+            profile.resources.all().map(|name| (name.to_owned(), Owner::Kind(KindId(kind)))),
+        );
+    }
+    owners
+}
 
 impl Translator {
     /// Takes each kind's resources out of `requests` and returns them as demands.
@@ -21,24 +44,35 @@ impl Translator {
         requests: &mut Resources,
         context: Context,
     ) -> Result<Vec<Demand>, Blocker> {
-        let mut demands = Vec::new();
-        for (kind, profile) in self.profiles.iter().enumerate() {
-            let is_named =
-                |(name, _): &&(Name, _)| profile.resources.all().any(|own| *own == **name);
-            let named: Vec<_> = requests.others().iter().filter(is_named).cloned().collect();
-            if named.is_empty() {
-                continue;
+        let unbound = pod.spec.node_name.is_empty();
+        let mut kinds = Vec::new();
+        for (name, _) in requests.others() {
+            match self.owners.get(&**name) {
+                Some(Owner::Kind(kind)) => kinds.push((*kind, name.clone())),
+                Some(Owner::Retired(what)) if unbound => {
+                    return Err(Blocker::Unsupported(what.clone()));
+                }
+                _ => {}
             }
-            let counted = requests.get(&profile.resources.count).try_into().unwrap_or(u32::MAX);
-            named.iter().for_each(|(name, _)| requests.set(name, 0));
-            let mut demand =
-                Demand { kind: KindId(kind), count: counted, whole: true, ..Demand::default() };
+        }
+        kinds.sort_by_key(|(kind, _)| *kind);
+        let mut demands = Vec::new();
+        for named in kinds.chunk_by(|a, b| a.0 == b.0) {
+            let (kind, profile) = (named[0].0, &self.profiles[named[0].0.0]);
+            let count = requests.get(&profile.resources.count).try_into().unwrap_or(u32::MAX);
+            // Cores that the kubelet counts stay an ordinary request as well.
+            let kept = profile.units.core_lots.and(profile.resources.cores.as_deref());
+            for (_, name) in named.iter().filter(|(_, name)| Some(&**name) != kept) {
+                requests.set(name, 0);
+            }
+            let options = profile.rules.options(&pod.metadata);
+            let mut demand = Demand { kind, count, whole: true, options, ..Demand::default() };
             let read = read_asks(profile, pod, context, &mut demand);
-            if pod.spec.node_name.is_empty() {
+            if unbound {
                 read.map_err(|cause| Blocker::Invalid(cause.into()))?;
                 self.read_wishes(profile, &pod.metadata, &mut demand)?;
             }
-            if demand.count > 0 {
+            if demand.count > 0 || !demand.asks.is_empty() {
                 demands.push(demand);
             }
         }
@@ -51,8 +85,10 @@ impl Translator {
         meta: &Meta,
         demand: &mut Demand,
     ) -> Result<(), Blocker> {
-        let annotation = |key: &Option<String>| meta.annotations.get(key.as_ref()?);
-        let names = |key| list(annotation(key).unwrap_or_default()).map(Name::from).collect();
+        let names = |keys: &Keys| {
+            let lists = keys.iter().filter_map(|key| meta.annotations.get(key));
+            lists.flat_map(list).map(Name::from).collect()
+        };
         let keys = &profile.filters;
         demand.filter = CardFilter {
             models: names(&keys.models),
@@ -61,6 +97,8 @@ impl Translator {
             not_ids: names(&keys.not_ids),
             modes: names(&keys.modes),
         };
+        let soft_mode = profile.sizes.as_ref().and_then(|sizes| sizes.soft_mode_of(meta));
+        demand.filter.modes.extend(soft_mode.map(|mode| Name::from(mode.name.as_str())));
         // A node that only counts its devices could not honour a filter.
         demand.whole &= demand.filter == CardFilter::default();
 
@@ -77,7 +115,9 @@ impl Translator {
             }
         }
         demand.policy = self.card_policy(meta).map_err(|cause| Blocker::Invalid(cause.into()))?;
-        if annotation(&keys.same_numa).and_then(boolean) == Some(true) {
+        if keys.same_numa.as_ref().and_then(|key| meta.annotations.get(key)).and_then(boolean)
+            == Some(true)
+        {
             policy::bind_to_numa(&mut demand.policy);
         }
         Ok(())
@@ -107,20 +147,22 @@ fn read_asks(
     let bound = !pod.spec.node_name.is_empty();
     let (mut lasting, mut peak) = (0u32, 0);
     for (position, container) in pod.all_containers().enumerate() {
-        let written = stated(profile, container)?;
-        let admitted = written.admitted(profile);
-        // Without the count the kubelet would start the container and never ask the plugin.
-        let uncounted = written.count.is_none() && written.names_a_share();
-        if uncounted && !bound && (!context.offline || admitted.count.is_none()) {
-            let (name, count) = (&container.name, &profile.resources.count);
-            return Err(format!(
-                "container {name} asks for part of a card but has no {count}: add `{count}: 1`"
-            ));
-        }
-        let Some(request) = admitted.request(profile).filter(|_| context.offline || !uncounted)
-        else {
-            continue;
+        let written = Stated::read(profile, container)?;
+        let mut admitted = match written.admitted(profile, &pod.metadata, container) {
+            Err(_) if bound => written,
+            admitted => admitted?,
         };
+        // The kubelet goes by the count that is written. Without one it never asks the plugin.
+        let uncounted = admitted.count.is_none() && written.names_a_share();
+        if uncounted || (admitted.count != written.count && !context.offline) {
+            if !bound {
+                return Err(miscounted(profile, &container.name, written, admitted));
+            }
+            if !matches!(written.form, Form::Koordinator(_)) {
+                admitted.count = written.count;
+            }
+        }
+        let Some(request) = admitted.request(profile) else { continue };
         let is_init = position < pod.spec.init_containers.len() && !container.is_sidecar();
         let role = if is_init { Role::Init } else { Role::Lasting };
         let mut ask = Ask {
@@ -129,22 +171,34 @@ fn read_asks(
             count: request.count,
             memory: request.memory,
             cores: request.cores,
-            slots: 0,
+            slots: request.slots,
         };
         if bound && context.offline {
             // Defaults do not outweigh a record that the user has put in front of us.
-            ask.cores = written.cores.unwrap_or(0);
+            ask.cores = written.cores.map_or(0, |cores| cores.min(ask.cores));
             if written.memory.or(written.percent).is_none() {
                 ask.memory = Memory::Mib(0);
             }
         }
-        demand.whole &= written.is_whole(profile);
+        demand.whole &= admitted.is_whole(profile);
         demand.asks.push(ask);
-        peak = peak.max(lasting.saturating_add(ask.count));
+        peak = peak.max(lasting.saturating_add(request.counted));
         if role == Role::Lasting {
-            lasting = lasting.saturating_add(ask.count);
+            lasting = lasting.saturating_add(request.counted);
         }
     }
     demand.count = peak;
     Ok(())
+}
+
+fn miscounted(profile: &Profile, container: &str, written: Stated, admitted: Stated) -> String {
+    let (resource, count) = (&profile.resources.count, admitted.count.unwrap_or(1));
+    match written.count {
+        None => format!(
+            "container {container} asks for part of a card but has no {resource}: add `{resource}: {count}`"
+        ),
+        Some(_) => format!(
+            "container {container} asks for cards that come in pairs: use `{resource}: {count}`"
+        ),
+    }
 }

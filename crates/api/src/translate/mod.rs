@@ -1,6 +1,8 @@
 //! Kubernetes objects to core events, and placements to annotations.
 
+mod cards;
 mod devices;
+mod extras;
 mod gang;
 mod node;
 mod peers;
@@ -11,6 +13,8 @@ mod record;
 mod resources;
 pub mod selector;
 mod storage;
+
+use std::collections::HashMap;
 
 use jiff::Timestamp;
 use stowage_core::device::{CardPolicy, Catalog};
@@ -31,6 +35,8 @@ use crate::profile::Profile;
 #[derive(Debug)]
 pub struct Translator {
     profiles: Vec<Profile>,
+    /// What each device resource belongs to, so that a pod costs the same with many profiles.
+    owners: HashMap<String, devices::Owner>,
     catalog: Catalog,
     settings: Settings,
     node_policy: NodePolicy,
@@ -54,6 +60,7 @@ impl Translator {
         let scheduling = &config.scheduling;
         Ok(Self {
             catalog: Catalog(profiles.iter().map(Profile::kind).collect()),
+            owners: devices::owners(&profiles),
             profiles,
             settings: Settings {
                 preempt: scheduling.preemption,

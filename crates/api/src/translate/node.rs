@@ -1,12 +1,11 @@
-//! Nodes and their cards.
+//! Nodes.
 
-use stowage_core::device::{Card, Inventory, KindId};
+use stowage_core::device::KindId;
 use stowage_core::model::{Node, Resources, Taint, TaintEffect};
 
 use super::Translator;
+use super::cards::inventory;
 use crate::objects;
-use crate::profile::Profile;
-use crate::protocol::{list, register};
 use crate::quantity;
 
 impl Translator {
@@ -50,34 +49,4 @@ pub(super) fn effect(name: &str) -> Option<TaintEffect> {
         "NoExecute" => Some(TaintEffect::NoExecute),
         _ => None,
     }
-}
-
-/// `None` if the node does not list cards of this kind, so that its count is of entire devices.
-fn inventory(
-    kind: KindId,
-    profile: &Profile,
-    node: &objects::Node,
-    warnings: &mut Vec<String>,
-) -> Option<Inventory> {
-    let (source, annotations) = (&profile.inventory, &node.metadata.annotations);
-    let mut inventory = Inventory { kind, ..Inventory::default() };
-    match register::decode(annotations.get(&source.annotation)?) {
-        Ok(cards) => inventory.cards.extend(cards.iter().map(Card::from)),
-        Err(cause) => {
-            let problem = format!("{} cannot be read: {cause}", source.annotation);
-            inventory.closed = Some(problem.as_str().into());
-            warnings.push(problem);
-        }
-    }
-    let cordoned = source.cordon.as_ref().and_then(|key| annotations.get(key)).unwrap_or_default();
-    for card in &mut inventory.cards {
-        card.cordoned = list(cordoned).any(|id| *id == *card.id);
-    }
-    let count = &profile.resources.count;
-    let none_left =
-        node.status.allocatable.get(count).is_some_and(|n| quantity::amount(count, n) == Ok(0));
-    if source.closed_when_none_allocatable && none_left {
-        inventory.closed.get_or_insert_with(|| format!("the kubelet reports no {count}").into());
-    }
-    Some(inventory)
 }

@@ -6,6 +6,7 @@ use stowage_core::quota::{ElasticQuota, Figure, Measure, Meter, NamespaceCap};
 
 use super::Translator;
 use crate::objects::{self, Meta, QuotaApi, ResourceQuota, TextMap};
+use crate::protocol::koordinator;
 use crate::quantity::{self, Quantity};
 use crate::request::mebibytes;
 
@@ -100,7 +101,10 @@ impl Translator {
         let meter = self.meter(resource);
         let amount = match meter {
             Meter::Device { kind, measure: Measure::Memory, .. } => {
-                Quantity::parse(text).map(|quantity| mebibytes(&self.profiles[kind.0], quantity))
+                Quantity::parse(text).map(|quantity| match resource {
+                    koordinator::MEMORY => quantity::ceil_div(quantity.units(), 1 << 20),
+                    _ => mebibytes(&self.profiles[kind.0], quantity),
+                })
             }
             _ => quantity::amount(resource, text),
         };
@@ -112,13 +116,19 @@ impl Translator {
     fn meter(&self, resource: &str) -> Meter {
         let meters = self.profiles.iter().enumerate().flat_map(|(kind, profile)| {
             let names = &profile.resources;
+            let borrowed = |name| names.koordinator.then_some(name);
             let measures = [
-                (Some(&names.count), Measure::Count),
-                (names.memory.as_ref(), Measure::Memory),
-                (names.cores.as_ref(), Measure::Cores),
+                (Some(&*names.count), Measure::Count),
+                (names.memory.as_deref(), Measure::Memory),
+                (names.cores.as_deref(), Measure::Cores),
+                (borrowed(koordinator::SHARED), Measure::Count),
+                (borrowed(koordinator::MEMORY), Measure::Memory),
+                (borrowed(koordinator::RATIO), Measure::MemoryPercent),
+                (borrowed(koordinator::GPU), Measure::MemoryPercent),
+                (borrowed(koordinator::CORES), Measure::Cores),
             ];
             measures.into_iter().filter_map(move |(name, measure)| {
-                let rest = resource.strip_prefix(name?.as_str())?;
+                let rest = resource.strip_prefix(name?)?;
                 let model =
                     if rest.is_empty() { None } else { Some(rest.strip_prefix('.')?.into()) };
                 Some((rest.len(), Meter::Device { kind: KindId(kind), measure, model }))

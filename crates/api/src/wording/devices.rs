@@ -56,7 +56,9 @@ fn too_few(misses: &CardMisses, word: &str) -> String {
     let on =
         if ask.count == 1 { "one card".to_owned() } else { format!("each of {} cards", ask.count) };
     let need = match (check, ask.memory) {
-        (CardCheck::Cores, _) => format!("{} cores on {on}", ask.cores),
+        _ if ask.slots > 0 => format!("{} of {on}", counted(ask.slots, "slot")),
+        (_, Memory::Mib(0)) if ask.cores == 0 => counted(ask.count, &format!("{word} card")),
+        (CardCheck::Cores, _) | (_, Memory::Mib(0)) => format!("{} cores on {on}", ask.cores),
         (_, Memory::Mib(mib)) => format!("{} MiB on {on}", Figure::from(mib)),
         (_, Memory::Percent(100)) => counted(ask.count, "whole card"),
         (_, Memory::Percent(percent)) => format!("{percent}% of the memory on {on}"),

@@ -139,7 +139,9 @@ fn claim_problem(problem: ClaimProblem) -> &'static str {
 fn over_quota(profiles: &[Profile], miss: &QuotaMiss) -> String {
     let QuotaMiss { quota, bound, resource, used, asked, cap } = miss;
     let mut memories = profiles.iter().filter_map(|profile| profile.resources.memory.as_deref());
-    let unit = if memories.any(|memory| resource.starts_with(memory)) { " MiB" } else { "" };
+    let is_memory = memories.any(|memory| resource.starts_with(memory))
+        || **resource == *crate::protocol::koordinator::MEMORY;
+    let unit = if is_memory { " MiB" } else { "" };
     let [used, asked, cap] = [used, asked, cap].map(|value| amount(resource, *value) + unit);
     let (kind, bound) = match bound {
         QuotaBound::Max => ("quota", format!("its cap is {cap}")),

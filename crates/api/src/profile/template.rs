@@ -1,0 +1,81 @@
+//! The value of an extra annotation: text with placeholders such as `{index}`.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::IntoDeserializer;
+use serde::de::value::Error;
+
+/// Text in which a placeholder in braces stands for a fact of the placement.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String")]
+pub struct Template(pub Vec<Piece>);
+
+/// A stretch of a template.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Piece {
+    /// Text as it is.
+    Text(String),
+    /// `{detail.NAME}`: a detail of the first card.
+    Detail(String),
+    /// Any other placeholder.
+    Fact(Placeholder),
+}
+
+/// A fact of a placement.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Placeholder {
+    /// The node's name.
+    Node,
+    /// The Unix time in seconds.
+    Seconds,
+    /// The Unix time in nanoseconds.
+    Nanoseconds,
+    /// The first card's index.
+    Index,
+    /// The first slice's slots.
+    Slots,
+    /// The first slice's cores.
+    Cores,
+    /// The first slice's memory, in `units.memory`.
+    MemoryUnits,
+    /// The indexes of the cards of the last container that has any.
+    LastIndexes,
+    /// The index of every card or, for a container that asks for cores alone, of every core.
+    UnitIndexes,
+    /// The cores resource, if a container asks for cores alone.
+    CoresResource,
+    /// JSON: every slice with the name of its template.
+    TemplatesJson,
+    /// JSON: a list of slices for each container.
+    SharesJson,
+    /// JSON: each container's partition, by the container's name.
+    PartitionsJson,
+}
+
+impl TryFrom<String> for Template {
+    type Error = Error;
+
+    /// Braces around anything but a name are text, so a value can be JSON.
+    fn try_from(text: String) -> Result<Self, Error> {
+        let is_name = |name: &str| {
+            !name.is_empty() && name.chars().all(|own| own.is_ascii_alphanumeric() || own == '.')
+        };
+        let mut stretches = text.split('{');
+        let mut pieces = vec![Piece::Text(stretches.next().unwrap_or_default().to_owned())];
+        for stretch in stretches {
+            let Some((name, rest)) = stretch.split_once('}').filter(|(name, _)| is_name(name))
+            else {
+                pieces.push(Piece::Text(format!("{{{stretch}")));
+                continue;
+            };
+            pieces.push(match name.strip_prefix("detail.") {
+                Some(detail) => Piece::Detail(detail.to_owned()),
+                None => Piece::Fact(Placeholder::deserialize(name.into_deserializer())?),
+            });
+            pieces.push(Piece::Text(rest.to_owned()));
+        }
+        Ok(Self(pieces))
+    }
+}
