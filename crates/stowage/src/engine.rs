@@ -22,7 +22,7 @@ pub struct EngineArgs {
     /// How to choose the node: binpack or spread
     #[arg(long, value_name = "POLICY")]
     node_scheduler_policy: Option<String>,
-    /// How to choose the card: binpack, spread, numa, mutex, or several with commas
+    /// How to choose the card: binpack, spread, topology-aware, numa, mutex, or several with commas
     #[arg(long, value_name = "POLICY")]
     gpu_scheduler_policy: Option<String>,
 }

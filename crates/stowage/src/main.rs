@@ -3,6 +3,7 @@
 mod engine;
 mod extender;
 mod failure;
+mod profile;
 mod scheduler;
 mod service;
 mod simulate;
@@ -37,6 +38,8 @@ enum Command {
     Extender(extender::Args),
     /// Show this machine's sockets, NUMA nodes, caches, cores and accelerators
     Topology(topology::Args),
+    /// List, show, start and check device profiles
+    Profile(profile::Args),
 }
 
 fn main() -> ExitCode {
@@ -46,6 +49,7 @@ fn main() -> ExitCode {
         Command::Webhook(args) => webhook::run(&args),
         Command::Extender(args) => extender::run(&args),
         Command::Topology(args) => topology::run(&args),
+        Command::Profile(args) => profile::run(&args),
     };
     outcome.map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
 }
