@@ -148,3 +148,6 @@ pub(crate) fn persist(
         }
     }
 }
+
+#[cfg(test)]
+mod vectors;

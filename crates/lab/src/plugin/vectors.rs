@@ -1,0 +1,63 @@
+//! The stand-in against cases taken from NVIDIA's plugin in HAMi.
+
+use std::io::Write;
+
+use super::*;
+use crate::{Ask, ControlPlane, node, pod};
+
+fn vectors(kind: &str) -> Vec<Value> {
+    let Some(folder) = std::env::var_os("STOWAGE_REFERENCE_DATA") else {
+        assert!(std::env::var_os("CI").is_none(), "CI must set STOWAGE_REFERENCE_DATA");
+        // Unlike `eprintln!`, this gets past the test harness's capture.
+        let notice = format!("SKIPPED the {kind} vectors: STOWAGE_REFERENCE_DATA is not set\n");
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
+        return Vec::new();
+    };
+    let text = std::fs::read(std::path::Path::new(&folder).join("hami/vectors.json")).unwrap();
+    let all: Value = serde_json::from_slice(&text).unwrap();
+    let of_kind: Vec<_> =
+        all.items("/vectors").iter().filter(|own| own["kind"] == kind).cloned().collect();
+    assert!(!of_kind.is_empty());
+    of_kind
+}
+
+/// The environment that NVIDIA's plugin makes of these shares.
+fn environment(shares: &[Share]) -> Value {
+    let cards: Vec<&str> = shares.iter().map(|share| &*share.card).collect();
+    let mut env = json!({"NVIDIA_VISIBLE_DEVICES": cards.join(","), "CUDA_DEVICE_SM_LIMIT": shares[0].cores.to_string()});
+    for (position, share) in shares.iter().enumerate() {
+        env[format!("CUDA_DEVICE_MEMORY_LIMIT_{position}")] = json!(format!("{}m", share.mib));
+    }
+    env
+}
+
+#[test]
+fn the_stand_in_answers_allocate_as_the_real_plugin_does() {
+    let plane = ControlPlane::start();
+    let (api, vendor) = (plane.api(), Vendor::NVIDIA);
+    api.create(node("n"));
+    for vector in vectors("allocate") {
+        let (name, input, expected) = (vector.text("/id"), &vector["input"], &vector["expected"]);
+        let marked = pod(name, Ask::nothing()).annotation(BIND_PHASE, "allocating");
+        api.create(marked.annotation(vendor.to_allocate, input.text("/to_allocate")));
+        api.annotate(
+            &node_path("n"),
+            NODE_LOCK,
+            Some(&format!("2026-01-01T00:00:00Z,default,{name}")),
+        );
+
+        let plugin = Plugin { api, node: "n", vendor, style: PluginStyle::LockFirst };
+        let shares = plugin.allocate(input["kubelet_device_count"].as_u64().unwrap() as usize);
+
+        assert_eq!(
+            shares.map_or(Value::Null, |shares| environment(&shares)),
+            expected["env"],
+            "{name}"
+        );
+        let pod = api.pod(name);
+        assert_eq!(pod.annotation(vendor.to_allocate), expected["to_allocate"].as_str(), "{name}");
+        assert_eq!(pod.annotation(BIND_PHASE), expected["bind_phase"].as_str(), "{name}");
+        let released = api.get(&node_path("n")).annotation(NODE_LOCK).is_none();
+        assert_eq!(released, expected["lock_released"], "{name}");
+    }
+}

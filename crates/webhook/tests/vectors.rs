@@ -1,0 +1,81 @@
+//! The webhook against cases taken from HAMi's.
+
+#![allow(clippy::unwrap_used)]
+
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+use axum::body::{Body, to_bytes};
+use axum::http::Request;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use stowage_api::config::Config;
+use stowage_api::{Translator, profile};
+use stowage_webhook::{Routing, router};
+use tower::ServiceExt;
+
+fn vectors(kind: &str) -> Vec<Value> {
+    let Some(folder) = std::env::var_os("STOWAGE_REFERENCE_DATA") else {
+        assert!(std::env::var_os("CI").is_none(), "CI must set STOWAGE_REFERENCE_DATA");
+        // Unlike `eprintln!`, this gets past the test harness's capture.
+        let notice = format!("SKIPPED the {kind} vectors: STOWAGE_REFERENCE_DATA is not set\n");
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
+        return Vec::new();
+    };
+    let text = std::fs::read(Path::new(&folder).join("hami/vectors.json")).unwrap();
+    let all: Value = serde_json::from_slice(&text).unwrap();
+    let of_kind = all["vectors"].as_array().unwrap().iter().filter(|own| own["kind"] == kind);
+    let of_kind: Vec<Value> = of_kind.cloned().collect();
+    assert!(!of_kind.is_empty());
+    of_kind
+}
+
+async fn respond(pod: &Value) -> Value {
+    let config = Config::default();
+    let translator = Translator::new(profile::load(&[], &config).unwrap(), &config).unwrap();
+    let routing =
+        Routing { scheduler_names: vec!["hami-scheduler".to_owned()], take_default: true };
+    let review = json!({
+        "apiVersion": "admission.k8s.io/v1beta1",
+        "request": {"uid": "u", "operation": "CREATE", "object": pod},
+    });
+    let request = Request::post("/webhook").header("content-type", "application/json");
+    let request = request.body(Body::from(review.to_string())).unwrap();
+    let response = router(Arc::new(translator), routing).oneshot(request).await.unwrap();
+    let body = to_bytes(response.into_body(), usize::MAX).await.unwrap();
+    serde_json::from_slice::<Value>(&body).unwrap()["response"].take()
+}
+
+#[tokio::test]
+async fn pods_are_admitted_or_refused_as_hami_would() {
+    for vector in vectors("admission") {
+        let input = &vector["input"];
+        let mut pod = json!({"spec": {
+            "schedulerName": input["scheduler_name"],
+            "nodeName": input["node_name"],
+            "containers": [{
+                "name": "main",
+                "resources": {"limits": input["limits"]},
+                "securityContext": {"privileged": input["privileged"]},
+            }],
+        }});
+        let response = respond(&pod).await;
+        if let Some(patch) = response["patch"].as_str() {
+            let patch: json_patch::Patch =
+                serde_json::from_slice(&BASE64_STANDARD.decode(patch).unwrap()).unwrap();
+            json_patch::patch(&mut pod, &patch).unwrap();
+        }
+        let container = &pod["spec"]["containers"][0];
+        let env = container["env"].as_array().into_iter().flatten();
+        let env: Value =
+            env.map(|own| (own["name"].as_str().unwrap(), own["value"].clone())).collect();
+        let outcome = if response["allowed"] == true {
+            let (name, limits) = (&pod["spec"]["schedulerName"], &container["resources"]["limits"]);
+            json!({"allowed": true, "scheduler_name": name, "limits": limits, "env": env})
+        } else {
+            json!({"allowed": false, "message": response["status"]["message"]})
+        };
+        assert_eq!(outcome, vector["expected"], "{}", vector["id"]);
+    }
+}
