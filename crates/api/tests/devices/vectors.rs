@@ -1,5 +1,6 @@
 //! Cases taken from HAMi's source, with what it does or, where that is a defect, should do.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -93,6 +94,22 @@ fn limits(profile: &Profile, request: &Value) -> Value {
         }
     }
     limits
+}
+
+#[test]
+fn every_kind_of_vector_is_run_by_some_test() {
+    let crates = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let files = [
+        "api/tests/devices/vectors.rs",
+        "cluster/tests/faults/vectors.rs",
+        "lab/src/plugin/vectors.rs",
+        "webhook/tests/vectors.rs",
+    ];
+    let tests = files.map(|file| std::fs::read_to_string(crates.join(file)).expect(file)).concat();
+    for vector in all() {
+        let kind = &vector["kind"];
+        assert!(tests.contains(&format!("in vectors({kind})")), "no test runs the {kind} vectors");
+    }
 }
 
 #[test]
