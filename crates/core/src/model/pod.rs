@@ -6,7 +6,7 @@ use super::{
     Exclusive, GangSpec, Moment, Mount, Name, Node, NodeSelector, NodeTerm, ObjectKey, Peers,
     Resources, Selector, Taint, TaintEffect, Toleration, VolumeBinding,
 };
-use crate::device::{Demand, Grant};
+use crate::device::{Demand, Grant, Role};
 use crate::reason::Blocker;
 
 /// What scheduling needs to know of a pod.
@@ -52,6 +52,10 @@ pub struct Shape {
 }
 
 impl Shape {
+    pub(crate) fn has_init_devices(&self) -> bool {
+        self.devices.iter().flat_map(|demand| &demand.asks).any(|ask| ask.role == Role::Init)
+    }
+
     pub(crate) fn selects(&self, node: &Node) -> bool {
         self.node_selector.matches(&node.labels)
             && self.node_affinity.as_ref().is_none_or(|affinity| affinity.matches(node))

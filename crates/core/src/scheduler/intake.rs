@@ -124,7 +124,8 @@ impl Scheduler {
         let holds_the_same = known.is_some_and(|held| {
             let (old, new) = (&held.class, &holder.class);
             (&old.shape.requests, &old.peers.labels) == (&new.shape.requests, &new.peers.labels)
-                && (held.stage, held.initialised) == (holder.stage, holder.initialised)
+                && held.stage == holder.stage
+                && (held.initialised == holder.initialised || !new.shape.has_init_devices())
                 && (&old.terms, held.volumes.len()) == (&new.terms, 0)
         });
         // Booking first keeps the node's place alive while the old standing is undone.
@@ -236,6 +237,8 @@ impl Scheduler {
             }
             self.starving.take_if(|starving| *starving == line);
             self.reports.forget_line(line);
+            // It may have kept room for the gangs linked to it.
+            self.give_up_room(notes.keeping);
         } else if let LineKey::Gang(gang) = self.queue[line].key.clone() {
             self.stir_gang(&gang);
         }
@@ -273,6 +276,9 @@ impl Scheduler {
 
     fn note_survivor(&mut self, uid: &str) {
         let Some(&id) = self.by_uid.get(uid) else { return };
+        if self.ledger.holder(id).is_some_and(|held| held.stage == Stage::Leaving) {
+            self.adjust_budgets(id, 1);
+        }
         self.set_stage(id, Stage::Active);
         self.immune.insert(id);
         self.unarmed.push((IMMUNITY, Timer::EndImmunity(id, self.pods[id.0].arrival)));

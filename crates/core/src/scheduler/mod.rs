@@ -56,6 +56,7 @@ pub struct Scheduler {
     immune: BTreeSet<PodId>,
     /// The one gang for which room is kept because it has waited long.
     starving: Option<LineId>,
+    next_futile_hunt: Moment,
     arrivals: u64,
     now: Moment,
     timers: BTreeSet<(Moment, Timer)>,
@@ -97,8 +98,12 @@ struct Notes {
     /// When its shape was last known to fit no node.
     full_at: Option<Stamp>,
     survey: Option<Survey>,
-    /// When eviction was last found to be no help.
-    futile_at: Option<Moment>,
+    /// The revision at which its last survey began.
+    surveyed: u64,
+    /// No new survey begins before this.
+    hunt_after: Moment,
+    /// Eviction was found to be no help.
+    futile: bool,
     keeping: Option<Keeping>,
     alarm: Option<Moment>,
     reason: Option<Arc<Reason>>,

@@ -33,6 +33,10 @@ pub(super) struct Reports {
 }
 
 impl Reports {
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
     pub fn outdate(&mut self) {
         self.revision += 1;
     }
@@ -117,9 +121,9 @@ impl Scheduler {
         let outlook = outlook.or(match notes.keeping.as_ref().map(|keeping| keeping.motive) {
             Some(Motive::Evict) => Some(Outlook::AwaitingEvictions),
             Some(Motive::Outwait) => {
-                Some(Outlook::Accumulating { preemption_futile: notes.futile_at.is_some() })
+                Some(Outlook::Accumulating { preemption_futile: notes.futile })
             }
-            None => notes.futile_at.map(|_| Outlook::PreemptionFutile),
+            None => notes.futile.then_some(Outlook::PreemptionFutile),
         });
         let reason = Reason { cause, outlook };
         notes.reported = self.reports.revision;

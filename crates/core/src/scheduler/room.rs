@@ -11,6 +11,8 @@ use crate::search::{Found, Miss, Query, Search};
 
 /// The pause after a long search for victims that found none.
 const FUTILE_PAUSE: Duration = Duration::from_secs(1);
+/// The least time between two such searches, whoever they are for.
+const FUTILE_SPACING: Duration = Duration::from_millis(200);
 /// How many workable domains are compared for a gang that must sit in one.
 const DOMAINS_COMPARED: usize = 8;
 
@@ -98,13 +100,21 @@ impl Scheduler {
         let replan_at = sound.map_or(since, |(_, kept_since)| kept_since);
         let starving = hopeful && !evicting && miss != Miss::OverQuota && party.essential;
         let outwait = starving && self.is_starving(line, replan_at, sound.is_some());
-        if evict || evicting || self.queue[line].notes.futile_at.is_some() {
+        if evict || evicting || self.queue[line].notes.futile {
             wakes.push(Wake::Victims);
         }
-        for motive in [(evict, Motive::Evict), (outwait, Motive::Outwait)]
-            .into_iter()
-            .filter_map(|(on, m)| on.then_some(m))
-        {
+        let mut motives = Vec::from_iter(evict.then_some(Motive::Evict));
+        motives.extend(outwait.then_some(Motive::Outwait));
+        let notes = &mut self.queue[line].notes;
+        if survey.is_none() && !motives.is_empty() {
+            notes.surveyed = self.reports.revision();
+            let resume_at = notes.hunt_after;
+            if self.now < resume_at {
+                motives.clear();
+                self.set_alarm(line, resume_at);
+            }
+        }
+        for motive in motives {
             let classes = party.pods.iter().map(|pod| &self.pods[pod.0].class);
             let begun = survey.take().filter(|survey| survey.motive == motive);
             let mut survey = begun.unwrap_or_else(|| Survey::new(motive, classes));
@@ -119,15 +129,28 @@ impl Scheduler {
             }
             if let Some(plan) = self.best_plan(party, &survey) {
                 return self.keep(line, party, motive, plan, wakes);
-            } else if motive == Motive::Evict {
-                self.queue[line].notes.futile_at = Some(self.now);
             }
+            self.note_futile(line, motive);
         }
         if sound.is_none() {
             self.stop_keeping(line);
             party.pods.iter().for_each(|pod| self.nominate(*pod, None));
         }
         self.park(line, wakes);
+    }
+
+    /// Long surveys that find nothing are spaced out, so that they leave time for those that do.
+    fn note_futile(&mut self, line: LineId, motive: Motive) {
+        self.queue[line].notes.futile |= motive == Motive::Evict;
+        if Survey::is_long(&self.ledger) {
+            self.next_futile_hunt = self.next_futile_hunt.max(self.now) + FUTILE_SPACING;
+            let resume_at = self.next_futile_hunt.max(self.now + FUTILE_PAUSE);
+            self.queue[line].notes.hunt_after = resume_at;
+            // A line hears no wakes while it hunts, and a node may have changed once it was priced.
+            if self.queue[line].notes.surveyed != self.reports.revision() {
+                self.set_alarm(line, resume_at);
+            }
+        }
     }
 
     pub(super) fn park(&mut self, line: LineId, wakes: Vec<Wake>) {
@@ -164,19 +187,14 @@ impl Scheduler {
                 || self.ledger.lowest_priority().is_some_and(|low| low < pod.class.terms.priority)
                 || (self.settings.reclaim && self.ledger.accounts.has_claim(&pod.class))
         });
-        let futile_at = &mut self.queue[line].notes.futile_at;
-        futile_at.take_if(|_| !has_grounds);
-        let resume_at = futile_at.map(|at| at + FUTILE_PAUSE).filter(|at| *at > self.now);
-        if let Some(at) = resume_at.filter(|_| Survey::is_long(&self.ledger)) {
-            self.set_alarm(line, at);
-            return false;
-        }
+        self.queue[line].notes.futile &= has_grounds;
         has_grounds
     }
 
     /// Whether the gang has waited long enough since `since`, and no gang ahead of it has.
     fn is_starving(&mut self, line: LineId, since: Moment, has_plan: bool) -> bool {
-        let due = since.saturating_add(self.settings.reserve_after);
+        let least = if has_plan { FUTILE_PAUSE } else { Duration::ZERO };
+        let due = since.saturating_add(self.settings.reserve_after.max(least));
         if self.now < due && !has_plan {
             self.set_alarm(line, due);
         }
@@ -269,7 +287,7 @@ impl Scheduler {
         }
         self.queue.set_urgent(line, true);
         let notes = &mut self.queue[line].notes;
-        notes.futile_at.take_if(|_| motive == Motive::Evict);
+        notes.futile &= motive != Motive::Evict;
         notes.reason = None;
         notes.keeping = Some(Keeping { motive, since: self.now, kept, awaited });
         self.reports.outdate();
@@ -288,12 +306,9 @@ impl Scheduler {
 
     fn evict(&mut self, victim: PodId, party: &Party, reclaimed: bool) {
         self.set_stage(victim, Stage::Leaving);
-        let pod = &self.pods[victim.0];
         // The budget's own count will follow, but another plan may come first.
-        let budgets = self.budgets.iter_mut().filter(|(key, _)| key.namespace == pod.key.namespace);
-        for (_, budget) in budgets.filter(|(_, b)| b.selector.matches(&pod.class.peers.labels)) {
-            budget.allowed = budget.allowed.saturating_sub(1);
-        }
+        self.adjust_budgets(victim, -1);
+        let pod = &self.pods[victim.0];
         let first_pod = party.pods.first().map(|pod| &self.pods[pod.0].key);
         self.outbox.push(Action::Evict(Eviction {
             uid: pod.uid.clone(),
@@ -301,6 +316,14 @@ impl Scheduler {
             for_gang: !party.gangs.is_empty(),
             reclaimed,
         }));
+    }
+
+    pub(super) fn adjust_budgets(&mut self, pod: PodId, change: i32) {
+        let pod = &self.pods[pod.0];
+        let budgets = self.budgets.iter_mut().filter(|(key, _)| key.namespace == pod.key.namespace);
+        for (_, budget) in budgets.filter(|(_, b)| b.selector.matches(&pod.class.peers.labels)) {
+            budget.allowed = budget.allowed.saturating_add_signed(change);
+        }
     }
 
     /// Takes away what is kept for a pod. Its line finds the rest unsound and starts again.
@@ -311,7 +334,12 @@ impl Scheduler {
 
     pub(super) fn stop_keeping(&mut self, line: LineId) {
         self.starving.take_if(|starving| *starving == line);
-        let Some(keeping) = self.queue[line].notes.keeping.take() else { return };
+        let keeping = self.queue[line].notes.keeping.take();
+        self.give_up_room(keeping);
+    }
+
+    pub(super) fn give_up_room(&mut self, keeping: Option<Keeping>) {
+        let Some(keeping) = keeping else { return };
         for pod in keeping.kept(&self.ledger).map(|(pod, _)| pod).collect::<Vec<_>>() {
             self.release(pod);
         }

@@ -216,3 +216,17 @@ fn a_gang_with_unreadable_settings_waits_and_says_why() {
     run.assert_says("p", "\"two\" is not a whole number");
     run.assert_says("q", "spec.minMember");
 }
+
+#[test]
+fn room_can_be_kept_from_the_first_moment_beside_a_pod_that_never_fits() {
+    let pods = [
+        whole("old", 1).lasts("1m"),
+        whole("g", 2).gang("g", 2).times(2),
+        whole("hopeless", 9).priority(5),
+    ];
+    let run = run_with(
+        "scheduling: {reserveAfter: 0s}",
+        pods.into_iter().chain([node("n", FOUR), whole("small", 1).after("1s")]),
+    );
+    assert_eq!((run.bound_at("g-1"), run.names(Waiting)), (Some(60), "hopeless small".to_owned()));
+}

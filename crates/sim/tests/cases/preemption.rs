@@ -148,3 +148,15 @@ fn a_pod_that_only_stands_in_the_way_of_anti_affinity_is_a_victim_too() {
         "noisy"
     );
 }
+
+#[test]
+fn a_survey_of_many_nodes_in_several_steps_finds_the_one_victim() {
+    let nodes = (0..600).map(|n| node(&format!("n{n}"), &[16_000]));
+    let safe = whole("safe", 1).priority(10).times(599);
+    let run = run(nodes.chain([safe, whole("low", 1), late(whole("p", 1)).times(2)]));
+    assert_eq!(
+        (run.names(Evicted), run.bound_at("p-0"), run.names(Waiting)),
+        ("low".to_owned(), Some(60), "p-1".to_owned())
+    );
+    run.assert_says("p-1", "needs 1 whole card");
+}
