@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::port::Port;
-use crate::{Api, Process, merge, programs};
+use crate::{Api, Object, Process, merge, programs};
 
 const LOG_LINES_SHOWN: usize = 8;
 /// In place of client limits that would hold the stock components to some tens of writes a second.
@@ -26,6 +26,14 @@ pub struct ControlPlane {
     api_server: Process,
     _etcd: Process,
     site: Site,
+}
+
+/// The means to act as one service account.
+pub struct Account {
+    /// A client with its token.
+    pub api: Api,
+    /// A kubeconfig with its token.
+    pub kubeconfig: PathBuf,
 }
 
 /// What stays the same when the API server restarts.
@@ -54,6 +62,16 @@ impl ControlPlane {
     /// A kubeconfig for the same user as [`ControlPlane::api`].
     pub fn kubeconfig(&self) -> PathBuf {
         self.site.kubeconfig()
+    }
+
+    /// Logs in as a service account, which may do only what its roles allow.
+    pub fn log_in(&self, namespace: &str, name: &str) -> Account {
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
+        let request = json!({"spec": {"expirationSeconds": 24 * 3600}});
+        let grant = self.api.call(Method::POST, &path, &request).expect("a token");
+        let kubeconfig = self.site.folder.path().join(format!("kubeconfig-{namespace}-{name}"));
+        self.site.write_kubeconfig(&kubeconfig, grant.text("/status/token"));
+        Account { api: Api::from_kubeconfig(&kubeconfig).expect("a client"), kubeconfig }
     }
 
     /// Kills the API server, starts it again at the same address and waits until it is ready.
@@ -120,12 +138,16 @@ impl Site {
         let token = RandomState::new().hash_one(folder).to_string();
         fs::write(folder.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))
             .expect("a token file");
-        let cluster = json!({
-            "server": format!("https://127.0.0.1:{}", site.api_port),
-            "certificate-authority": folder.join("pki/apiserver.crt"),
-        });
-        write_kubeconfig(&site.kubeconfig(), cluster, json!({"token": token}));
+        site.write_kubeconfig(&site.kubeconfig(), &token);
         site
+    }
+
+    fn write_kubeconfig(&self, path: &Path, token: &str) {
+        let cluster = json!({
+            "server": format!("https://127.0.0.1:{}", self.api_port),
+            "certificate-authority": self.folder.path().join("pki/apiserver.crt"),
+        });
+        write_kubeconfig(path, cluster, json!({"token": token}));
     }
 
     fn kubeconfig(&self) -> PathBuf {

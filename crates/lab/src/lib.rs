@@ -33,7 +33,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use api::{Api, Refusal, collection_path, node_path, pod_path};
 pub use auditor::Auditor;
-pub use control_plane::ControlPlane;
+pub use control_plane::{Account, ControlPlane};
 pub use dry_run::DryRunScheduler;
 pub use hami::{BIND_PHASE, Card, NODE_LOCK, RegisterForm, Share, Vendor};
 pub use kubelet::{Kubelet, KubeletOptions};

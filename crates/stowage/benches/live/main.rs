@@ -105,7 +105,7 @@ fn burst() {
                 }
                 scheduler.kill();
                 assert!(served.count() < 40, "the kill came too late");
-                scheduler = lone_scheduler(&cluster.plane.kubeconfig());
+                scheduler = lone_scheduler(&cluster.account.kubeconfig);
             }
             let end = served.await_count(40);
             cluster.await_counts(40, 0);

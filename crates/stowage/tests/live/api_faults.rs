@@ -93,9 +93,9 @@ fn condition_that_could_not_be_written_is_written_later() {
 }
 
 #[test]
-fn lone_scheduler_carries_on_after_the_api_server_restarts() {
+fn leader_carries_on_after_the_api_server_restarts() {
     let mut cluster = Cluster::with_cards(1, 16_000);
-    let _scheduler = cluster.scheduler();
+    let _scheduler = cluster.replica();
     cluster.run(pod("first", Ask::cards(1)));
     cluster.plane.restart_api_server();
     assert_follows_pods_and_nodes(&cluster);

@@ -151,9 +151,9 @@ fn no_card_is_given_twice_and_no_pod_is_lost() {
     let gpu_node = |index| node(&format!("n{index}")).cards(CARDS_PER_NODE, 16_000);
     let nodes = (0..NODES).map(|index| gpu_node(index).offers("cpu", "16"));
     let mut cluster = Cluster::start(KubeletOptions { seed, ..KubeletOptions::default() }, nodes);
-    let api = cluster.api.clone();
+    let (api, account) = (cluster.api.clone(), cluster.account.api.clone());
     let reaper = Reaper::start(&api);
-    let mut replicas = [(); 2].map(|()| Replica::start(&api, random.random()));
+    let mut replicas = [(); 2].map(|()| Replica::start(&account, random.random()));
     let (mut cancelled, mut own_exits) = (0, 0);
     // A replica may end itself when it loses its lease. Its Deployment would restart it.
     let mut revive = |replicas: &mut [Replica; 2]| {
@@ -162,7 +162,7 @@ fn no_card_is_given_twice_and_no_pod_is_lost() {
                 let log = replica.scheduler.log();
                 assert!(!log.contains("panicked"), "{log}");
                 own_exits += 1;
-                *replica = Replica::start(&api, seed + own_exits);
+                *replica = Replica::start(&account, seed + own_exits);
             }
         }
     };
@@ -197,7 +197,7 @@ fn no_card_is_given_twice_and_no_pod_is_lost() {
         let leader = &mut replicas[index.unwrap()];
         if round % 2 == 0 {
             leader.scheduler.kill();
-            *leader = Replica::start(&api, random.random());
+            *leader = Replica::start(&account, random.random());
         } else {
             leader.scheduler.freeze();
             eventually("the standby has taken over", || {

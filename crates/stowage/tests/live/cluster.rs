@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 use stowage_lab::*;
 
 pub const STOWAGE: &str = env!("CARGO_BIN_EXE_stowage");
+const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/stowage";
+const ROLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/rbac.yaml");
 
 /// How long a test watches for something that must not happen.
 pub const A_WHILE: Duration = Duration::from_secs(1);
@@ -16,6 +18,8 @@ pub struct Cluster {
     pub api: Api,
     pub kubelet: Kubelet,
     pub auditor: Auditor,
+    /// Every scheduler runs under the roles that we ship, and under no others.
+    pub account: Account,
     pub plane: ControlPlane,
 }
 
@@ -33,12 +37,18 @@ impl Cluster {
         let plane = ControlPlane::start();
         let api = plane.api().clone();
         api.create_all(nodes);
-        Self { kubelet: Kubelet::start(&api, options), auditor: Auditor::start(&api), api, plane }
+        plane.kubectl(&["create", "--validate=false", "-f", ROLES]);
+        let account = plane.log_in("kube-system", "stowage");
+        eventually("the roles are in force", || {
+            account.api.try_get(LEASE).is_err_and(|refusal| refusal.code == Some(404))
+        });
+        let (kubelet, auditor) = (Kubelet::start(&api, options), Auditor::start(&api));
+        Self { api, kubelet, auditor, account, plane }
     }
 
     /// A lone scheduler, without leader election.
     pub fn scheduler(&self) -> Scheduler {
-        lone_scheduler(&self.plane.kubeconfig()).ready()
+        lone_scheduler(&self.account.kubeconfig).ready()
     }
 
     /// A lone scheduler behind a proxy.
@@ -49,18 +59,17 @@ impl Cluster {
     }
 
     pub fn proxy(&self) -> Proxy {
-        Proxy::start(&self.api, 0)
+        Proxy::start(&self.account.api, 0)
     }
 
     /// A scheduler with default settings, which elects a leader.
     pub fn replica(&self) -> Scheduler {
-        replica(&self.plane.kubeconfig()).ready()
+        replica(&self.account.kubeconfig).ready()
     }
 
     /// The identity in the Lease, if it is held.
     pub fn lease_holder(&self) -> Option<String> {
-        let path = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/stowage";
-        let holder = self.api.find(path)?.text("/spec/holderIdentity").to_owned();
+        let holder = self.api.find(LEASE)?.text("/spec/holderIdentity").to_owned();
         (!holder.is_empty()).then_some(holder)
     }
 
@@ -187,12 +196,17 @@ impl Cluster {
     }
 }
 
+/// The scheduler under test: the one just built, unless `STOWAGE_BINARY` names another.
+pub fn stowage() -> String {
+    std::env::var("STOWAGE_BINARY").unwrap_or_else(|_| STOWAGE.to_owned())
+}
+
 pub fn lone_scheduler(kubeconfig: &Path) -> Scheduler {
-    Scheduler::spawn(STOWAGE, kubeconfig, &["--leader-elect=false"])
+    Scheduler::spawn(&stowage(), kubeconfig, &["--leader-elect=false"])
 }
 
 pub fn replica(kubeconfig: &Path) -> Scheduler {
-    Scheduler::spawn(STOWAGE, kubeconfig, &[])
+    Scheduler::spawn(&stowage(), kubeconfig, &[])
 }
 
 /// Forty pods whose slices all differ, so that a swap would show. Together they fill four cards

@@ -21,7 +21,7 @@ use stowage_lab::*;
 
 use self::dice::Dice;
 use self::storage::Storage;
-use crate::cluster::{STOWAGE, setting};
+use crate::cluster::{setting, stowage};
 
 const PROBES_PER_CLUSTER: u64 = 50;
 const NAMESPACES: [&str; 3] = ["default", "blue", "green"];
@@ -172,7 +172,7 @@ fn ask_kube_scheduler(plane: &ControlPlane) -> BTreeMap<String, Result<(), Strin
 }
 
 fn ask_stowage(cluster: &Path, probe: &Path, name: &str) -> Result<(), String> {
-    let mut command = Command::new(STOWAGE);
+    let mut command = Command::new(stowage());
     let output =
         command.arg("simulate").args([cluster, probe]).args(["-o", "json"]).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

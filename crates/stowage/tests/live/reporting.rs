@@ -83,7 +83,7 @@ fn pod_that_cannot_be_served_says_so_and_troubles_no_other() {
 fn gated_pods_and_pods_of_other_schedulers_are_left_alone() {
     let cluster = Cluster::with_nodes([node("n1")]);
     let names = ["--leader-elect=false", "--scheduler-name=one", "--scheduler-name=two"];
-    let _scheduler = Scheduler::spawn(STOWAGE, &cluster.plane.kubeconfig(), &names).ready();
+    let _scheduler = Scheduler::spawn(&stowage(), &cluster.account.kubeconfig, &names).ready();
 
     let gates = json!({"schedulingGates": [{"name": "example.com/hold"}]});
     let gated = cluster.api.create(of_scheduler("one", pod("gated", Ask::nothing()).spec(gates)));
