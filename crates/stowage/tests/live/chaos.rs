@@ -144,6 +144,21 @@ fn cancel_a_waiting_pod(api: &Api) -> bool {
     })
 }
 
+/// Waits, for as long as there is progress, until so many pods have run.
+fn await_pods_run(count: usize, cluster: &Cluster, reaper: &Reaper, mut meanwhile: impl FnMut()) {
+    loop {
+        let before = reaper.pods_run();
+        if before >= count {
+            return;
+        }
+        eventually(&format!("more than {before} of {count} pods have run"), || {
+            meanwhile();
+            assert_eq!(cluster.kubelet.faults(), [""; 0]);
+            reaper.pods_run() > before
+        });
+    }
+}
+
 #[test]
 fn no_card_is_given_twice_and_no_pod_is_lost() {
     let (kills, seed) = (setting("STOWAGE_CHAOS_KILLS", 2), setting("STOWAGE_SEED", 1));
@@ -171,6 +186,11 @@ fn no_card_is_given_twice_and_no_pod_is_lost() {
         let names = (0..PODS_PER_KILL).map(|index| format!("r{round}-{index}"));
         let mut pods: Vec<_> = names.map(|name| random_pod(&name, &mut random)).collect();
         let later = pods.split_off(pods.len() / 2);
+        // Without this the kills would all be over while most pods still waited.
+        let earlier = (round.saturating_sub(1) * PODS_PER_KILL) as usize;
+        await_pods_run(earlier.saturating_sub(cancelled), &cluster, &reaper, || {
+            revive(&mut replicas)
+        });
         let started = reaper.pods_run();
         api.create_all(pods);
         if round == kills / 2 {
@@ -214,14 +234,7 @@ fn no_card_is_given_twice_and_no_pod_is_lost() {
     }
 
     let expected = (kills * PODS_PER_KILL) as usize - cancelled;
-    while reaper.pods_run() < expected {
-        let before = reaper.pods_run();
-        eventually(&format!("more than {before} of {expected} pods have run"), || {
-            revive(&mut replicas);
-            assert_eq!(cluster.kubelet.faults(), [""; 0]);
-            reaper.pods_run() > before
-        });
-    }
+    await_pods_run(expected, &cluster, &reaper, || revive(&mut replicas));
     eventually("all pods have ended", || api.pods().iter().all(Object::is_over));
 
     // Had anything leaked, these would not all fit.
