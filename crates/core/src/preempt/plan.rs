@@ -7,7 +7,7 @@ use super::survey::{Prices, Survey};
 use super::victims::{Bench, Suspects, cheapest};
 use crate::ledger::{Class, Holder, Ledger, NodeId, PodId, Stage, Trial};
 use crate::quota::Gate;
-use crate::search::{Found, Miss, Query, Search};
+use crate::search::{Found, Query, Search};
 
 /// How many workable nodes are priced exactly for one pod when the survey proves too hopeful.
 const SECOND_OPINIONS: usize = 16;
@@ -18,11 +18,31 @@ pub(crate) struct Plan {
     /// Who is in the way, and whether it is a guarantee that moves them.
     pub victims: Vec<(PodId, bool)>,
     pub cost: Cost,
+    /// The party gets its place by a guarantee: its own, or that of a pod which it replaces.
+    pub entitles: bool,
+    /// It would set off a reclaim against the party, or undo one.
+    is_rash: bool,
 }
 
 /// Finds room for all of `party`, whose holders are filled in but for their places. The ledger is
 /// left as it was.
 pub(crate) fn plan(
+    ledger: &mut Ledger,
+    search: &mut Search,
+    rights: &Rights<'_>,
+    survey: &Survey,
+    party: &[(PodId, Holder)],
+    within: Option<&[NodeId]>,
+) -> Option<Plan> {
+    let mut draw =
+        |wary| draw_up(ledger, search, &Rights { wary, ..*rights }, survey, party, within);
+    match draw(false)? {
+        plan if plan.is_rash => draw(true).filter(|plan| !plan.is_rash),
+        plan => Some(plan),
+    }
+}
+
+fn draw_up(
     ledger: &mut Ledger,
     search: &mut Search,
     rights: &Rights<'_>,
@@ -56,11 +76,27 @@ pub(crate) fn plan(
     if victims.iter().zip(holders).any(|((_, owed), holder)| *owed && !still_owed(holder)) {
         return None;
     }
+    let evicted = || {
+        victims
+            .iter()
+            .zip(holders)
+            .filter(|(_, holder)| rights.motive == Motive::Evict && holder.stage != Stage::Leaving)
+    };
+    let entitles = evicted().any(|((pod, owed), _)| *owed || rights.entitled.contains(pod));
+    let is_rash = party.first().is_some_and(|(_, Holder { class, .. })| {
+        evicted().any(|((pod, _), victim)| {
+            trial.accounts.is_exposed(class, victim)
+                && (rights.entitled.contains(pod)
+                    || trial.accounts.invites_reclaim(class, victim, holders))
+        })
+    });
     let places = party.iter().filter_map(|(pod, _)| Some((*pod, trial.holder(*pod)?.clone())));
     Some(Plan {
         places: places.collect(),
         victims: victims.clone(),
         cost: cost.unwrap_or_default(),
+        entitles,
+        is_rash,
     })
 }
 
@@ -85,7 +121,10 @@ impl Planner<'_> {
     fn make_room(&mut self, class: &Class, prices: &mut Prices) -> Option<Found> {
         let query = Query { class, gate: Gate::Max, within: self.within };
         let mut found = self.search.best(&self.trial, query);
-        if found == Err(Miss::OverQuota) && self.rights.motive == Motive::Evict {
+        if found.is_err()
+            && self.rights.motive == Motive::Evict
+            && !self.trial.accounts.has_ample_room(class)
+        {
             self.make_room_in_quota(class);
             found = self.search.best(&self.trial, query);
         }
@@ -111,7 +150,7 @@ impl Planner<'_> {
             .collect();
         rivals.sort_unstable();
         for (.., pod) in rivals {
-            if self.trial.accounts.allowance(class, Gate::Max).is_ok() {
+            if self.trial.accounts.has_ample_room(class) {
                 return;
             }
             let mut toll = Toll::new(rights, &self.trial, class, &self.holders);
@@ -199,12 +238,18 @@ impl Planner<'_> {
                 .then(|| (*pod, holder.clone()))
         };
         let members: Vec<_> = party.iter().enumerate().filter_map(affected).collect();
+        let held = party.iter().filter_map(|(pod, _)| self.trial.holder(*pod));
+        let mut nodes: Vec<NodeId> = held.map(|holder| holder.node).collect();
+        nodes.sort_unstable();
+        nodes.dedup();
         members.iter().for_each(|(pod, _)| self.trial.release(*pod));
         for &at in unit {
             self.trial.hold(self.victims[at].0, self.holders[at].clone());
         }
         for (pod, holder) in members {
-            let Some(found) = self.place_on(&holder.class, holder.node) else {
+            // The room made for a later member may do for this one too.
+            let found = self.place_on(&holder.class, &[holder.node]);
+            let Some(found) = found.or_else(|| self.place_on(&holder.class, &nodes)) else {
                 self.trial.rewind(mark);
                 return false;
             };
@@ -213,8 +258,8 @@ impl Planner<'_> {
         true
     }
 
-    fn place_on(&mut self, class: &Class, node: NodeId) -> Option<Found> {
-        self.search.best(&self.trial, Query { class, gate: Gate::Max, within: Some(&[node]) }).ok()
+    fn place_on(&mut self, class: &Class, nodes: &[NodeId]) -> Option<Found> {
+        self.search.best(&self.trial, Query { class, gate: Gate::Max, within: Some(nodes) }).ok()
     }
 }
 
@@ -239,6 +284,6 @@ impl Bench for OnTrial<'_, '_> {
     }
 
     fn fits(&mut self) -> bool {
-        self.planner.place_on(self.class, self.node).is_some()
+        self.planner.place_on(self.class, &[self.node]).is_some()
     }
 }

@@ -27,6 +27,10 @@ pub(crate) struct Rights<'a> {
     pub budgets: &'a BTreeMap<ObjectKey, DisruptionBudget>,
     /// Pods whose eviction was refused a moment ago.
     pub immune: &'a BTreeSet<PodId>,
+    /// Pods that got their place by their quota's guarantee.
+    pub entitled: &'a BTreeSet<PodId>,
+    /// Leave the entitled alone, and every other quota at its guarantee or above.
+    pub wary: bool,
 }
 
 /// On what grounds a holder may be displaced.
@@ -88,7 +92,8 @@ impl Rights<'_> {
         }
         let untouchable = theirs.protection != Protection::None || self.immune.contains(&pod);
         if (running && (own.never_preempts || untouchable))
-            || ledger.accounts.shields(holder, class, &[])
+            || (self.wary && self.entitled.contains(&pod))
+            || self.is_shielded(ledger, holder, class, &[])
         {
             None
         } else if theirs.priority < own.priority && (self.settings.preempt || !running) {
@@ -97,6 +102,17 @@ impl Rights<'_> {
             let owed = self.settings.reclaim && ledger.accounts.is_owed(holder, class, true);
             owed.then_some(Grounds::Guarantee)
         }
+    }
+
+    fn is_shielded(
+        &self,
+        ledger: &Ledger,
+        holder: &Holder,
+        class: &Class,
+        chosen: &[&Holder],
+    ) -> bool {
+        ledger.accounts.shields(holder, class, chosen)
+            || (self.wary && ledger.accounts.undercuts(holder, class, chosen))
     }
 
     /// The greater, the more is lost with the holder.
@@ -151,7 +167,7 @@ impl<'a> Toll<'a> {
         let mates = self.holders.iter().filter(|h| self.evicts(h) && h.class.terms.gang == *gang);
         let spare = gang.is_none() || mates.count() < self.rights.surplus(self.ledger, holder);
         let allowed = spare
-            && !self.ledger.accounts.shields(holder, self.class, &self.holders)
+            && !self.rights.is_shielded(self.ledger, holder, self.class, &self.holders)
             && self.budgets_allow(holder);
         if allowed {
             self.push(pod, holder, gang.is_none());
@@ -166,7 +182,7 @@ impl<'a> Toll<'a> {
         }
         let Some(holder) = self.ledger.holder(pod) else { return false };
         let Some(gang) = &holder.class.terms.gang else { return false };
-        if self.ledger.accounts.shields(holder, self.class, &self.holders) {
+        if self.rights.is_shielded(self.ledger, holder, self.class, &self.holders) {
             return false;
         }
         let (before, cost) = (self.pods.len(), self.cost);

@@ -28,7 +28,7 @@ pub(crate) struct Accounts {
     caps: BTreeMap<ObjectKey, NamespaceCap>,
     pub(super) tree: Tree,
     /// The classes of waiting pods, with how many wait.
-    waiting: HashMap<Interned<Class>, Amount>,
+    pub(super) waiting: HashMap<Interned<Class>, Amount>,
     /// The largest card ever seen, by kind: what a waiting pod's percentage is taken to be of.
     largest_card: BTreeMap<KindId, u32>,
     /// What all nodes have, by meter.
@@ -118,7 +118,7 @@ impl Accounts {
 
     pub fn bill(&self, holder: &Holder, node: &Node) -> Option<Box<Bill>> {
         self.tree.accounts.first()?;
-        let cost = |meter: &Meter| meter.cost(&holder.class.shape, node, &holder.booked.charges);
+        let cost = |meter: &Meter| meter.held_by(holder, node);
         let amounts = self.tree.meters.iter().map(|(_, meter)| cost(meter)).collect();
         Some(Box::new(Bill { account: self.account_of(&holder.class), amounts }))
     }
@@ -149,17 +149,19 @@ impl Accounts {
         if self.tree.accounts.is_empty() {
             return;
         }
-        let estimate = |(_, meter): &(Name, Meter)| {
-            let card = match meter {
-                Meter::Device { kind, .. } => self.largest_card.get(kind).copied(),
-                Meter::Plain(_) => None,
-            };
-            meter.estimate(&class.shape, card.unwrap_or(0))
-        };
-        let amounts = self.tree.meters.iter().map(estimate).collect();
+        let amounts = self.tree.meters.iter().map(|(_, meter)| self.most(meter, class)).collect();
         let bill = Bill { account: self.account_of(class), amounts };
         self.post(class, &bill, pods, |line, change| line.waiting += change);
         self.count_slices(class, &bill, pods);
+    }
+
+    /// What a pod would cost on the largest cards.
+    pub(super) fn most(&self, meter: &Meter, class: &Class) -> Amount {
+        let card = match meter {
+            Meter::Device { kind, .. } => self.largest_card.get(kind).copied(),
+            Meter::Plain(_) => None,
+        };
+        meter.estimate(&class.shape, card.unwrap_or(0))
     }
 
     fn count_slices(&mut self, class: &Class, bill: &Bill, times: Amount) {

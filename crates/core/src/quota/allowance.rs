@@ -51,6 +51,12 @@ impl Accounts {
         Ok(allowance)
     }
 
+    /// Whether the caps allow the pod whichever cards it gets.
+    pub fn has_ample_room(&self, class: &Class) -> bool {
+        let allowance = self.allowance(class, Gate::Max);
+        allowance.is_ok_and(|allowance| allowance.check(|meter| self.most(meter, class)).is_ok())
+    }
+
     fn limit(&self, class: &Class, leaf: usize, meter: usize, gate: Gate) -> Option<Limit> {
         let line = |account: usize| &self.tree.accounts[account].lines[meter];
         let mut tightest: Option<Limit> = None;

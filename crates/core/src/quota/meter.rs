@@ -1,9 +1,9 @@
 //! Measures pods and nodes in the resources that quotas name.
 
 use crate::device::{
-    Ask, Card, CardUse, Catalog, Demand, KindId, Memory, Slice, Take, Takes, peak,
+    Ask, Card, CardUse, Catalog, Demand, Grant, KindId, Memory, Slice, Take, Takes, peak,
 };
-use crate::ledger::Charge;
+use crate::ledger::{Charge, Holder};
 use crate::model::{Amount, Name, Node, Shape};
 
 /// How a quota's resource is measured.
@@ -61,6 +61,26 @@ impl Meter {
         let given = charges.iter().filter(counted).map(of).sum();
         // The kubelet's count holds even for a pod whose cards are not known.
         if *measure == Measure::Count && model.is_none() { self.estimate(shape, 0) } else { given }
+    }
+
+    /// What a holder costs on `node`. Slices still count when their card or node has vanished.
+    pub(super) fn held_by(&self, holder: &Holder, node: &Node) -> Amount {
+        let cost = self.cost(&holder.class.shape, node, &holder.booked.charges);
+        let Self::Device {
+            kind,
+            measure: measure @ (Measure::Memory | Measure::Cores),
+            model: None,
+        } = self
+        else {
+            return cost;
+        };
+        let cards = node.inventory(*kind).map(|(_, inventory)| &inventory.cards);
+        let is_lost = |grant: &&Grant| {
+            grant.kind == *kind && !cards.into_iter().flatten().any(|card| card.id == grant.card)
+        };
+        let lost =
+            holder.grants.iter().filter(is_lost).map(|grant| measure.of(grant.slice.into(), 0));
+        if cards.is_some() { cost + lost.sum::<Amount>() } else { cost.max(lost.sum()) }
     }
 
     /// What a pod would cost on cards of `card_memory` MiB. With zero, the least that it can cost.

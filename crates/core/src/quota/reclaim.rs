@@ -2,8 +2,11 @@
 //!
 //! Two quotas are compared where their branches part. A pod may reclaim only while its branch stays
 //! within its guarantee, and only from a branch that is beyond its own. A victim's replacement thus
-//! has no claim on the room, and evictions cannot go round in a circle. For the same reason a
-//! guarantee holds against any priority, except that of the cluster's own critical pods.
+//! has no claim on the room. For the same reason a guarantee holds against any priority, except that
+//! of the cluster's own critical pods.
+//!
+//! A pod that ends up beyond its guarantee can itself be reclaimed from, so it must not evict in a
+//! way that gives someone a claim: evictions would go round in a circle.
 
 use smallvec::SmallVec;
 
@@ -17,7 +20,7 @@ impl Accounts {
     /// Whether any guarantee would cover one more pod of `class`.
     pub fn has_claim(&self, class: &Class) -> bool {
         !self.tree.accounts.is_empty()
-            && self.tree.path(self.account_of(class)).any(|id| self.covers(id, class, true))
+            && self.tree.path(self.account_of(class)).any(|id| self.covers(id, class, 1))
     }
 
     /// Whether both are counted in one quota or cap, so that evicting one makes room for the other.
@@ -47,17 +50,56 @@ impl Accounts {
         let (own, theirs, _) = self.branches(self.account_of(class), bill.account);
         let Some(&claimant) = own.last().filter(|_| !theirs.is_empty()) else { return false };
         let mut lines = self.tree.accounts[claimant].lines.iter().zip(&bill.amounts);
-        self.covers(claimant, class, unplaced)
+        self.covers(claimant, class, unplaced.into())
             && lines.any(|(line, held)| *held > 0 && line.min > Some(0))
     }
 
+    /// Whether a pod of `class`, which is on the books, is beyond its guarantee where its branch
+    /// parts from that of `victim`. Critical pods, and those without a quota, never are.
+    pub fn is_exposed(&self, class: &Class, victim: &Holder) -> bool {
+        let Some(bill) = &victim.booked.bill else { return false };
+        let leaf = self.account_of(class);
+        let (own, ..) = self.branches(leaf, bill.account);
+        leaf != ROOT
+            && !class.terms.is_critical()
+            && !self.covers(own.last().copied().unwrap_or(leaf), class, 0)
+    }
+
+    /// Whether the branch of `victim`, with all `victims` off the books, has a claim against a pod
+    /// of `class`: for the victim's replacement, or for pods that wait already.
+    pub fn invites_reclaim(&self, class: &Class, victim: &Holder, victims: &[Holder]) -> bool {
+        let Some(bill) = &victim.booked.bill else { return false };
+        let (_, theirs, _) = self.branches(self.account_of(class), bill.account);
+        let Some(&branch) = theirs.last() else { return false };
+        // A gang claims for all its members at once.
+        let claims = |class: &Class, pods: Amount| {
+            self.covers(branch, class, if class.terms.gang.is_some() { pods } else { 1 })
+        };
+        let mates = victims.iter().filter(|mate| mate.class.terms.gang == victim.class.terms.gang);
+        let is_theirs =
+            |class: &Class| self.tree.path(self.account_of(class)).any(|id| id == branch);
+        claims(&victim.class, mates.count() as Amount)
+            || self.waiting.iter().any(|(class, pods)| is_theirs(class) && claims(class, *pods))
+    }
+
+    /// Whether evicting `victim` after those `chosen`, for a pod of `class`, would leave another
+    /// branch below its guarantee.
+    pub fn undercuts(&self, victim: &Holder, class: &Class, chosen: &[&Holder]) -> bool {
+        let Some(bill) = &victim.booked.bill else { return false };
+        let (_, theirs, _) = self.branches(self.account_of(class), bill.account);
+        theirs
+            .iter()
+            .flat_map(|id| self.borrowed(*id, bill, chosen))
+            .any(|(over, held)| over < held)
+    }
+
     /// Whether the account guarantees something that the pod wants, and has enough of all that it
-    /// guarantees.
-    fn covers(&self, account: usize, class: &Class, unplaced: bool) -> bool {
+    /// guarantees for `unplaced` more such pods.
+    fn covers(&self, account: usize, class: &Class, unplaced: Amount) -> bool {
         let mut guaranteed = false;
         for (line, (_, meter)) in self.tree.accounts[account].lines.iter().zip(&self.tree.meters) {
             let Some(min) = line.min.filter(|_| meter.bears_on(&class.shape)) else { continue };
-            let adds = if unplaced { meter.estimate(&class.shape, 0).max(1) } else { 0 };
+            let adds = unplaced * meter.estimate(&class.shape, 0).max(1);
             if line.staying() + adds > min {
                 return false;
             }
@@ -68,17 +110,27 @@ impl Accounts {
 
     /// Whether the account is beyond its guarantee in what `bill` holds, once `chosen` are gone.
     fn borrows(&self, account: usize, bill: &Bill, chosen: &[&Holder]) -> bool {
-        let gone = |meter: usize| -> Amount {
+        let mut borrowed = self.borrowed(account, bill, chosen).peekable();
+        borrowed.peek().is_none() || borrowed.any(|(over, _)| over > 0)
+    }
+
+    /// For each guarantee that `bill` draws on: how far the account is beyond it once `chosen` are
+    /// gone, and what the bill holds.
+    fn borrowed(
+        &self,
+        account: usize,
+        bill: &Bill,
+        chosen: &[&Holder],
+    ) -> impl Iterator<Item = (Amount, Amount)> {
+        let gone = move |meter: usize| -> Amount {
             let bills = chosen.iter().filter_map(|holder| holder.booked.bill.as_ref());
             let within = bills.filter(|bill| self.tree.path(bill.account).any(|id| id == account));
             within.map(|bill| bill.amounts[meter]).sum()
         };
         let lines = self.tree.accounts[account].lines.iter().enumerate();
-        let mut beyond = lines
-            .filter(|(meter, _)| bill.amounts[*meter] > 0)
-            .filter_map(|(meter, line)| Some(line.staying() - gone(meter) > line.min?))
-            .peekable();
-        beyond.peek().is_none() || beyond.any(|beyond| beyond)
+        lines.filter(|(meter, _)| bill.amounts[*meter] > 0).filter_map(move |(meter, line)| {
+            Some((line.staying() - gone(meter) - line.min?, bill.amounts[meter]))
+        })
     }
 
     /// The accounts from each of the two up to their common ancestor, and that ancestor.

@@ -163,6 +163,7 @@ impl Scheduler {
         self.restate(id, self.pods[id.0].class.clone(), Standing::Loose);
         self.count_member(id, -1);
         self.immune.remove(&id);
+        self.entitled.remove(&id);
         self.reports.forget_pod(id);
         self.pods.remove(id.0);
     }

@@ -54,6 +54,8 @@ pub struct Scheduler {
     budgets: BTreeMap<ObjectKey, DisruptionBudget>,
     /// Pods whose eviction was refused a moment ago.
     immune: BTreeSet<PodId>,
+    /// Pods that got their place by their quota's guarantee.
+    entitled: BTreeSet<PodId>,
     /// The one gang for which room is kept because it has waited long.
     starving: Option<LineId>,
     next_futile_hunt: Moment,

@@ -218,6 +218,8 @@ impl Scheduler {
             minimum_of: &|gang| self.gangs.get(gang).map_or(0, super::gang::Gang::minimum),
             budgets: &self.budgets,
             immune: &self.immune,
+            entitled: &self.entitled,
+            wary: false,
         };
         act(&mut self.ledger, &mut self.search, &rights)
     }
@@ -248,6 +250,7 @@ impl Scheduler {
         wakes: Vec<Wake>,
     ) {
         self.stop_keeping(line);
+        self.entitled.extend(party.pods.iter().filter(|_| plan.entitles));
         let mut awaited = Vec::new();
         for &(victim, reclaimed) in &plan.victims {
             let pod = &self.pods[victim.0];
@@ -329,6 +332,7 @@ impl Scheduler {
     /// Takes away what is kept for a pod. Its line finds the rest unsound and starts again.
     fn displace_kept(&mut self, pod: PodId) {
         self.release(pod);
+        self.entitled.remove(&pod);
         self.nominate(pod, None);
     }
 
