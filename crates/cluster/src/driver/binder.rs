@@ -101,6 +101,11 @@ impl Driver {
             let message = format!("Successfully assigned {} to {node}", pod.key);
             self.announce(ObjectKind::Pod, pod, "Scheduled", "", message);
         }
+        if bound_to.is_none() {
+            self.evictions.remove(uid);
+        } else if self.evictions.contains_key(uid) {
+            self.wake(Job::Evict(uid.clone()));
+        }
         self.storage.unwatch_claims(uid, &placement);
         if let Some(site) = self.nodes.get_mut(node) {
             site.binds.remove(uid);
@@ -180,14 +185,13 @@ impl Driver {
     /// Why no further Binding should be sent for this placement.
     fn objection(&self, uid: &Name) -> Option<Name> {
         let bind = self.binds.get(uid)?;
-        match bind.stage {
-            Stage::Supplying(_) | Stage::Queued => self.staleness(&bind.placement),
-            Stage::Sending => self.staleness(&bind.placement).or_else(|| {
-                let turnstile = &self.nodes.get(&bind.placement.node.name)?.turnstile;
-                turnstile.was_robbed(uid).then(|| "the node's lock was taken away".into())
-            }),
-            _ => None,
+        if !matches!(bind.stage, Stage::Supplying(_) | Stage::Queued | Stage::Sending) {
+            return None;
         }
+        let turnstile = &self.nodes.get(&bind.placement.node.name)?.turnstile;
+        (self.evictions.get(uid).map(|eviction| eviction.message.as_str().into()))
+            .or_else(|| self.staleness(&bind.placement))
+            .or_else(|| turnstile.was_robbed(uid).then(|| "the node's lock was taken away".into()))
     }
 
     fn refuse(&mut self, uid: &Name, message: Name) {

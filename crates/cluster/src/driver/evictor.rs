@@ -1,6 +1,7 @@
 //! Evicts a pod as kube-scheduler does: marks it as a disruption's target, then deletes it.
 //!
-//! The core has weighed disruption budgets already, so the Eviction API is not used.
+//! The core has weighed disruption budgets already, so the Eviction API is not used. A victim that
+//! is placed but not yet bound is not deleted: its bind is called off instead.
 
 use stowage_api::objects::ObjectKind;
 use stowage_api::wording;
@@ -17,13 +18,17 @@ const MOST_FAILURES: u32 = 5;
 
 pub(super) struct Eviction {
     pod: Target,
-    message: String,
+    pub message: String,
     marked: bool,
 }
 
 impl Driver {
     pub(super) fn start_eviction(&mut self, eviction: &stowage_core::Eviction) {
         let Some(pod) = self.pods.target(&eviction.uid) else { return };
+        if self.pods.unbound(&pod.uid).is_some() && !self.binds.contains_key(&pod.uid) {
+            // It is between two binds, and the core frees its place before the next.
+            return;
+        }
         let message = wording::eviction(eviction);
         info!(pod = %pod.key, "evicting: {message}");
         self.evictions.insert(eviction.uid.clone(), Eviction { pod, message, marked: false });
@@ -32,6 +37,11 @@ impl Driver {
 
     pub(super) fn advance_eviction(&mut self, uid: &Name) -> Option<Step> {
         let Eviction { pod, message, marked } = self.evictions.get(uid)?;
+        if self.binds.contains_key(uid) {
+            // The end of the bind wakes this job again.
+            self.wake(Job::Bind(uid.clone()));
+            return None;
+        }
         if *marked {
             return Some(Step::Send(Call::DeletePod(pod.clone())));
         }

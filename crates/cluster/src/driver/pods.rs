@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use stowage_api::objects::{Pod, PodStatus, Unreadable};
-use stowage_api::{Context, keys};
+use stowage_api::{Context, Profile, keys};
 use stowage_core::Event;
 use stowage_core::model::{Name, ObjectKey, PodState};
 use stowage_core::reason::Blocker;
@@ -141,7 +141,9 @@ impl Driver {
 
         let owes_failed_mark = ours && self.died_unserved(&pod);
         if let Some(node) = &node {
-            let in_flight = owes_failed_mark || self.translator.awaits_allocation(&pod);
+            let in_flight = owes_failed_mark
+                || self.translator.awaits_allocation(&pod)
+                || self.may_hold_a_bare_lock(&pod);
             self.pod_at_plugin(node, &uid, &key, in_flight, pod.is_admitted());
             self.pod_unreadable_on(node, &uid, (unreadable.is_some() && !over).then_some(&key));
         }
@@ -201,6 +203,17 @@ impl Driver {
             let key = entry.key.clone();
             self.pod_at_plugin(&node, uid, &key, false, true);
         }
+    }
+
+    /// A plugin removes a lock that names no pod whoever has it by then, so such a lock must not
+    /// change hands before the kubelet has shown that the plugin is done.
+    fn may_hold_a_bare_lock(&self, pod: &Pod) -> bool {
+        let has_bare_lock = |profile: &Profile| {
+            let record = pod.metadata.annotations.get(&profile.record.allocated);
+            profile.lock.as_ref().is_some_and(|lock| !lock.names_pod)
+                && record.is_some_and(|record| !record.is_empty())
+        };
+        !pod.is_admitted() && self.translator.profiles().iter().any(has_bare_lock)
     }
 
     fn died_unserved(&self, pod: &Pod) -> bool {
