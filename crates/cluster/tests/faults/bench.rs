@@ -1,0 +1,148 @@
+//! One driver wired straight to the model server, for tests that follow a script.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use stowage_api::objects::{Object, ObjectKind, Pod};
+use stowage_cluster::protocol::{Call, Change, Now, Outcome, Version};
+use stowage_cluster::{Driver, Handover};
+use stowage_core::model::ObjectKey;
+
+use crate::hardware::TRANSLATOR;
+use crate::server::Server;
+
+pub const LOCK: &str = "hami.io/mutex.lock";
+
+pub struct Bench {
+    pub server: Server,
+    pub driver: Driver,
+    pub now: Duration,
+    /// Every call so far, and when it was made.
+    pub calls: Vec<(Duration, Call)>,
+    /// Answers calls in the server's stead.
+    pub intercept: fn(&Call) -> Option<Outcome>,
+    epoch: Timestamp,
+    delivered: usize,
+}
+
+/// A node `n1` with one card of 8,000 MiB.
+pub fn node() -> Value {
+    json!({
+        "metadata": {
+            "name": "n1",
+            "annotations": {"hami.io/node-nvidia-register": "card0,10,8000,100,NVIDIA-A,0,true:"},
+        },
+        "status": {"allocatable": {"cpu": "100", "pods": "110", "nvidia.com/gpu": "10"}},
+    })
+}
+
+/// A pod of ours in the namespace `ml`.
+pub fn pod(name: &str, limits: Value) -> Value {
+    json!({
+        "metadata": {"namespace": "ml", "name": name},
+        "spec": {
+            "schedulerName": "stowage",
+            "containers": [{"name": "main", "resources": {"limits": limits, "requests": limits}}],
+        },
+        "status": {"phase": "Pending"},
+    })
+}
+
+pub fn slice(name: &str, mib: u32) -> Value {
+    pod(name, json!({"nvidia.com/gpu": 1, "nvidia.com/gpumem": mib}))
+}
+
+impl Bench {
+    pub fn new(epoch: &str) -> Self {
+        let epoch = epoch.parse().unwrap();
+        let mut server = Server::default();
+        server.wall = epoch;
+        let driver = Driver::new(TRANSLATOR.clone(), vec!["stowage".into()], "one".into(), epoch);
+        let (now, calls, intercept) = (Duration::ZERO, Vec::new(), |_: &Call| None);
+        Self { server, driver, now, calls, intercept, epoch, delivered: 0 }
+    }
+
+    /// A leader that has read a cluster of one [`node`].
+    pub fn leading() -> Self {
+        let mut bench = Self::new("2026-01-01T00:00:00Z");
+        bench.add(ObjectKind::Node, node());
+        bench.start(Handover::Clean);
+        bench
+    }
+
+    pub fn add(&mut self, kind: ObjectKind, object: Value) {
+        self.server.create(kind, Object::read(kind, object).unwrap());
+    }
+
+    pub fn observe(&mut self, kind: ObjectKind, change: Change) {
+        self.driver.observe(kind, change, Now { moment: self.now, wall: self.server.wall });
+    }
+
+    pub fn start(&mut self, handover: Handover) {
+        for kind in ObjectKind::ALL {
+            let items: Vec<_> = self.server.all(kind).cloned().map(Change::Present).collect();
+            let end = Change::ListEnds(Version(self.server.revision));
+            for change in [Change::ListBegins].into_iter().chain(items).chain([end]) {
+                self.observe(kind, change);
+            }
+        }
+        self.delivered = self.server.log.len();
+        self.driver.lead(handover);
+        self.run(0);
+    }
+
+    /// Lets so many seconds pass. Requests and watches take no time.
+    pub fn run(&mut self, seconds: u64) {
+        let end = self.now + Duration::from_secs(seconds);
+        loop {
+            while let Some((kind, change)) = self.server.log.get(self.delivered).cloned() {
+                self.delivered += 1;
+                self.observe(kind, change);
+            }
+            let now = Now { moment: self.now, wall: self.server.wall };
+            let requests = self.driver.poll(now);
+            if requests.is_empty() {
+                let wake = self.driver.next_wake().filter(|wake| *wake <= end);
+                if wake.is_none() && self.now == end {
+                    return;
+                }
+                self.now = wake.unwrap_or(end).max(self.now);
+                self.server.wall = self.epoch + self.now;
+            }
+            for request in requests {
+                let outcome = (self.intercept)(&request.call);
+                let outcome = outcome.unwrap_or_else(|| self.server.apply(&request.call));
+                self.calls.push((self.now, request.call.clone()));
+                self.driver.reply(request, outcome, now);
+            }
+        }
+    }
+
+    pub fn pod(&self, name: &str) -> &Pod {
+        self.server.pod(&ObjectKey::new("ml", name)).unwrap()
+    }
+
+    pub fn is_bound(&self, name: &str) -> bool {
+        !self.pod(name).spec.node_name.is_empty()
+    }
+
+    /// The reason and the message of a pod's `PodScheduled` condition.
+    pub fn condition(&self, name: &str) -> (&str, &str) {
+        let condition = self.pod(name).condition("PodScheduled");
+        condition.map(|it| (&*it.reason, &*it.message)).unwrap_or_default()
+    }
+
+    pub fn node_annotation(&self, key: &str) -> Option<&str> {
+        self.server.node("n1").unwrap().metadata.annotations.get(key)
+    }
+
+    /// The reason of each event so far.
+    pub fn events(&self) -> Vec<&str> {
+        let reason = |(_, call): &(_, Call)| match call {
+            Call::Record(notice) => Some(notice.reason),
+            _ => None,
+        };
+        self.calls.iter().filter_map(reason).collect()
+    }
+}

@@ -1,0 +1,236 @@
+//! Behaviour that takes minutes or an odd object, which neither chance nor a real server gives us.
+
+use std::time::Duration;
+
+use serde_json::json;
+use stowage_api::objects::{GroupApi, Object, ObjectKind, QuotaApi, Unreadable};
+use stowage_cluster::Handover;
+use stowage_cluster::protocol::{Answer, Call, Change, Failure, Outcome, Target};
+use stowage_core::model::ObjectKey;
+
+use crate::bench::{Bench, LOCK, node, pod, slice};
+use crate::hardware::ANONYMOUS;
+
+const START: &str = "2026-01-01T00:00:00Z";
+
+fn remove(bench: &mut Bench, name: &str) {
+    bench.server.remove(ObjectKind::Pod, &ObjectKey::new("ml", name));
+}
+
+fn fences(bench: &Bench) -> usize {
+    let is_fence = |call: &Call| matches!(call, Call::AnnotatePod { key: "stowage.dev/fence", .. });
+    bench.calls.iter().filter(|(_, call)| is_fence(call)).count()
+}
+
+#[test]
+fn pods_of_the_first_list_are_served_by_age_and_not_by_name() {
+    let mut bench = Bench::new(START);
+    bench.add(ObjectKind::Node, node());
+    for name in ["z", "a"] {
+        bench.add(ObjectKind::Pod, slice(name, 8000));
+    }
+    bench.start(Handover::Clean);
+    assert!(bench.is_bound("z") && !bench.is_bound("a"));
+}
+
+#[test]
+fn only_an_unsettled_hand_over_costs_a_fence_for_each_pod() {
+    for (handover, expected) in [(Handover::Clean, 0), (Handover::Unsettled, 3)] {
+        let mut bench = Bench::new(START);
+        for name in ["a", "b", "c"] {
+            bench.add(ObjectKind::Pod, slice(name, 1000));
+        }
+        bench.start(handover);
+        assert_eq!(fences(&bench), expected);
+    }
+}
+
+#[test]
+fn pod_that_cannot_be_fenced_holds_up_a_take_over_only_while_a_binding_could_land() {
+    let mut bench = Bench::new(START);
+    bench.add(ObjectKind::Node, node());
+    for name in ["frozen", "other"] {
+        bench.add(ObjectKind::Pod, pod(name, json!({})));
+    }
+    bench.intercept = |call| {
+        let is_frozen = call.target().is_some_and(|target| *target.key.name == *"frozen");
+        is_frozen.then(|| Outcome::Failed(Failure::Refused, "denied".into()))
+    };
+    bench.start(Handover::Unsettled);
+    bench.run(89);
+    assert!(!bench.is_bound("other"));
+    bench.run(10);
+    assert!(bench.is_bound("other"));
+    assert!(fences(&bench) < 40, "{} tries are no backing off", fences(&bench));
+}
+
+#[test]
+fn pod_behind_a_stuck_plugin_says_so_and_then_gives_up_the_node() {
+    let mut bench = Bench::leading();
+    for name in ["stuck", "behind"] {
+        bench.add(ObjectKind::Pod, slice(name, 1000));
+    }
+    bench.run(4);
+    assert_eq!(bench.condition("behind"), ("", ""));
+    bench.run(2);
+    assert_eq!(bench.condition("behind").0, "WaitingForNodeLock");
+    assert_eq!(bench.events(), ["Scheduled"]);
+
+    bench.run(1000);
+    let (reason, message) = bench.condition("behind");
+    assert!(reason == "Unschedulable" && message.contains("ml/stuck"), "{reason}: {message}");
+    assert!(bench.node_annotation(LOCK).unwrap().ends_with(",ml,stuck"));
+
+    remove(&mut bench, "stuck");
+    bench.run(0);
+    assert!(bench.is_bound("behind"));
+}
+
+#[test]
+fn lock_that_names_no_pod_is_kept_until_its_pod_is_admitted() {
+    let mut bench = Bench::new(START);
+    let mut node = node();
+    node["metadata"]["annotations"] =
+        json!({"example.com/register": "card0,10,8000,100,A,0,true:"});
+    node["status"]["allocatable"][ANONYMOUS.count] = json!(10);
+    bench.add(ObjectKind::Node, node);
+    for name in ["a", "b"] {
+        bench.add(ObjectKind::Pod, pod(name, json!({ANONYMOUS.count: 1, ANONYMOUS.memory: 100})));
+    }
+    bench.start(Handover::Clean);
+    let first = Target::of(&bench.pod("a").metadata);
+    bench
+        .server
+        .edit_pod(&first, |pod| pod.metadata.annotations.insert(ANONYMOUS.to_allocate, ";"));
+    bench.run(50);
+    assert!(bench.node_annotation(ANONYMOUS.lock).is_some() && !bench.is_bound("b"));
+
+    bench.server.edit_pod(&first, |pod| pod.status.phase = "Running".into());
+    bench.run(1);
+    assert!(bench.is_bound("b"));
+}
+
+#[test]
+fn figures_alone_are_written_ever_more_seldom_and_make_no_event() {
+    let mut bench = Bench::leading();
+    bench.add(ObjectKind::Pod, pod("large", json!({"cpu": 200})));
+    for second in 0..300 {
+        bench.add(ObjectKind::Pod, pod(&format!("p{second}"), json!({"cpu": "10m"})));
+        bench.server.edit_node("n1", |node| node.status.allocatable.insert("pods", "500"));
+        bench.run(1);
+    }
+    let is_condition = |call: &Call| matches!(call, Call::SetPodStatus { .. });
+    let writes = bench.calls.iter().filter(|(_, call)| is_condition(call));
+    let times: Vec<u64> = writes.map(|(time, _)| time.as_secs()).collect();
+    assert_eq!(times, [0, 2, 4, 8, 16, 32, 64, 124, 184, 244]);
+    assert_eq!(bench.events().iter().filter(|it| **it == "FailedScheduling").count(), 1);
+
+    bench.server.edit_node("n1", |node| node.spec.unschedulable = true);
+    bench.run(1);
+    assert!(bench.condition("large").1.contains("cordoned"), "a new cause does not wait");
+}
+
+#[test]
+fn write_that_a_webhook_undoes_is_not_repeated_in_a_loop() {
+    let mut bench = Bench::leading();
+    bench.intercept = |call| match call {
+        Call::SetPodStatus { pod, .. } => Some(Outcome::Done(Answer::Written(pod.version?))),
+        _ => None,
+    };
+    bench.add(ObjectKind::Pod, slice("large", 9000));
+    bench.run(600);
+    assert!(bench.calls.len() < 25, "{} calls", bench.calls.len());
+}
+
+#[test]
+fn bound_pod_that_cannot_be_read_closes_its_node_until_it_is_gone() {
+    let mut bench = Bench::leading();
+    let mut odd = pod("odd", json!({}));
+    odd["spec"]["nodeName"] = json!("n1");
+    bench.add(ObjectKind::Pod, odd);
+    bench.run(0);
+    let stub = Box::new(bench.pod("odd").clone());
+    bench.observe(ObjectKind::Pod, Change::Unreadable(stub, Unreadable("spec: odd".into())));
+
+    bench.add(ObjectKind::Pod, slice("a", 1000));
+    bench.run(1);
+    assert!(bench.condition("a").1.contains("unreadable-pod"), "{:?}", bench.condition("a"));
+    remove(&mut bench, "odd");
+    bench.run(0);
+    assert!(bench.is_bound("a"));
+}
+
+#[test]
+fn claim_that_is_never_provisioned_costs_its_pod_the_place() {
+    let mut bench = Bench::leading();
+    let class = json!({
+        "metadata": {"name": "slow"}, "provisioner": "example.com/disks",
+        "volumeBindingMode": "WaitForFirstConsumer",
+    });
+    let claim = json!({
+        "metadata": {"namespace": "ml", "name": "data"},
+        "spec": {"storageClassName": "slow", "resources": {"requests": {"storage": "1Gi"}}},
+    });
+    let mut pod = slice("a", 1000);
+    pod["spec"]["volumes"] = json!([{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]);
+    bench.add(ObjectKind::StorageClass, class);
+    bench.add(ObjectKind::Claim, claim);
+    bench.add(ObjectKind::Pod, pod);
+
+    bench.run(599);
+    assert_eq!((bench.condition("a").0, bench.node_annotation(LOCK)), ("WaitingForVolumes", None));
+    bench.run(1);
+    assert!(bench.condition("a").1.contains("not bound in 10 minutes"));
+}
+
+#[test]
+fn quota_shows_its_problem_until_it_is_mended() {
+    for api in [QuotaApi::Sigs, QuotaApi::XK8s] {
+        let (mut bench, kind) = (Bench::leading(), ObjectKind::ElasticQuota(api));
+        let problem = |bench: &Bench| {
+            let quota = bench.server.all(kind).next().unwrap();
+            quota.meta().annotations.get("stowage.dev/problem").map(str::to_owned)
+        };
+        let spec = json!({"min": {"cpu": 8}, "max": {"cpu": 4}});
+        bench.add(kind, json!({"metadata": {"namespace": "ml", "name": "ml"}, "spec": spec}));
+        bench.run(10);
+        assert!(problem(&bench).unwrap().contains("above its max"));
+
+        let target = Target::of(bench.server.all(kind).next().unwrap().meta());
+        bench.server.edit(kind, &target, |object| {
+            if let Object::ElasticQuota(_, quota) = object {
+                quota.spec.min.insert("cpu", "2");
+            }
+        });
+        bench.run(10);
+        assert_eq!((problem(&bench), bench.events()), (None, vec!["InvalidQuota"]));
+        let settled = bench.calls.len();
+        bench.run(600);
+        assert_eq!(bench.calls.len(), settled);
+    }
+}
+
+#[test]
+fn group_status_is_written_once_a_second_and_only_for_our_pods() {
+    let (mut bench, kind) = (Bench::leading(), ObjectKind::PodGroup(GroupApi::Sigs));
+    for (group, scheduler) in [("ours", "stowage"), ("theirs", "another")] {
+        let metadata = json!({"namespace": "ml", "name": group});
+        bench.add(kind, json!({"metadata": metadata, "spec": {"minMember": 3}}));
+        for index in 0..3 {
+            let mut member = pod(&format!("{group}{index}"), json!({}));
+            member["metadata"]["labels"] = json!({"pod-group.scheduling.sigs.k8s.io": group});
+            member["spec"]["schedulerName"] = json!(scheduler);
+            bench.add(ObjectKind::Pod, member);
+            bench.run(0);
+        }
+    }
+    bench.run(60);
+    let phase = |(time, call): &(Duration, Call)| match call {
+        Call::PatchCustom { object, patch, .. } => {
+            Some(format!("{} {time:?} {}", object.key, patch["status"]["phase"].as_str()?))
+        }
+        _ => None,
+    };
+    let phases: Vec<String> = bench.calls.iter().filter_map(phase).collect();
+    assert_eq!(phases, ["ml/ours 0ns Pending", "ml/ours 1s Scheduled"]);
+}
