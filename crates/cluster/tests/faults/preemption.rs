@@ -100,8 +100,12 @@ fn guarantee_and_priority_do_not_evict_in_a_circle() {
     add_quota(&mut bench, "red", json!({"cpu": 2}), json!({"cpu": 4}));
     add_quota(&mut bench, "blue", json!({"cpu": 0}), json!({"cpu": 4}));
     submit(&mut bench, [cpus("blue/borrower", 10, 4)]);
-    let victims = submit(&mut bench, [cpus("red/large", 5, 4), cpus("red/guaranteed", 0, 1)]);
-    assert_eq!((victims, running(&bench)), (vec!["borrower".to_owned()], vec!["guaranteed"]));
+    assert_eq!(submit(&mut bench, [cpus("red/guaranteed", 0, 1)]), ["borrower"]);
+    // It outranks its teammate, but the borrower would then evict it, and be reclaimed from again.
+    assert_eq!(submit(&mut bench, [cpus("red/large", 5, 4)]), [""; 0]);
+
+    assert_eq!(submit(&mut bench, [cpus("red/filler", 0, 1), cpus("red/spare", 0, 2)]), [""; 0]);
+    assert_eq!(submit(&mut bench, [cpus("red/modest", 5, 2)]), ["spare"]);
 }
 
 #[test]
