@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use stowage_api::objects::{Pod, PodStatus, Unreadable};
+use stowage_api::objects::{ObjectKind, Pod, PodStatus, Unreadable};
 use stowage_api::{Context, Profile, keys};
 use stowage_core::Event;
 use stowage_core::model::{Name, ObjectKey, PodState};
@@ -47,9 +47,11 @@ impl Unbound {
 #[derive(Default)]
 pub(super) struct Pods {
     by_uid: BTreeMap<Name, Entry>,
-    /// New pods in a list that is still coming in. The core serves pods in the order in which it
-    /// hears of them and a list is ordered by name, so these are held back and sorted by age.
+    /// New unbound pods in a list that is still coming in. The core serves pods in the order in
+    /// which it hears of them and a list is ordered by name, so these wait to be sorted by age.
     held_back: BTreeMap<Name, (Age, Event)>,
+    /// The other pods of the first list. They are too many to hold back, so their order follows.
+    ages: Vec<(Age, Name)>,
 }
 
 /// Creation times have whole seconds; versions break most ties correctly.
@@ -133,9 +135,13 @@ impl Driver {
         }
         let former = self.pods.by_uid.remove_entry(&uid);
         let (list, listing) = self.mirror.pod_list();
-        if listing && (former.is_none() || self.pods.held_back.contains_key(&uid)) {
-            self.pods.held_back.insert(uid.clone(), ((meta.creation_timestamp, version), event));
+        let (age, is_new) = ((meta.creation_timestamp, version), former.is_none());
+        if listing && ((is_new && is_open) || self.pods.held_back.contains_key(&uid)) {
+            self.pods.held_back.insert(uid.clone(), (age, event));
         } else {
+            if is_new && self.mirror.position(ObjectKind::Pod).is_none() {
+                self.pods.ages.push((age, uid.clone()));
+            }
             self.tell(event);
         }
 
@@ -189,6 +195,9 @@ impl Driver {
         for uid in unlisted.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
             self.pod_gone(&uid);
         }
+        let mut ages = std::mem::take(&mut self.pods.ages);
+        ages.sort_unstable();
+        self.core.order_by_age(ages.iter().map(|(_, uid)| uid));
         let mut new: Vec<_> = std::mem::take(&mut self.pods.held_back).into_values().collect();
         new.sort_by_key(|(age, _)| *age);
         for (_, event) in new {

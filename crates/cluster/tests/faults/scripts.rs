@@ -34,6 +34,23 @@ fn pods_of_the_first_list_are_served_by_age_and_not_by_name() {
 }
 
 #[test]
+fn youngest_pod_of_the_first_list_is_the_first_victim() {
+    let mut bench = Bench::new(START);
+    bench.add(ObjectKind::Node, node());
+    for name in ["z", "a", "m"] {
+        let mut running = pod(name, json!({"cpu": 30}));
+        running["spec"]["nodeName"] = json!("n1");
+        bench.add(ObjectKind::Pod, running);
+    }
+    let mut urgent = pod("urgent", json!({"cpu": 30}));
+    urgent["spec"]["priority"] = json!(10);
+    bench.add(ObjectKind::Pod, urgent);
+    bench.start(Handover::Clean);
+    let is_evicted = |name| bench.pod(name).metadata.deletion_timestamp.is_some();
+    assert_eq!(["z", "a", "m"].map(is_evicted), [false, false, true]);
+}
+
+#[test]
 fn only_an_unsettled_hand_over_costs_a_fence_for_each_pod() {
     for (handover, expected) in [(Handover::Clean, 0), (Handover::Unsettled, 3)] {
         let mut bench = Bench::new(START);

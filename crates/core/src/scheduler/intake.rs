@@ -49,6 +49,21 @@ impl Scheduler {
         }
     }
 
+    /// Says in which order some bound pods were created, oldest first, where they could not be
+    /// told in that order. Among equal victims the youngest goes. Call it before the first step.
+    pub fn order_by_age<'a>(&mut self, uids: impl Iterator<Item = &'a Name>) {
+        let known = uids.filter_map(|uid| self.by_uid.get(uid).copied());
+        let pods: Vec<PodId> =
+            known.filter(|id| self.pods[id.0].standing == Standing::Bound).collect();
+        let mut arrivals: Vec<u64> = pods.iter().map(|id| self.pods[id.0].arrival).collect();
+        arrivals.sort_unstable();
+        for (id, arrival) in pods.into_iter().zip(arrivals) {
+            self.pods[id.0].arrival = arrival;
+            let holder = self.ledger.replace(id, None);
+            self.ledger.replace(id, holder.map(|holder| Holder { arrival, ..holder }));
+        }
+    }
+
     pub(super) fn ring(&mut self, wake: Wake) {
         self.queue.ring(wake);
         self.reports.outdate();
