@@ -11,7 +11,6 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use jiff::Timestamp;
 use stowage_api::objects::Meta;
 use stowage_api::{Lock, Profile};
 use stowage_core::model::{Moment, Name, ObjectKey};
@@ -19,11 +18,10 @@ use tracing::{info, warn};
 
 use super::agenda::Job;
 use super::binder::Stage;
+use super::held::{Annotations, Form, GRACE, Held, Standing};
 use super::{Driver, Step};
 use crate::protocol::{Answer, Call, Failure, Glimpse, Now, Outcome, Version};
 
-/// How long a plugin is given to remove a lock itself, and the pause between looks at its pod.
-const GRACE: Duration = Duration::from_secs(1);
 /// The pause between later looks, while no pod of ours is waiting.
 const LEISURE: Duration = Duration::from_secs(10);
 /// How long a queue stands still before its pods are sent elsewhere.
@@ -47,80 +45,6 @@ pub(super) struct Turnstile {
     in_flight: BTreeMap<Name, ObjectKey>,
     last_moved: Moment,
     jam: Option<Name>,
-}
-
-type Annotations = Vec<(Name, Option<Name>)>;
-
-/// A lock that is set.
-struct Held {
-    key: Name,
-    value: Name,
-    form: Form,
-    expires: Duration,
-    since: Moment,
-    /// When it was last found to guard something, or to be too new to tell.
-    checked: Moment,
-    standing: Standing,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
-    Presumed,
-    /// Something has happened to its pod, so it is looked at without delay.
-    Suspect,
-    /// Its pod is being read.
-    Asked,
-    Void,
-}
-
-enum Form {
-    Named(Timestamp, ObjectKey),
-    TimeOnly(Timestamp),
-    Malformed,
-}
-
-impl Form {
-    fn parse(value: &str) -> Self {
-        let fields: Vec<&str> = value.split(',').collect();
-        // The names go into a URL.
-        let is_name = |text: &str| {
-            text.starts_with(|first: char| first.is_ascii_alphanumeric())
-                && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
-        };
-        match (fields[0].parse(), &fields[1..]) {
-            (Ok(time), []) => Self::TimeOnly(time),
-            (Ok(time), [namespace, name]) if is_name(namespace) && is_name(name) => {
-                Self::Named(time, ObjectKey::new(*namespace, *name))
-            }
-            _ => Self::Malformed,
-        }
-    }
-}
-
-impl Held {
-    fn new(lock: &Lock, value: &str, now: Moment) -> Self {
-        Self {
-            key: lock.key.as_str().into(),
-            value: value.into(),
-            form: Form::parse(value),
-            expires: lock.expires,
-            since: now,
-            checked: now,
-            standing: Standing::Presumed,
-        }
-    }
-
-    fn names(&self, pod: &ObjectKey) -> bool {
-        matches!(&self.form, Form::Named(_, holder) if holder == pod)
-    }
-
-    /// By our own clock, or by its writer's once it has stood still for a moment.
-    fn has_expired(&self, now: Now) -> bool {
-        let (Form::Named(time, _) | Form::TimeOnly(time)) = self.form else { return true };
-        let age = Duration::try_from(now.wall.duration_since(time)).unwrap_or_default();
-        let seen = now.moment.saturating_sub(self.since);
-        seen >= self.expires || (seen >= GRACE && age > self.expires)
-    }
 }
 
 impl Turnstile {
@@ -232,12 +156,6 @@ impl Turnstile {
             next = next.into_iter().chain([held.checked + pause]).min();
         }
         Inspection::Later(next)
-    }
-}
-
-impl Held {
-    fn is_among(&self, annotations: &Annotations) -> bool {
-        annotations.iter().any(|(key, it)| *key == self.key && it.as_ref() == Some(&self.value))
     }
 }
 

@@ -12,6 +12,7 @@ mod extender;
 mod fence;
 mod groups;
 mod handshake;
+mod held;
 mod locks;
 mod mirror;
 mod nodes;

@@ -6,6 +6,7 @@
 mod extender;
 mod health;
 mod lease;
+mod requests;
 mod watch;
 mod wire;
 

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use super::Input;
+use super::requests::collection;
 use super::wire::{self, Api, Fault, Status};
 use crate::protocol::{Change, Version};
 
@@ -84,7 +85,7 @@ impl Follower {
         let url = format!(
             "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}\
              &resourceVersion={from}",
-            wire::collection(self.kind, ""),
+            collection(self.kind, ""),
         );
         let response = timeout(RESPONSE_DEADLINE, self.api.open(Method::GET, &url, None)).await;
         let mut body = response.map_err(Fault::local)??.into_body();

@@ -1,0 +1,139 @@
+//! Each call as an HTTP request.
+
+use http::Method;
+use serde_json::{Map, Value, json};
+use stowage_api::objects::ObjectKind;
+use stowage_core::model::ObjectKey;
+
+use crate::protocol::{Call, Condition, Notice, Target, Version};
+
+pub(super) const JSON: &str = "application/json";
+const MERGE_PATCH: &str = "application/merge-patch+json";
+/// Merges conditions by their type, where a plain merge would replace the list.
+const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
+
+/// A request's media type and body.
+type Content = (&'static str, Value);
+
+/// The URL of a kind's objects in one namespace, or in all if that is empty.
+pub(super) fn collection(kind: ObjectKind, namespace: &str) -> String {
+    let (api_version, _, plural) = kind.names();
+    let root = if api_version.contains('/') { "apis" } else { "api" };
+    match namespace {
+        "" => format!("/{root}/{api_version}/{plural}"),
+        _ => format!("/{root}/{api_version}/namespaces/{namespace}/{plural}"),
+    }
+}
+
+fn url(kind: ObjectKind, key: &ObjectKey, subresource: &str) -> String {
+    format!("{}/{}{subresource}", collection(kind, &key.namespace), key.name)
+}
+
+/// `None` for the one call that takes several requests. `component` is the source of events.
+pub(super) fn request_for(
+    call: &Call,
+    component: &str,
+) -> Option<(Method, String, Option<Content>)> {
+    use ObjectKind::{Claim, Node, Pod, Volume};
+    let patch = |media_type, kind, target: &Target, subresource, patch| {
+        let body = (media_type, with_preconditions(target, patch));
+        (Method::PATCH, url(kind, &target.key, subresource), Some(body))
+    };
+    let annotate = |annotations: Value| json!({"metadata": {"annotations": annotations}});
+    // Writes to a pod's status may change its metadata too, so no right to patch pods is needed.
+    Some(match call {
+        Call::ListUnbound => return None,
+        Call::ReadPod(key) => (Method::GET, url(Pod, key, ""), None),
+        Call::Bind { pod, node, annotations } => {
+            let binding = json!({
+                "apiVersion": "v1", "kind": "Binding",
+                "metadata": {"name": pod.key.name, "annotations": annotations},
+                "target": {"kind": "Node", "name": node},
+            });
+            let body = (JSON, with_preconditions(pod, binding));
+            (Method::POST, url(Pod, &pod.key, "/binding"), Some(body))
+        }
+        Call::AnnotatePod { pod, key, value } => {
+            patch(MERGE_PATCH, Pod, pod, "/status", annotate(json!({*key: value})))
+        }
+        Call::LabelPod { pod, key, value } => {
+            let labels = json!({"metadata": {"labels": {*key: value}}});
+            patch(MERGE_PATCH, Pod, pod, "/status", labels)
+        }
+        Call::SetPodStatus { pod, condition, nominated } => {
+            let conditions = condition.iter().map(|it| ("conditions", json!([to_json(it)])));
+            let nominated = nominated.iter().map(|node| ("nominatedNodeName", json!(node)));
+            let status: Value = conditions.chain(nominated).collect();
+            patch(STRATEGIC_PATCH, Pod, pod, "/status", json!({"status": status}))
+        }
+        Call::DeletePod(pod) => {
+            let options = json!({"preconditions": {"uid": pod.uid}});
+            (Method::DELETE, url(Pod, &pod.key, ""), Some((JSON, options)))
+        }
+        Call::AnnotateNode { node, annotations } => {
+            let annotations = annotations.iter().map(|(key, it)| (key.to_string(), json!(it)));
+            let annotations: Map<_, _> = annotations.collect();
+            patch(MERGE_PATCH, Node, node, "", annotate(annotations.into()))
+        }
+        Call::ReserveVolume { volume, claim } => {
+            let mut reserve = annotate(json!({"pv.kubernetes.io/bound-by-controller": "yes"}));
+            reserve["spec"] = json!({"claimRef": reference(Claim, claim)});
+            patch(MERGE_PATCH, Volume, volume, "", reserve)
+        }
+        Call::SelectNode { claim, node } => {
+            let select = annotate(json!({"volume.kubernetes.io/selected-node": node}));
+            patch(MERGE_PATCH, Claim, claim, "", select)
+        }
+        Call::PatchCustom { kind, object, through_status, patch: changes } => {
+            let subresource = if *through_status { "/status" } else { "" };
+            patch(MERGE_PATCH, *kind, object, subresource, changes.clone())
+        }
+        Call::Record(notice) => {
+            let url = format!("/api/v1/namespaces/{}/events", notice.about.key.namespace);
+            (Method::POST, url, Some((JSON, event(notice, component))))
+        }
+    })
+}
+
+fn event(notice: &Notice, component: &str) -> Value {
+    let time = whole_seconds(notice.time);
+    json!({
+        "apiVersion": "v1", "kind": "Event",
+        "metadata": {"name": notice.name},
+        "involvedObject": reference(notice.kind, &notice.about),
+        "type": if notice.warning { "Warning" } else { "Normal" },
+        "reason": notice.reason, "message": notice.message,
+        "source": {"component": component}, "reportingComponent": component,
+        "firstTimestamp": time, "lastTimestamp": time, "count": 1,
+    })
+}
+
+fn with_preconditions(target: &Target, mut body: Value) -> Value {
+    body["metadata"]["uid"] = json!(target.uid);
+    if let Some(Version(version)) = target.version {
+        body["metadata"]["resourceVersion"] = json!(version.to_string());
+    }
+    body
+}
+
+fn reference(kind: ObjectKind, Target { key, uid, .. }: &Target) -> Value {
+    let (api_version, kind, _) = kind.names();
+    json!({
+        "apiVersion": api_version, "kind": kind,
+        "namespace": key.namespace, "name": key.name, "uid": uid,
+    })
+}
+
+fn to_json(Condition { kind, holds, reason, message, since }: &Condition) -> Value {
+    let status = if *holds { "True" } else { "False" };
+    let mut condition =
+        json!({"type": kind, "status": status, "reason": reason, "message": message});
+    if let Some(since) = since {
+        condition["lastTransitionTime"] = json!(whole_seconds(*since));
+    }
+    condition
+}
+
+fn whole_seconds(time: jiff::Timestamp) -> String {
+    format!("{time:.0}")
+}
