@@ -31,8 +31,8 @@ pub(super) struct Fence {
     pod: Target,
     /// The highest version that a Binding may name.
     doubted: Version,
-    refused_since: Option<Moment>,
-    /// A refusal can mean that another pod has the name now, which only a read tells.
+    failing_since: Option<Moment>,
+    /// After a failed write, only a read tells whether the pod has changed or been replaced.
     read_next: bool,
 }
 
@@ -45,7 +45,7 @@ pub(super) enum Fenced {
 
 impl Fence {
     pub fn new(pod: Target, doubted: Version) -> Self {
-        Self { pod, doubted, refused_since: None, read_next: false }
+        Self { pod, doubted, failing_since: None, read_next: false }
     }
 
     pub fn call(&self, tokens: &mut Tokens) -> Call {
@@ -68,15 +68,16 @@ impl Fence {
                     return Some(Fenced::Bound(seen.version));
                 } else if seen.version > self.doubted {
                     return Some(Fenced::Unbound(seen.version));
-                } else if self.refused_since.is_some_and(|since| now >= since + LONGEST_FLIGHT) {
+                } else if self.failing_since.is_some_and(|since| now >= since + LONGEST_FLIGHT) {
                     warn!(pod = %self.pod.key, "cannot be fenced; taking it to stay unbound");
                     return Some(Fenced::Unbound(seen.version));
                 }
             }
-            Outcome::Failed(Failure::Refused | Failure::Conflict, _) => {}
-            _ => return None,
+            Outcome::Failed(Failure::NotNow, _) => return None,
+            // A webhook that is down shows as a server error, however often the write is repeated.
+            _ => {}
         }
-        self.refused_since.get_or_insert(now);
+        self.failing_since.get_or_insert(now);
         self.read_next = !self.read_next;
         None
     }
