@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use stowage_api::objects::ObjectKind;
 use stowage_core::Event;
-use stowage_core::model::{Moment, Name, Placement};
+use stowage_core::model::{Moment, Name, ObjectKey, Placement};
 use tracing::{debug, info};
 
 use super::agenda::Job;
@@ -38,6 +38,8 @@ pub(super) struct Bind {
     /// The version named by the last Binding with an unknown outcome.
     doubted: Option<Version>,
     setbacks: u32,
+    /// Why its place is no longer free.
+    crowded_out: Option<Name>,
 }
 
 pub(super) enum Stage {
@@ -85,7 +87,15 @@ impl Driver {
         self.storage.watch_claims(&uid, &placement);
         let stage = Stage::Supplying(Supplies::default());
         let since = self.now.moment;
-        let bind = Bind { placement, stage, since, in_flight: None, doubted: None, setbacks: 0 };
+        let bind = Bind {
+            placement,
+            stage,
+            since,
+            in_flight: None,
+            doubted: None,
+            setbacks: 0,
+            crowded_out: None,
+        };
         self.binds.insert(uid.clone(), bind);
         self.wake(Job::Bind(uid));
     }
@@ -114,6 +124,21 @@ impl Driver {
             }
         }
         self.prune_site(node);
+    }
+
+    /// Calls off the binds to a node if a pod that we did not place has left too little for them.
+    pub(super) fn stranger_landed(&mut self, node: &Name, stranger: &ObjectKey) {
+        let Some(site) = self.nodes.get(node) else { return };
+        if site.binds.is_empty() || !self.core.is_overdrawn(node) {
+            return;
+        }
+        let reason: Name = format!("pod {stranger} has been bound there meanwhile").into();
+        for uid in &site.binds {
+            if let Some(bind) = self.binds.get_mut(uid) {
+                bind.crowded_out = Some(reason.clone());
+            }
+        }
+        self.wake_binds_to(node);
     }
 
     /// The version named by a Binding that may still succeed.
@@ -190,6 +215,7 @@ impl Driver {
         }
         let turnstile = &self.nodes.get(&bind.placement.node.name)?.turnstile;
         (self.evictions.get(uid).map(|eviction| eviction.message.as_str().into()))
+            .or_else(|| bind.crowded_out.clone())
             .or_else(|| self.staleness(&bind.placement))
             .or_else(|| turnstile.was_robbed(uid).then(|| "the node's lock was taken away".into()))
     }

@@ -121,6 +121,7 @@ impl Driver {
         let (uid, key, node) = (meta.uid.0.clone(), meta.key(), pod.spec.node_name.filled());
         let (version, over) = (Version::of(meta), pod.is_terminal());
         let is_open = ours && node.is_none() && !over && meta.deletion_timestamp.is_none();
+        let placed_on = self.binds.get(&uid).map(|bind| bind.placement.node.name.clone());
         if !is_open {
             self.end_bind(&uid, node.as_ref());
         }
@@ -147,6 +148,10 @@ impl Driver {
 
         let owes_failed_mark = ours && self.died_unserved(&pod);
         if let Some(node) = &node {
+            let was_unbound = former.as_ref().is_none_or(|(_, entry)| entry.node.is_none());
+            if was_unbound && !over && placed_on.as_ref() != Some(node) {
+                self.stranger_landed(node, &key);
+            }
             let in_flight = owes_failed_mark
                 || self.translator.awaits_allocation(&pod)
                 || self.may_hold_a_bare_lock(&pod);

@@ -64,21 +64,50 @@ fn only_an_unsettled_hand_over_costs_a_fence_for_each_pod() {
 
 #[test]
 fn pod_that_cannot_be_fenced_holds_up_a_take_over_only_while_a_binding_could_land() {
-    let mut bench = Bench::new(START);
-    bench.add(ObjectKind::Node, node());
-    for name in ["frozen", "other"] {
-        bench.add(ObjectKind::Pod, pod(name, json!({})));
+    let intercepts: [fn(&Call) -> Option<Outcome>; 2] = [
+        |call| is_frozen(call).then(|| Outcome::Failed(Failure::Refused, "denied".into())),
+        |call| is_frozen(call).then(|| Outcome::Unknown("the webhook is down".into())),
+    ];
+    fn is_frozen(call: &Call) -> bool {
+        call.target().is_some_and(|target| *target.key.name == *"frozen")
     }
-    bench.intercept = |call| {
-        let is_frozen = call.target().is_some_and(|target| *target.key.name == *"frozen");
-        is_frozen.then(|| Outcome::Failed(Failure::Refused, "denied".into()))
-    };
-    bench.start(Handover::Unsettled);
-    bench.run(89);
-    assert!(!bench.is_bound("other"));
-    bench.run(10);
-    assert!(bench.is_bound("other"));
-    assert!(fences(&bench) < 40, "{} tries are no backing off", fences(&bench));
+    for intercept in intercepts {
+        let mut bench = Bench::new(START);
+        bench.add(ObjectKind::Node, node());
+        for name in ["frozen", "other"] {
+            bench.add(ObjectKind::Pod, pod(name, json!({})));
+        }
+        bench.intercept = intercept;
+        bench.start(Handover::Unsettled);
+        bench.run(89);
+        assert!(!bench.is_bound("other"));
+        assert!(fences(&bench) < 40, "{} tries are no backing off", fences(&bench));
+        bench.run(10);
+        assert!(bench.is_bound("other"));
+    }
+}
+
+#[test]
+fn queued_pod_gives_way_only_to_a_stranger_that_leaves_it_no_room() {
+    for (limits, still_fits) in [
+        (json!({"cpu": 1}), true),
+        (json!({"cpu": 100}), false),
+        (json!({"nvidia.com/gpu": 1}), false),
+    ] {
+        let mut bench = Bench::leading();
+        bench.add(ObjectKind::Pod, slice("first", 1000));
+        let ask = json!({"cpu": 1, "nvidia.com/gpu": 1, "nvidia.com/gpumem": 1000});
+        bench.add(ObjectKind::Pod, pod("queued", ask));
+        bench.run(1);
+        let mut stranger = pod("stranger", limits);
+        stranger["spec"]["nodeName"] = json!("n1");
+        bench.add(ObjectKind::Pod, stranger);
+        bench.run(1);
+        assert_eq!(bench.events().contains(&"FailedScheduling"), !still_fits);
+        remove(&mut bench, "first");
+        bench.run(1);
+        assert_eq!(bench.is_bound("queued"), still_fits);
+    }
 }
 
 #[test]

@@ -212,6 +212,29 @@ impl Scheduler {
         self.ledger.sites().map(report).collect()
     }
 
+    /// Whether a node's pods hold more than it has, or cards that cannot be told. Only another
+    /// scheduler or a change in the node brings that about.
+    pub fn is_overdrawn(&self, node: &str) -> bool {
+        let Some(id) = self.ledger.find(node) else { return false };
+        let node = &self.ledger.site(id).node;
+        let mut load = Load::empty(node);
+        let holders = self.ledger.holders_on(id).map(|(_, holder)| holder);
+        holders.filter(|h| h.stage != Stage::Kept).for_each(|h| load.add(h));
+        let mut needed = node.allocatable.clone();
+        needed.raise_to(&load.requested);
+        let cards = node.inventories.iter().flat_map(|inventory| &inventory.cards);
+        let overfull = cards.zip(load.cards.iter().flatten()).any(|(card, used)| {
+            used.slots > card.slots.into()
+                || used.memory > card.memory.into()
+                || used.cores > card.cores.into()
+        });
+        let mut counted = self.ledger.site(id).only_counted.iter();
+        needed != node.allocatable
+            || overfull
+            || counted.any(|&(kind, all)| load.counted(kind) > all)
+            || !load.unaccounted.is_empty()
+    }
+
     fn fire_timers(&mut self) {
         self.timers.extend(self.unarmed.drain(..).map(|(delay, timer)| (self.now + delay, timer)));
         while let Some(&(at, timer)) = self.timers.first().filter(|(at, _)| *at <= self.now) {
