@@ -9,6 +9,7 @@ mod batch;
 mod binds;
 mod chaos;
 mod cluster;
+mod deploy;
 mod extender;
 mod failover;
 mod gangs;
