@@ -68,7 +68,8 @@ fn every_member_of_an_incomplete_gang_says_how_many_there_are() {
 
 #[test]
 fn every_kind_of_pod_group_declares_a_gang() {
-    let joins: [(&str, fn(Manifest) -> Manifest); 3] = [
+    type Join = fn(Manifest) -> Manifest;
+    let joins: [(&str, Join); 3] = [
         ("scheduling.sigs.k8s.io/v1alpha1", |pod| {
             pod.label("pod-group.scheduling.sigs.k8s.io", "g")
         }),

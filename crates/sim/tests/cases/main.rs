@@ -1,5 +1,8 @@
 //! Whole scenarios, from manifests to the fate of each pod.
 
+// A helper that cannot do its job fails its test, as the tests themselves do.
+#![allow(clippy::unwrap_used)]
+
 mod cluster;
 mod devices;
 mod gangs;
