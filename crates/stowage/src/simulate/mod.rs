@@ -48,6 +48,9 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         stowage_sim::Failure::TooManyPods(_) => Failure::Input(error.to_string()),
         stowage_sim::Failure::Audit(_) => Failure::Other(error.to_string()),
     })?;
+    if outcome.nodes.is_empty() {
+        eprintln!("warning: the input has no nodes");
+    }
     for warning in &outcome.warnings {
         eprintln!("warning: {}", printable(warning));
     }

@@ -117,7 +117,7 @@ fn it_leads_only_while_the_kube_scheduler_beside_it_does() {
             .patch(&format!("{}/hami-scheduler", collection_path(&lease)), json!({"spec": spec}));
     };
     let mut extender = Extender::start(&cluster, &["--leader-elect=true"]);
-    let waiting = cluster.api.create(pod("p", Ask::slice(1000)));
+    let waiting = cluster.api.create(of_scheduler("hami-scheduler", pod("p", Ask::slice(1000))));
     assert_eq!(extender.filter(&waiting)["Error"], "this replica does not lead");
 
     hand_to(&std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap(), 1);
