@@ -10,6 +10,12 @@ use super::{CardUse, Role, Take};
 /// may peak at different times, so each is a maximum of its own.
 pub(crate) fn peak(takes: &[Take], initialised: bool) -> SmallVec<[(usize, CardUse); 2]> {
     let mut peaks: SmallVec<[(usize, CardUse); 2]> = SmallVec::new();
+    if let [only] = takes {
+        peaks.extend(
+            (!initialised || only.role == Role::Lasting).then(|| (only.card, only.slice.into())),
+        );
+        return peaks;
+    }
     let counted = || takes.iter().filter(|take| !(initialised && take.role == Role::Init));
     for card in counted().map(|take| take.card) {
         if peaks.iter().any(|(known, _)| *known == card) {
