@@ -73,8 +73,10 @@ impl Account {
     /// What it keeps from the accounts around it without using it.
     pub fn idle_claim(&self, meter: usize) -> Amount {
         let line = &self.lines[meter];
-        let own = line.min.filter(|_| self.withholds).unwrap_or(0) - line.used();
-        line.withheld.max(own)
+        match line.min.filter(|_| self.withholds) {
+            Some(min) => line.withheld.max(min - line.used()),
+            None => line.withheld,
+        }
     }
 }
 
