@@ -4,8 +4,9 @@ use stowage_core::model::Amount;
 
 /// Kubernetes caps every quantity here.
 const LARGEST_MILLIS: Amount = i64::MAX as Amount * 1000;
-/// More digits than can matter below that cap, and few enough to multiply by 2^60.
-const SIGNIFICANT: Amount = 10i128.pow(19);
+/// As many digits as can be kept: more than matter below that cap, or few enough to multiply by 2^60.
+const SIGNIFICANT: Amount = 10i128.pow(30);
+const SIGNIFICANT_IF_BINARY: Amount = 10i128.pow(19);
 
 const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const DECIMAL: [(&str, i64); 10] = [
@@ -49,10 +50,12 @@ impl Quantity {
         let unsigned = trimmed.strip_prefix(['+', '-']).unwrap_or(trimmed);
         let digits = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.');
         let (number, suffix) = unsigned.split_at(digits.unwrap_or(unsigned.len()));
-        let (mut value, mut exponent) = decimal(number).ok_or_else(malformed)?;
+        let binary = BINARY.iter().position(|unit| *unit == suffix);
+        let significant = if binary.is_some() { SIGNIFICANT_IF_BINARY } else { SIGNIFICANT };
+        let (mut value, mut exponent) = decimal(number, significant).ok_or_else(malformed)?;
 
         let mut has_unit = !suffix.is_empty();
-        if let Some(power) = BINARY.iter().position(|unit| *unit == suffix) {
+        if let Some(power) = binary {
             value <<= 10 * (power + 1);
         } else if let Some((_, power)) = DECIMAL.iter().find(|(unit, _)| *unit == suffix) {
             exponent += power;
@@ -77,14 +80,14 @@ impl Quantity {
 }
 
 /// The digits as an integer and a power of ten. Digits beyond those that matter round up.
-fn decimal(number: &str) -> Option<(Amount, i64)> {
+fn decimal(number: &str, significant: Amount) -> Option<(Amount, i64)> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     if fraction.contains('.') || whole.len() + fraction.len() == 0 {
         return None;
     }
     let (mut value, mut exponent, mut dropped) = (0, -(fraction.len() as i64), false);
     for digit in whole.bytes().chain(fraction.bytes()).map(|digit| Amount::from(digit - b'0')) {
-        if value < SIGNIFICANT {
+        if value < significant {
             value = value * 10 + digit;
         } else {
             exponent += 1;
@@ -143,6 +146,7 @@ mod tests {
             ("1E", 10i128.pow(21)),
             ("9007199254740993", 9_007_199_254_740_993_000),
             ("1.00000000000000000000000000001", 1001),
+            ("1024819105091086001001m", 1_024_819_105_091_086_001_001),
             ("1e-2147483648", 1),
             ("0e2147483647", 0),
             ("1e2147483647", LARGEST_MILLIS),

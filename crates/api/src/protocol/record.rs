@@ -21,7 +21,7 @@ pub struct Entry<'a> {
 
 /// One slot for each container. The final semicolon yields one more, which is empty.
 pub fn decode(text: &str) -> Result<Vec<Vec<Entry<'_>>>, String> {
-    let slots = text.trim().split(';');
+    let slots = text.trim_end().split(';');
     slots
         .map(|slot| slot.split(':').filter(|piece| piece.contains(',')).map(entry).collect())
         .collect()
@@ -49,4 +49,15 @@ pub fn encode(slots: &[Vec<Entry<'_>>]) -> String {
         text.push(';');
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_that_starts_with_a_space_reads_back_as_registered() {
+        let slot = vec![Entry { id: " a", word: "X", memory: 1, cores: 0 }];
+        assert_eq!(decode(&encode(std::slice::from_ref(&slot))).unwrap()[0], slot);
+    }
 }
