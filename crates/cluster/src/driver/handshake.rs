@@ -24,6 +24,8 @@ pub(super) struct Handshake {
     key: Name,
     /// The request that stands unanswered, and since when.
     request: Option<(Name, Moment)>,
+    /// The request has expired and been removed from the node. The cards stay closed all the same.
+    cleaned_up: bool,
     /// The kubelet offers the resource, which shows a live plugin. Some never answer.
     advertised: bool,
     next_request: Moment,
@@ -47,11 +49,15 @@ impl Handshake {
                 Some((same, since)) if *same == *value => (same, since),
                 _ => (value.into(), now),
             });
+            let advertised = node.allocatable.get(&profile.resources.count) > 0;
+            let still_silent = !advertised && meta.annotations.get(key).is_none();
+            let expired = former.filter(|it| still_silent && it.objection(now).is_some());
             Some(Self {
                 kind,
                 key: key.into(),
-                request,
-                advertised: node.allocatable.get(&profile.resources.count) > 0,
+                request: request.or(expired.and_then(|it| it.request.clone())),
+                cleaned_up: expired.is_some(),
+                advertised,
                 next_request: former.map_or(now, |former| former.next_request),
             })
         };
@@ -78,13 +84,19 @@ impl Driver {
 
         let request = || format!("{REQUESTING}_{}", self.now.wall.strftime("%Y-%m-%d %H:%M:%S"));
         let due = answered().filter(|handshake| handshake.next_request <= now);
-        let annotations: Vec<_> = due.map(|it| (it.key.clone(), Some(request().into()))).collect();
+        let lingering =
+            || known.handshakes.iter().filter(|it| !it.cleaned_up && it.objection(now).is_some());
+        let removals =
+            lingering().filter(|it| it.next_request <= now).map(|it| (it.key.clone(), None));
+        let annotations: Vec<_> =
+            due.map(|it| (it.key.clone(), Some(request().into()))).chain(removals).collect();
         if !annotations.is_empty() {
             let node = known.target.clone();
             return Some(Step::Send(Call::AnnotateNode { node, annotations }));
         }
         let expiries = known.handshakes.iter().filter_map(Handshake::expiry);
-        let alarms = answered().map(|handshake| handshake.next_request).chain(expiries);
+        let alarms =
+            answered().chain(lingering()).map(|handshake| handshake.next_request).chain(expiries);
         Some(Step::Sleep(alarms.filter(|alarm| *alarm > now).min()))
     }
 

@@ -87,8 +87,8 @@ fn handshake_closes_cards_when_hami_would_drop_them() {
 
         // In HAMi a time that cannot be read never expires, which is a defect.
         assert_eq!(bench.is_bound("a"), expected["healthy"] == true && !never_expires, "{note}");
-        // An expired request is left standing, for the plugin to answer when it is back.
-        let standing = expected["action"]["set"].as_str().or(value);
+        let removed = expected["action"] == "delete" || never_expires;
+        let standing = expected["action"]["set"].as_str().or(value).filter(|_| !removed);
         assert_eq!(bench.node_annotation(KEY), standing, "{note}");
     }
 }
