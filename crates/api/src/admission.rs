@@ -72,7 +72,7 @@ pub fn review(profiles: &[Profile], pod: &Pod) -> Result<Admitted, String> {
     let lists =
         pod.all_containers().flat_map(|own| [&own.resources.limits, &own.resources.requests]);
     let named: Vec<&str> = lists
-        .flat_map(|list| list.0.keys())
+        .flat_map(|list| list.iter().map(|(name, _)| name))
         .map(|name| &**name)
         .filter(|name| name.contains('/'))
         .collect();

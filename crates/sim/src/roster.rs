@@ -100,16 +100,16 @@ impl Roster {
         match &mut object {
             Object::Node(node) => {
                 let status = &mut node.status;
-                let list = if status.allocatable.0.is_empty() {
+                let list = if status.allocatable.is_empty() {
                     &mut status.capacity
                 } else {
                     &mut status.allocatable
                 };
-                list.0.entry("pods".into()).or_insert_with(|| DEFAULT_PODS_PER_NODE.into());
+                list.fill_in("pods", DEFAULT_PODS_PER_NODE);
                 // The kubelet sets this label, and anti-affinity nearly always names it.
                 if node.metadata.resource_version.is_empty() {
                     let name = node.metadata.name.clone();
-                    node.metadata.labels.0.entry("kubernetes.io/hostname".into()).or_insert(name);
+                    node.metadata.labels.fill_in("kubernetes.io/hostname", name);
                 }
             }
             Object::Namespace(own) => {

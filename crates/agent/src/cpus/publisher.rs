@@ -98,7 +98,6 @@ fn says(object: &Topology, document: &Value) -> bool {
     (&object.zones, &object.topology_policies) == (&wanted.zones, &wanted.topology_policies)
         && object.metadata.owner_references == *owner_references
         && annotations
-            .0
             .iter()
             .all(|(key, value)| object.metadata.annotations.get(key) == Some(value))
 }

@@ -133,7 +133,7 @@ impl Entry {
             memory,
             numa: numa.and_then(|numa| numa.try_into().ok()),
             fault: (!fault.is_empty()).then(|| fault.to_string()),
-            details: details.0.iter().map(|(key, it)| (key.to_string(), it.to_string())).collect(),
+            details: details.iter().map(|(key, it)| (key.to_string(), it.to_string())).collect(),
             links: links.into_iter().map(|(id, score)| (id.to_string(), score)).collect(),
             ..Found::default()
         })

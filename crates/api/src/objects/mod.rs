@@ -27,6 +27,7 @@ mod meta;
 mod node;
 mod pod;
 mod storage;
+mod text;
 mod topology;
 mod workload;
 
@@ -38,6 +39,7 @@ pub use meta::*;
 pub use node::*;
 pub use pod::*;
 pub use storage::*;
+pub use text::{Text, TextMap};
 pub use topology::*;
 pub use workload::*;
 

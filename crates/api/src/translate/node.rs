@@ -14,9 +14,9 @@ impl Translator {
         let mut warnings = Vec::new();
         let status = &node.status;
         let offered =
-            if status.allocatable.0.is_empty() { &status.capacity } else { &status.allocatable };
+            if status.allocatable.is_empty() { &status.capacity } else { &status.allocatable };
         let mut allocatable = Resources::default();
-        for (name, text) in &offered.0 {
+        for (name, text) in offered.iter() {
             match quantity::amount(name, text) {
                 Ok(amount) => allocatable.set(&name.0, amount),
                 Err(error) => warnings.push(format!("allocatable {name}: {error}")),

@@ -74,7 +74,7 @@ fn with_own_labels(
         |key: &Text| base.is_none_or(|own| own.match_expressions.iter().any(|e| e.key == *key));
     for (keys, test) in [(same, Test::In as fn(Vec<Name>) -> Test), (different, Test::NotIn)] {
         for key in keys.iter().filter(|key| !merged(key)) {
-            if let Some(value) = meta.labels.0.get(key) {
+            if let Some(value) = meta.labels.text(key) {
                 selector
                     .0
                     .push(Requirement { key: key.0.clone(), test: test(vec![value.0.clone()]) });

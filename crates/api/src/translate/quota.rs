@@ -84,7 +84,7 @@ impl Translator {
 
     /// Kubernetes itself enforces everything else in a resource quota.
     pub(super) fn namespace_cap(&self, quota: &ResourceQuota) -> Option<NamespaceCap> {
-        let figures = quota.spec.hard.0.iter().filter_map(|(key, text)| {
+        let figures = quota.spec.hard.iter().filter_map(|(key, text)| {
             let figure = self.figure(key.strip_prefix("limits.")?, text).ok()?;
             let is_share =
                 matches!(figure.meter, Meter::Device { measure, .. } if measure != Measure::Count);
@@ -94,7 +94,7 @@ impl Translator {
     }
 
     fn figures(&self, list: &TextMap) -> Result<Vec<Figure>, String> {
-        list.0.iter().map(|(resource, text)| self.figure(resource, text)).collect()
+        list.iter().map(|(resource, text)| self.figure(resource, text)).collect()
     }
 
     fn figure(&self, resource: &str, text: &str) -> Result<Figure, String> {

@@ -118,7 +118,7 @@ impl Translator {
                 _ => own,
             });
         };
-        if context.offline && !annotations.0.is_empty() {
+        if context.offline && !annotations.is_empty() {
             for kind in (0..self.profiles.len()).map(KindId) {
                 let demand = demands.iter().find(|demand| demand.kind == kind);
                 read(kind, demand.map_or(&[], |demand| &demand.asks));

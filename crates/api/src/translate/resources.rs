@@ -25,7 +25,7 @@ pub fn pod_requests(pod: &Pod) -> Result<Resources, String> {
 
     // The pod's own figures replace its containers'. A limit stands in only where nobody requests.
     let Requirements { requests, limits } = &pod.spec.resources;
-    for (name, text) in requests.0.iter().chain(&limits.0) {
+    for (name, text) in requests.iter().chain(limits.iter()) {
         let is_request = requests.get(name).is_some_and(|request| *request == **text);
         let stands_in = || requests.get(name).is_none() && total.get(name) == 0;
         let allowed = matches!(&**name, "cpu" | "memory") || name.starts_with("hugepages-");
@@ -44,7 +44,7 @@ pub fn pod_requests(pod: &Pod) -> Result<Resources, String> {
 fn requests(container: &Container) -> Result<Resources, String> {
     let Requirements { requests, limits } = &container.resources;
     let mut amounts = Resources::default();
-    for (name, text) in limits.0.iter().chain(&requests.0) {
+    for (name, text) in limits.iter().chain(requests.iter()) {
         let amount = quantity::amount(name, text);
         amounts.set(
             &name.0,
@@ -75,7 +75,7 @@ fn resized(
 }
 
 fn read(list: &TextMap) -> Result<Resources, String> {
-    let amounts = list.0.iter().map(|(name, text)| match quantity::amount(name, text) {
+    let amounts = list.iter().map(|(name, text)| match quantity::amount(name, text) {
         Ok(amount) => Ok((name.0.clone(), amount)),
         Err(error) => Err(format!("{name}: {error}")),
     });

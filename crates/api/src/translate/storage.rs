@@ -39,7 +39,7 @@ fn access(modes: &[Text]) -> AccessModes {
 }
 
 fn class_name(meta: &Meta, stated: Option<&Text>) -> Name {
-    meta.annotations.0.get(BETA_CLASS).or(stated).map(|name| name.0.clone()).unwrap_or_default()
+    meta.annotations.text(BETA_CLASS).or(stated).map(|name| name.0.clone()).unwrap_or_default()
 }
 
 pub(super) fn claim(objects::Claim { metadata, spec, status }: &objects::Claim) -> Claim {

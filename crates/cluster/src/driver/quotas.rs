@@ -143,7 +143,7 @@ impl Driver {
             let annotation = |key: &str| Some((key.into(), meta.annotations.get(key)?.into()));
             quota.version = version;
             quota.shown = Figures {
-                used: used.0.iter().map(|(name, it)| (name.to_string(), it.to_string())).collect(),
+                used: used.iter().map(|(name, it)| (name.to_string(), it.to_string())).collect(),
                 annotations: keys.filter_map(annotation).collect(),
             };
         }

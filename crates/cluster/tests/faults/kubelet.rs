@@ -123,7 +123,7 @@ impl World {
         // A lock does not tell a pod from its successor, whose lock may be the one that goes here.
         machine.may_lack_lock |= self.server.same_pod(pod).is_none_or(Pod::is_terminal);
         self.server.edit_node(&machine.name, |node| {
-            node.metadata.annotations.0.remove(vendor.lock);
+            node.metadata.annotations.remove(vendor.lock);
         });
     }
 }

@@ -35,7 +35,7 @@ fn failed(failure: Failure) -> Outcome {
 fn set(map: &mut TextMap, key: &str, value: Option<&str>) {
     match value {
         Some(value) => map.insert(key, value),
-        None => drop(map.0.remove(key)),
+        None => map.remove(key),
     }
 }
 

@@ -28,7 +28,7 @@ pub fn summary(change: &Change) -> String {
         }
         Change::Present(Object::Node(node)) => {
             let (meta, cordoned) = (&node.metadata, node.spec.unschedulable);
-            let values: Vec<&str> = meta.annotations.0.values().map(|value| &**value).collect();
+            let values: Vec<&str> = meta.annotations.iter().map(|(_, value)| &**value).collect();
             format!("    v{} {}: cordoned {cordoned} {values:?}", meta.resource_version, meta.name)
         }
         Change::Present(other) => {
