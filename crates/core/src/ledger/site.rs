@@ -25,8 +25,6 @@ pub(crate) struct Site {
     pub only_counted: Vec<(KindId, Amount)>,
     /// A hash of capacity and load. Nodes that agree on it fit and score alike.
     pub state: u64,
-    /// How full its devices are, from 0 to 30. `None` if it has none.
-    pub device_fullness: Option<f64>,
     pub headroom: Headroom,
     /// How dear its cards are in this epoch of the `fragmentation` policy.
     pub price: f32,
@@ -61,8 +59,12 @@ impl Site {
         } else {
             Headroom::UNKNOWN
         };
+    }
+
+    /// How full its devices are, from 0 to 30. `None` if it has none.
+    pub fn device_fullness(&self) -> Option<f64> {
         let cards = self.node.inventories.iter().flat_map(|inventory| &inventory.cards);
-        self.device_fullness = if !self.node.inventories.is_empty() {
+        if !self.node.inventories.is_empty() {
             Some(node_score(cards.zip(self.load.cards.iter().flatten())))
         } else if !self.only_counted.is_empty() {
             let used: Amount = self.only_counted.iter().map(|c| self.load.counted(c.0)).sum();
@@ -70,7 +72,7 @@ impl Site {
             Some(30.0 * used as f64 / total as f64)
         } else {
             None
-        };
+        }
     }
 
     /// How full its CPU and memory are, from 0 to 30.

@@ -26,6 +26,14 @@ pub(super) struct Market {
     supply: f32,
 }
 
+/// A node's free devices of one kind, as the market values them.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lot {
+    grade: usize,
+    stock: Stock,
+    worth: f32,
+}
+
 /// A node's devices of one kind.
 #[derive(Clone, Copy)]
 enum Shelf<'a> {
@@ -106,23 +114,29 @@ impl Market {
         Some((self.supply * demand.sum::<f32>()).clamp(CHEAPEST, DEAREST))
     }
 
-    /// What the node's cards of this kind lose in worth, before their price. They lose by the CPU
-    /// and memory of any pod.
-    pub fn loss(&self, catalog: &Catalog, shape: &Shape, site: &Site) -> Option<f32> {
+    /// `None` if the node has none of the kind. `free` is what it has of CPU and memory.
+    pub fn lot(&self, site: &Site, free: Host) -> Option<Lot> {
         let shelf = Shelf::of(site, self.kind)?;
-        let grade = &self.grades[self.grade_of(shelf)?];
-        let before = shelf.stock(grade);
-        let after = match (shape.devices.iter().find(|demand| demand.kind == self.kind), shelf) {
-            (None, _) => before,
-            (Some(demand), Shelf::Listed(cards, used)) => {
-                grade.stock_after(before, (&catalog[self.kind], demand), cards, used)
+        let grade = self.grade_of(shelf)?;
+        let stock = shelf.stock(&self.grades[grade]);
+        Some(Lot { grade, stock, worth: self.grades[grade].worth(stock, free) })
+    }
+
+    /// What the node's lot loses in worth, before its price. It loses by any pod that leaves less
+    /// of the host.
+    pub fn loss(&self, catalog: &Catalog, shape: &Shape, site: &Site, lot: Lot, left: Host) -> f32 {
+        let grade = &self.grades[lot.grade];
+        let demand = shape.devices.iter().find(|demand| demand.kind == self.kind);
+        let after = match demand.and_then(|demand| Some((demand, Shelf::of(site, self.kind)?))) {
+            None => lot.stock,
+            Some((demand, Shelf::Listed(cards, used))) => {
+                grade.stock_after(lot.stock, (&catalog[self.kind], demand), cards, used)
             }
-            (Some(demand), Shelf::Counted { free, all }) => {
+            Some((demand, Shelf::Counted { free, all })) => {
                 Shelf::Counted { free: free.saturating_sub(demand.count), all }.stock(grade)
             }
         };
-        let free = Host::of(&site.node.allocatable).less(Host::of(&site.load.requested));
-        Some(grade.worth(before, free) - grade.worth(after, free.less(Host::of(&shape.requests))))
+        lot.worth - grade.worth(after, left)
     }
 
     fn grade_of(&self, shelf: Shelf<'_>) -> Option<usize> {

@@ -20,7 +20,10 @@ mod sample;
 #[cfg(test)]
 mod tests;
 
-use self::market::Market;
+use smallvec::SmallVec;
+
+use self::appetite::Host;
+use self::market::{Lot, Market};
 use self::sample::Sample;
 use crate::device::{Catalog, KindId};
 use crate::intern::Interned;
@@ -29,6 +32,7 @@ use crate::model::Shape;
 
 /// An epoch costs a look at every node for every shape, so its length follows the cluster's size.
 const NODES_PER_CHANGE: usize = 2;
+const NODES_PER_EARLY_CHANGE: usize = 256;
 const SHORTEST_FULL_EPOCH: usize = 32;
 
 /// What has been learnt of the workload.
@@ -39,6 +43,15 @@ pub(crate) struct Packing {
     epoch: u32,
     /// Pods placed and nodes described in this epoch.
     changes: usize,
+}
+
+/// What a node has left, as this epoch values it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Appraisal {
+    price: f32,
+    free: Host,
+    /// Each with the position of its market.
+    lots: SmallVec<[(usize, Lot); 1]>,
 }
 
 impl Packing {
@@ -62,7 +75,8 @@ impl Packing {
     /// Begins a new epoch if this one is over. While little has been seen, they are short.
     pub fn review(&mut self, catalog: &Catalog, sites: &mut [Site]) {
         let longest = SHORTEST_FULL_EPOCH.max(sites.len() / NODES_PER_CHANGE);
-        let length = (self.sample.seen() / 3).clamp(1, longest);
+        let shortest = sites.len().div_ceil(NODES_PER_EARLY_CHANGE).max(1);
+        let length = (self.sample.seen() / 3).clamp(shortest, longest);
         if self.sample.seen() == 0 || self.changes.max(self.sample.fresh()) < length {
             return;
         }
@@ -80,9 +94,19 @@ impl Packing {
         self.markets.iter().filter_map(|market| market.price(site)).reduce(f32::max).unwrap_or(1.0)
     }
 
+    /// It holds until the node changes or the epoch ends.
+    pub fn appraise(&self, site: &Site) -> Appraisal {
+        let free = Host::of(&site.node.allocatable).less(Host::of(&site.load.requested));
+        let markets = self.markets.iter().enumerate();
+        let lots = markets.filter_map(|(at, market)| Some((at, market.lot(site, free)?)));
+        Appraisal { price: site.price, free, lots: lots.collect() }
+    }
+
     /// What the node's worth falls by if it takes a pod that fits it.
-    pub fn loss(&self, catalog: &Catalog, shape: &Shape, site: &Site) -> f32 {
-        let losses = self.markets.iter().filter_map(|market| market.loss(catalog, shape, site));
-        site.price * losses.sum::<f32>()
+    pub fn loss(&self, catalog: &Catalog, shape: &Shape, site: &Site, before: &Appraisal) -> f32 {
+        let left = before.free.less(Host::of(&shape.requests));
+        let loss =
+            |&(at, lot): &(usize, Lot)| self.markets[at].loss(catalog, shape, site, lot, left);
+        before.price * before.lots.iter().map(loss).sum::<f32>()
     }
 }

@@ -37,7 +37,7 @@ use crate::cpu::Layout;
 use crate::device::Catalog;
 use crate::intern::{Interned, Interner};
 use crate::ledger::{Class, Ledger, Load, NodeId, PodId, Stage, Stamp};
-use crate::model::{DisruptionBudget, Moment, Name, ObjectKey, Peers, Shape};
+use crate::model::{DisruptionBudget, Moment, Name, Node, ObjectKey, Peers, Shape};
 use crate::observer::{Note, Observer, Work};
 use crate::preempt::Survey;
 use crate::queue::{Line, LineId, LineKey, Queue, Tier};
@@ -238,6 +238,12 @@ impl Scheduler {
             requested: load.requested,
             cards: load.cards,
         }
+    }
+
+    /// The node called `name`, if it exists.
+    pub fn node(&self, name: &str) -> Option<&Arc<Node>> {
+        let site = self.ledger.site(self.ledger.find(name)?);
+        site.present.then_some(&site.node)
     }
 
     /// The CPUs and NUMA nodes of the node called `node`, if they are known.

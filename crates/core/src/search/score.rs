@@ -5,6 +5,7 @@ use super::numa;
 use crate::device::{Catalog, Scene};
 use crate::ledger::{Ledger, NodeId, Site};
 use crate::model::{NodePolicy, Shape};
+use crate::packing::Appraisal;
 
 /// A node's standing for a shape, packed so that the best node has the greatest key: first the
 /// fewest soft taints, then the highest score, then the lowest id. Zero means that it does not fit.
@@ -41,33 +42,63 @@ impl Key {
     }
 }
 
+/// The part of a node's score that is the same for every shape.
+#[derive(Clone, Default)]
+pub(crate) struct Digest {
+    host_fullness: f64,
+    device_fullness: Option<f64>,
+    appraisal: Appraisal,
+}
+
+impl Digest {
+    pub fn of(ledger: &Ledger, site: &Site) -> Self {
+        Self {
+            host_fullness: site.host_fullness(),
+            device_fullness: site.device_fullness(),
+            appraisal: ledger.packing.appraise(site),
+        }
+    }
+}
+
 /// The node's score, or `None` if the shape does not fit its free capacity.
-pub(crate) fn judge(ledger: &Ledger, shape: &Shape, site: &Site) -> Option<f64> {
+pub(crate) fn judge(ledger: &Ledger, shape: &Shape, site: &Site, digest: &Digest) -> Option<f64> {
     let catalog = &ledger.catalog;
     if !has_room(catalog, shape, site, &site.load) {
         return None;
     }
     let width = numa::width(catalog, shape, site, &site.load)?;
-    let (fullness, bonus) = match (shape.devices.is_empty(), site.device_fullness) {
+    let extra_zones = if shape.cpus.is_special() { width - 1 } else { 0 };
+    Some(score(ledger, shape, site, digest, extra_zones))
+}
+
+/// The same for a shape that is known to fit. In a large cluster most nodes are out of the CPU's
+/// caches, and for a pod without devices this reads only the digest.
+pub(super) fn rejudge(ledger: &Ledger, shape: &Shape, site: &Site, digest: &Digest) -> Option<f64> {
+    match shape.cpus.is_special() {
+        true => judge(ledger, shape, site, digest),
+        false => Some(score(ledger, shape, site, digest, 0)),
+    }
+}
+
+fn score(ledger: &Ledger, shape: &Shape, site: &Site, digest: &Digest, extra_zones: usize) -> f64 {
+    let catalog = &ledger.catalog;
+    let (fullness, bonus) = match (shape.devices.is_empty(), digest.device_fullness) {
         (false, fullness) => (fullness.unwrap_or_default(), rule_bonus(catalog, shape, site)),
         // A pod without devices would take the CPUs that a node's devices need.
-        (true, None) => (site.host_fullness(), DEVICES_LEFT_ALONE),
-        (true, Some(_)) => (site.host_fullness(), 0.0),
+        (true, None) => (digest.host_fullness, DEVICES_LEFT_ALONE),
+        (true, Some(_)) => (digest.host_fullness, 0.0),
     };
-    let extra_zones = if shape.cpus.is_special() { width - 1 } else { 0 };
     let bonus = bonus - POINTS_PER_EXTRA_ZONE * extra_zones as f64;
-    Some(match shape.node_policy {
-        NodePolicy::Binpack => bonus + fullness,
-        NodePolicy::Spread => bonus - fullness,
-        NodePolicy::Fragmentation => match site.device_fullness {
-            None => bonus + fullness,
-            Some(device_fullness) => {
-                let cards: f64 = shape.devices.iter().map(|demand| f64::from(demand.count)).sum();
-                let loss = f64::from(ledger.packing.loss(catalog, shape, site)) / cards.max(1.0);
-                bonus - POINTS_PER_CARD_LOST * loss + TIE_BREAK * (fullness + device_fullness)
-            }
-        },
-    })
+    match (shape.node_policy, digest.device_fullness) {
+        (NodePolicy::Binpack, _) | (NodePolicy::Fragmentation, None) => bonus + fullness,
+        (NodePolicy::Spread, _) => bonus - fullness,
+        (NodePolicy::Fragmentation, Some(device_fullness)) => {
+            let cards: f64 = shape.devices.iter().map(|demand| f64::from(demand.count)).sum();
+            let loss = ledger.packing.loss(catalog, shape, site, &digest.appraisal);
+            let loss = f64::from(loss) / cards.max(1.0);
+            bonus - POINTS_PER_CARD_LOST * loss + TIE_BREAK * (fullness + device_fullness)
+        }
+    }
 }
 
 fn rule_bonus(catalog: &Catalog, shape: &Shape, site: &Site) -> f64 {

@@ -4,13 +4,13 @@ use crate::ledger::{Ledger, NodeId, Site};
 use crate::model::{Name, PeerTerm, Peers, Shape, Spread};
 use crate::search::fit::admit;
 use crate::search::numa::fit;
-use crate::search::score::{Key, judge};
+use crate::search::score::{Digest, Key, judge};
 
 pub fn best_node(ledger: &Ledger, shape: &Shape, peers: &Peers) -> Option<NodeId> {
     let standing = |(node, site): (NodeId, &Site)| {
         admit(shape, &site.node).ok()?;
         let fits = fit(&ledger.catalog, shape, site, &site.load, None).is_ok();
-        let score = judge(ledger, shape, site);
+        let score = judge(ledger, shape, site, &Digest::of(ledger, site));
         assert_eq!(fits, score.is_some(), "counting cards and choosing them disagree");
         let sociable = keeps_apart(ledger, peers, site)
             && peers.spread.iter().all(|spread| stays_even(ledger, shape, peers, spread, site));

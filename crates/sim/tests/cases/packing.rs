@@ -82,6 +82,20 @@ fn pods_that_run_anywhere_keep_off_the_pool_that_others_need() {
 }
 
 #[test]
+fn the_pool_that_is_spared_follows_the_demand_as_it_moves() {
+    let wave =
+        |name: &str, pool: &str| whole(name, 1).with("spec/nodeSelector/pool", pool).lasts("1s");
+    let pools = ["east", "west"].map(|pool| node(pool, &[16_000; 8]).label("pool", pool));
+    let easy = |name| whole(name, 1).lasts("1s");
+    // The second demand is the smaller, so only forgetting the first lets it win.
+    let first = [wave("first", "east").times(4000), easy("before").after("10m")];
+    let second = (0..6)
+        .map(|n| wave(&format!("second{n}"), "west").after(&format!("{}m", 20 + 2 * n)).times(500));
+    let run = run(pools.into_iter().chain(first).chain(second).chain([easy("after").after("1h")]));
+    assert_eq!([run.node("before"), run.node("after")], ["west", "east"]);
+}
+
+#[test]
 fn running_pods_teach_a_new_scheduler_which_cards_are_scarce() {
     let by_pool: fn(Manifest) -> Manifest = |pod| pod.with("spec/nodeSelector/pool", "rare");
     for picky in [by_pool, |pod| pod.annotate("nvidia.com/use-gputype", "H100")] {

@@ -2,6 +2,7 @@
 
 use crate::ledger::{Headroom, Ledger, NodeId, Site, Stamp};
 use crate::model::TaintEffect;
+use crate::search::score::Digest;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Glance {
@@ -14,7 +15,10 @@ pub(super) struct Glance {
 
 #[derive(Default)]
 pub(super) struct Glances {
-    all: Vec<Glance>,
+    /// One for each node id.
+    pub all: Vec<Glance>,
+    /// Apart, since most nodes are ruled out or found in the memo without theirs.
+    pub digests: Vec<Digest>,
     as_of: Stamp,
     epoch: u32,
 }
@@ -29,16 +33,19 @@ impl Glance {
 }
 
 impl Glances {
-    /// One for each node id.
-    pub fn current(&mut self, ledger: &Ledger) -> &[Glance] {
+    pub fn current(&mut self, ledger: &Ledger) -> &Self {
         self.all.resize(ledger.span(), Glance::default());
-        let renew = |node: NodeId| self.all[node.index()] = Glance::of(ledger.site(node));
+        self.digests.resize_with(ledger.span(), Digest::default);
+        let renew = |node: NodeId| {
+            self.all[node.index()] = Glance::of(ledger.site(node));
+            self.digests[node.index()] = Digest::of(ledger, ledger.site(node));
+        };
         if self.epoch == ledger.packing.epoch() {
             ledger.journal.since(self.as_of).for_each(renew);
         } else {
             (0..ledger.span() as u32).map(NodeId).for_each(renew);
         }
         (self.as_of, self.epoch) = (ledger.journal.now(), ledger.packing.epoch());
-        &self.all
+        self
     }
 }

@@ -2,9 +2,8 @@
 
 use super::glance::Glance;
 use crate::intern::Interned;
-use crate::ledger::{Ledger, NodeId};
+use crate::ledger::Ledger;
 use crate::model::{NodePolicy, Shape};
-use crate::search::score::judge;
 
 const SLOTS: usize = 1 << 14;
 
@@ -33,15 +32,16 @@ impl Default for Memo {
 }
 
 impl Memo {
-    pub fn judge(
+    /// What `judge` said of the shape and a node like this one.
+    pub fn recall(
         &mut self,
         ledger: &Ledger,
         shape: &Interned<Shape>,
-        node: NodeId,
         glance: &Glance,
+        judge: impl FnOnce() -> Option<f64>,
     ) -> Option<f64> {
         if shape.devices.iter().any(|demand| demand.filter.names_ids()) {
-            return judge(ledger, shape, ledger.site(node));
+            return judge();
         }
         let state = match epoch(ledger, shape) {
             0 => glance.state,
@@ -49,8 +49,7 @@ impl Memo {
         };
         let slot = &mut self.0[state.wrapping_add(shape.id()) as usize % SLOTS];
         if (slot.shape, slot.state) != (shape.id(), state) {
-            let score = judge(ledger, shape, ledger.site(node));
-            *slot = Verdict { shape: shape.id(), state, score };
+            *slot = Verdict { shape: shape.id(), state, score: judge() };
         }
         slot.score
     }

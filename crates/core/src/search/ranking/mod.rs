@@ -6,13 +6,13 @@ mod memo;
 use fixedbitset::FixedBitSet;
 use foldhash::HashMap;
 
-use self::glance::{Glance, Glances};
+use self::glance::Glances;
 use self::memo::{Memo, epoch};
 use super::fit::is_cordoned;
-use super::score::Key;
+use super::score::{self, Digest, Key};
 use super::tournament::Tournament;
 use crate::intern::Interned;
-use crate::ledger::{Ledger, NodeId, Stamp};
+use crate::ledger::{Ledger, NodeId, Site, Stamp};
 use crate::model::Shape;
 
 /// Keys kept over all shapes, at eight bytes each.
@@ -48,7 +48,7 @@ pub(super) struct Ranking {
 struct Judge<'a> {
     ledger: &'a Ledger,
     shape: &'a Interned<Shape>,
-    glances: &'a [Glance],
+    glances: &'a Glances,
     memo: &'a mut Memo,
 }
 
@@ -101,33 +101,37 @@ impl Ranking {
             for set in [&mut self.selected, &mut self.tolerated, &mut self.admitted] {
                 set.grow(room);
             }
-            self.assess_all(judge, vec![Key::UNFIT; room], |_| true);
+            let mut keys = vec![Key::UNFIT; room];
+            for (node, key) in (0..ledger.span() as u32).map(NodeId).zip(&mut keys) {
+                *key = self.assess(judge, node);
+            }
+            self.tournament = Tournament::new(keys);
         } else {
             for node in ledger.journal.since(self.as_of) {
                 let key = self.assess(judge, node);
                 self.tournament.set(node, key);
             }
             if self.epoch != epoch {
-                // A new epoch changes scores, but not what fits.
-                self.assess_all(judge, self.tournament.keys().to_vec(), |key| key != Key::UNFIT);
+                self.rescore(judge);
             }
         }
         (self.as_of, self.epoch) = (ledger.journal.now(), epoch);
     }
 
-    fn assess_all(&mut self, judge: &mut Judge<'_>, mut keys: Vec<Key>, stale: fn(Key) -> bool) {
-        for (node, key) in (0..judge.ledger.span() as u32).map(NodeId).zip(&mut keys) {
-            if stale(*key) {
-                *key = self.assess(judge, node);
-            }
-        }
-        self.tournament = Tournament::new(keys);
+    /// A new epoch changes scores, but not what fits.
+    fn rescore(&mut self, judge: &mut Judge<'_>) {
+        self.judged += self.tournament.fit();
+        let rescore = |(node, key): (u32, &Key)| match *key {
+            Key::UNFIT => Key::UNFIT,
+            _ => judge.key(NodeId(node), score::rejudge),
+        };
+        self.tournament = Tournament::new((0..).zip(self.tournament.keys()).map(rescore).collect());
     }
 
     fn assess(&mut self, judge: &mut Judge<'_>, id: NodeId) -> Key {
         self.judged += 1;
         let Judge { ledger, shape, .. } = *judge;
-        let (site, glance) = (ledger.site(id), &judge.glances[id.index()]);
+        let (site, glance) = (ledger.site(id), &judge.glances.all[id.index()]);
         if glance.described > self.as_of {
             let selected = site.present && shape.selects(&site.node);
             let tolerated = shape.barring_taint(&site.node).is_none();
@@ -138,7 +142,20 @@ impl Ranking {
         if !(self.admitted[id.index()] && glance.headroom.may_hold(&ledger.catalog, shape)) {
             return Key::UNFIT;
         }
-        let Some(score) = judge.memo.judge(ledger, shape, id, glance) else { return Key::UNFIT };
+        judge.key(id, score::judge)
+    }
+}
+
+impl Judge<'_> {
+    fn key(
+        &mut self,
+        id: NodeId,
+        method: impl Fn(&Ledger, &Shape, &Site, &Digest) -> Option<f64>,
+    ) -> Key {
+        let Self { ledger, shape, glances, .. } = *self;
+        let (site, glance) = (ledger.site(id), &glances.all[id.index()]);
+        let judge = || method(ledger, shape, site, &glances.digests[id.index()]);
+        let Some(score) = self.memo.recall(ledger, shape, glance, judge) else { return Key::UNFIT };
         let soft_taints = glance.has_soft_taints.then(|| shape.untolerated(&site.node).count());
         Key::new(soft_taints.unwrap_or(0), score, id)
     }
