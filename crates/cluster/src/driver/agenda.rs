@@ -14,6 +14,12 @@ use stowage_core::model::{Moment, Name, ObjectKey};
 const URGENT_WIDTH: usize = 32;
 /// Requests in flight in each other lane. One, while urgent jobs wait for room.
 const BACKGROUND_WIDTH: usize = 8;
+/// How long events and labels give way altogether, as each costs about as much as a Binding.
+const LONGEST_DEFERRAL: Duration = Duration::from_secs(10);
+/// From so many on, events and labels get as much room as binds, so that they keep up.
+pub(super) const OVERDUE: usize = 10_000;
+/// So many urgent jobs in waiting keep the requests in flight busy.
+const AMPLE: usize = 4 * URGENT_WIDTH;
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 
 /// Pods are given by uid, nodes by name.
@@ -35,6 +41,8 @@ pub(super) enum Job {
 }
 
 const URGENT: usize = 0;
+const STATUS: usize = 1;
+const AFTERTHOUGHTS: usize = 2;
 const LANES: usize = 3;
 
 impl Job {
@@ -42,9 +50,9 @@ impl Job {
         match self {
             Self::Survey | Self::Fence(_) | Self::Bind(_) | Self::Lock(_) => URGENT,
             Self::MarkFailed(_) | Self::Evict(_) => URGENT,
-            Self::Status(_) | Self::Handshake(_) | Self::Group(..) => 1,
-            Self::TallyQuotas | Self::Quota(_) => 1,
-            Self::Label(_) | Self::Event(_) => 2,
+            Self::Status(_) | Self::Handshake(_) | Self::Group(..) => STATUS,
+            Self::TallyQuotas | Self::Quota(_) => STATUS,
+            Self::Label(_) | Self::Event(_) => AFTERTHOUGHTS,
         }
     }
 
@@ -121,9 +129,7 @@ impl Agenda {
             (slot.state, slot.alarm) = (State::Queued, None);
             self.queues[job.lane()].push_back((job, None));
         }
-        let background = if self.queues[URGENT].is_empty() { BACKGROUND_WIDTH } else { 1 };
-        let width = |lane| if lane == URGENT { URGENT_WIDTH } else { background };
-        let is_open = |&lane: &usize| self.running[lane] < width(lane);
+        let is_open = |&lane: &usize| self.running[lane] < self.width(lane, now);
         let lane = (0..LANES).filter(is_open).find(|&lane| !self.queues[lane].is_empty());
         let Some(lane) = lane else {
             for queue in &mut self.queues {
@@ -136,6 +142,19 @@ impl Agenda {
         self.slots.get_mut(&job)?.state = State::Running { woken: false };
         self.running[lane] += 1;
         Some((job, now.saturating_sub(since.unwrap_or(now))))
+    }
+
+    fn width(&self, lane: usize, now: Moment) -> usize {
+        let queue = &self.queues[lane];
+        let since = queue.front().and_then(|(_, since)| *since);
+        let has_waited_long = since.is_some_and(|since| now >= since + LONGEST_DEFERRAL);
+        if lane == URGENT || (lane == AFTERTHOUGHTS && queue.len() >= OVERDUE) {
+            URGENT_WIDTH
+        } else if self.queues[URGENT].is_empty() {
+            BACKGROUND_WIDTH
+        } else {
+            usize::from(lane == STATUS || has_waited_long)
+        }
     }
 
     pub fn finish(&mut self, job: Job, next: Next, now: Moment) {
@@ -176,6 +195,11 @@ impl Agenda {
         self.alarms.first().map(|(alarm, _)| *alarm)
     }
 
+    /// Whether a further bind would only stand in line.
+    pub fn is_saturated(&self) -> bool {
+        self.queues[URGENT].len() >= AMPLE
+    }
+
     pub fn in_flight(&self) -> usize {
         self.running.iter().sum()
     }
@@ -194,13 +218,23 @@ mod tests {
     }
 
     #[test]
-    fn binds_go_ahead_of_events_and_do_not_stop_them() {
+    fn binds_go_ahead_of_events_and_stop_them_only_for_a_while() {
         let mut agenda = Agenda::default();
         (0..100).for_each(|id| agenda.wake(Job::Event(id)));
         (0..100).for_each(|uid| agenda.wake(Job::Bind(uid.to_string().into())));
+        agenda.wake(Job::Status("waiting".into()));
         let started = drain(&mut agenda, Moment::ZERO);
         assert!(started[..URGENT_WIDTH].iter().all(|job| matches!(job, Job::Bind(_))));
-        assert_eq!(started[URGENT_WIDTH..], [Job::Event(0)]);
+        assert_eq!(started[URGENT_WIDTH..], [Job::Status("waiting".into())]);
+        assert_eq!(drain(&mut agenda, LONGEST_DEFERRAL), [Job::Event(0)]);
+    }
+
+    #[test]
+    fn events_that_pile_up_get_as_much_room_as_binds() {
+        let mut agenda = Agenda::default();
+        (0..2 * OVERDUE as u64).for_each(|id| agenda.wake(Job::Event(id)));
+        (0..100).for_each(|uid| agenda.wake(Job::Bind(uid.to_string().into())));
+        assert_eq!(drain(&mut agenda, Moment::ZERO).len(), 2 * URGENT_WIDTH);
     }
 
     #[test]

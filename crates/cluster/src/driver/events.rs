@@ -5,11 +5,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use stowage_api::objects::ObjectKind;
 
-use super::agenda::Job;
+use super::agenda::{Job, OVERDUE};
 use super::{Driver, Step, is_worth_repeating};
 use crate::protocol::{Call, Notice, Outcome, Target};
 
-const CAPACITY: usize = 10_000;
+/// Reached only while the API server does not take them.
+const CAPACITY: usize = 2 * OVERDUE;
 const MOST_FAILURES: u32 = 5;
 /// Leaves room for the suffix within the 253 characters of a name.
 const LONGEST_PREFIX: usize = 200;

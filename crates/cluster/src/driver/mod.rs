@@ -45,6 +45,8 @@ use crate::protocol::{Answer, Call, Change, Failure, Now, Outcome};
 
 /// How many pods the core may try before changes and replies are looked at again.
 const ATTEMPTS_PER_POLL: usize = 64;
+/// How long the core waits for binds at most, as requests that hang must not stop all deciding.
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// A call to make. Hand it back to [`Driver::reply`] exactly once.
 #[derive(Debug)]
@@ -76,6 +78,7 @@ pub struct Driver {
     epoch: Timestamp,
     now: Now,
     core: Scheduler,
+    last_step: Moment,
     role: Role,
     agenda: Agenda,
     mirror: mirror::Mirror,
@@ -109,6 +112,7 @@ impl Driver {
             scheduler_names,
             epoch,
             now: Now { moment: Moment::ZERO, wall: epoch },
+            last_step: Moment::ZERO,
             role: Role::Standby,
             agenda: Agenda::default(),
             mirror: mirror::Mirror::default(),
@@ -171,7 +175,8 @@ impl Driver {
         self.advance_takeover();
         if self.extender.is_some() {
             self.serve_questions();
-        } else if self.is_placing() {
+        } else if self.is_placing() && now.moment >= self.next_step() {
+            self.last_step = now.moment;
             for action in self.core.step(now.moment, ATTEMPTS_PER_POLL) {
                 self.carry_out(action);
             }
@@ -193,9 +198,10 @@ impl Driver {
             _ if let Some(extender) = &self.extender => {
                 self.agenda.next_alarm().into_iter().chain(extender.next_alarm()).min()
             }
-            Role::Placing if self.core.is_busy() => Some(self.now.moment),
             Role::Placing => {
-                self.agenda.next_alarm().into_iter().chain(self.core.next_wake()).min()
+                let due = self.core.is_busy().then_some(self.now.moment).or(self.core.next_wake());
+                let due = due.map(|due| due.max(self.next_step()));
+                self.agenda.next_alarm().into_iter().chain(due).min()
             }
             _ => self.agenda.next_alarm(),
         };
@@ -248,6 +254,12 @@ impl Driver {
         let own = [self.nodes.len(), self.binds.len(), self.evictions.len(), self.agenda.len()];
         let parts = [self.mirror.len(), self.pods.len(), self.storage.len(), self.events.len()];
         own.into_iter().chain(parts).chain([self.groups.len(), self.quotas.len()]).sum()
+    }
+
+    /// Pods are placed only as fast as they are bound. The rest stay in the core's queue, where one
+    /// of higher priority can pass them.
+    fn next_step(&self) -> Moment {
+        if self.agenda.is_saturated() { self.last_step + LONGEST_PAUSE } else { Moment::ZERO }
     }
 
     fn carry_out(&mut self, action: Action) {

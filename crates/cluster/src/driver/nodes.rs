@@ -1,6 +1,7 @@
 //! The node table, and what the core is told of a node: its object, less the devices we close.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use stowage_api::protocol::agent;
 use stowage_api::{objects, translate};
@@ -31,10 +32,8 @@ pub(super) struct Site {
 pub(super) struct Known {
     pub target: Target,
     pub handshakes: Vec<Handshake>,
-    /// As its object describes it.
-    described: Node,
-    /// As the core has it.
-    offered: Option<Node>,
+    /// As its object describes it. Unless we close something, this is the core's own copy.
+    described: Arc<Node>,
     warnings: Vec<String>,
 }
 
@@ -44,8 +43,8 @@ impl Driver {
         let name = described.name.clone();
         self.agents.are_present |= described.inventories.iter().any(agent::serves);
         let site = self.nodes.entry(name.clone()).or_default();
-        let former = site.known.take().map(|it| (it.handshakes, it.offered, it.warnings));
-        let (handshakes, offered, warned) = former.unwrap_or_default();
+        let former = site.known.take().map(|it| (it.handshakes, it.warnings));
+        let (handshakes, warned) = former.unwrap_or_default();
         for warning in warnings.iter().filter(|warning| !warned.contains(warning)) {
             warn!(node = %name, "{warning}");
         }
@@ -55,8 +54,8 @@ impl Driver {
         let shakes_hands = !handshakes.is_empty();
         site.turnstile.follow(profiles, meta, now);
         let is_busy = !site.turnstile.is_idle();
-        site.known =
-            Some(Known { target: Target::of(meta), handshakes, described, offered, warnings });
+        let (target, described) = (Target::of(meta), Arc::new(described));
+        site.known = Some(Known { target, handshakes, described, warnings });
 
         self.offer(&name);
         if is_busy {
@@ -74,6 +73,7 @@ impl Driver {
             None
         });
         self.tell(Event::Layout(name.clone(), layout));
+        self.offer(name);
         self.wake_binds_to(name);
     }
 
@@ -102,9 +102,8 @@ impl Driver {
 
     /// Tells the core of the node, if that would be news.
     pub(super) fn offer(&mut self, name: &Name) {
-        let Some(site) = self.nodes.get_mut(name) else { return };
-        let Some(known) = &mut site.known else { return };
-        let mut node = known.described.clone();
+        let Some(site @ Site { known: Some(known), .. }) = self.nodes.get(name) else { return };
+        let mut node = Node::clone(&known.described);
         let unreadable = site.unreadable.values().next();
         for inventory in &mut node.inventories {
             let handshake = known.handshakes.iter().find(|it| it.kind == inventory.kind);
@@ -121,10 +120,14 @@ impl Driver {
             value: pod.to_string().into(),
             effect: TaintEffect::NoSchedule,
         }));
-        if known.offered.as_ref() != Some(&node) {
-            known.offered = Some(node.clone());
+        if self.core.node(name).is_none_or(|offered| **offered != node) {
             self.tell(Event::Node(node));
             self.wake_binds_to(name);
+        }
+        if let Some(Site { known: Some(known), .. }) = self.nodes.get_mut(name)
+            && let Some(offered) = self.core.node(name).filter(|it| **it == known.described)
+        {
+            known.described = offered.clone();
         }
     }
 
@@ -149,8 +152,9 @@ impl Driver {
     /// How the node has changed for the worse since `placement` was decided, if it has.
     pub(super) fn staleness(&self, placement: &Placement) -> Option<Name> {
         let then = &*placement.node;
-        let now = self.nodes.get(&then.name).and_then(|it| it.known.as_ref()?.offered.as_ref());
-        let Some(now) = now else { return Some("the node is gone".into()) };
+        let Some(now) = self.core.node(&then.name).map(Arc::as_ref) else {
+            return Some("the node is gone".into());
+        };
 
         for grant in &placement.grants {
             let inventory = |node| Node::inventory(node, grant.kind).map(|(_, found)| found);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use stowage_api::objects::{ObjectKind, Pod, PodStatus, Unreadable};
+use stowage_api::objects::{Meta, ObjectKind, Pod, PodStatus, Unreadable};
 use stowage_api::{Context, Profile, keys};
 use stowage_core::Event;
 use stowage_core::model::{Name, ObjectKey, PodState};
@@ -50,13 +50,17 @@ pub(super) struct Pods {
     by_uid: BTreeMap<Name, Entry>,
     /// New unbound pods in a list that is still coming in. The core serves pods in the order in
     /// which it hears of them and a list is ordered by name, so these wait to be sorted by age.
-    held_back: BTreeMap<Name, (Age, Event)>,
+    held_back: BTreeMap<Name, Option<Unreadable>>,
     /// The other pods of the first list. They are too many to hold back, so their order follows.
     ages: Vec<(Age, Name)>,
 }
 
 /// Creation times have whole seconds; versions break most ties correctly.
 type Age = (Option<Timestamp>, Version);
+
+fn age(meta: &Meta) -> Age {
+    (meta.creation_timestamp, Version::of(meta))
+}
 
 impl Pods {
     pub fn target(&self, uid: &Name) -> Option<Target> {
@@ -139,21 +143,16 @@ impl Driver {
             self.victim_left(&uid);
         }
 
-        let context = Context { ours, epoch: self.epoch, offline: false };
-        let mut event = self.translator.pod(&pod, context);
-        if let (Some(error), Event::Pod(stub), true) = (&unreadable, &mut event, is_open) {
-            stub.state = PodState::Blocked(Blocker::Invalid(error.to_string().into()));
-        }
         let former = self.pods.by_uid.remove_entry(&uid);
         let (list, listing) = self.mirror.pod_list();
-        let (age, is_new) = ((meta.creation_timestamp, version), former.is_none());
-        if listing && ((is_new && is_open) || self.pods.held_back.contains_key(&uid)) {
-            self.pods.held_back.insert(uid.clone(), (age, event));
+        let is_new = former.is_none() || self.pods.held_back.remove(&uid).is_some();
+        if listing && is_new && is_open {
+            self.pods.held_back.insert(uid.clone(), unreadable.clone());
         } else {
             if is_new && self.mirror.position(ObjectKind::Pod).is_none() {
-                self.pods.ages.push((age, uid.clone()));
+                self.pods.ages.push((age(meta), uid.clone()));
             }
-            self.tell(event);
+            self.tell(self.pod_event(&pod, unreadable.as_ref().filter(|_| is_open)));
         }
 
         let owes_failed_mark = ours && self.died_unserved(&pod);
@@ -192,6 +191,17 @@ impl Driver {
         self.pods.by_uid.insert(uid, entry);
     }
 
+    /// A pod with a `flaw` waits, and says what it is.
+    fn pod_event(&self, pod: &Pod, flaw: Option<&Unreadable>) -> Event {
+        let ours = self.is_ours(&pod.spec.scheduler_name);
+        let mut event =
+            self.translator.pod(pod, Context { ours, epoch: self.epoch, offline: false });
+        if let (Some(error), Event::Pod(stub)) = (flaw, &mut event) {
+            stub.state = PodState::Blocked(Blocker::Invalid(error.to_string().into()));
+        }
+        event
+    }
+
     pub(super) fn pod_gone(&mut self, uid: &Name) {
         self.close(uid, None);
         self.victim_left(uid);
@@ -221,10 +231,12 @@ impl Driver {
         let mut ages = std::mem::take(&mut self.pods.ages);
         ages.sort_unstable();
         self.core.order_by_age(ages.iter().map(|(_, uid)| uid));
-        let mut new: Vec<_> = std::mem::take(&mut self.pods.held_back).into_values().collect();
-        new.sort_by_key(|(age, _)| *age);
-        for (_, event) in new {
-            self.tell(event);
+        let mut new = Vec::from_iter(std::mem::take(&mut self.pods.held_back));
+        new.sort_by_cached_key(|(uid, _)| Some(age(&self.pods.unbound(uid)?.object.metadata)));
+        for (uid, flaw) in new {
+            if let Some(unbound) = self.pods.unbound(&uid) {
+                self.tell(self.pod_event(&unbound.object, flaw.as_ref()));
+            }
         }
     }
 

@@ -22,6 +22,8 @@ pub struct Bench {
     pub calls: Vec<(Duration, Call)>,
     /// Answers calls in the server's stead.
     pub intercept: fn(&Call) -> Option<Outcome>,
+    /// The calls that are never answered.
+    pub hangs: fn(&Call) -> bool,
     epoch: Timestamp,
     delivered: usize,
 }
@@ -60,7 +62,7 @@ impl Bench {
         server.wall = epoch;
         let driver = Driver::new(TRANSLATOR.clone(), vec!["stowage".into()], "one".into(), epoch);
         let (now, calls, intercept) = (Duration::ZERO, Vec::new(), |_: &Call| None);
-        Self { server, driver, now, calls, intercept, epoch, delivered: 0 }
+        Self { server, driver, now, calls, intercept, hangs: |_| false, epoch, delivered: 0 }
     }
 
     /// A leader that has read a cluster of one [`node`].
@@ -96,13 +98,7 @@ impl Bench {
     pub fn run(&mut self, seconds: u64) {
         let end = self.now + Duration::from_secs(seconds);
         loop {
-            while let Some((kind, change)) = self.server.log.get(self.delivered).cloned() {
-                self.delivered += 1;
-                self.observe(kind, change);
-            }
-            let now = Now { moment: self.now, wall: self.server.wall };
-            let requests = self.driver.poll(now);
-            if requests.is_empty() {
+            if !self.turn() {
                 let wake = self.driver.next_wake().filter(|wake| *wake <= end);
                 if wake.is_none() && self.now == end {
                     return;
@@ -110,13 +106,23 @@ impl Bench {
                 self.now = wake.unwrap_or(end).max(self.now);
                 self.server.wall = self.epoch + self.now;
             }
-            for request in requests {
-                let outcome = (self.intercept)(&request.call);
-                let outcome = outcome.unwrap_or_else(|| self.server.apply(&request.call));
-                self.calls.push((self.now, request.call.clone()));
-                self.driver.reply(request, outcome, now);
-            }
         }
+    }
+
+    /// Brings the driver up to date and answers one round of requests. Tells whether it had any.
+    pub fn turn(&mut self) -> bool {
+        while let Some((kind, change)) = self.server.log.get(self.delivered).cloned() {
+            self.delivered += 1;
+            self.observe(kind, change);
+        }
+        let (now, before) = (Now { moment: self.now, wall: self.server.wall }, self.calls.len());
+        for request in self.driver.poll(now).into_iter().filter(|it| !(self.hangs)(&it.call)) {
+            let outcome = (self.intercept)(&request.call);
+            let outcome = outcome.unwrap_or_else(|| self.server.apply(&request.call));
+            self.calls.push((self.now, request.call.clone()));
+            self.driver.reply(request, outcome, now);
+        }
+        self.calls.len() > before
     }
 
     pub fn pod(&self, name: &str) -> &Pod {

@@ -51,6 +51,54 @@ fn youngest_pod_of_the_first_list_is_the_first_victim() {
 }
 
 #[test]
+fn urgent_pod_passes_a_backlog_that_is_being_bound() {
+    let mut bench = Bench::leading();
+    bench.server.edit_node("n1", |node| node.status.allocatable.insert("pods", "2000"));
+    for number in 0..1500 {
+        bench.add(ObjectKind::Pod, pod(&format!("p{number}"), json!({})));
+    }
+    assert!((0..20).all(|_| bench.turn()));
+    let mut urgent = pod("urgent", json!({}));
+    urgent["spec"]["priority"] = json!(10);
+    bench.add(ObjectKind::Pod, urgent);
+    assert!((0..7).all(|_| bench.turn()));
+    assert!(bench.is_bound("urgent") && !bench.is_bound("p1000"));
+
+    bench.run(0);
+    assert_eq!(bench.events(), ["Scheduled"; 1501]);
+}
+
+#[test]
+fn binds_that_hang_do_not_stop_the_deciding() {
+    let mut bench = Bench::leading();
+    bench.server.edit_node("n1", |node| node.status.allocatable.insert("pods", "2000"));
+    for number in 0..300 {
+        bench.add(ObjectKind::Pod, pod(&format!("p{number}"), json!({})));
+    }
+    bench.add(ObjectKind::Pod, pod("large", json!({"cpu": 200})));
+    bench.hangs = |call| matches!(call, Call::Bind { .. });
+    bench.run(0);
+    assert_eq!(bench.condition("large"), ("", ""));
+    bench.run(3);
+    assert_eq!(bench.condition("large").0, "Unschedulable");
+}
+
+#[test]
+fn pod_that_is_bound_between_two_starts_of_a_list_holds_its_place() {
+    let mut bench = Bench::new(START);
+    bench.add(ObjectKind::Node, node());
+    for name in ["early", "other"] {
+        bench.add(ObjectKind::Pod, pod(name, json!({"cpu": 60})));
+    }
+    let other = Box::new(bench.pod("other").clone());
+    bench.observe(ObjectKind::Pod, Change::ListBegins);
+    bench.observe(ObjectKind::Pod, Change::Present(Object::Pod(other.clone())));
+    bench.server.edit_pod(&Target::of(&other.metadata), |pod| pod.spec.node_name = "n1".into());
+    bench.start(Handover::Clean);
+    assert_eq!(bench.condition("early").0, "Unschedulable");
+}
+
+#[test]
 fn only_an_unsettled_hand_over_costs_a_fence_for_each_pod() {
     for (handover, expected) in [(Handover::Clean, 1), (Handover::Unsettled, 3)] {
         let mut bench = Bench::new(START);
