@@ -1,13 +1,14 @@
 //! Connects the driver to a real API server.
 //!
-//! The calling thread owns the driver. Watches, requests, the lease and the HTTP routes are tasks
-//! on other threads, so a long decision delays none of them.
+//! The calling thread owns the driver and runs its watches and requests, so a bind wakes no other
+//! thread. The lease and the HTTP routes are on the *side*, where a long decision cannot delay them.
 
 mod console;
 mod extender;
 mod health;
 mod lease;
 mod requests;
+mod turns;
 mod wire;
 
 use std::hash::{BuildHasher, RandomState};
@@ -22,28 +23,30 @@ use stowage_api::objects::{Lease, ObjectKind};
 use stowage_api::protocol::agent;
 use stowage_client::{Api, ConnectError, Follower, own_namespace};
 use stowage_core::model::{Name, ObjectKey};
-use stowage_observe::metrics::{Journeys, Metrics, Stages};
-use stowage_observe::{Host, Role, Window};
+use stowage_observe::metrics::Metrics;
+use stowage_observe::{Role, Window};
 use tokio::net::TcpListener;
+use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::task::JoinError;
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 pub use self::console::Console;
 pub use self::extender::Extension;
 use self::health::Health;
 use self::lease::{Elector, Lost};
+use self::turns::Shell;
 use self::wire::Wire;
-use crate::protocol::{Change, Failure, Now, Outcome, Version};
+use crate::protocol::{Change, Now, Outcome, Version};
 use crate::{Driver, Handover, Liveness, Question, Request};
 
 /// How many inputs may wait for the driver, and how many it takes in between two decisions.
 const INPUT_CAPACITY: usize = 512;
-const HEARTBEAT: Duration = Duration::from_secs(1);
-/// How long requests in flight are waited for on the way out.
-const SETTLING_TIME: Duration = Duration::from_millis(700);
-const WORKER_THREADS: usize = 2;
+/// How often tasks may run between two turns of the driver: enough to fill its inputs.
+const POLLS_PER_TURN: u32 = 4 * INPUT_CAPACITY as u32;
+const SIDE_THREADS: usize = 2;
 
 /// How to run the live scheduler.
 #[derive(Clone, Debug)]
@@ -83,6 +86,8 @@ pub enum Error {
     Listen(SocketAddr, std::io::Error),
     #[error("cannot start: {0}")]
     Runtime(#[from] std::io::Error),
+    #[error("a task has failed: {0}")]
+    Task(#[from] JoinError),
     #[error("cannot set up the metrics: {0}")]
     Metrics(#[from] prometheus::Error),
     #[error(transparent)]
@@ -102,14 +107,15 @@ enum Input {
 
 /// Schedules pods until SIGTERM or SIGINT arrives, or the lease is lost.
 pub fn run(translator: Arc<Translator>, options: Options) -> Result<(), Error> {
-    let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    let runtime = runtime.worker_threads(WORKER_THREADS).enable_all().build()?;
-    let result = runtime.block_on(serve(translator, options));
-    runtime.shutdown_background();
+    let side = Builder::new_multi_thread().worker_threads(SIDE_THREADS).enable_all().build()?;
+    let own = Builder::new_current_thread().event_interval(POLLS_PER_TURN).enable_all().build()?;
+    let result = own.block_on(serve(translator, options, side.handle()));
+    side.shutdown_background();
+    own.shutdown_background();
     result
 }
 
-async fn serve(translator: Arc<Translator>, options: Options) -> Result<(), Error> {
+async fn serve(translator: Arc<Translator>, options: Options, side: &Handle) -> Result<(), Error> {
     let Options {
         kubeconfig,
         scheduler_names,
@@ -124,19 +130,18 @@ async fn serve(translator: Arc<Translator>, options: Options) -> Result<(), Erro
     let metrics = Metrics::new(&scheduler_names)?;
     metrics.announce(if extension.is_some() { "extender" } else { "scheduler" })?;
     let component = scheduler_names.first().cloned().unwrap_or_default();
-    let wire = Arc::new(Wire::new(Api::connect(kubeconfig).await?, component, &metrics)?);
-    let api = wire.api.clone();
+    let wire = Arc::new(Wire::new(Api::connect(kubeconfig.clone()).await?, component, &metrics)?);
+    // A client's connections are served by the runtime in which it was made.
+    let (api, side_api) =
+        (wire.api.clone(), wire.count(side.spawn(Api::connect(kubeconfig)).await??));
 
     let (journeys, stopwatch) = (metrics.journeys()?, metrics.stopwatch()?);
     let stages = metrics.stages().clone();
     let (window, host) = Window::open(translator.clone(), Role::Starting);
     let health = Arc::new(Health::new(election.is_some(), metrics, window.clone()));
-    let listener = TcpListener::bind(metrics_listen).await;
-    let listener = listener.map_err(|error| Error::Listen(metrics_listen, error))?;
-    info!(address = %listener.local_addr()?, "serving /healthz, /readyz and /metrics");
-    tokio::spawn(axum::serve(listener, health.clone().routes()).into_future());
+    side.spawn(start_probes(metrics_listen, health.clone())).await??;
     if let Some(console) = console {
-        console.start(window).await?;
+        side.spawn(console.start(window)).await??;
     }
 
     let (sender, inputs) = mpsc::channel(INPUT_CAPACITY);
@@ -169,16 +174,16 @@ async fn serve(translator: Arc<Translator>, options: Options) -> Result<(), Erro
     match election.map(lease_key) {
         None => driver.lead(Handover::Unsettled),
         Some(lease) if extension.is_some() => {
-            tokio::spawn(extender::follow(api.clone(), lease, health.clone(), sender.clone()));
+            side.spawn(extender::follow(side_api, lease, health.clone(), sender.clone()));
         }
         Some(lease) => {
-            let elector = Elector::new(api.clone(), lease, identity, health.clone());
-            candidacy = Some(tokio::spawn(campaign(elector, sender.clone(), resigned)));
+            let elector = Elector::new(side_api, lease, identity, health.clone());
+            candidacy = Some(side.spawn(campaign(elector, sender.clone(), resigned)));
         }
     }
     let server = extension.map(|extension| {
         driver.act_as_extender();
-        tokio::spawn(extension.serve(translator, health.clone(), sender.clone()))
+        side.spawn(extension.serve(translator, health.clone(), sender.clone()))
     });
 
     let mut shell =
@@ -194,8 +199,16 @@ async fn serve(translator: Arc<Translator>, options: Options) -> Result<(), Erro
     if let (Some(campaign), Ok(())) = (candidacy, resign.send(handover)) {
         // Nothing reads the inputs any more, so nothing may wait to add one.
         drop(shell);
-        campaign.await.map_err(std::io::Error::from)?;
+        campaign.await?;
     }
+    Ok(())
+}
+
+async fn start_probes(address: SocketAddr, health: Arc<Health>) -> Result<(), Error> {
+    let listener =
+        TcpListener::bind(address).await.map_err(|error| Error::Listen(address, error))?;
+    info!(address = %listener.local_addr()?, "serving /healthz, /readyz and /metrics");
+    tokio::spawn(axum::serve(listener, health.routes()).into_future());
     Ok(())
 }
 
@@ -226,127 +239,5 @@ async fn campaign(
     };
     if let Err(fault) = elector.release(handover).await {
         warn!("cannot release the lease, so it will expire: {fault}");
-    }
-}
-
-struct Shell {
-    driver: Driver,
-    wire: Arc<Wire>,
-    health: Arc<Health>,
-    /// Where the metrics and the console ask about the core.
-    host: Host,
-    journeys: Journeys,
-    stages: Stages,
-    origin: Instant,
-    sender: mpsc::Sender<Input>,
-    inputs: mpsc::Receiver<Input>,
-    /// Not started until an agent is seen, so a cluster without any needs no right to list Leases.
-    leases: Option<Follower<Lease, Input>>,
-}
-
-impl Shell {
-    /// Runs until the lease is lost. Dropping the future loses no input.
-    async fn drive(&mut self) -> Result<(), Error> {
-        let (mut batch, mut next_beat) = (Vec::new(), Instant::now());
-        loop {
-            for request in self.driver.poll(self.now()) {
-                self.dispatch(request);
-            }
-            let now = self.origin.elapsed();
-            for (uid, milestone, at) in self.driver.take_milestones() {
-                self.journeys.record(&uid, milestone, at, now);
-            }
-            self.host.set_role(self.role());
-            if Instant::now() >= next_beat {
-                self.health.beat();
-                self.journeys.tally(self.driver.workload(), now);
-                next_beat = Instant::now() + HEARTBEAT;
-            }
-            if !self.health.is_ready() && self.driver.is_synced() {
-                info!("the cluster has been read");
-                self.health.set_ready();
-            }
-            if let Some(leases) = self.leases.take_if(|_| self.driver.has_agents()) {
-                tokio::spawn(leases.run());
-            }
-
-            let due = self.driver.next_wake().and_then(|moment| self.origin.checked_add(moment));
-            let wake = due.map_or(next_beat, |due| due.min(next_beat));
-            let pause = async {
-                // A timer would cost a millisecond between two batches of decisions.
-                match wake <= Instant::now() {
-                    true => tokio::task::yield_now().await,
-                    false => sleep_until(wake).await,
-                }
-            };
-            tokio::select! {
-                biased;
-                // The window spaces these out, so they cannot keep the inputs waiting.
-                Some(look) = self.host.next() => look.answer(self.driver.core_mut()),
-                _ = self.inputs.recv_many(&mut batch, INPUT_CAPACITY) => {}
-                () = pause => {}
-            }
-            for input in batch.drain(..) {
-                self.take(input)?;
-            }
-        }
-    }
-
-    /// Stops asking, and gives the requests in flight a moment to end.
-    async fn settle(&mut self) -> Result<Handover, Error> {
-        self.driver.retire();
-        let deadline = Instant::now() + SETTLING_TIME;
-        while self.driver.in_flight() > 0
-            && Instant::now() < deadline
-            && let Ok(Some(input)) = timeout_at(deadline, self.inputs.recv()).await
-        {
-            self.take(input)?;
-        }
-        Ok(self.driver.handover())
-    }
-
-    fn take(&mut self, input: Input) -> Result<(), Error> {
-        match input {
-            Input::Change(kind, change) => {
-                let (now, is_object) = (self.now(), matches!(change, Change::Present(_)));
-                self.driver.observe(kind, change, now);
-                if is_object {
-                    self.stages.translated(kind, self.origin.elapsed() - now.moment);
-                }
-            }
-            Input::Lease(change) => {
-                console::pass_on_usage(&self.host, &change);
-                self.driver.observe_lease(change, self.now());
-            }
-            Input::Reply(reply) => self.driver.reply(reply.0, reply.1, self.now()),
-            Input::Lead(handover) => self.driver.lead(handover),
-            Input::Question(question) => self.driver.ask(question, self.now()),
-            Input::LeaseLost => return Err(Error::LeaseLost),
-        }
-        Ok(())
-    }
-
-    fn dispatch(&self, request: Request) {
-        let (wire, health, replies) = (self.wire.clone(), self.health.clone(), self.sender.clone());
-        tokio::spawn(async move {
-            let outcome = if request.call.is_write() && !health.may_write() {
-                Outcome::Failed(Failure::NotNow, "the lease has run out".into())
-            } else {
-                wire.send(&request).await
-            };
-            let _ = replies.send(Input::Reply(Box::new((request, outcome)))).await;
-        });
-    }
-
-    fn role(&self) -> Role {
-        match (self.health.is_ready(), self.driver.is_standby()) {
-            (false, _) => Role::Starting,
-            (true, true) => Role::Standby,
-            (true, false) => Role::Leader,
-        }
-    }
-
-    fn now(&self) -> Now {
-        Now { moment: self.origin.elapsed(), wall: Timestamp::now() }
     }
 }

@@ -42,11 +42,12 @@ pub(super) struct Wire {
 impl Wire {
     pub fn new(api: Api, component: Name, metrics: &Metrics) -> prometheus::Result<Self> {
         let requests = metrics.requests(api.host())?;
-        let counted = requests.clone();
-        let api = api.reporting_to(move |method, status, took| {
-            counted.ended(method.as_str(), status.as_ref().map(StatusCode::as_str), took);
-        });
-        Ok(Self { api, component, requests })
+        Ok(Self { api: counted(api, requests.clone()), component, requests })
+    }
+
+    /// Has the requests of a second client counted with our own.
+    pub fn count(&self, api: Api) -> Api {
+        counted(api, self.requests.clone())
     }
 
     pub async fn send(&self, Request { call, waited, .. }: &Request) -> Outcome {
@@ -69,6 +70,12 @@ impl Wire {
         }
         answer.map_or_else(Outcome::from, Outcome::Done)
     }
+}
+
+fn counted(api: Api, requests: Requests) -> Api {
+    api.reporting_to(move |method, status, took| {
+        requests.ended(method.as_str(), status.as_ref().map(StatusCode::as_str), took);
+    })
 }
 
 async fn list_unbound(api: &Api) -> Result<Answer, Fault> {
