@@ -1,5 +1,6 @@
 //! Chores of this workspace, run as `cargo xtask`.
 
+mod bench;
 mod cargo;
 mod dashboards;
 mod dist;
@@ -21,7 +22,7 @@ Commands:
   test [ARGUMENTS]       Run all tests, those on a real control plane too; ARGUMENTS go to `cargo test`
   lab                    Run a real control plane with made-up GPU nodes and Stowage, to try with kubectl
   dist [--profile NAME]  Build an archive to install from, and print its path [default profile: release]
-  bench [PART]…          Measure Stowage beside the real kube-scheduler; parts: small large agent lock latency start
+  bench [PART]…          Measure the speed, beside the real kube-scheduler; docs/performance.md names the parts
   dashboards             Write the Grafana dashboards in dashboards/ from their source in xtask
   lab-programs           Fetch etcd and the Kubernetes programs, and print their folder";
 
@@ -33,7 +34,7 @@ fn main() -> ExitCode {
         ["lab"] => lab(),
         ["dist"] => dist::build("release"),
         ["dist", "--profile", profile] => dist::build(profile),
-        ["bench", ref parts @ ..] => bench(parts),
+        ["bench", ref parts @ ..] => bench::run(parts),
         ["dashboards"] => dashboards::write(),
         ["lab-programs"] => programs::folder().map(|folder| println!("{}", folder.display())),
         _ => {
@@ -61,11 +62,6 @@ fn test(arguments: &[&str]) -> io::Result<()> {
         cargo.env("RUST_TEST_THREADS", threads.to_string());
     }
     run(&mut cargo)
-}
-
-fn bench(parts: &[&str]) -> io::Result<()> {
-    programs::folder()?;
-    run(cargo().args(["bench", "--package", "stowage", "--bench", "peers", "--"]).args(parts))
 }
 
 fn lab() -> io::Result<()> {

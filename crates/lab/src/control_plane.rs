@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use http::Method;
 use serde_json::{Value, json};
@@ -24,7 +25,7 @@ static PROGRAMS: LazyLock<PathBuf> =
 pub struct ControlPlane {
     api: Api,
     api_server: Process,
-    _etcd: Process,
+    etcd: Process,
     site: Site,
 }
 
@@ -34,6 +35,20 @@ pub struct Account {
     pub api: Api,
     /// A kubeconfig with its token.
     pub kubeconfig: PathBuf,
+}
+
+/// A kube-scheduler that serves its metrics.
+pub struct MeteredScheduler {
+    api: Api,
+    _process: Process,
+    _port: Port,
+}
+
+impl MeteredScheduler {
+    /// Its metrics in Prometheus' text format, once it serves them.
+    pub fn metrics(&self) -> Option<String> {
+        String::from_utf8(self.api.raw(Method::GET, "/metrics", &Value::Null).ok()?).ok()
+    }
 }
 
 /// What stays the same when the API server restarts.
@@ -51,7 +66,7 @@ impl ControlPlane {
         let etcd = site.start_etcd();
         let (api_server, api) = site.start_api_server();
         api.create_default_account("default");
-        Self { api, api_server, _etcd: etcd, site }
+        Self { api, api_server, etcd, site }
     }
 
     /// A client that may do anything.
@@ -62,6 +77,11 @@ impl ControlPlane {
     /// A kubeconfig for the same user as [`ControlPlane::api`].
     pub fn kubeconfig(&self) -> PathBuf {
         self.site.kubeconfig()
+    }
+
+    /// The CPU time that the API server and etcd have used.
+    pub fn cpu_time(&self) -> Duration {
+        self.api_server.cpu_time() + self.etcd.cpu_time()
     }
 
     /// Logs in as a service account, which may do only what its roles allow.
@@ -82,6 +102,34 @@ impl ControlPlane {
 
     /// Starts kube-scheduler as `default-scheduler`, with `settings` laid over its configuration.
     pub fn kube_scheduler(&self, settings: Value) -> Process {
+        Process::spawn(
+            self.kube_scheduler_command(settings).arg("--secure-port=0"),
+            LOG_LINES_SHOWN,
+        )
+    }
+
+    /// The same, serving its metrics.
+    pub fn metered_kube_scheduler(&self, settings: Value) -> MeteredScheduler {
+        let (port, folder) = (Port::claim(), self.site.folder.path());
+        let mut command = self.kube_scheduler_command(settings);
+        command
+            .args(["--bind-address=127.0.0.1", "--authorization-always-allow-paths=/metrics"])
+            .args([
+                format!("--secure-port={port}"),
+                format!("--tls-cert-file={}/pki/apiserver.crt", folder.display()),
+                format!("--tls-private-key-file={}/pki/apiserver.key", folder.display()),
+            ]);
+        let kubeconfig = folder.join("kubeconfig-metrics");
+        write_kubeconfig(&kubeconfig, self.site.server_at(&port), json!({}));
+        let api = Api::from_kubeconfig(&kubeconfig).expect("a client");
+        MeteredScheduler {
+            api,
+            _process: Process::spawn(&mut command, LOG_LINES_SHOWN),
+            _port: port,
+        }
+    }
+
+    fn kube_scheduler_command(&self, settings: Value) -> Command {
         let mut config = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
@@ -95,8 +143,8 @@ impl ControlPlane {
         let mut command = program("kube-scheduler");
         // It is measured beside Stowage, so it collects its garbage as it does anywhere else.
         command.env_remove("GOGC");
-        command.arg("--secure-port=0").arg("--config").arg(file);
-        Process::spawn(&mut command, LOG_LINES_SHOWN)
+        command.arg("--config").arg(file);
+        command
     }
 
     /// Starts kube-controller-manager with the named controllers, such as `job-controller`.
@@ -145,11 +193,15 @@ impl Site {
     }
 
     fn write_kubeconfig(&self, path: &Path, token: &str) {
-        let cluster = json!({
-            "server": format!("https://127.0.0.1:{}", self.api_port),
+        write_kubeconfig(path, self.server_at(&self.api_port), json!({"token": token}));
+    }
+
+    /// A kubeconfig's entry for a server that has the API server's certificate.
+    fn server_at(&self, port: &Port) -> Value {
+        json!({
+            "server": format!("https://127.0.0.1:{port}"),
             "certificate-authority": self.folder.path().join("pki/apiserver.crt"),
-        });
-        write_kubeconfig(path, cluster, json!({"token": token}));
+        })
     }
 
     fn kubeconfig(&self) -> PathBuf {

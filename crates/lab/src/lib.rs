@@ -46,7 +46,7 @@ pub use auditor::Auditor;
 pub use bind_log::BindLog;
 pub use browser::Browser;
 pub use component::Component;
-pub use control_plane::{Account, ControlPlane};
+pub use control_plane::{Account, ControlPlane, MeteredScheduler};
 pub use dry_run::DryRunScheduler;
 pub use hami::{BIND_PHASE, Card, NODE_LOCK, RegisterForm, Share, Vendor};
 pub use kubelet::{Kubelet, KubeletOptions};

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::thread::sleep;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -89,19 +90,25 @@ impl Process {
 
     /// Its resident memory in KiB.
     pub fn resident_kib(&self) -> u64 {
-        self.status_kib("VmRSS:")
+        self.status_kib("VmRSS:").expect("a running process")
     }
 
     /// The most that its resident memory has been, in KiB.
     pub fn peak_resident_kib(&self) -> u64 {
-        self.status_kib("VmHWM:")
+        self.status_kib("VmHWM:").expect("a running process")
     }
 
-    fn status_kib(&self, field: &str) -> u64 {
+    /// The same, as last seen before it ended by itself.
+    pub fn peak_resident_kib_at_exit(&self) -> u64 {
+        let readings = std::iter::from_fn(|| self.status_kib("VmHWM:"));
+        readings.inspect(|_| sleep(Duration::from_millis(5))).last().unwrap_or(0)
+    }
+
+    /// `None` once it has ended.
+    fn status_kib(&self, field: &str) -> Option<u64> {
         self.proc_file("status")
             .lines()
             .find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok())
-            .expect(field)
     }
 
     /// The user and system time that it has used.

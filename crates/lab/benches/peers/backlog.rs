@@ -49,31 +49,46 @@ impl Backlog {
         let _unlocks =
             (self.plugin == Plugin::Locking).then(|| Kubelet::start(plane.api(), options));
         let binds = BindLog::start(plane.api());
-        let scheduler = contender.start(&plane, 0);
+        let stocking = plane.cpu_time();
+        let (started, scheduler) = (Instant::now(), contender.start(&plane, 0));
         let times = binds.await_count(self.pods);
-        let events = self.await_events(plane.api());
+        let (events, finished) = self.await_events(plane.api());
 
         let name = contender.name();
-        let cpu = 1000.0 * scheduler.cpu_time().as_secs_f64() / self.pods as f64;
+        let per_pod = |time: Duration| 1000.0 * time.as_secs_f64() / self.pods as f64;
         figures.add(RATE, name, rate(&times));
-        figures.add("CPU ms a pod, from its start to its last event", name, cpu);
+        figures.add("s from its start to its last event", name, (finished - started).as_secs_f64());
+        figures.add(
+            "CPU ms a pod, from its start to its last event",
+            name,
+            per_pod(scheduler.cpu_time()),
+        );
+        figures.add(
+            "the same for the API server and etcd",
+            name,
+            per_pod(plane.cpu_time() - stocking),
+        );
         figures.add("MiB at the peak", name, peak_mib(&scheduler));
         figures.add("events written", name, events as f64);
     }
 
-    /// Waits until every pod has an event or none has come for a while, and counts them.
-    fn await_events(&self, api: &Api) -> usize {
+    /// Waits until every pod has an event or none has come for a while. Returns how many there
+    /// are, and since when.
+    fn await_events(&self, api: &Api) -> (usize, Instant) {
         let count = || {
             let page = api.get("/api/v1/namespaces/default/events?limit=1");
             let others = page["metadata"]["remainingItemCount"].as_u64().unwrap_or(0);
             page.items("/items").len() + others as usize
         };
-        let (mut before, mut now) = (usize::MAX, count());
-        while now < self.pods && now != before {
-            thread::sleep(Duration::from_secs(1));
-            (before, now) = (now, count());
+        let (mut events, mut since) = (count(), Instant::now());
+        while events < self.pods && since.elapsed() < Duration::from_secs(2) {
+            thread::sleep(Duration::from_millis(200));
+            let now = count();
+            if now > events {
+                (events, since) = (now, Instant::now());
+            }
         }
-        now
+        (events, since)
     }
 
     /// The most that the API server takes: no watch, no decision and no event.

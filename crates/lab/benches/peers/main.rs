@@ -7,6 +7,8 @@
 
 mod backlog;
 mod contender;
+mod decisions;
+mod dump;
 mod figures;
 mod latency;
 mod start;
@@ -23,13 +25,15 @@ fn main() {
     }
     let rounds = std::env::var("STOWAGE_BENCH_ROUNDS").map_or(3, |text| text.parse().unwrap());
     let backlog = |nodes, pods, plugin| Backlog { nodes, pods, plugin }.compare(rounds);
-    let parts: [(&str, &dyn Fn()); 6] = [
+    let parts: [(&str, &dyn Fn()); 8] = [
+        ("decisions", &|| decisions::measure(rounds)),
         ("small", &|| backlog(1000, 5000, Plugin::Counting)),
         ("large", &|| backlog(5000, 10_000, Plugin::Counting)),
         ("agent", &|| backlog(1000, 5000, Plugin::Agent)),
         ("lock", &|| backlog(1000, 5000, Plugin::Locking)),
         ("latency", &|| latency::compare(rounds)),
         ("start", &|| start::compare(rounds)),
+        ("simulate", &|| dump::measure(rounds)),
     ];
     let chosen: Vec<_> = arguments.iter().filter(|argument| !argument.starts_with('-')).collect();
     for (name, measure) in parts {

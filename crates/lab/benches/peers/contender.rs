@@ -35,10 +35,8 @@ impl Contender {
         let lease = format!("{}-{turn}", self.name());
         match self {
             Self::Stowage => {
-                let binary = std::env::var("STOWAGE_BINARY");
-                let binary = binary.as_deref().unwrap_or(env!("CARGO_BIN_EXE_stowage"));
                 let arguments = ["--leader-elect-resource-name", &lease, "--agent-timeout", "24h"];
-                Box::new(Scheduler::spawn(binary, &plane.kubeconfig(), &arguments))
+                Box::new(Scheduler::spawn(&binary(), &plane.kubeconfig(), &arguments))
             }
             Self::KubeScheduler => {
                 let election = json!({"leaderElect": true, "resourceName": lease});
@@ -46,6 +44,11 @@ impl Contender {
             }
         }
     }
+}
+
+/// The `stowage` that is measured.
+pub fn binary() -> String {
+    std::env::var("STOWAGE_BINARY").expect("STOWAGE_BINARY, which `cargo xtask bench` sets")
 }
 
 pub fn peak_mib(process: &Process) -> f64 {

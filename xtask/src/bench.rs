@@ -1,0 +1,37 @@
+//! `cargo xtask bench`: the core by itself, and then the program beside its peers.
+
+use std::{env, io};
+
+use crate::cargo::{self, cargo};
+use crate::programs;
+
+const CORE: &str = "core";
+/// Those of `crates/lab/benches/peers`.
+const LIVE: [&str; 8] =
+    ["decisions", "small", "large", "agent", "lock", "latency", "start", "simulate"];
+
+/// Runs the named parts, or all.
+pub fn run(parts: &[&str]) -> io::Result<()> {
+    if let Some(unknown) = parts.iter().find(|part| **part != CORE && !LIVE.contains(part)) {
+        let known = LIVE.join(", ");
+        return Err(io::Error::other(format!(
+            "no part is called {unknown}; choose from {CORE}, {known}"
+        )));
+    }
+    let is_chosen = |part: &&str| parts.is_empty() || parts.contains(part);
+    if is_chosen(&CORE) {
+        programs::run(cargo().args(["bench", "--package=stowage-sim", "--bench=core"]))?;
+    }
+    let live: Vec<&str> = LIVE.into_iter().filter(is_chosen).collect();
+    if live.is_empty() {
+        return Ok(());
+    }
+    programs::folder()?;
+    let binary = match env::var_os("STOWAGE_BINARY") {
+        Some(given) => std::path::absolute(given)?,
+        None => cargo::build("release", &[])?.join("stowage"),
+    };
+    let mut peers = cargo();
+    peers.args(["bench", "--package=stowage-lab", "--bench=peers", "--"]).args(live);
+    programs::run(peers.env("STOWAGE_BINARY", binary))
+}
