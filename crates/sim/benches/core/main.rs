@@ -167,7 +167,6 @@ fn on_half_full(setup: Setup<'_>, adjust: fn(usize, &mut Pod)) -> f64 {
     rate(&mut fleet, pods, adjust)
 }
 
-/// As an autoscaler would leave them: no two pods agree in CPU, memory or the size of their slice.
 /// Gives each node two NUMA nodes, each of four L3 groups of eight cores of two threads.
 fn with_layouts(mut fleet: Fleet<'_>) -> Fleet<'_> {
     let cpu = |id| Cpu { id, core: id / 2, socket: id / 64, zone: id / 64, cache: Some(id / 16) };
@@ -183,6 +182,7 @@ fn pin(_: usize, pod: &mut Pod) {
     (*cpu, pod.shape.cpus.exclusive) = ((*cpu / ONE_CPU).max(1) * ONE_CPU, true);
 }
 
+/// As an autoscaler would leave them: no two pods agree in CPU, memory or the size of their slice.
 fn own_shape(number: usize, pod: &mut Pod) {
     pod.shape.requests.cpu += (number % 997) as Amount;
     pod.shape.requests.memory += (number as Amount + 1) << 20;
