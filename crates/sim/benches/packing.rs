@@ -30,7 +30,7 @@ const LISTS: [&str; 12] = [
 
 fn main() -> Result<(), Box<dyn Error>> {
     let Some(data) = std::env::var_os("STOWAGE_REFERENCE_DATA").map(PathBuf::from) else {
-        eprintln!("SKIPPED: STOWAGE_REFERENCE_DATA is not set; see docs/packing.md");
+        eprintln!("SKIPPED: STOWAGE_REFERENCE_DATA is not set; see docs/performance.md");
         return Ok(());
     };
     let open = |name: &str| Source::open(&data.join(format!("openb/openb_{name}.csv")), SIZE_LIMIT);
