@@ -12,6 +12,7 @@
 mod agent;
 mod api;
 mod auditor;
+mod bench;
 mod bind_log;
 mod browser;
 mod component;
@@ -43,6 +44,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use agent::Agent;
 pub use api::{Api, Refusal, collection_path, node_path, pod_path};
 pub use auditor::Auditor;
+pub use bench::run_bench_parts;
 pub use bind_log::BindLog;
 pub use browser::Browser;
 pub use component::Component;

@@ -50,13 +50,19 @@ fn youngest_pod_of_the_first_list_is_the_first_victim() {
     assert_eq!(["z", "a", "m"].map(is_evicted), [false, false, true]);
 }
 
-#[test]
-fn urgent_pod_passes_a_backlog_that_is_being_bound() {
+/// A leader with room for all of the pods `p0`, `p1` and so on, which it has yet to see.
+fn with_backlog(pods: usize) -> Bench {
     let mut bench = Bench::leading();
     bench.server.edit_node("n1", |node| node.status.allocatable.insert("pods", "2000"));
-    for number in 0..1500 {
+    for number in 0..pods {
         bench.add(ObjectKind::Pod, pod(&format!("p{number}"), json!({})));
     }
+    bench
+}
+
+#[test]
+fn urgent_pod_passes_a_backlog_that_is_being_bound() {
+    let mut bench = with_backlog(1500);
     assert!((0..20).all(|_| bench.turn()));
     let mut urgent = pod("urgent", json!({}));
     urgent["spec"]["priority"] = json!(10);
@@ -70,11 +76,7 @@ fn urgent_pod_passes_a_backlog_that_is_being_bound() {
 
 #[test]
 fn binds_that_hang_do_not_stop_the_deciding() {
-    let mut bench = Bench::leading();
-    bench.server.edit_node("n1", |node| node.status.allocatable.insert("pods", "2000"));
-    for number in 0..300 {
-        bench.add(ObjectKind::Pod, pod(&format!("p{number}"), json!({})));
-    }
+    let mut bench = with_backlog(300);
     bench.add(ObjectKind::Pod, pod("large", json!({"cpu": 200})));
     bench.hangs = |call| matches!(call, Call::Bind { .. });
     bench.run(0);

@@ -18,14 +18,9 @@ use backlog::Backlog;
 use stock::Plugin;
 
 fn main() {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    // `cargo test --all-targets` runs this too, without the flag.
-    if !arguments.iter().any(|argument| argument == "--bench") {
-        return;
-    }
     let rounds = std::env::var("STOWAGE_BENCH_ROUNDS").map_or(3, |text| text.parse().unwrap());
     let backlog = |nodes, pods, plugin| Backlog { nodes, pods, plugin }.compare(rounds);
-    let parts: [(&str, &dyn Fn()); 8] = [
+    stowage_lab::run_bench_parts(&[
         ("decisions", &|| decisions::measure(rounds)),
         ("small", &|| backlog(1000, 5000, Plugin::Counting)),
         ("large", &|| backlog(5000, 10_000, Plugin::Counting)),
@@ -34,13 +29,5 @@ fn main() {
         ("latency", &|| latency::compare(rounds)),
         ("start", &|| start::compare(rounds)),
         ("simulate", &|| dump::measure(rounds)),
-    ];
-    let chosen: Vec<_> = arguments.iter().filter(|argument| !argument.starts_with('-')).collect();
-    for (name, measure) in parts {
-        if chosen.is_empty() || chosen.iter().any(|choice| *choice == name) {
-            let load = std::fs::read_to_string("/proc/loadavg").unwrap();
-            println!("\n{name} (load average {})", load.split(' ').next().unwrap());
-            measure();
-        }
-    }
+    ]);
 }

@@ -23,21 +23,12 @@ const ALL_PODS: &str = "/api/v1/namespaces/default/pods";
 const RUNS: usize = 5;
 
 fn main() {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    // `cargo test --all-targets` runs this too, without the flag.
-    if !arguments.iter().any(|argument| argument == "--bench") {
-        return;
-    }
-    let parts: [(&str, fn()); 4] =
-        [("burst", burst), ("takeover", takeover), ("idle", idle), ("memory", memory)];
-    let chosen: Vec<_> = arguments.iter().filter(|argument| !argument.starts_with('-')).collect();
-    for (name, measure) in parts {
-        if chosen.is_empty() || chosen.iter().any(|choice| *choice == name) {
-            let load = std::fs::read_to_string("/proc/loadavg").unwrap();
-            println!("{name} (load average {})", load.split(' ').next().unwrap());
-            measure();
-        }
-    }
+    stowage_lab::run_bench_parts(&[
+        ("burst", &burst),
+        ("takeover", &takeover),
+        ("idle", &idle),
+        ("memory", &memory),
+    ]);
 }
 
 /// Notes when each pod reaches a state, as a watch shows it.
