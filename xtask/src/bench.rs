@@ -6,7 +6,7 @@ use crate::cargo::{self, cargo};
 use crate::programs;
 
 const CORE: &str = "core";
-/// Those of `crates/lab/benches/peers`.
+/// Those of `testing/lab/benches/peers`.
 const LIVE: [&str; 8] =
     ["decisions", "small", "large", "agent", "lock", "latency", "start", "simulate"];
 

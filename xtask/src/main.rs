@@ -5,7 +5,7 @@ mod cargo;
 mod dashboards;
 mod dist;
 // Included by path, so that the Kubernetes client is not built a second time for this small tool.
-#[path = "../../crates/lab/src/programs.rs"]
+#[path = "../../testing/lab/src/programs.rs"]
 mod programs;
 
 use std::os::unix::process::CommandExt;
