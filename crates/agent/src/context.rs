@@ -7,7 +7,7 @@ use std::sync::Arc;
 use prometheus::Registry;
 use stowage_api::Translator;
 use stowage_api::objects::{Node, ObjectKind, Pod};
-use stowage_client::{Api, Fault, collection, read};
+use stowage_client::{Api, RequestError, collection, read};
 use stowage_core::model::Name;
 use tokio::sync::watch;
 
@@ -39,21 +39,16 @@ pub struct Context {
 
 impl Context {
     /// The pods that are bound here, as of no earlier than this call.
-    pub(crate) async fn list_pods(&self) -> Result<Pods, Fault> {
+    pub(crate) async fn list_pods(&self) -> Result<Pods, RequestError> {
         let url = collection(ObjectKind::Pod, "");
-        let filter = format!("&fieldSelector=spec.nodeName%3D{}", self.node_name);
-        let (mut pods, mut previous) = (Pods::new(), None);
-        loop {
-            let page = self.api.page(&url, &filter, previous.as_ref()).await?;
-            for json in page.items().map(str::as_bytes) {
-                let pod: Pod = read::parse(json).or_else(|_| read::stub(json))?;
-                pods.insert(pod.metadata.uid.0.clone(), pod.into());
-            }
-            if page.end().is_some() {
-                return Ok(pods);
-            }
-            previous = Some(page);
-        }
+        let mut pods = Pods::new();
+        let insert = |json: &str| {
+            let pod: Pod = read::parse(json.as_bytes()).or_else(|_| read::stub(json.as_bytes()))?;
+            pods.insert(pod.metadata.uid.0.clone(), pod.into());
+            Ok(())
+        };
+        self.api.list(&url, Some(("spec.nodeName", &self.node_name)), insert).await?;
+        Ok(pods)
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use stowage_api::objects::Meta;
 use stowage_api::protocol::agent::MARK;
 use stowage_api::protocol::usage;
-use stowage_client::{CALL_DEADLINE, Fault, leases};
+use stowage_client::{REQUEST_TIMEOUT, RequestError, leases};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
@@ -53,17 +53,17 @@ impl Lease {
         let mut complaint = None;
         while let Some(node) = nodes.wait_for(Option::is_some).await.ok().and_then(|it| it.clone())
         {
-            let fault = self.renew(&node.metadata).await.err().map(|fault| fault.message);
-            if let Some(fault) = fault.as_ref().filter(|_| fault != complaint) {
-                warn!("cannot renew the Lease: {fault}");
+            let error = self.renew(&node.metadata).await.err().map(|error| error.message);
+            if let Some(error) = error.as_ref().filter(|_| error != complaint) {
+                warn!("cannot renew the Lease: {error}");
             }
-            gate.set(fault.is_none());
-            sleep(if fault.is_some() { interval.min(RETRY_AFTER) } else { interval }).await;
-            complaint = fault;
+            gate.set(error.is_none());
+            sleep(if error.is_some() { interval.min(RETRY_AFTER) } else { interval }).await;
+            complaint = error;
         }
     }
 
-    async fn renew(&self, node: &Meta) -> Result<(), Fault> {
+    async fn renew(&self, node: &Meta) -> Result<(), RequestError> {
         // A null removes the annotation.
         let annotations = json!({usage::KEY: *self.usage.borrow()});
         let owner =
@@ -78,10 +78,12 @@ impl Lease {
             "spec": {"holderIdentity": *node.name, "renewTime": format!("{:.6}", Timestamp::now())},
         });
         match self.patch(node, &lease).await {
-            Err(fault) if fault.is(StatusCode::NOT_FOUND) => {
+            Err(error) if error.is(StatusCode::NOT_FOUND) => {
                 lease["metadata"]["annotations"].take();
                 let (api, url) = (&self.context.api, &self.collection);
-                api.json(CALL_DEADLINE, Method::POST, url, Some(&lease)).await.map(|IgnoredAny| ())
+                api.json(REQUEST_TIMEOUT, Method::POST, url, Some(&lease))
+                    .await
+                    .map(|IgnoredAny| ())
             }
             done => done,
         }
@@ -92,12 +94,12 @@ impl Lease {
         let Some(node) = self.context.node.borrow().clone() else { return };
         let release = json!({"spec": {"holderIdentity": null}});
         let outcome = timeout(RELEASE_DEADLINE, self.patch(&node.metadata, &release)).await;
-        if let Err(fault) = outcome.map_err(Fault::local).flatten() {
-            warn!("cannot release the Lease, so it will expire: {fault}");
+        if let Err(error) = outcome.map_err(RequestError::local).flatten() {
+            warn!("cannot release the Lease, so it will expire: {error}");
         }
     }
 
-    async fn patch(&self, node: &Meta, patch: &Value) -> Result<(), Fault> {
+    async fn patch(&self, node: &Meta, patch: &Value) -> Result<(), RequestError> {
         let url = format!("{}/{}", self.collection, name(node));
         self.context.api.merge_patch(&url, patch).await.map(drop)
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use stowage_api::objects::{Node, Object, ObjectKind, Pod};
-use stowage_client::{Api, Change, Follower};
+use stowage_client::{Api, Reflector, WatchEvent};
 use tokio::sync::{mpsc, watch};
 use tracing::warn;
 
@@ -12,10 +12,10 @@ use crate::health::Readiness;
 
 const BACKLOG: usize = 16;
 
-fn follow(api: &Api, kind: ObjectKind, field: &str, node: &str) -> mpsc::Receiver<Change> {
+fn follow(api: &Api, kind: ObjectKind, field: &str, node: &str) -> mpsc::Receiver<WatchEvent> {
     let (sender, changes) = mpsc::channel(BACKLOG);
-    let follower = Follower::new(api.clone(), kind, sender, |_, change| change);
-    tokio::spawn(follower.with_field(field, node).run());
+    let reflector = Reflector::new(api.clone(), kind, sender, |_, change| change);
+    tokio::spawn(reflector.with_field(field, node).run());
     changes
 }
 
@@ -32,18 +32,18 @@ pub(crate) fn node(
         let mut is_listed = false;
         while let Some(change) = changes.recv().await {
             match change {
-                Change::ListBegins => is_listed = false,
-                Change::Present(Object::Node(node)) => {
+                WatchEvent::ListBegins => is_listed = false,
+                WatchEvent::Present(Object::Node(node)) => {
                     is_listed = true;
                     current.send_replace(Some(node.into()));
                 }
-                Change::ListEnds(_) if is_listed => {}
-                Change::ListEnds(_) | Change::Deleted(_) => {
+                WatchEvent::ListEnds(_) if is_listed => {}
+                WatchEvent::ListEnds(_) | WatchEvent::Deleted(_) => {
                     warn!("there is no node called {name}");
                     current.send_replace(None);
                 }
-                Change::Unreadable(_, error) => warn!("the node cannot be read: {error}"),
-                Change::Present(_) | Change::Bookmark(_) => {}
+                WatchEvent::Unreadable(_, error) => warn!("the node cannot be read: {error}"),
+                WatchEvent::Present(_) | WatchEvent::Bookmark(_) => {}
             }
             gate.set(current.borrow().is_some());
         }
@@ -60,25 +60,25 @@ pub(crate) fn pods(api: &Api, node: &str, readiness: &Readiness) -> watch::Recei
         let mut list: Option<Pods> = None;
         while let Some(change) = changes.recv().await {
             let pod: Arc<Pod> = match change {
-                Change::Present(Object::Pod(pod)) => pod.into(),
-                Change::Unreadable(stub, error) => {
+                WatchEvent::Present(Object::Pod(pod)) => pod.into(),
+                WatchEvent::Unreadable(stub, error) => {
                     warn!("pod {} cannot be read: {error}", stub.metadata.key());
                     stub.into()
                 }
-                Change::ListBegins => {
+                WatchEvent::ListBegins => {
                     list = Some(Pods::new());
                     continue;
                 }
-                Change::ListEnds(_) => {
+                WatchEvent::ListEnds(_) => {
                     current.send_replace(list.take());
                     gate.set(true);
                     continue;
                 }
-                Change::Deleted(meta) => {
+                WatchEvent::Deleted(meta) => {
                     edit(&current, |pods| drop(pods.remove(&meta.uid.0)));
                     continue;
                 }
-                Change::Present(_) | Change::Bookmark(_) => continue,
+                WatchEvent::Present(_) | WatchEvent::Bookmark(_) => continue,
             };
             let insert = |pods: &mut Pods| drop(pods.insert(pod.metadata.uid.0.clone(), pod));
             match &mut list {

@@ -11,7 +11,6 @@ use stowage_api::file::FileError;
 use stowage_client::{Api, ConnectError};
 use stowage_core::model::Name;
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
 use crate::health::{self, Readiness};
@@ -55,17 +54,24 @@ pub enum Error {
     Metrics(#[from] prometheus::Error),
 }
 
-/// Serves this node until SIGTERM or SIGINT arrives.
-pub fn run(translator: Arc<Translator>, options: Options) -> Result<(), Error> {
+/// Serves this node until it is told to stop. `on_stop` is called inside the runtime, and returns
+/// the future that says when to stop.
+pub fn run<S: Future<Output = ()>>(
+    translator: Arc<Translator>,
+    options: Options,
+    on_stop: impl FnOnce() -> std::io::Result<S>,
+) -> Result<(), Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(serve(translator, options));
+    let result = runtime.block_on(async { serve(translator, options, on_stop()?).await });
     runtime.shutdown_background();
     result
 }
 
-async fn serve(translator: Arc<Translator>, options: Options) -> Result<(), Error> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
+async fn serve(
+    translator: Arc<Translator>,
+    options: Options,
+    stop: impl Future<Output = ()>,
+) -> Result<(), Error> {
     let api = Api::connect(options.kubeconfig).await?;
     let listener = TcpListener::bind(options.metrics_listen).await;
     let listener = listener.map_err(|error| Error::Listen(options.metrics_listen, error))?;
@@ -93,8 +99,7 @@ async fn serve(translator: Arc<Translator>, options: Options) -> Result<(), Erro
     let lease = Lease::new(&context, &options.lease_namespace, usage);
     tokio::select! {
         () = lease.renew_every(options.lease_interval) => {}
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stop => {}
     }
     info!("stopping");
     lease.release().await;

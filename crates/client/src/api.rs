@@ -1,4 +1,4 @@
-//! The connection, and single requests.
+//! The connection to the API server, and single requests.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,22 +13,21 @@ use serde_json::Value;
 use stowage_api::objects::{Meta, ObjectKind};
 use stowage_core::model::Name;
 
-use crate::fault::Status;
-use crate::read::{Encoded, Page, PageMeta, is_protobuf, metadata, parse};
+use crate::error::Status;
+use crate::list::{Listed, Pager, field_selector};
+use crate::read::{Encoded, is_protobuf, metadata, parse};
 use crate::stream::Stream;
-use crate::{Fault, protobuf};
+use crate::{RequestError, ResourceVersion, protobuf};
 
 /// The media type of an object.
 pub const JSON: &str = "application/json";
 /// The media type of a patch in which null removes a key.
 pub const MERGE_PATCH: &str = "application/merge-patch+json";
 /// How long an ordinary request may take.
-pub const CALL_DEADLINE: Duration = Duration::from_secs(10);
-pub(crate) const PAGE_DEADLINE: Duration = Duration::from_secs(70);
-const PAGE_SIZE: usize = 500;
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const NAMESPACE_OUTSIDE_A_POD: &str = "kube-system";
 
-/// Why there is no API server to talk to.
+/// Why no client could be set up.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs)]
 pub enum ConnectError {
@@ -53,27 +52,27 @@ pub struct Api {
 
 type Report = dyn Fn(&Method, Option<StatusCode>, Duration) + Send + Sync;
 
-/// A request that is reported when dropped, so that one which runs out of time is too.
-struct Underway<'a> {
+/// Reports a request when dropped, so that one which times out is reported too.
+struct ReportGuard<'a> {
     report: &'a Report,
     method: Method,
     status: Option<StatusCode>,
     since: Instant,
 }
 
-impl Drop for Underway<'_> {
+impl Drop for ReportGuard<'_> {
     fn drop(&mut self) {
         (self.report)(&self.method, self.status, self.since.elapsed());
     }
 }
 
 impl Api {
-    /// Without a file: `$KUBECONFIG`, then `~/.kube/config`, then the pod's service account.
+    /// Without a file, tries `$KUBECONFIG`, then `~/.kube/config`, then the pod's service account.
     pub async fn connect(kubeconfig: Option<PathBuf>) -> Result<Self, ConnectError> {
         Self::connect_in(kubeconfig, None).await
     }
 
-    /// The same in a context other than the kubeconfig's current one.
+    /// Like [`Self::connect`], in a context other than the kubeconfig's current one.
     pub async fn connect_in(
         kubeconfig: Option<PathBuf>,
         context: Option<String>,
@@ -98,8 +97,8 @@ impl Api {
         &self.namespace
     }
 
-    /// Has `report` told of each request: its method, the status if a response came, and how long
-    /// that took.
+    /// Calls `report` after each request with its method, the status if a response came, and how
+    /// long the response took to begin.
     #[must_use]
     pub fn reporting_to(
         self,
@@ -113,10 +112,10 @@ impl Api {
         &self,
         url: &str,
         accept: &str,
-        deadline: Duration,
-    ) -> Result<Stream, Fault> {
-        let response = tokio::time::timeout(deadline, self.open(Method::GET, url, accept, None));
-        response.await.map_err(Fault::local)?.map(Stream::new)
+        timeout: Duration,
+    ) -> Result<Stream, RequestError> {
+        let response = tokio::time::timeout(timeout, self.open(Method::GET, url, accept, None));
+        response.await.map_err(RequestError::local)?.map(Stream::new)
     }
 
     /// Sends a request and returns a successful response, with its body still to be read.
@@ -126,7 +125,7 @@ impl Api {
         url: &str,
         accept: &str,
         body: Option<(&str, &Value)>,
-    ) -> Result<Response<Body>, Fault> {
+    ) -> Result<Response<Body>, RequestError> {
         let request = http::Request::builder().method(&method).uri(url).header(ACCEPT, accept);
         let request = match body {
             Some((media_type, json)) => {
@@ -134,74 +133,77 @@ impl Api {
             }
             None => request.body(Body::from(Vec::new())),
         };
-        let mut underway =
-            Underway { report: &*self.report, method, status: None, since: Instant::now() };
-        let response = self.client.send(request.map_err(Fault::local)?).await;
-        let response = response.map_err(Fault::local)?;
-        let status = *underway.status.insert(response.status());
+        let mut guard =
+            ReportGuard { report: &*self.report, method, status: None, since: Instant::now() };
+        let response = self.client.send(request.map_err(RequestError::local)?).await;
+        let response = response.map_err(RequestError::local)?;
+        let status = *guard.status.insert(response.status());
         if status.is_success() {
             return Ok(response);
         }
         let is_protobuf = is_protobuf(response.headers());
         let body = response.into_body().collect_bytes().await.unwrap_or_default();
-        let account = match is_protobuf {
+        let error_body = match is_protobuf {
             true => protobuf::unwrap(&body).ok().and_then(|it| Encoded::Protobuf(it).status().ok()),
             false => parse::<Status>(&body).ok(),
         };
-        let message = account.map(|status| status.message).unwrap_or_default();
+        let message = error_body.map(|status| status.message).unwrap_or_default();
         let message = if message.is_empty() { status.to_string() } else { message };
         Err(Status { code: status.as_u16(), message }.into())
     }
 
-    /// Sends a request and reads its response, all within `deadline`.
+    /// Sends a request and reads its response, all within `timeout`.
     pub async fn fetch<T>(
         &self,
-        deadline: Duration,
+        timeout: Duration,
         (method, url, body): (Method, &str, Option<(&str, &Value)>),
-        read: impl FnOnce(&[u8]) -> Result<T, Fault>,
-    ) -> Result<T, Fault> {
+        read: impl FnOnce(&[u8]) -> Result<T, RequestError>,
+    ) -> Result<T, RequestError> {
         let exchange = async {
             let body = self.open(method, url, JSON, body).await?.into_body();
-            read(&body.collect_bytes().await.map_err(Fault::local)?)
+            read(&body.collect_bytes().await.map_err(RequestError::local)?)
         };
-        tokio::time::timeout(deadline, exchange).await.map_err(Fault::local)?
+        tokio::time::timeout(timeout, exchange).await.map_err(RequestError::local)?
     }
 
-    /// Exchanges JSON for JSON.
+    /// Sends a request with an optional JSON body, and parses the response as `T`.
     pub async fn json<T: DeserializeOwned>(
         &self,
-        deadline: Duration,
+        timeout: Duration,
         method: Method,
         url: &str,
         body: Option<&Value>,
-    ) -> Result<T, Fault> {
-        self.fetch(deadline, (method, url, body.map(|body| (JSON, body))), |it| parse(it)).await
+    ) -> Result<T, RequestError> {
+        self.fetch(timeout, (method, url, body.map(|body| (JSON, body))), |it| parse(it)).await
     }
 
     /// Merges a patch into an object, and returns the metadata that it then has.
-    pub async fn merge_patch(&self, url: &str, patch: &Value) -> Result<Meta, Fault> {
-        self.fetch(CALL_DEADLINE, (Method::PATCH, url, Some((MERGE_PATCH, patch))), metadata).await
+    pub async fn merge_patch(&self, url: &str, patch: &Value) -> Result<Meta, RequestError> {
+        self.fetch(REQUEST_TIMEOUT, (Method::PATCH, url, Some((MERGE_PATCH, patch))), metadata)
+            .await
     }
 
-    /// The page after `previous` of a consistent list. `filter` is empty or starts with `&`.
-    pub async fn page(
+    /// Lists a collection consistently, and calls `each` with the JSON of every object. Returns the
+    /// list's version. `field` is the name and the value of a field that the objects must have.
+    pub async fn list(
         &self,
         collection: &str,
-        filter: &str,
-        previous: Option<&Page>,
-    ) -> Result<Page, Fault> {
-        let url = page_url(collection, filter, previous.map(|page| &page.metadata));
-        self.json(PAGE_DEADLINE, Method::GET, &url, None).await
+        field: Option<(&str, &str)>,
+        mut each: impl FnMut(&str) -> Result<(), RequestError>,
+    ) -> Result<ResourceVersion, RequestError> {
+        let selector = field.map(|(field, value)| field_selector(field, value)).unwrap_or_default();
+        let mut pager = Pager::start(self, collection, &selector, JSON, false).await?;
+        loop {
+            match pager.next().await? {
+                Listed::Object(Encoded::Json(json)) => each(json)?,
+                Listed::Object(Encoded::Protobuf(_)) => {
+                    return Err(RequestError::local(protobuf::malformed()));
+                }
+                Listed::EndOfPage => {}
+                Listed::End(version) => return Ok(version),
+            }
+        }
     }
-}
-
-pub(crate) fn page_url(collection: &str, filter: &str, previous: Option<&PageMeta>) -> String {
-    let mut url = format!("{collection}?limit={PAGE_SIZE}{filter}");
-    if let Some(previous) = previous {
-        url.push_str("&continue=");
-        url.extend(form_urlencoded::byte_serialize(previous.r#continue.as_bytes()));
-    }
-    url
 }
 
 async fn load_config(

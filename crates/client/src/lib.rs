@@ -4,15 +4,16 @@
 #![forbid(unsafe_code)]
 
 mod api;
-mod fault;
+mod error;
+mod list;
 mod protobuf;
 pub mod read;
+mod reflector;
 mod stream;
-mod watch;
 
 pub use api::{
-    Api, CALL_DEADLINE, ConnectError, JSON, MERGE_PATCH, collection, leases, own_namespace,
+    Api, ConnectError, JSON, MERGE_PATCH, REQUEST_TIMEOUT, collection, leases, own_namespace,
 };
-pub use fault::Fault;
-pub use read::Version;
-pub use watch::{Change, Follower};
+pub use error::RequestError;
+pub use read::ResourceVersion;
+pub use reflector::{Reflector, WatchEvent};

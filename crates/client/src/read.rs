@@ -1,34 +1,33 @@
-//! Reads responses, as far as they can be read.
+//! Parses responses. Of an object that is malformed, it still reads enough to identify it.
 
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
 use stowage_api::objects::{Meta, Object, ObjectKind, Pod, PodSpec, PodStatus, Text, Unreadable};
 
-use crate::fault::Status;
-use crate::{Fault, protobuf};
+use crate::error::Status;
+use crate::{RequestError, protobuf};
 
 /// A `resourceVersion`. Among objects of one kind, a later write has a higher one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version(pub u64);
+pub struct ResourceVersion(pub u64);
 
-impl Version {
+impl ResourceVersion {
     /// The version of an object; zero if it has none.
     pub fn of(meta: &Meta) -> Self {
         Self(meta.resource_version.parse().unwrap_or_default())
     }
 }
 
-/// The little that is read of an object of any kind, however odd the rest of it is.
+/// Only the metadata, which can be read even if the rest of the object cannot.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Header {
     metadata: Meta,
 }
 
-/// The same for a pod.
+/// The few fields of a malformed pod that say whose it is and where it runs.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct PodHeader {
@@ -50,17 +49,18 @@ struct PodHeaderStatus {
 }
 
 /// Reads a whole response.
-pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Fault> {
-    serde_json::from_slice(json).map_err(Fault::local)
+pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, RequestError> {
+    serde_json::from_slice(json).map_err(RequestError::local)
 }
 
 /// The metadata of an object of any kind.
-pub fn metadata(json: &[u8]) -> Result<Meta, Fault> {
+pub fn metadata(json: &[u8]) -> Result<Meta, RequestError> {
     Ok(parse::<Header>(json)?.metadata)
 }
 
-/// What can be said of an object that does not have the form of its kind.
-pub fn stub(json: &[u8]) -> Result<Pod, Fault> {
+/// For a malformed object of any kind: a pod that is empty but for the object's metadata and,
+/// if it has them, its node, scheduler and phase.
+pub fn stub(json: &[u8]) -> Result<Pod, RequestError> {
     Ok(parse::<PodHeader>(json).unwrap_or_default().with(metadata(json)?))
 }
 
@@ -97,64 +97,30 @@ impl Encoded<'_> {
     }
 
     pub fn whole<T: DeserializeOwned>(self) -> Result<T, Unreadable> {
-        self.decode(protobuf::POD).map_err(|fault| Unreadable(fault.message))
+        self.decode(protobuf::POD).map_err(|error| Unreadable(error.message))
     }
 
-    pub fn metadata(self) -> Result<Meta, Fault> {
+    pub fn metadata(self) -> Result<Meta, RequestError> {
         Ok(self.decode::<Header>(protobuf::POD)?.metadata)
     }
 
-    pub fn stub(self) -> Result<Pod, Fault> {
+    pub fn stub(self) -> Result<Pod, RequestError> {
         Ok(self.decode::<PodHeader>(protobuf::POD).unwrap_or_default().with(self.metadata()?))
     }
 
-    pub fn status(self) -> Result<Status, Fault> {
+    pub fn status(self) -> Result<Status, RequestError> {
         self.decode(protobuf::STATUS)
     }
 
-    fn decode<T: DeserializeOwned>(self, fields: &'static [protobuf::Field]) -> Result<T, Fault> {
+    fn decode<T: DeserializeOwned>(
+        self,
+        fields: &'static [protobuf::Field],
+    ) -> Result<T, RequestError> {
         match self {
             Self::Json(json) => parse(json.as_bytes()),
-            Self::Protobuf(message) => protobuf::decode(message, fields).map_err(Fault::local),
+            Self::Protobuf(message) => {
+                protobuf::decode(message, fields).map_err(RequestError::local)
+            }
         }
-    }
-}
-
-/// One page of a list.
-#[derive(Deserialize)]
-pub struct Page {
-    pub(crate) metadata: PageMeta,
-    items: Option<Vec<Box<RawValue>>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct PageMeta {
-    resource_version: String,
-    /// What asks for the next page.
-    #[serde(default)]
-    pub r#continue: String,
-}
-
-impl Page {
-    /// Its objects, as JSON.
-    pub fn items(&self) -> impl Iterator<Item = &str> {
-        self.items.iter().flatten().map(|item| item.get())
-    }
-
-    pub(crate) fn item(&self, index: usize) -> Option<&str> {
-        Some(self.items.as_ref()?.get(index)?.get())
-    }
-
-    /// The list's version, if this is its last page.
-    pub fn end(&self) -> Option<Version> {
-        self.metadata.end()
-    }
-}
-
-impl PageMeta {
-    pub fn end(&self) -> Option<Version> {
-        let version = Version(self.resource_version.parse().unwrap_or_default());
-        self.r#continue.is_empty().then_some(version)
     }
 }

@@ -1,4 +1,4 @@
-//! Cuts the response to a list or a watch into objects, holding little more than one at a time.
+//! Reads the response to a list or a watch as it arrives, buffering little more than one object.
 
 use std::time::Duration;
 
@@ -9,20 +9,19 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 
-use crate::Fault;
-use crate::protobuf::{self, LONGEST_VARINT, MAGIC};
-use crate::read::{self, Encoded, Page, PageMeta};
+use crate::RequestError;
+use crate::protobuf::{self, MAX_VARINT_LENGTH};
+use crate::read::{self, Encoded};
 
 /// The server sends a bookmark every minute, so a longer silence is a dead connection.
-const LONGEST_SILENCE: Duration = Duration::from_secs(75);
-const LIST_META: u64 = 1;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 
 /// A response that is read as it comes in.
 pub(crate) struct Stream {
     body: Body,
     is_protobuf: bool,
     buffer: Vec<u8>,
-    /// How much of the buffer has been used up, and how much of the whole response.
+    /// How many bytes at the front of the buffer have been consumed.
     used: usize,
     position: usize,
 }
@@ -34,7 +33,7 @@ impl Stream {
     }
 
     /// The type and the object of a watch's next event. `None` when the watch is over.
-    pub async fn event(&mut self) -> Result<Option<(&[u8], Encoded<'_>)>, Fault> {
+    pub async fn event(&mut self) -> Result<Option<(&[u8], Encoded<'_>)>, RequestError> {
         #[derive(Deserialize)]
         struct Event<'a> {
             r#type: &'a str,
@@ -46,41 +45,40 @@ impl Stream {
         }
         if self.is_protobuf {
             let length = self.take(4).await?.iter().fold(0, |sum, it| sum << 8 | usize::from(*it));
-            let (kind, object) = protobuf::event(self.take(length).await?).map_err(Fault::local)?;
+            let (kind, object) =
+                protobuf::event(self.take(length).await?).map_err(RequestError::local)?;
             return Ok(Some((kind, Encoded::Protobuf(object))));
         }
         let event: Event = read::parse(self.line().await?)?;
         Ok(Some((event.r#type.as_bytes(), Encoded::Json(event.object.get()))))
     }
 
-    /// Reads the response as one page of a list.
-    pub async fn items(mut self) -> Result<Items, Fault> {
-        if !self.is_protobuf {
-            while self.receive().await? {}
-            return Ok(Items::Json(read::parse(&self.buffer)?, 0));
-        }
-        if self.take(MAGIC.len()).await? != MAGIC {
-            return Err(Fault::local(protobuf::malformed()));
-        }
-        let end = loop {
-            match self.field_header().await? {
-                (protobuf::OWN_MESSAGE, length) => break self.position.saturating_add(length),
-                (_, length) => self.take(length).await?,
-            };
-        };
-        Ok(Items::Protobuf { stream: self, end, meta: PageMeta::default() })
+    pub fn is_protobuf(&self) -> bool {
+        self.is_protobuf
     }
 
-    /// The number and the length of a field that holds text or a message.
-    async fn field_header(&mut self) -> Result<(u64, usize), Fault> {
-        self.has(2 * LONGEST_VARINT).await?;
+    /// How many bytes of the response have been consumed.
+    pub fn position(&self) -> usize {
+        self.position
+    }
+
+    /// Waits for the rest of the response, and returns it.
+    pub async fn read_to_end(&mut self) -> Result<&[u8], RequestError> {
+        while self.receive().await? {}
+        Ok(self.unread())
+    }
+
+    /// The number and the length of a protobuf field that holds text or a message.
+    pub async fn field_header(&mut self) -> Result<(u64, usize), RequestError> {
+        self.has(2 * MAX_VARINT_LENGTH).await?;
         let mut rest = self.unread();
-        let [key, length] = [(); 2].map(|()| protobuf::varint(&mut rest).map_err(Fault::local));
+        let [key, length] =
+            [(); 2].map(|()| protobuf::varint(&mut rest).map_err(RequestError::local));
         self.take(self.unread().len() - rest.len()).await?;
-        Ok((key? >> 3, length?.try_into().map_err(Fault::local)?))
+        Ok((key? >> 3, length?.try_into().map_err(RequestError::local)?))
     }
 
-    async fn line(&mut self) -> Result<&[u8], Fault> {
+    async fn line(&mut self) -> Result<&[u8], RequestError> {
         let mut searched = 0;
         loop {
             if let Some(at) = self.unread()[searched..].iter().position(|byte| *byte == b'\n') {
@@ -93,7 +91,8 @@ impl Stream {
         }
     }
 
-    async fn take(&mut self, length: usize) -> Result<&[u8], Fault> {
+    /// Waits for the next `length` bytes, and consumes them.
+    pub async fn take(&mut self, length: usize) -> Result<&[u8], RequestError> {
         if !self.has(length).await? {
             return Err(cut_short());
         }
@@ -102,7 +101,7 @@ impl Stream {
     }
 
     /// Waits for so many unread bytes, or for the end.
-    async fn has(&mut self, length: usize) -> Result<bool, Fault> {
+    async fn has(&mut self, length: usize) -> Result<bool, RequestError> {
         while self.unread().len() < length && self.receive().await? {}
         Ok(self.unread().len() >= length)
     }
@@ -111,58 +110,19 @@ impl Stream {
         &self.buffer[self.used..]
     }
 
-    /// Returns false at the end.
-    async fn receive(&mut self) -> Result<bool, Fault> {
-        let Ok(Some(frame)) = timeout(LONGEST_SILENCE, self.body.frame()).await else {
+    /// Appends the next chunk to the buffer. Returns false at the end of the response.
+    async fn receive(&mut self) -> Result<bool, RequestError> {
+        let Ok(Some(frame)) = timeout(IDLE_TIMEOUT, self.body.frame()).await else {
             return Ok(false);
         };
         self.buffer.drain(..std::mem::take(&mut self.used));
-        self.buffer
-            .extend_from_slice(&frame.map_err(Fault::local)?.into_data().unwrap_or_default());
+        self.buffer.extend_from_slice(
+            &frame.map_err(RequestError::local)?.into_data().unwrap_or_default(),
+        );
         Ok(true)
     }
 }
 
-fn cut_short() -> Fault {
-    Fault::local(std::io::Error::from(std::io::ErrorKind::UnexpectedEof))
-}
-
-/// The objects of one page.
-pub(crate) enum Items {
-    /// With how many of them have been given out.
-    Json(Page, usize),
-    /// The server's cache answers with a single page, however large the cluster is.
-    Protobuf { stream: Stream, end: usize, meta: PageMeta },
-}
-
-impl Items {
-    pub async fn next(&mut self) -> Result<Option<Encoded<'_>>, Fault> {
-        match self {
-            Self::Json(page, given) => {
-                *given += 1;
-                Ok(page.item(*given - 1).map(Encoded::Json))
-            }
-            Self::Protobuf { stream, end, meta } => {
-                while stream.position < *end {
-                    let (number, length) = stream.field_header().await?;
-                    if number != LIST_META {
-                        return Ok(Some(Encoded::Protobuf(stream.take(length).await?)));
-                    }
-                    *meta = protobuf::decode(stream.take(length).await?, protobuf::LIST_META)
-                        .map_err(Fault::local)?;
-                }
-                // Reading to the end lets the connection be used again.
-                while stream.receive().await? {}
-                Ok(None)
-            }
-        }
-    }
-
-    /// Known once all objects have been given out.
-    pub fn meta(&self) -> &PageMeta {
-        match self {
-            Self::Json(page, _) => &page.metadata,
-            Self::Protobuf { meta, .. } => meta,
-        }
-    }
+fn cut_short() -> RequestError {
+    RequestError::local(std::io::Error::from(std::io::ErrorKind::UnexpectedEof))
 }

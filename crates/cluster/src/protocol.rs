@@ -5,36 +5,36 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde_json::Value;
 use stowage_api::objects::{Meta, ObjectKind, Pod};
-pub use stowage_client::{Change, Version};
+pub use stowage_client::{ResourceVersion, WatchEvent};
 use stowage_core::model::{Moment, Name, ObjectKey};
 
-/// One instant on both clocks.
+/// The current time on both clocks.
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
-    /// What every wait is measured by.
+    /// Monotonic time, by which every wait is measured.
     pub moment: Moment,
-    /// What is written into objects.
+    /// Wall time, which is written into objects.
     pub wall: Timestamp,
 }
 
-/// One object, and no later one of the same name.
+/// Refers to one object, and not to a later one of the same name.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target {
-    /// Its namespace and name.
+pub struct ObjectRef {
+    /// The namespace is empty for an object that has none.
     pub key: ObjectKey,
-    /// Its identity.
+    /// Every write has this as a precondition.
     pub uid: Name,
     /// If set, the write fails with a conflict unless the object is still at this version.
-    pub version: Option<Version>,
+    pub version: Option<ResourceVersion>,
 }
 
-impl Target {
-    /// The object, at whatever version.
+impl ObjectRef {
+    /// Refers to the object at any version.
     pub fn of(meta: &Meta) -> Self {
         Self { key: meta.key(), uid: meta.uid.0.clone(), version: None }
     }
 
-    pub(crate) fn at(&self, version: Version) -> Self {
+    pub(crate) fn at(&self, version: ResourceVersion) -> Self {
         Self { version: Some(version), ..self.clone() }
     }
 }
@@ -42,34 +42,42 @@ impl Target {
 /// A pod condition to be written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Condition {
-    /// Its type.
+    /// The condition's `type`, such as `PodScheduled`.
     pub kind: &'static str,
-    /// Its status.
-    pub holds: bool,
-    /// Why, in one word.
+    /// Written as `True` or `False`.
+    pub status: bool,
+    /// The cause as one CamelCase word, for programs.
     pub reason: &'static str,
-    /// Why, for people.
+    /// The cause as a sentence, for people.
     pub message: String,
-    /// When its status changed; `None` keeps the time that it has.
+    /// The `lastTransitionTime`. `None` keeps the time that is on the pod.
     pub since: Option<Timestamp>,
+}
+
+/// The `type` of a Kubernetes event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum EventType {
+    Normal,
+    Warning,
 }
 
 /// A Kubernetes event about an object.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Notice {
-    /// The event's name. The same news gets the same name, so the API server refuses a repeat.
+pub struct KubeEvent {
+    /// The same occurrence always gets the same name, so the API server refuses a repeat.
     pub name: String,
-    /// The kind of the object.
+    /// The kind of the involved object.
     pub kind: ObjectKind,
-    /// The object.
-    pub about: Target,
-    /// It is bad news.
-    pub warning: bool,
-    /// What happened, in one word.
+    /// The involved object.
+    pub object: ObjectRef,
+    /// Whether it reports a problem.
+    pub event_type: EventType,
+    /// What happened as one CamelCase word, for programs.
     pub reason: &'static str,
-    /// What happened, for people.
+    /// What happened as a sentence, for people.
     pub message: String,
-    /// When.
+    /// When it happened, which can be long before it is sent.
     pub time: Timestamp,
 }
 
@@ -77,42 +85,42 @@ pub struct Notice {
 #[derive(Clone, Debug, PartialEq)]
 #[allow(missing_docs)]
 pub enum Call {
-    /// Lists the pods that have no node, consistently. Answered by [`Answer::Pods`].
-    ListUnbound,
-    /// Reads a pod, consistently. Answered by [`Answer::Pod`].
+    /// Lists the pods that have no node, consistently. Answered by [`Response::Pods`].
+    ListUnboundPods,
+    /// Reads a pod, consistently. Answered by [`Response::Pod`].
     ReadPod(ObjectKey),
     /// Creates a Binding.
-    Bind { pod: Target, node: Name, annotations: BTreeMap<String, String> },
-    /// Sets one annotation. Answered by [`Answer::Pod`].
-    AnnotatePod { pod: Target, key: &'static str, value: String },
+    Bind { pod: ObjectRef, node: Name, annotations: BTreeMap<String, String> },
+    /// Sets one annotation. Answered by [`Response::Pod`].
+    AnnotatePod { pod: ObjectRef, key: &'static str, value: String },
     /// Sets one label.
-    LabelPod { pod: Target, key: &'static str, value: Name },
+    LabelPod { pod: ObjectRef, key: &'static str, value: Name },
     /// Sets a condition, the nominated node (empty for none), or both.
-    SetPodStatus { pod: Target, condition: Option<Condition>, nominated: Option<Name> },
+    SetPodStatus { pod: ObjectRef, condition: Option<Condition>, nominated: Option<Name> },
     /// Deletes a pod, with its own grace period.
-    DeletePod(Target),
+    DeletePod(ObjectRef),
     /// Sets annotations, or removes those given as `None`.
-    AnnotateNode { node: Target, annotations: Vec<(Name, Option<Name>)> },
-    /// Sets a volume aside for a claim.
-    ReserveVolume { volume: Target, claim: Target },
-    /// Asks for a claim's volume to be made for a node.
-    SelectNode { claim: Target, node: Name },
+    AnnotateNode { node: ObjectRef, annotations: Vec<(Name, Option<Name>)> },
+    /// Sets a volume's `claimRef`.
+    ReserveVolume { volume: ObjectRef, claim: ObjectRef },
+    /// Asks the provisioner to create a claim's volume where a node can reach it.
+    SelectNode { claim: ObjectRef, node: Name },
     /// Merges a patch into a pod group or a quota, or into its `status` subresource.
-    PatchCustom { kind: ObjectKind, object: Target, through_status: bool, patch: Value },
+    PatchCustom { kind: ObjectKind, object: ObjectRef, through_status: bool, patch: Value },
     /// Creates an event.
-    Record(Box<Notice>),
+    CreateEvent(Box<KubeEvent>),
 }
 
 impl Call {
     /// Whether it changes anything, and so is for the leader alone.
     pub fn is_write(&self) -> bool {
-        !matches!(self, Self::ListUnbound | Self::ReadPod(_))
+        !matches!(self, Self::ListUnboundPods | Self::ReadPod(_))
     }
 
     /// The object that it writes to.
-    pub fn target(&self) -> Option<&Target> {
+    pub fn target(&self) -> Option<&ObjectRef> {
         match self {
-            Self::ListUnbound | Self::ReadPod(_) | Self::Record(_) => None,
+            Self::ListUnboundPods | Self::ReadPod(_) | Self::CreateEvent(_) => None,
             Self::Bind { pod: target, .. }
             | Self::AnnotatePod { pod: target, .. }
             | Self::LabelPod { pod: target, .. }
@@ -130,11 +138,18 @@ impl Call {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     /// It took effect.
-    Done(Answer),
+    Done(Response),
     /// It had no effect.
     Failed(Failure, Name),
     /// It may have taken effect, or may yet: a timeout, a server error or a cut connection.
     Unknown(Name),
+}
+
+impl Outcome {
+    /// Whether sending the same request again could change the outcome.
+    pub(crate) fn is_retriable(&self) -> bool {
+        matches!(self, Self::Unknown(_) | Self::Failed(Failure::TryLater, _))
+    }
 }
 
 /// Why a request had no effect.
@@ -145,45 +160,45 @@ pub enum Failure {
     /// The object does not exist.
     NotFound,
     /// The server is busy, or the request was not sent. The same request may succeed later.
-    NotNow,
+    TryLater,
     /// The request is forbidden or invalid.
     Refused,
 }
 
 /// What a successful request returned.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Answer {
+pub enum Response {
     /// The version of what was written; zero where the server returns no object.
-    Written(Version),
-    /// A pod.
-    Pod(Glimpse),
-    /// Pods, as of a version.
-    Pods(Version, Vec<Glimpse>),
+    Written(ResourceVersion),
+    /// The pod that was read or annotated.
+    Pod(PodSummary),
+    /// The list's version, and its pods.
+    Pods(ResourceVersion, Vec<PodSummary>),
 }
 
-/// The few facts about a pod that replies are read for.
+/// The few facts that the driver needs from a pod in a response.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Glimpse {
-    /// The pod.
-    pub pod: Target,
-    /// Its version.
-    pub version: Version,
-    /// The scheduler that it names.
+pub struct PodSummary {
+    /// Refers to the pod at any version.
+    pub pod: ObjectRef,
+    /// The pod's version in this response.
+    pub version: ResourceVersion,
+    /// From `spec.schedulerName`.
     pub scheduler: Name,
-    /// Its node.
+    /// `None` while the pod is unbound.
     pub node: Option<Name>,
-    /// It has no node, and is not gated, being deleted or over.
+    /// It has no node, and is not gated, being deleted or finished.
     pub bindable: bool,
-    /// The kubelet has reported on it or it is over, so no device plugin will be asked about it.
+    /// The kubelet has reported on it or it has finished, so no device plugin will be asked.
     pub past_admission: bool,
 }
 
-impl From<&Pod> for Glimpse {
+impl From<&Pod> for PodSummary {
     fn from(pod: &Pod) -> Self {
         let node = pod.spec.node_name.filled();
         Self {
-            pod: Target::of(&pod.metadata),
-            version: Version::of(&pod.metadata),
+            pod: ObjectRef::of(&pod.metadata),
+            version: ResourceVersion::of(&pod.metadata),
             scheduler: pod.spec.scheduler_name.0.clone(),
             bindable: node.is_none()
                 && pod.spec.scheduling_gates.is_empty()

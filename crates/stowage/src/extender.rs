@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{Arg, ArgAction};
-use stowage_cluster::{Extension, Options};
+use stowage_cluster::{ExtenderOptions, Options};
 use stowage_webhook::Tls;
 
 use crate::engine::EngineArgs;
 use crate::failure::Failure;
-use crate::service::{AgentLiveness, Connection, LeaderLease, Logging, address};
+use crate::service::{AgentLiveness, Connection, LeaderLease, Logging, address, termination};
 use crate::webhook::WebhookArgs;
 
 /// HAMi's flags that would change nothing here, so that its container's arguments can stay.
@@ -99,10 +99,9 @@ pub fn run(args: &Args) -> Result<(), Failure> {
             .map(Into::into)
             .collect(),
         metrics_listen: args.metrics_listen,
-        console: None,
         election,
         liveness: args.agents.liveness(),
-        extension: Some(Extension { listen: args.listen, tls, routing }),
     };
-    Ok(stowage_cluster::run(translator, options)?)
+    let extender = ExtenderOptions { listen: args.listen, tls, routing };
+    Ok(stowage_cluster::run_extender(translator, options, extender, termination)?)
 }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use clap::ArgAction;
 
-use stowage_cluster::{Console, Error, Options};
+use stowage_cluster::{ConsoleOptions, Error, Options};
 use stowage_core::model::Name;
 
 use crate::engine::EngineArgs;
 use crate::failure::Failure;
-use crate::service::{AgentLiveness, Connection, LeaderLease, Logging, address, object_name};
+use crate::service::{
+    AgentLiveness, Connection, LeaderLease, Logging, address, object_name, termination,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,12 +54,11 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         kubeconfig: args.connection.kubeconfig.clone(),
         scheduler_names,
         metrics_listen: args.metrics_listen,
-        console: Some(Console { listen: args.console_listen, hosts: args.console_hosts.clone() }),
         election,
         liveness: args.agents.liveness(),
-        extension: None,
     };
-    Ok(stowage_cluster::run(translator, options)?)
+    let console = ConsoleOptions { listen: args.console_listen, hosts: args.console_hosts.clone() };
+    Ok(stowage_cluster::run_scheduler(translator, options, console, termination)?)
 }
 
 impl From<Error> for Failure {

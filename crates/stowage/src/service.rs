@@ -1,4 +1,4 @@
-//! What the long-running commands share: logging, and the forms of their flags.
+//! What the long-running commands share: logging, signals, and their common flags.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -7,6 +7,7 @@ use std::time::Duration;
 use stowage_api::duration;
 use stowage_cluster::{Election, Liveness, own_namespace};
 use stowage_core::model::Name;
+use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -80,6 +81,19 @@ impl Logging {
             tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
         tracing_subscriber::registry().with(lines).with(own_messages).init();
     }
+}
+
+/// Catches SIGTERM and SIGINT from now on, and returns a future that waits for either. It must be
+/// called inside a runtime.
+pub fn termination() -> std::io::Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 pub fn address(text: &str) -> Result<SocketAddr, &'static str> {

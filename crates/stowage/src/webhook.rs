@@ -7,11 +7,10 @@ use std::sync::Arc;
 use axum::routing::get;
 use clap::ArgAction;
 use stowage_webhook::{Error, Routing, Tls};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::engine::EngineArgs;
 use crate::failure::Failure;
-use crate::service::{Logging, address, object_name};
+use crate::service::{Logging, address, object_name, termination};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -68,13 +67,6 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         .route("/readyz", get("ok"));
     let tls = Tls { certificate: args.cert_file.clone(), key: args.key_file.clone() };
     tokio::runtime::Runtime::new()?.block_on(async {
-        let mut terminate = signal(SignalKind::terminate())?;
-        let stop = async move {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = tokio::signal::ctrl_c() => {}
-            }
-        };
-        Ok(stowage_webhook::serve(routes, args.listen, Some(tls), stop).await?)
+        Ok(stowage_webhook::serve(routes, args.listen, Some(tls), termination()?).await?)
     })
 }

@@ -7,7 +7,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use stowage_api::objects::{Meta, Object, ObjectKind, Topology};
-use stowage_client::{CALL_DEADLINE, Change, Fault, Follower, Version, collection};
+use stowage_client::{
+    REQUEST_TIMEOUT, Reflector, RequestError, ResourceVersion, WatchEvent, collection,
+};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
@@ -42,9 +44,9 @@ pub(super) async fn run(
     author: watch::Sender<Option<Author>>,
 ) {
     let (sender, mut changes) = mpsc::channel(4);
-    let follower = Follower::new(context.api.clone(), ObjectKind::Topology, sender, |_, it| it);
-    let follower = follower.with_field("metadata.name", &context.node_name);
-    tokio::spawn(follower.unless_forbidden().patiently().run());
+    let reflector = Reflector::new(context.api.clone(), ObjectKind::Topology, sender, |_, it| it);
+    let reflector = reflector.with_field("metadata.name", &context.node_name);
+    tokio::spawn(reflector.empty_if_forbidden().with_slow_crd_polling().run());
 
     let (mut object, mut is_listed, mut is_served) = (None, false, false);
     let (mut next_write, mut is_due) = (Instant::now(), false);
@@ -53,14 +55,14 @@ pub(super) async fn run(
         tokio::select! {
             biased;
             Some(change) = changes.recv() => match change {
-                Change::ListBegins => (object, is_listed) = (None, false),
-                Change::ListEnds(at) => (is_listed, is_served) = (true, at != Version::default()),
-                Change::Present(Object::Topology(present)) => object = Some(*present),
-                Change::Unreadable(stub, _) => {
+                WatchEvent::ListBegins => (object, is_listed) = (None, false),
+                WatchEvent::ListEnds(at) => (is_listed, is_served) = (true, at != ResourceVersion::default()),
+                WatchEvent::Present(Object::Topology(present)) => object = Some(*present),
+                WatchEvent::Unreadable(stub, _) => {
                     object = Some(Topology { metadata: stub.metadata, ..Topology::default() });
                 }
-                Change::Deleted(_) => object = None,
-                Change::Present(_) | Change::Bookmark(_) => continue,
+                WatchEvent::Deleted(_) => object = None,
+                WatchEvent::Present(_) | WatchEvent::Bookmark(_) => continue,
             },
             Ok(()) = wanted.changed() => {}
             () = sleep_until(next_write), if is_due && is_listed => {
@@ -106,14 +108,14 @@ async fn write(
     context: &Context,
     object: Option<&Topology>,
     document: &Value,
-) -> Result<(), Fault> {
+) -> Result<(), RequestError> {
     let (api, all) = (&context.api, collection(ObjectKind::Topology, ""));
     if object.is_some() {
         return api.merge_patch(&format!("{all}/{}", context.node_name), document).await.map(drop);
     }
-    match api.json::<IgnoredAny>(CALL_DEADLINE, Method::POST, &all, Some(document)).await {
+    match api.json::<IgnoredAny>(REQUEST_TIMEOUT, Method::POST, &all, Some(document)).await {
         // The watch is about to show it.
-        Err(fault) if fault.is(StatusCode::CONFLICT) => Ok(()),
+        Err(error) if error.is(StatusCode::CONFLICT) => Ok(()),
         outcome => outcome.map(drop),
     }
 }

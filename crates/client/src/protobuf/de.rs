@@ -1,4 +1,4 @@
-//! Shows a message to serde as its JSON would look.
+//! A serde deserializer that presents a protobuf message in the shape of its JSON.
 
 use jiff::Timestamp;
 use serde::de::value::{BorrowedStrDeserializer, Error};
@@ -164,7 +164,7 @@ impl<'de> SeqAccess<'de> for Entries<'_> {
         self.advance()?.map(|payload| seed.deserialize(Value(self.of, payload))).transpose()
     }
 
-    /// Waiting pods are kept whole, and a list that grows by itself takes room for four.
+    /// Waiting pods are kept whole, and without a hint even a list of one allocates space for four.
     fn size_hint(&self) -> Option<usize> {
         let mut rest = self.rest;
         Some(std::iter::from_fn(|| wire::field(&mut rest).ok()).count())

@@ -13,13 +13,14 @@ use serde::de::value::Error;
 use self::de::Value;
 use self::schema::Type;
 pub(crate) use self::schema::{Field, LIST_META, POD, STATUS};
-pub(crate) use self::wire::{LONGEST_VARINT, malformed, varint};
+pub(crate) use self::wire::{MAX_VARINT_LENGTH, malformed, varint};
 use self::wire::{Payload, bytes_at};
 
 pub(crate) const MEDIA_TYPE: &str = "application/vnd.kubernetes.protobuf";
-/// What an object that stands alone begins with. Its type follows, and then its own message.
+/// The start of the envelope around a top-level object. The object's type and its message follow.
 pub(crate) const MAGIC: &[u8] = b"k8s\0";
-pub(crate) const OWN_MESSAGE: u64 = 2;
+/// The number of the envelope's field that holds the message.
+pub(crate) const ENVELOPE_PAYLOAD: u64 = 2;
 
 pub(crate) fn decode<T: DeserializeOwned>(
     message: &[u8],
@@ -28,9 +29,9 @@ pub(crate) fn decode<T: DeserializeOwned>(
     T::deserialize(Value(&Type::Part(fields), Payload::Bytes(message)))
 }
 
-/// The message of an object that stands alone.
+/// Takes a top-level object's message out of its envelope.
 pub(crate) fn unwrap(object: &[u8]) -> Result<&[u8], Error> {
-    bytes_at(object.strip_prefix(MAGIC).ok_or_else(malformed)?, OWN_MESSAGE)
+    bytes_at(object.strip_prefix(MAGIC).ok_or_else(malformed)?, ENVELOPE_PAYLOAD)
 }
 
 /// The type of a watch event, and the message of its object.

@@ -1,9 +1,9 @@
-//! The fields of a message, by number.
+//! Splits a message into its numbered fields, without copying.
 
 use serde::de::Error as _;
 use serde::de::value::Error;
 
-pub(crate) const LONGEST_VARINT: usize = 10;
+pub(crate) const MAX_VARINT_LENGTH: usize = 10;
 
 #[derive(Clone, Copy)]
 pub(super) enum Payload<'a> {

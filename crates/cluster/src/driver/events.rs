@@ -1,91 +1,68 @@
-//! Kubernetes events, which are sent last and dropped first.
+//! Records Kubernetes events. They are sent after all other writes, and dropped if too many wait.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use jiff::Timestamp;
 use stowage_api::objects::ObjectKind;
 
-use super::agenda::{Job, OVERDUE};
-use super::{Driver, Step, is_worth_repeating};
-use crate::protocol::{Call, Notice, Outcome, Target};
+use super::work_queue::{Job, LOW_PRIORITY_OVERFLOW, Step, WorkQueue};
+use crate::protocol::{Call, EventType, KubeEvent, ObjectRef, Outcome};
 
-/// Reached only while the API server does not take them.
-const CAPACITY: usize = 2 * OVERDUE;
-const MOST_FAILURES: u32 = 5;
-/// Leaves room for the suffix within the 253 characters of a name.
-const LONGEST_PREFIX: usize = 200;
+/// So many events wait only while the API server does not accept them.
+const CAPACITY: usize = 2 * LOW_PRIORITY_OVERFLOW;
+const MAX_FAILURES: u32 = 5;
+/// Leaves space for the hash within the 253 characters of a name.
+const MAX_PREFIX_LENGTH: usize = 200;
+
+/// Something that deserves an event.
+pub(super) struct Occurrence<'a> {
+    pub kind: ObjectKind,
+    pub object: ObjectRef,
+    pub reason: &'static str,
+    /// An object gets one event for each reason and key, even across restarts.
+    pub dedup_key: &'a str,
+    pub message: String,
+}
 
 #[derive(Default)]
-pub(super) struct Backlog {
-    notices: BTreeMap<u64, Box<Notice>>,
-    issued: u64,
+pub(super) struct EventRecorder {
+    unsent: BTreeMap<u64, Box<KubeEvent>>,
+    last_id: u64,
 }
 
-impl Backlog {
-    pub fn advance(&self, id: u64) -> Option<Step> {
-        Some(Step::Send(Call::Record(self.notices.get(&id)?.clone())))
-    }
-
-    pub fn len(&self) -> usize {
-        self.notices.len()
-    }
-}
-
-impl Driver {
-    /// Records a `Normal` event, unless the object has one with this reason and `gist`.
-    pub(super) fn announce(
+impl EventRecorder {
+    pub fn record(
         &mut self,
-        kind: ObjectKind,
-        about: Target,
-        reason: &'static str,
-        gist: &str,
-        message: String,
+        event_type: EventType,
+        Occurrence { kind, object, reason, dedup_key, message }: Occurrence<'_>,
+        time: Timestamp,
+        queue: &mut WorkQueue,
     ) {
-        // kube-scheduler announces the binds that it asked for.
-        if self.extender.is_none() {
-            self.record(self.notice(kind, about, reason, gist, message));
+        if self.unsent.len() >= CAPACITY {
+            return;
         }
-    }
-
-    /// The same for a `Warning`.
-    pub(super) fn complain(
-        &mut self,
-        kind: ObjectKind,
-        about: Target,
-        reason: &'static str,
-        gist: &str,
-        message: String,
-    ) {
-        self.record(Notice { warning: true, ..self.notice(kind, about, reason, gist, message) });
-    }
-
-    fn notice(
-        &self,
-        kind: ObjectKind,
-        about: Target,
-        reason: &'static str,
-        gist: &str,
-        message: String,
-    ) -> Notice {
         let mut hasher = DefaultHasher::new();
-        (&about.uid, reason, gist).hash(&mut hasher);
-        let prefix: String = about.key.name.chars().take(LONGEST_PREFIX).collect();
+        (&object.uid, reason, dedup_key).hash(&mut hasher);
+        let prefix: String = object.key.name.chars().take(MAX_PREFIX_LENGTH).collect();
         let name = format!("{}.{:016x}", prefix.trim_end_matches(['.', '-']), hasher.finish());
-        Notice { name, kind, about, warning: false, reason, message, time: self.now.wall }
+        let event = KubeEvent { name, kind, object, event_type, reason, message, time };
+        self.last_id += 1;
+        self.unsent.insert(self.last_id, Box::new(event));
+        queue.add(Job::Event(self.last_id));
     }
 
-    fn record(&mut self, notice: Notice) {
-        let events = &mut self.events;
-        if events.notices.len() < CAPACITY {
-            events.issued += 1;
-            events.notices.insert(events.issued, Box::new(notice));
-            self.agenda.wake(Job::Event(events.issued));
+    pub fn advance(&self, id: u64) -> Option<Step> {
+        Some(Step::Send(Call::CreateEvent(self.unsent.get(&id)?.clone())))
+    }
+
+    pub fn reply(&mut self, id: u64, outcome: &Outcome, queue: &WorkQueue) {
+        if !outcome.is_retriable() || queue.failures(&Job::Event(id)) >= MAX_FAILURES {
+            self.unsent.remove(&id);
         }
     }
 
-    pub(super) fn event_replied(&mut self, id: u64, outcome: &Outcome) {
-        if !is_worth_repeating(outcome) || self.agenda.failures(&Job::Event(id)) >= MOST_FAILURES {
-            self.events.notices.remove(&id);
-        }
+    pub fn footprint(&self) -> usize {
+        self.unsent.len()
     }
 }

@@ -1,85 +1,125 @@
-//! Evicts a pod as kube-scheduler does: marks it as a disruption's target, then deletes it.
+//! Evicts a pod as kube-scheduler does: sets the `DisruptionTarget` condition, then deletes it.
 //!
 //! The core has weighed disruption budgets already, so the Eviction API is not used. A victim that
-//! is placed but not yet bound is not deleted: its bind is called off instead.
+//! is placed but not yet bound is not deleted: its bind is cancelled instead.
+
+use std::collections::BTreeMap;
 
 use stowage_api::objects::ObjectKind;
 use stowage_api::wording;
-use stowage_core::Event;
 use stowage_core::model::Name;
-use stowage_observe::metrics::Milestone;
+use stowage_core::{Event, Eviction};
 use tracing::info;
 
-use super::agenda::Job;
-use super::{Driver, Step, is_worth_repeating};
-use crate::protocol::{Call, Condition, Failure, Outcome, Target};
+use super::events::Occurrence;
+use super::handle::Handle;
+use super::pods::PodCache;
+use super::progress::PodProgress;
+use super::work_queue::{Job, Step};
+use crate::protocol::{Call, Condition, Failure, ObjectRef, Outcome};
 
-/// After this many failures the core decides afresh, as its reason may no longer hold.
-const MOST_FAILURES: u32 = 5;
+/// After this many failures the core decides again, as its reason may no longer hold.
+const MAX_FAILURES: u32 = 5;
 
-pub(super) struct Eviction {
-    pod: Target,
-    pub message: String,
-    marked: bool,
-    /// What to count once the pod has left.
-    outcome: Milestone,
+struct Victim {
+    pod: ObjectRef,
+    message: String,
+    has_condition: bool,
+    /// What to report once the pod has left.
+    progress: PodProgress,
 }
 
-impl Driver {
-    pub(super) fn start_eviction(&mut self, eviction: &stowage_core::Eviction) {
-        let Some(pod) = self.pods.target(&eviction.uid) else { return };
-        if self.pods.unbound(&pod.uid).is_some() && !self.binds.contains_key(&pod.uid) {
-            // It is between two binds, and the core frees its place before the next.
+#[derive(Default)]
+pub(super) struct Evictor {
+    victims: BTreeMap<Name, Victim>,
+}
+
+impl Evictor {
+    pub fn start(
+        &mut self,
+        eviction: &Eviction,
+        is_being_bound: bool,
+        pods: &PodCache,
+        handle: &mut Handle,
+    ) {
+        let Some(pod) = pods.object_ref(&eviction.uid) else { return };
+        if pods.pending(&pod.uid).is_some() && !is_being_bound {
+            // The pod is between two binds, and the core frees its placement before the next.
             return;
         }
         let message = wording::eviction(eviction);
         info!(pod = %pod.key, "evicting: {message}");
-        let outcome =
-            Milestone::Evicted { reclaimed: eviction.reclaimed, for_gang: eviction.for_gang };
-        self.evictions
-            .insert(eviction.uid.clone(), Eviction { pod, message, marked: false, outcome });
-        self.wake(Job::Evict(eviction.uid.clone()));
+        let progress =
+            PodProgress::Evicted { reclaimed: eviction.reclaimed, for_gang: eviction.for_gang };
+        let victim = Victim { pod, message, has_condition: false, progress };
+        self.victims.insert(eviction.uid.clone(), victim);
+        handle.enqueue(Job::Evict(eviction.uid.clone()));
     }
 
-    pub(super) fn advance_eviction(&mut self, uid: &Name) -> Option<Step> {
-        let Eviction { pod, message, marked, .. } = self.evictions.get(uid)?;
-        if self.binds.contains_key(uid) {
-            // The end of the bind wakes this job again.
-            self.wake(Job::Bind(uid.clone()));
+    /// Why the pod is being evicted, if it is.
+    pub fn reason(&self, uid: &Name) -> Option<Name> {
+        self.victims.get(uid).map(|victim| victim.message.as_str().into())
+    }
+
+    /// A victim whose Binding landed must be deleted after all. Any other needs nothing more.
+    pub fn bind_ended(&mut self, uid: &Name, is_bound: bool, handle: &mut Handle) {
+        if !is_bound {
+            self.victims.remove(uid);
+        } else if self.victims.contains_key(uid) {
+            handle.enqueue(Job::Evict(uid.clone()));
+        }
+    }
+
+    pub fn advance(&self, uid: &Name, is_being_bound: bool, handle: &mut Handle) -> Option<Step> {
+        let Victim { pod, message, has_condition, .. } = self.victims.get(uid)?;
+        if is_being_bound {
+            // The binder cancels the bind, and `bind_ended` continues from there.
+            handle.enqueue(Job::Bind(uid.clone()));
             return None;
         }
-        if *marked {
+        if *has_condition {
             return Some(Step::Send(Call::DeletePod(pod.clone())));
         }
         let condition = Some(Condition {
             kind: "DisruptionTarget",
-            holds: true,
+            status: true,
             reason: "PreemptionByScheduler",
             message: message.clone(),
-            since: Some(self.now.wall),
+            since: Some(handle.now().wall),
         });
         Some(Step::Send(Call::SetPodStatus { pod: pod.clone(), condition, nominated: None }))
     }
 
-    pub(super) fn eviction_replied(&mut self, uid: &Name, call: &Call, outcome: &Outcome) {
-        let is_patient = self.agenda.failures(&Job::Evict(uid.clone())) < MOST_FAILURES;
-        let Some(eviction) = self.evictions.get_mut(uid) else { return };
+    pub fn reply(&mut self, uid: &Name, call: &Call, outcome: &Outcome, handle: &mut Handle) {
+        let may_retry = handle.queue().failures(&Job::Evict(uid.clone())) < MAX_FAILURES;
+        let Some(victim) = self.victims.get_mut(uid) else { return };
         match (call, outcome) {
-            (Call::SetPodStatus { .. }, Outcome::Done(_)) => eviction.marked = true,
-            (_, Outcome::Done(_) | Outcome::Failed(Failure::NotFound, _)) => self.victim_left(uid),
-            _ if is_worth_repeating(outcome) && is_patient => {}
+            (Call::SetPodStatus { .. }, Outcome::Done(_)) => victim.has_condition = true,
+            (_, Outcome::Done(_) | Outcome::Failed(Failure::NotFound, _)) => {
+                self.victim_left(uid, handle);
+            }
+            _ if outcome.is_retriable() && may_retry => {}
             _ => {
-                self.evictions.remove(uid);
-                self.tell(Event::EvictionRefused(uid.clone()));
+                self.victims.remove(uid);
+                handle.notify_core(Event::EvictionRefused(uid.clone()));
             }
         }
     }
 
-    /// Ends the pod's eviction, if it has one. The watch can show that before the reply does.
-    pub(super) fn victim_left(&mut self, uid: &Name) {
-        if let Some(Eviction { pod, message, marked: true, outcome }) = self.evictions.remove(uid) {
-            self.passed(uid, outcome);
-            self.announce(ObjectKind::Pod, pod, "Preempted", "", message);
-        }
+    /// Ends the pod's eviction, if it has one. The watch can show the deletion before the reply.
+    pub fn victim_left(&mut self, uid: &Name, handle: &mut Handle) {
+        let Some(victim) = self.victims.remove(uid).filter(|it| it.has_condition) else { return };
+        handle.record_progress(uid, victim.progress);
+        handle.normal_event(Occurrence {
+            kind: ObjectKind::Pod,
+            object: victim.pod,
+            reason: "Preempted",
+            dedup_key: "",
+            message: victim.message,
+        });
+    }
+
+    pub fn count(&self) -> usize {
+        self.victims.len()
     }
 }

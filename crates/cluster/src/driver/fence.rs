@@ -1,43 +1,44 @@
 //! Makes sure that no Binding sent for a pod so far can still succeed.
 //!
-//! Every Binding names the pod's version, so any write to the pod kills them all.
+//! Every Binding has the pod's resource version as a precondition, so any write to the pod makes
+//! all earlier Bindings fail. A fence is such a write.
 
 use std::time::Duration;
 
 use stowage_core::model::{Moment, Name};
 use tracing::warn;
 
-use crate::protocol::{Answer, Call, Failure, Outcome, Target, Version};
+use crate::protocol::{Call, Failure, ObjectRef, Outcome, ResourceVersion, Response};
 
 const ANNOTATION: &str = "stowage.dev/fence";
 
 /// A pod that cannot be written to must not hold up the rest for ever. By default the API server
 /// abandons a request after 60 s, so after this long an unbound pod is taken to stay unbound.
-const LONGEST_FLIGHT: Duration = Duration::from_secs(90);
+const MAX_REQUEST_LIFETIME: Duration = Duration::from_secs(90);
 
-/// Values that no fence has had before. Writing an old one again would change nothing.
-pub(super) struct Tokens {
+/// Issues annotation values that no fence has had before, as writing an old one changes nothing.
+pub(super) struct FenceTokens {
     identity: Name,
-    used: u64,
+    issued: u64,
 }
 
-impl Tokens {
+impl FenceTokens {
     pub fn new(identity: Name) -> Self {
-        Self { identity, used: 0 }
+        Self { identity, issued: 0 }
     }
 
-    /// A write that gives the pod a new version.
-    pub fn touch(&mut self, pod: Target) -> Call {
-        self.used += 1;
-        let value = format!("{}/{}", self.identity, self.used);
+    /// A write that gives the pod a new resource version.
+    pub fn touch(&mut self, pod: ObjectRef) -> Call {
+        self.issued += 1;
+        let value = format!("{}/{}", self.identity, self.issued);
         Call::AnnotatePod { pod, key: ANNOTATION, value }
     }
 }
 
 pub(super) struct Fence {
-    pod: Target,
-    /// The highest version that a Binding may name.
-    doubted: Version,
+    pod: ObjectRef,
+    /// The highest resource version that a Binding with an unknown outcome may name.
+    binding_version: ResourceVersion,
     failing_since: Option<Moment>,
     /// After a failed write, only a read tells whether the pod has changed or been replaced.
     read_next: bool,
@@ -45,40 +46,41 @@ pub(super) struct Fence {
 
 /// What became of a pod once no Binding could change it any more.
 pub(super) enum Fenced {
-    Unbound(Version),
-    Bound(Version),
+    Unbound(ResourceVersion),
+    Bound(ResourceVersion),
     Gone,
 }
 
 impl Fence {
-    pub fn new(pod: Target, doubted: Version) -> Self {
-        Self { pod, doubted, failing_since: None, read_next: false }
+    pub fn new(pod: ObjectRef, binding_version: ResourceVersion) -> Self {
+        Self { pod, binding_version, failing_since: None, read_next: false }
     }
 
-    pub fn call(&self, tokens: &mut Tokens) -> Call {
+    pub fn next_call(&self, tokens: &mut FenceTokens) -> Call {
         if self.read_next {
             return Call::ReadPod(self.pod.key.clone());
         }
         tokens.touch(self.pod.clone())
     }
 
-    /// Takes in the outcome of the last call. `None` means that another is needed.
-    pub fn judge(&mut self, outcome: &Outcome, now: Moment) -> Option<Fenced> {
+    /// Takes in the outcome of the last call. `None` means that another call is needed.
+    pub fn reply(&mut self, outcome: &Outcome, now: Moment) -> Option<Fenced> {
         match outcome {
             Outcome::Failed(Failure::NotFound, _) => return Some(Fenced::Gone),
-            Outcome::Done(Answer::Pod(seen)) => {
+            Outcome::Done(Response::Pod(seen)) => {
+                let is_overdue = |since| now >= since + MAX_REQUEST_LIFETIME;
                 if seen.pod.uid != self.pod.uid {
                     return Some(Fenced::Gone);
                 } else if seen.node.is_some() {
                     return Some(Fenced::Bound(seen.version));
-                } else if seen.version > self.doubted {
+                } else if seen.version > self.binding_version {
                     return Some(Fenced::Unbound(seen.version));
-                } else if self.failing_since.is_some_and(|since| now >= since + LONGEST_FLIGHT) {
+                } else if self.failing_since.is_some_and(is_overdue) {
                     warn!(pod = %self.pod.key, "cannot be fenced; taking it to stay unbound");
                     return Some(Fenced::Unbound(seen.version));
                 }
             }
-            Outcome::Failed(Failure::NotNow, _) => return None,
+            Outcome::Failed(Failure::TryLater, _) => return None,
             // A webhook that is down shows as a server error, however often the write is repeated.
             _ => {}
         }

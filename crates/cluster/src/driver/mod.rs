@@ -1,52 +1,67 @@
-//! The live scheduler's logic: changes, replies and time go in, requests come out.
+//! The live scheduler's logic: watch events, replies and time go in, and requests come out.
 //!
-//! Only the watch tells the core what exists. Replies steer the job that made the request, and at
-//! most supply a newer version for the next precondition. Each module below owns one table or one
-//! job, and adds its methods to [`Driver`].
+//! Only the watches tell the core what exists. A reply steers the job that made the request, and at
+//! most supplies a newer resource version for the next precondition.
+//!
+//! [`Driver`] owns the components and routes inputs to them. Each component keeps its fields
+//! private and borrows only components that are drawn below it:
+//!
+//! ```text
+//! front_end, handlers       decide what to bind; route watch events
+//! nodes, status             what the core sees of a node; conditions and statuses
+//! binder, marks, takeover   volumes and the Binding; writes after it; a change of leader
+//! evictor, locks            victims; the device plugins' node locks
+//! pods                      the pod cache
+//! informer, handle          watch progress; the clock, the core, the work queue and events
+//! ```
 
-mod agenda;
-mod agents;
 mod binder;
 mod events;
 mod evictor;
-mod extender;
 mod fence;
-mod groups;
-mod handshake;
-mod held;
+mod front_end;
+mod handle;
+mod handlers;
+mod informer;
 mod locks;
-mod mirror;
+mod marks;
 mod nodes;
 mod pods;
-mod quotas;
+mod progress;
 mod status;
 mod takeover;
-mod volumes;
+mod work_queue;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use stowage_api::Translator;
-use stowage_api::objects::ObjectKind;
+use stowage_api::objects::{Lease, ObjectKind};
 use stowage_core::model::{Moment, Name};
-use stowage_core::{Action, Backlog, Event, Scheduler};
-use stowage_observe::metrics::{Milestone, Workload};
+use stowage_core::observer::Observer;
+use stowage_core::{Backlog, Scheduler};
 use tracing::warn;
 
-use self::agenda::{Agenda, Job, Next};
-pub use self::agents::Liveness;
-pub(crate) use self::agents::node_of;
-pub use self::extender::{Filtered, Question};
+use self::binder::Binder;
+use self::evictor::Evictor;
+use self::front_end::Backend;
+pub use self::front_end::{Extender, ExtenderRequest, FilterResult, FrontEnd, Scheduling};
+use self::handle::Handle;
+use self::handlers::WatchHandlers;
+use self::informer::InformerCache;
+use self::locks::NodeLocks;
+use self::marks::PodMarks;
+pub use self::nodes::Liveness;
+use self::nodes::Nodes;
+pub(crate) use self::nodes::node_of_lease;
+use self::pods::PodCache;
+pub use self::progress::{InProgress, PodProgress, ProgressEntry};
+use self::status::{GroupStatusWriter, PodStatusWriter, QuotaStatusWriter};
 pub use self::takeover::Handover;
-use self::takeover::Role;
-use crate::protocol::{Answer, Call, Change, Failure, Now, Outcome};
-
-/// How many pods the core may try before changes and replies are looked at again.
-const ATTEMPTS_PER_POLL: usize = 64;
-/// How long the core waits for binds at most, as requests that hang must not stop all deciding.
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+use self::takeover::Takeover;
+use self::work_queue::{Job, Requeue, Step};
+use crate::protocol::{Call, Failure, Now, Outcome, WatchEvent};
 
 /// A call to make. Hand it back to [`Driver::reply`] exactly once.
 #[derive(Debug)]
@@ -54,287 +69,308 @@ pub struct Request {
     job: Job,
     /// What to send.
     pub call: Call,
-    /// How long it waited for room among the requests in flight.
+    /// How long it was queued because too many requests were in flight.
     pub waited: Duration,
 }
 
-/// What a job does with its turn.
-enum Step {
-    Send(Call),
-    /// Its state has moved on, so it wants another turn.
-    Again,
-    Sleep(Option<Moment>),
-}
-
-impl Step {
-    const IDLE: Self = Self::Sleep(None);
-}
-
-/// One scheduler process. It starts as a standby, which follows the cluster and asks for nothing.
-pub struct Driver {
-    translator: Arc<Translator>,
-    scheduler_names: Vec<Name>,
+/// What a driver is told when it is created.
+pub struct DriverConfig {
+    /// Translates Kubernetes objects with the profiles and the config file.
+    pub translator: Arc<Translator>,
+    /// The pods that name one of these schedulers are ours.
+    pub scheduler_names: Vec<Name>,
+    /// Names this process in its fences. No other process, past or present, may have the same.
+    pub identity: Name,
     /// The wall time of moment zero.
-    epoch: Timestamp,
-    now: Now,
-    core: Scheduler,
-    last_step: Moment,
-    role: Role,
-    agenda: Agenda,
-    mirror: mirror::Mirror,
-    pods: pods::Pods,
-    nodes: BTreeMap<Name, nodes::Site>,
-    agents: agents::Agents,
-    binds: BTreeMap<Name, binder::Bind>,
-    fences: fence::Tokens,
-    storage: volumes::Storage,
-    evictions: BTreeMap<Name, evictor::Eviction>,
-    events: events::Backlog,
-    groups: groups::Groups,
-    quotas: quotas::Quotas,
-    milestones: Vec<(Name, Milestone, Moment)>,
-    /// Present if kube-scheduler chooses the nodes, and we only the devices.
-    extender: Option<extender::Extender>,
+    pub epoch: Timestamp,
 }
 
-impl Driver {
-    /// A driver for the pods that name one of `scheduler_names`. No other process, past or present,
-    /// may have the same `identity`. `epoch` is the wall time of moment zero.
-    pub fn new(
-        translator: Arc<Translator>,
-        scheduler_names: Vec<Name>,
-        identity: Name,
-        epoch: Timestamp,
-    ) -> Self {
+/// One scheduler process. It starts as a standby, which watches the cluster and sends nothing.
+pub struct Driver<F = Scheduling> {
+    front_end: F,
+    handle: Handle,
+    informer: InformerCache,
+    takeover: Takeover,
+    pods: PodCache,
+    nodes: Nodes,
+    binder: Binder,
+    locks: NodeLocks,
+    evictor: Evictor,
+    marks: PodMarks,
+    pod_status: PodStatusWriter,
+    group_status: GroupStatusWriter,
+    quota_status: QuotaStatusWriter,
+    /// What the front end has seen, and [`Self::take_progress`] has not returned yet.
+    progress: Vec<ProgressEntry>,
+}
+
+impl<F: FrontEnd> Driver<F> {
+    /// A standby that knows nothing of the cluster yet.
+    pub fn new(front_end: F, config: DriverConfig) -> Self {
         Self {
-            core: Scheduler::new(translator.catalog(), translator.settings()),
-            translator,
-            scheduler_names,
-            epoch,
-            now: Now { moment: Moment::ZERO, wall: epoch },
-            last_step: Moment::ZERO,
-            role: Role::Standby,
-            agenda: Agenda::default(),
-            mirror: mirror::Mirror::default(),
-            pods: pods::Pods::default(),
-            nodes: BTreeMap::new(),
-            agents: agents::Agents::default(),
-            binds: BTreeMap::new(),
-            fences: fence::Tokens::new(identity),
-            storage: volumes::Storage::default(),
-            evictions: BTreeMap::new(),
-            events: events::Backlog::default(),
-            groups: groups::Groups::default(),
-            quotas: quotas::Quotas::default(),
-            milestones: Vec::new(),
-            extender: None,
+            front_end,
+            handle: Handle::new(config, F::REPORTER),
+            informer: InformerCache::default(),
+            takeover: Takeover::default(),
+            pods: PodCache::default(),
+            nodes: Nodes::default(),
+            binder: Binder::default(),
+            locks: NodeLocks::default(),
+            evictor: Evictor::default(),
+            marks: PodMarks::default(),
+            pod_status: PodStatusWriter::default(),
+            group_status: GroupStatusWriter::default(),
+            quota_status: QuotaStatusWriter::default(),
+            progress: Vec::new(),
         }
     }
 
-    /// Takes in what the list or watch of one kind has said.
-    pub fn observe(&mut self, kind: ObjectKind, change: Change, now: Now) {
-        self.now = now;
-        self.reflect(kind, change);
+    /// Has the core report the timing of its decisions to `observer`.
+    pub fn set_observer(&mut self, observer: Box<dyn Observer>) {
+        self.handle.core_mut().set_observer(observer);
+    }
+
+    /// Until this is called and their Leases are listed, all node agents count as alive.
+    pub fn check_agent_liveness(&mut self, liveness: Liveness) {
+        self.nodes.check_agent_liveness(liveness);
+    }
+
+    /// Takes in an event from the list or watch of one kind.
+    pub fn observe(&mut self, kind: ObjectKind, event: WatchEvent, now: Now) {
+        self.handle.set_time(now);
+        let mut handlers = WatchHandlers {
+            is_placing: self.takeover.is_placing(),
+            handle: &mut self.handle,
+            informer: &mut self.informer,
+            pods: &mut self.pods,
+            nodes: &mut self.nodes,
+            binder: &mut self.binder,
+            locks: &mut self.locks,
+            evictor: &mut self.evictor,
+            marks: &mut self.marks,
+            pod_status: &mut self.pod_status,
+            group_status: &mut self.group_status,
+            quota_status: &mut self.quota_status,
+        };
+        handlers.dispatch(kind, event);
+        self.forward_progress();
+    }
+
+    /// Takes in an event from the list or watch of the node agents' Leases.
+    pub fn observe_lease(&mut self, event: WatchEvent<Lease>, now: Now) {
+        self.handle.set_time(now);
+        self.nodes.observe_lease(event, &self.binder, &mut self.handle);
+    }
+
+    /// Gives the front end a request from outside. It is answered in a later poll, or at once by
+    /// a replica that does not lead.
+    pub fn submit(&mut self, request: F::Request, now: Now) {
+        self.front_end.submit(request, self.takeover.is_leading(), now.moment);
     }
 
     /// Takes in how a request has ended.
     pub fn reply(&mut self, Request { job, call, .. }: Request, outcome: Outcome, now: Now) {
-        self.now = now;
+        let (handle, pods) = (&mut self.handle, &mut self.pods);
+        handle.set_time(now);
         if let Outcome::Unknown(message) | Outcome::Failed(Failure::Refused, message) = &outcome {
             let object = call.target().map(|target| target.key.to_string());
             warn!(?job, object, "a request failed: {message}");
         }
-        let next = pace(&call, &outcome);
+        let requeue = Requeue::after(&call, &outcome);
         match &job {
-            Job::Survey => self.surveyed(outcome),
-            Job::Fence(uid) => self.predecessor_fenced(uid, &outcome),
-            Job::Bind(uid) => self.bind_replied(uid, &call, &outcome),
-            Job::Lock(node) => self.lock_replied(node, &call, &outcome),
-            Job::MarkFailed(uid) => self.marked_failed(uid, &outcome),
-            Job::Evict(uid) => self.eviction_replied(uid, &call, &outcome),
-            Job::Status(uid) => self.status_replied(uid, &call, &outcome),
-            Job::Handshake(node) => self.handshake_replied(node, &call, &outcome),
-            Job::Group(api, key) => self.groups.replied(*api, key, &call, &outcome),
-            Job::Quota(id) => self.quotas.replied(id, &call, &outcome),
-            Job::Label(uid) => self.pods.labelled(uid, &outcome),
-            Job::Event(id) => self.event_replied(*id, &outcome),
-            Job::TallyQuotas => {}
+            Job::Takeover => self.takeover.reply(outcome, &self.informer, handle),
+            Job::Fence(uid) => self.takeover.fence_reply(uid, &outcome, handle),
+            Job::Bind(uid) => self.binder.reply(uid, &call, &outcome, pods, handle),
+            Job::Lock(node) => {
+                if let Some(attempt) = self.locks.reply(node, &call, &outcome, handle) {
+                    self.binder.lock_attempt_ended(attempt, handle);
+                }
+            }
+            Job::MarkFailed(uid) => {
+                self.marks.failed_mark_reply(uid, &outcome, pods, &mut self.locks, handle);
+            }
+            Job::Evict(uid) => self.evictor.reply(uid, &call, &outcome, handle),
+            Job::PodStatus(uid) => self.pod_status.reply(uid, &call, &outcome, pods, now.moment),
+            Job::Handshake(node) => self.nodes.handshake_reply(node, &call, &outcome, now.moment),
+            Job::GroupStatus(api, key) => self.group_status.reply(*api, key, &call, &outcome),
+            Job::QuotaStatus(id) => self.quota_status.reply(id, &call, &outcome),
+            Job::Label(uid) => self.marks.label_reply(uid, &outcome),
+            Job::Event(id) => handle.event_reply(*id, &outcome),
+            Job::RecountQuotas => {}
         }
-        self.agenda.finish(job, next, now.moment);
+        handle.queue_mut().finish(job, requeue, now.moment);
+        self.forward_progress();
     }
 
-    /// Decides what is due, and returns the requests that there is room for. Call it after every
-    /// batch of changes and replies, and at [`Self::next_wake`].
+    /// Decides what is due, and returns the requests that may be sent now. Call it after every
+    /// batch of watch events and replies, and at [`Self::next_wake`].
     pub fn poll(&mut self, now: Now) -> Vec<Request> {
-        self.now = now;
-        self.close_silent_nodes();
+        self.handle.set_time(now);
+        self.nodes.expire_agents(&self.binder, &mut self.handle);
         let mut requests = Vec::new();
-        if matches!(self.role, Role::Standby | Role::Retiring { .. }) {
+        if !self.takeover.is_leading() {
             return requests;
         }
-        self.advance_takeover();
-        if self.extender.is_some() {
-            self.serve_questions();
-        } else if self.is_placing() && now.moment >= self.next_step() {
-            self.last_step = now.moment;
-            for action in self.core.step(now.moment, ATTEMPTS_PER_POLL) {
-                self.carry_out(action);
-            }
+        if self.takeover.finish_fencing(&self.informer, &mut self.handle) {
+            self.enqueue_inherited_work();
         }
-        while let Some((job, waited)) = self.agenda.start(now.moment) {
-            match self.advance(&job) {
-                Step::Send(call) => requests.push(Request { job, call, waited }),
-                Step::Again => self.agenda.finish(job, Next::Again, now.moment),
-                Step::Sleep(until) => self.agenda.finish(job, Next::Woken(until), now.moment),
-            }
+        self.takeover.finish_catching_up(&self.informer, &mut self.handle);
+        self.front_end.decide(Backend {
+            is_synced: self.informer.is_synced(),
+            is_placing: self.takeover.is_placing(),
+            handle: &mut self.handle,
+            pods: &self.pods,
+            binder: &mut self.binder,
+            locks: &mut self.locks,
+            evictor: &mut self.evictor,
+            pod_status: &mut self.pod_status,
+        });
+        while let Some((job, waited)) = self.handle.queue_mut().start(now.moment) {
+            let requeue = match self.advance(&job).unwrap_or(Step::Sleep(None)) {
+                Step::Send(call) => {
+                    requests.push(Request { job, call, waited });
+                    continue;
+                }
+                Step::Again => Requeue::Again,
+                Step::Sleep(until) => Requeue::OnDemand(until),
+            };
+            self.handle.queue_mut().finish(job, requeue, now.moment);
         }
+        self.forward_progress();
         requests
     }
 
     /// When to poll even if nothing comes in. A time in the past means at once.
     pub fn next_wake(&self) -> Option<Moment> {
-        let own = match self.role {
-            Role::Standby | Role::Retiring { .. } => None,
-            _ if let Some(extender) = &self.extender => {
-                self.agenda.next_alarm().into_iter().chain(extender.next_alarm()).min()
-            }
-            Role::Placing => {
-                let due = self.core.is_busy().then_some(self.now.moment).or(self.core.next_wake());
-                let due = due.map(|due| due.max(self.next_step()));
-                self.agenda.next_alarm().into_iter().chain(due).min()
-            }
-            _ => self.agenda.next_alarm(),
-        };
-        own.into_iter().chain(self.agents.next_expiry()).min()
+        let as_leader = self.takeover.is_leading().then(|| {
+            let decision = self.front_end.next_wake(self.takeover.is_placing(), &self.handle);
+            [self.handle.queue().next_timer(), decision]
+        });
+        as_leader.into_iter().flatten().chain([self.nodes.next_agent_expiry()]).flatten().min()
     }
 
-    /// Whether every kind has been listed.
-    pub fn is_synced(&self) -> bool {
-        self.mirror.is_synced()
+    /// Begins to take over from the previous leader.
+    pub fn lead(&mut self, handover: Handover) {
+        self.takeover.begin(handover);
     }
 
-    /// How many requests have not been replied to.
-    pub fn in_flight(&self) -> usize {
-        self.agenda.in_flight()
+    /// Stops making requests, before the process exits.
+    pub fn retire(&mut self) {
+        self.takeover.retire();
     }
 
-    /// How many unbound pods are in each state.
-    pub fn backlog(&self) -> Backlog {
-        self.core.backlog()
-    }
-
-    /// What it has on its hands. This looks at every pod.
-    pub fn workload(&self) -> Workload {
-        let (binds, evictions) = (self.binds.len(), self.evictions.len());
-        Workload { backlog: self.backlog(), binds, evictions, requests: self.in_flight() }
-    }
-
-    /// What has happened since the last call, each with the pod's uid and the time.
-    pub fn take_milestones(&mut self) -> Vec<(Name, Milestone, Moment)> {
-        std::mem::take(&mut self.milestones)
+    /// What the next leader would be left with.
+    pub fn handover(&self) -> Handover {
+        let is_clean =
+            self.takeover.retired_cleanly() && !self.binder.has_unresolved_binding(&self.pods);
+        if is_clean { Handover::Clean } else { Handover::Unsettled }
     }
 
     /// Whether it has yet to be told to lead.
     pub fn is_standby(&self) -> bool {
-        matches!(self.role, Role::Standby)
+        self.takeover.is_standby()
+    }
+
+    /// Whether every kind has been listed.
+    pub fn is_synced(&self) -> bool {
+        self.informer.is_synced()
+    }
+
+    /// Whether any node has had an agent, so that the agents' Leases are worth watching.
+    pub fn has_agents(&self) -> bool {
+        self.nodes.has_agents()
+    }
+
+    /// How many requests have not been replied to.
+    pub fn in_flight(&self) -> usize {
+        self.handle.queue().in_flight()
+    }
+
+    /// How many unbound pods are in each state.
+    pub fn backlog(&self) -> Backlog {
+        self.core().backlog()
+    }
+
+    /// How much work is under way. This looks at every pod.
+    pub fn in_progress(&self) -> InProgress {
+        let (binds, evictions) = (self.binder.count(), self.evictor.count());
+        InProgress { backlog: self.backlog(), binds, evictions, requests: self.in_flight() }
+    }
+
+    /// What has happened to pods since the last call.
+    pub fn take_progress(&mut self) -> Vec<ProgressEntry> {
+        std::mem::take(&mut self.progress)
     }
 
     /// The core, for reports on what it holds.
     pub fn core(&self) -> &Scheduler {
-        &self.core
+        self.handle.core()
     }
 
-    /// The core, for snapshots, explanations and its observer. Events are the driver's to give.
-    pub fn core_mut(&mut self) -> &mut Scheduler {
-        &mut self.core
+    /// Lends the core for a snapshot or an explanation, which need it mutable for their dry runs.
+    pub(crate) fn lend_core(&mut self) -> &mut Scheduler {
+        self.handle.core_mut()
     }
 
-    /// How many entries all tables hold together. Once the cluster is empty and still, none do.
+    /// Ends the driver, and keeps what its core knows of the cluster.
+    pub fn into_core(self) -> Scheduler {
+        self.handle.into_core()
+    }
+
+    /// How many entries all components hold. Tests check that an empty cluster leaves none.
     pub fn footprint(&self) -> usize {
-        let own = [self.nodes.len(), self.binds.len(), self.evictions.len(), self.agenda.len()];
-        let parts = [self.mirror.len(), self.pods.len(), self.storage.len(), self.events.len()];
-        own.into_iter().chain(parts).chain([self.groups.len(), self.quotas.len()]).sum()
+        self.handle.footprint()
+            + self.informer.footprint()
+            + self.pods.footprint()
+            + self.nodes.footprint()
+            + self.binder.footprint()
+            + self.locks.footprint()
+            + self.evictor.count()
+            + self.marks.footprint()
+            + self.pod_status.footprint()
+            + self.group_status.footprint()
+            + self.quota_status.footprint()
     }
 
-    /// Pods are placed only as fast as they are bound. The rest stay in the core's queue, where one
-    /// of higher priority can pass them.
-    fn next_step(&self) -> Moment {
-        if self.agenda.is_saturated() { self.last_step + LONGEST_PAUSE } else { Moment::ZERO }
-    }
-
-    fn carry_out(&mut self, action: Action) {
-        match action {
-            Action::Bind { uid, placement } => self.start_bind(uid, placement),
-            Action::Wait { uid, reason } => self.report_reason(uid, reason),
-            Action::Nominate { uid, node } => self.report_nomination(uid, node),
-            Action::Evict(eviction) => self.start_eviction(&eviction),
+    /// Runs one job. `None` means that it has nothing to do until it is enqueued again.
+    fn advance(&mut self, job: &Job) -> Option<Step> {
+        let (handle, pods) = (&mut self.handle, &self.pods);
+        match job {
+            Job::Takeover => self.takeover.advance(pods, handle),
+            Job::Fence(uid) => self.takeover.advance_fence(uid, handle),
+            Job::Bind(uid) => {
+                self.binder.advance(uid, pods, &mut self.locks, &mut self.evictor, handle)
+            }
+            Job::Lock(node) => {
+                let step = self.locks.advance(node, self.takeover.is_placing(), handle);
+                self.nodes.set_lock_stall(node, self.locks.stall(node), &self.binder, handle);
+                step
+            }
+            Job::MarkFailed(uid) => self.marks.advance_failed_mark(uid, pods),
+            Job::Evict(uid) => self.evictor.advance(uid, self.binder.contains(uid), handle),
+            Job::PodStatus(uid) => self.pod_status.advance(uid, pods, &self.binder, handle),
+            Job::Handshake(node) => self.nodes.advance_handshake(node, &self.binder, handle),
+            Job::GroupStatus(api, key) => self.group_status.advance(*api, key, handle.now()),
+            Job::RecountQuotas => self.quota_status.recount(handle),
+            Job::QuotaStatus(id) => self.quota_status.advance(id, handle.now()),
+            Job::Label(uid) => self.marks.advance_label(uid, pods),
+            Job::Event(id) => handle.advance_event(*id),
         }
     }
 
-    fn advance(&mut self, job: &Job) -> Step {
-        let step = match job {
-            // What a pod, a gang or a quota is told is kube-scheduler's business then.
-            Job::Status(_) | Job::Group(..) | Job::TallyQuotas if self.extender.is_some() => None,
-            Job::Survey => self.survey(),
-            Job::Fence(uid) => self.fence_predecessor(uid),
-            Job::Bind(uid) => self.advance_bind(uid),
-            Job::Lock(node) => self.advance_lock(node),
-            Job::MarkFailed(uid) => self.pods.mark_failed(uid),
-            Job::Evict(uid) => self.advance_eviction(uid),
-            Job::Status(uid) => self.advance_status(uid),
-            Job::Handshake(node) => self.advance_handshake(node),
-            Job::Group(api, key) => self.groups.advance(*api, key, self.now),
-            Job::TallyQuotas => self.tally_quotas(),
-            Job::Quota(id) => self.quotas.advance(id, self.now),
-            Job::Label(uid) => self.pods.label(uid),
-            Job::Event(id) => self.events.advance(*id),
-        };
-        step.unwrap_or(Step::IDLE)
+    /// A standby enqueues nothing, so a new leader looks at everything that may need a write.
+    fn enqueue_inherited_work(&mut self) {
+        let jobs = (self.locks.jobs().chain(self.nodes.jobs()))
+            .chain(self.marks.jobs())
+            .chain(self.group_status.jobs())
+            .chain([Job::RecountQuotas]);
+        jobs.for_each(|job| self.handle.enqueue(job));
     }
 
-    /// Until the take-over has begun its chores, which wakes every job, this does nothing.
-    fn wake(&mut self, job: Job) {
-        if matches!(self.role, Role::CatchingUp(_) | Role::Placing) {
-            self.agenda.wake(job);
+    fn forward_progress(&mut self) {
+        for entry in self.handle.drain_progress() {
+            self.front_end.pod_progressed(&entry.uid, &entry.progress);
+            self.progress.push(entry);
         }
     }
-
-    fn tell(&mut self, event: Event) {
-        if let (Some(extender), Event::BindRefused { uid, message }) = (&mut self.extender, &event)
-        {
-            extender.end_bind(uid, Err(message));
-        }
-        self.core.handle(event);
-        self.quotas_may_have_changed();
-    }
-
-    fn passed(&mut self, uid: &Name, milestone: Milestone) {
-        if let (Some(extender), Milestone::Bound) = (&mut self.extender, &milestone) {
-            extender.end_bind(uid, Ok(()));
-        }
-        self.milestones.push((uid.clone(), milestone, self.now.moment));
-    }
-
-    fn is_ours(&self, scheduler: &str) -> bool {
-        self.scheduler_names.iter().any(|name| **name == *scheduler)
-    }
-}
-
-/// How soon a job may follow one request with the next.
-fn pace(call: &Call, outcome: &Outcome) -> Next {
-    let assumed = call.target().and_then(|target| target.version);
-    match (call, outcome) {
-        // A write that changed nothing, as when a webhook undoes it, must not be repeated at once.
-        (_, Outcome::Done(Answer::Written(version))) if Some(*version) == assumed => Next::Backoff,
-        (Call::ReadPod(_), Outcome::Done(_) | Outcome::Failed(Failure::NotFound, _)) => Next::Again,
-        (Call::AnnotatePod { .. }, Outcome::Done(_)) => Next::Outdated,
-        (_, Outcome::Done(_)) => Next::Progress,
-        (_, Outcome::Failed(Failure::Conflict, _)) => Next::Outdated,
-        _ => Next::Backoff,
-    }
-}
-
-/// Whether sending the same request again could change the outcome.
-fn is_worth_repeating(outcome: &Outcome) -> bool {
-    matches!(outcome, Outcome::Unknown(_) | Outcome::Failed(Failure::NotNow, _))
 }

@@ -9,21 +9,21 @@ use tokio::net::TcpListener;
 use tracing::{info, warn};
 
 use super::Error;
-use crate::driver::node_of;
-use crate::protocol::Change;
+use crate::driver::node_of_lease;
+use crate::protocol::WatchEvent;
 
 const DEFAULT_ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 10252));
 
 /// How to serve the console.
 #[derive(Clone, Debug)]
-pub struct Console {
+pub struct ConsoleOptions {
     /// By default port 10252 on loopback, or nowhere if that is taken.
     pub listen: Option<SocketAddr>,
     /// The host names that it answers to, beside `localhost` and IP addresses.
     pub hosts: Vec<String>,
 }
 
-impl Console {
+impl ConsoleOptions {
     pub(super) async fn start(self, window: Window) -> Result<(), Error> {
         let address = self.listen.unwrap_or(DEFAULT_ADDRESS);
         match TcpListener::bind(address).await {
@@ -44,13 +44,15 @@ impl Console {
 }
 
 /// Agents write on their Leases what containers really use. It is shown, and decides nothing.
-pub(super) fn pass_on_usage(host: &Host, change: &Change<Lease>) {
-    let (lease, report) = match change {
-        Change::Present(Lease { metadata, .. }) => (metadata, metadata.annotations.get(usage::KEY)),
-        Change::Deleted(metadata) => (&**metadata, None),
+pub(super) fn forward_usage(host: &Host, event: &WatchEvent<Lease>) {
+    let (lease, report) = match event {
+        WatchEvent::Present(Lease { metadata, .. }) => {
+            (metadata, metadata.annotations.get(usage::KEY))
+        }
+        WatchEvent::Deleted(metadata) => (&**metadata, None),
         _ => return,
     };
-    if let Some(node) = node_of(lease) {
+    if let Some(node) = node_of_lease(lease) {
         host.set_usage(node, report);
     }
 }

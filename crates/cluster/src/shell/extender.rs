@@ -24,55 +24,57 @@ use tracing::{info, warn};
 
 use super::Input;
 use super::health::Health;
-use crate::{Filtered, Handover, Question};
+use crate::{ExtenderRequest, FilterResult, Handover};
 
-/// All that devices depend on, and all that HAMi's service account may list.
-pub(super) const FOLLOWED: [ObjectKind; 3] =
+/// These kinds are all that devices depend on, and all that HAMi's service account may list.
+pub(super) const WATCHED_KINDS: [ObjectKind; 3] =
     [ObjectKind::Node, ObjectKind::Pod, ObjectKind::ResourceQuota];
 
 const BODY_LIMIT: usize = 4 << 20;
 const POLL_EVERY: Duration = Duration::from_millis(500);
-/// How long one sight of the Lease allows writes. A successor waits longer than that to begin.
-const AUTHORITY: Duration = Duration::from_secs(2);
-const SUCCESSION: Duration = Duration::from_secs(3);
+/// How long one read of the Lease allows writes. A successor waits longer than that to begin.
+const WRITE_WINDOW: Duration = Duration::from_secs(2);
+const TAKEOVER_DELAY: Duration = Duration::from_secs(3);
 
 /// How to serve kube-scheduler.
 #[derive(Clone, Debug)]
-pub struct Extension {
+pub struct ExtenderOptions {
     /// Where `/filter`, `/bind` and `/webhook` are served.
     pub listen: SocketAddr,
-    /// Without it, in plain HTTP.
+    /// `None` serves plain HTTP.
     pub tls: Option<Tls>,
-    /// For `/webhook`.
+    /// Which pods `/webhook` takes.
     pub routing: Routing,
 }
 
 #[derive(Clone)]
-struct Desk {
+struct Handlers {
     translator: Arc<Translator>,
-    inputs: mpsc::Sender<Input>,
+    inputs: mpsc::Sender<Input<ExtenderRequest>>,
 }
 
-impl Extension {
+impl ExtenderOptions {
     pub(super) async fn serve(
         self,
         translator: Arc<Translator>,
         health: Arc<Health>,
-        inputs: mpsc::Sender<Input>,
+        inputs: mpsc::Sender<Input<ExtenderRequest>>,
     ) -> Result<(), stowage_webhook::Error> {
         let routes = Router::new()
             .route(
                 "/filter",
-                post(async |State(desk): State<Desk>, body: Bytes| {
-                    answer(desk.filter(&body).await)
+                post(async |State(handlers): State<Handlers>, body: Bytes| {
+                    answer(handlers.filter(&body).await)
                 }),
             )
             .route(
                 "/bind",
-                post(async |State(desk): State<Desk>, body: Bytes| answer(desk.bind(&body).await)),
+                post(async |State(handlers): State<Handlers>, body: Bytes| {
+                    answer(handlers.bind(&body).await)
+                }),
             )
             .layer(DefaultBodyLimit::max(BODY_LIMIT))
-            .with_state(Desk { translator: translator.clone(), inputs })
+            .with_state(Handlers { translator: translator.clone(), inputs })
             .merge(stowage_webhook::router(translator, self.routing))
             .merge(health.routes());
         stowage_webhook::serve(routes, self.listen, self.tls, std::future::pending()).await
@@ -93,7 +95,7 @@ fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
     Unreadable::guard(fields).map_err(|error| error.0)
 }
 
-impl Desk {
+impl Handlers {
     async fn filter(&self, body: &[u8]) -> Result<Value, String> {
         #[derive(Deserialize)]
         struct Arguments {
@@ -101,21 +103,22 @@ impl Desk {
             nodenames: Option<Vec<Name>>,
             nodes: Option<Value>,
         }
-        let (Filtered { nodes, failed }, listed) = match read(body)? {
+        let (FilterResult { nodes, failed }, listed) = match read(body)? {
             Arguments { pod, nodenames: None, nodes: Some(list) } => self.dry_run(&pod, &list)?,
             Arguments { pod, .. } if pod.metadata.uid.is_empty() => {
                 return Err("the pod has no uid".to_owned());
             }
             Arguments { pod, nodenames, .. } => {
-                let question = |reply| Question::Filter(pod, nodenames.unwrap_or_default(), reply);
-                (self.ask(question).await?, Value::Null)
+                let request =
+                    |reply| ExtenderRequest::Filter(pod, nodenames.unwrap_or_default(), reply);
+                (self.submit(request).await?, Value::Null)
             }
         };
         Ok(json!({"Nodes": listed, "NodeNames": nodes, "FailedNodes": failed, "Error": ""}))
     }
 
-    /// Judges nodes that come with the question, as if they were empty. Autoscalers ask this way.
-    fn dry_run(&self, pod: &Pod, list: &Value) -> Result<(Filtered, Value), String> {
+    /// Filters nodes that are sent with the request, as if they were empty. Autoscalers ask this way.
+    fn dry_run(&self, pod: &Pod, list: &Value) -> Result<(FilterResult, Value), String> {
         let items = list["items"].as_array().map_or(&[][..], Vec::as_slice);
         let mut core = Scheduler::new(self.translator.catalog(), self.translator.settings());
         let mut names = Vec::new();
@@ -124,7 +127,7 @@ impl Desk {
             names.push(node.metadata.name.0.clone());
             core.handle(Event::Node(self.translator.node(&node).0));
         }
-        let filtered = Filtered::by(&mut core, &self.translator, pod, names.clone());
+        let filtered = FilterResult::hold_devices(&mut core, &self.translator, pod, names.clone());
         let chosen = items.iter().zip(&names).filter(|(_, name)| filtered.nodes.contains(name));
         let listed = json!({"items": chosen.map(|(item, _)| item).collect::<Vec<_>>()});
         Ok((filtered, listed))
@@ -137,44 +140,44 @@ impl Desk {
             node: Name,
         }
         let Arguments { poduid, node } = read(body)?;
-        self.ask(|reply| Question::Bind(poduid, node, reply)).await?;
+        self.submit(|reply| ExtenderRequest::Bind(poduid, node, reply)).await?;
         Ok(json!({"Error": ""}))
     }
 
-    async fn ask<T: Send + 'static>(
+    async fn submit<T: Send + 'static>(
         &self,
-        question: impl FnOnce(Box<dyn FnOnce(Result<T, String>) + Send>) -> Question,
+        request: impl FnOnce(Box<dyn FnOnce(Result<T, String>) + Send>) -> ExtenderRequest,
     ) -> Result<T, String> {
         let (reply, answer) = oneshot::channel();
         // A caller that has hung up needs no answer, and a driver that has stopped gives none.
         let _ = self
             .inputs
-            .send(Input::Question(question(Box::new(|result| drop(reply.send(result))))))
+            .send(Input::FrontEnd(request(Box::new(|result| drop(reply.send(result))))))
             .await;
         answer.await.unwrap_or_else(|_| Err("this replica is stopping".to_owned()))
     }
 }
 
 /// Leads while the kube-scheduler on this host holds `lease`. The Lease is only ever read.
-pub(super) async fn follow(
+pub(super) async fn lead_with_kube_scheduler(
     api: Api,
     lease: ObjectKey,
     health: Arc<Health>,
-    inputs: mpsc::Sender<Input>,
+    inputs: mpsc::Sender<Input<ExtenderRequest>>,
 ) {
     let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
     let ObjectKey { namespace, name } = &lease;
     let url = format!("{}/{name}", leases(namespace));
-    // The term that our neighbour holds, and since when we know.
+    // The term that this host's kube-scheduler holds, and when we first saw it.
     let mut held: Option<(Value, Instant)> = None;
     let mut leading = false;
     loop {
         sleep(POLL_EVERY).await;
         let sent = Instant::now();
-        let spec = match api.json::<Value>(AUTHORITY, Method::GET, &url, None).await {
+        let spec = match api.json::<Value>(WRITE_WINDOW, Method::GET, &url, None).await {
             Ok(object) => object["spec"].clone(),
-            Err(fault) => {
-                warn!(%lease, "cannot read kube-scheduler's lease: {fault}");
+            Err(error) => {
+                warn!(%lease, "cannot read kube-scheduler's lease: {error}");
                 continue;
             }
         };
@@ -182,14 +185,14 @@ pub(super) async fn follow(
         let term = holder.filter(|(own, _)| *own == host.trim()).map(|_| &spec["leaseTransitions"]);
         if term != held.as_ref().map(|(term, _)| term) {
             if leading {
-                health.authorise_until(None);
+                health.allow_writes_until(None);
                 let _ = inputs.send(Input::LeaseLost).await;
                 return;
             }
             held = term.map(|term| (term.clone(), Instant::now()));
         }
-        if held.as_ref().is_some_and(|(_, since)| since.elapsed() >= SUCCESSION) {
-            health.authorise_until(Some(sent + AUTHORITY));
+        if held.as_ref().is_some_and(|(_, since)| since.elapsed() >= TAKEOVER_DELAY) {
+            health.allow_writes_until(Some(sent + WRITE_WINDOW));
             if !std::mem::replace(&mut leading, true) {
                 info!(%lease, "leading, as kube-scheduler does");
                 let _ = inputs.send(Input::Lead(Handover::Unsettled)).await;

@@ -1,4 +1,5 @@
-//! What the tasks know of each other, and the routes that show it: `/healthz`, `/readyz`, `/metrics`.
+//! The process's liveness, readiness and right to write, and the routes `/healthz`, `/readyz` and
+//! `/metrics`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,26 +13,26 @@ use stowage_observe::metrics::Metrics;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-/// A driver that has not come round for this long is stuck.
-const LONGEST_STALL: Duration = Duration::from_secs(60);
+/// An event loop without a heartbeat for this long is stuck.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct Health {
     ready: watch::Sender<bool>,
     heartbeat: watch::Sender<Instant>,
     /// Until when the lease allows writes; `None` if it does not, or if there is no election.
-    authority: watch::Sender<Option<Instant>>,
-    is_elected: bool,
+    write_deadline: watch::Sender<Option<Instant>>,
+    has_election: bool,
     metrics: Metrics,
     window: Window,
 }
 
 impl Health {
-    pub fn new(is_elected: bool, metrics: Metrics, window: Window) -> Self {
+    pub fn new(has_election: bool, metrics: Metrics, window: Window) -> Self {
         Self {
             ready: watch::Sender::new(false),
             heartbeat: watch::Sender::new(Instant::now()),
-            authority: watch::Sender::new(None),
-            is_elected,
+            write_deadline: watch::Sender::new(None),
+            has_election,
             metrics,
             window,
         }
@@ -51,19 +52,19 @@ impl Health {
     }
 
     pub fn is_alive(&self) -> bool {
-        self.heartbeat.borrow().elapsed() < LONGEST_STALL
+        self.heartbeat.borrow().elapsed() < STALL_TIMEOUT
     }
 
-    pub fn authorise_until(&self, end: Option<Instant>) {
-        self.authority.send_replace(end);
+    pub fn allow_writes_until(&self, end: Option<Instant>) {
+        self.write_deadline.send_replace(end);
     }
 
     pub fn may_write(&self) -> bool {
-        !self.is_elected || self.authority.borrow().is_some_and(|end| Instant::now() < end)
+        !self.has_election || self.write_deadline.borrow().is_some_and(|end| Instant::now() < end)
     }
 
-    /// Shows that the driver has come round.
-    pub fn beat(&self) {
+    /// Shows that the event loop is still running.
+    pub fn record_heartbeat(&self) {
         self.heartbeat.send_replace(Instant::now());
     }
 

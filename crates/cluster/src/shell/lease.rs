@@ -9,7 +9,7 @@ use std::time::Duration;
 use http::{Method, StatusCode};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use stowage_client::{Api, Fault, leases};
+use stowage_client::{Api, RequestError, leases};
 use stowage_core::model::{Name, ObjectKey};
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
@@ -17,17 +17,17 @@ use tracing::{info, warn};
 use super::health::Health;
 use crate::Handover;
 
-const DURATION: Duration = Duration::from_secs(10);
+const LEASE_DURATION: Duration = Duration::from_secs(10);
 /// How long after sending a renewal the leader may write. The rest allows for unequal clocks.
-const AUTHORITY: Duration = Duration::from_secs(8);
+const WRITE_WINDOW: Duration = Duration::from_secs(8);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const POLL_EVERY: Duration = Duration::from_millis(500);
-const DEADLINE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Set on release to the number of the term that ended with no Binding on its way.
 const SETTLED_TERM: &str = "stowage.dev/settled-term";
 
-/// Someone else has the lease, or has had it.
+/// Another replica holds the lease, or has held it since our last renewal.
 #[derive(Debug)]
 pub(super) struct Lost;
 
@@ -39,14 +39,14 @@ pub(super) struct Elector {
     /// The Lease as last read or written; null if it does not exist.
     lease: Value,
     seen_since: Instant,
-    /// The duration that the last holder claimed. Zero if none has been seen.
-    claimed: Duration,
+    /// The lease duration that the last holder wrote. Zero if none has been seen.
+    holder_duration: Duration,
 }
 
 impl Elector {
     pub fn new(api: Api, key: ObjectKey, identity: Name, health: Arc<Health>) -> Self {
-        let (lease, seen_since, claimed) = (Value::Null, Instant::now(), Duration::ZERO);
-        Self { api, key, identity, health, lease, seen_since, claimed }
+        let (lease, seen_since, holder_duration) = (Value::Null, Instant::now(), Duration::ZERO);
+        Self { api, key, identity, health, lease, seen_since, holder_duration }
     }
 
     /// Waits until the lease is ours.
@@ -54,14 +54,14 @@ impl Elector {
         loop {
             // A replica that could not place pods yet leaves the lease to one that can.
             if self.health.is_ready() {
-                match self.contend().await {
+                match self.try_acquire().await {
                     Ok(Some(handover)) => {
                         info!(lease = %self.key, identity = %self.identity, "leading");
                         return handover;
                     }
                     Ok(None) => {}
-                    Err(fault) if fault.is(StatusCode::CONFLICT) => {}
-                    Err(fault) => warn!(lease = %self.key, "cannot contend for the lease: {fault}"),
+                    Err(error) if error.is(StatusCode::CONFLICT) => {}
+                    Err(error) => warn!(lease = %self.key, "cannot contend for the lease: {error}"),
                 }
                 sleep(POLL_EVERY).await;
             } else {
@@ -70,22 +70,22 @@ impl Elector {
         }
     }
 
-    async fn contend(&mut self) -> Result<Option<Handover>, Fault> {
+    async fn try_acquire(&mut self) -> Result<Option<Handover>, RequestError> {
         self.read().await?;
-        let has_expired = self.seen_since.elapsed() >= self.claimed;
+        let has_expired = self.seen_since.elapsed() >= self.holder_duration;
         let settled_term = self.lease["metadata"]["annotations"][SETTLED_TERM].as_str();
         let handover = match self.holder() {
-            None if self.lease.is_null() && self.claimed.is_zero() => Handover::Clean,
+            None if self.lease.is_null() && self.holder_duration.is_zero() => Handover::Clean,
             // The holder of a deleted Lease has yet to notice.
             None if self.lease.is_null() && !has_expired => return Ok(None),
             None if settled_term == Some(&self.term().to_string()) => Handover::Clean,
-            // The second is our own write, of which the reply was lost.
+            // If we are the holder, our own write succeeded and its reply was lost.
             Some(holder) if !has_expired && *holder != *self.identity => return Ok(None),
             _ => Handover::Unsettled,
         };
         let spec = json!({
             "holderIdentity": self.identity,
-            "leaseDurationSeconds": DURATION.as_secs(),
+            "leaseDurationSeconds": LEASE_DURATION.as_secs(),
             "leaseTransitions": if self.lease.is_null() { 0 } else { self.term() + 1 },
             "acquireTime": micro_time(),
         });
@@ -107,20 +107,20 @@ impl Elector {
             if !self.health.is_alive() {
                 continue;
             }
-            let Err(fault) = self.renew(self.lease.clone()).await else { continue };
-            warn!(lease = %self.key, "cannot renew the lease: {fault}");
+            let Err(error) = self.renew(self.lease.clone()).await else { continue };
+            warn!(lease = %self.key, "cannot renew the lease: {error}");
             next = Instant::now() + POLL_EVERY;
             // An earlier renewal may have landed unseen, which also shows as a conflict.
             if self.read().await.is_ok() && !(self.is_ours() && self.term() == term) {
-                self.health.authorise_until(None);
+                self.health.allow_writes_until(None);
                 return Lost;
             }
         }
     }
 
     /// Gives the lease up if it is ours.
-    pub async fn release(&mut self, handover: Handover) -> Result<(), Fault> {
-        self.health.authorise_until(None);
+    pub async fn release(&mut self, handover: Handover) -> Result<(), RequestError> {
+        self.health.allow_writes_until(None);
         // A renewal that was cut short may or may not have landed, or may land in between.
         for _ in 0..2 {
             self.read().await?;
@@ -133,33 +133,33 @@ impl Elector {
                 lease["metadata"]["annotations"][SETTLED_TERM] = json!(self.term().to_string());
             }
             match self.write(&lease).await {
-                Err(fault) if fault.is(StatusCode::CONFLICT) => {}
+                Err(error) if error.is(StatusCode::CONFLICT) => {}
                 done => return done,
             }
         }
         Ok(())
     }
 
-    async fn renew(&mut self, mut lease: Value) -> Result<(), Fault> {
+    async fn renew(&mut self, mut lease: Value) -> Result<(), RequestError> {
         let sent = Instant::now();
         lease["spec"]["renewTime"] = json!(micro_time());
         self.write(&lease).await?;
-        self.health.authorise_until(Some(sent + AUTHORITY));
+        self.health.allow_writes_until(Some(sent + WRITE_WINDOW));
         Ok(())
     }
 
-    async fn write(&mut self, lease: &Value) -> Result<(), Fault> {
+    async fn write(&mut self, lease: &Value) -> Result<(), RequestError> {
         let (method, url) = match self.lease {
             Value::Null => (Method::POST, self.collection()),
             _ => (Method::PUT, self.url()),
         };
-        self.lease = self.api.json(DEADLINE, method, &url, Some(lease)).await?;
+        self.lease = self.api.json(TIMEOUT, method, &url, Some(lease)).await?;
         Ok(())
     }
 
-    async fn read(&mut self) -> Result<(), Fault> {
-        let lease = match self.api.json(DEADLINE, Method::GET, &self.url(), None).await {
-            Err(fault) if fault.is(StatusCode::NOT_FOUND) => Value::Null,
+    async fn read(&mut self) -> Result<(), RequestError> {
+        let lease = match self.api.json(TIMEOUT, Method::GET, &self.url(), None).await {
+            Err(error) if error.is(StatusCode::NOT_FOUND) => Value::Null,
             found => found?,
         };
         if lease != self.lease {
@@ -167,7 +167,7 @@ impl Elector {
         }
         if self.holder().is_some() {
             let seconds = self.lease["spec"]["leaseDurationSeconds"].as_u64().unwrap_or_default();
-            self.claimed = Duration::from_secs(seconds).max(DURATION);
+            self.holder_duration = Duration::from_secs(seconds).max(LEASE_DURATION);
         }
         Ok(())
     }

@@ -1,76 +1,72 @@
 //! Connects the driver to a real API server.
 //!
 //! The calling thread owns the driver and runs its watches and requests, so a bind wakes no other
-//! thread. The lease and the HTTP routes are on the *side*, where a long decision cannot delay them.
+//! thread. The lease and the HTTP routes run on a second runtime, the side runtime, where a long
+//! decision cannot delay them.
 
 mod console;
+mod event_loop;
 mod extender;
 mod health;
 mod lease;
+mod metrics;
 mod requests;
-mod turns;
-mod wire;
+mod sender;
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use stowage_api::Translator;
 use stowage_api::objects::{Lease, ObjectKind};
 use stowage_api::protocol::agent;
-use stowage_client::{Api, ConnectError, Follower, own_namespace};
+use stowage_client::{Api, ConnectError, Reflector, own_namespace};
 use stowage_core::model::{Name, ObjectKey};
 use stowage_observe::metrics::Metrics;
 use stowage_observe::{Role, Window};
 use tokio::net::TcpListener;
-use tokio::runtime::{Builder, Handle};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::runtime::{self, Builder};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinError;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-pub use self::console::Console;
-pub use self::extender::Extension;
+pub use self::console::ConsoleOptions;
+use self::event_loop::EventLoop;
+pub use self::extender::ExtenderOptions;
 use self::health::Health;
 use self::lease::{Elector, Lost};
-use self::turns::Shell;
-use self::wire::Wire;
-use crate::protocol::{Change, Now, Outcome, Version};
-use crate::{Driver, Handover, Liveness, Question, Request};
+use self::sender::RequestSender;
+use crate::protocol::{Outcome, WatchEvent};
+use crate::{Driver, DriverConfig, Extender, FrontEnd, Handover, Liveness, Request, Scheduling};
 
 /// How many inputs may wait for the driver, and how many it takes in between two decisions.
 const INPUT_CAPACITY: usize = 512;
-/// How often tasks may run between two turns of the driver: enough to fill its inputs.
-const POLLS_PER_TURN: u32 = 4 * INPUT_CAPACITY as u32;
+/// How often other tasks may be polled between two polls of the driver: enough to fill its inputs.
+const TASK_POLLS: u32 = 4 * INPUT_CAPACITY as u32;
 const SIDE_THREADS: usize = 2;
 
-/// How to run the live scheduler.
+/// What the scheduler and the extender both need to know.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// Without one: `$KUBECONFIG`, then `~/.kube/config`, then the pod's service account.
+    /// The default is `$KUBECONFIG`, then `~/.kube/config`, then the pod's service account.
     pub kubeconfig: Option<PathBuf>,
     /// Pods that name one of these are ours. The first is the source of events.
     pub scheduler_names: Vec<Name>,
     /// Where `/healthz`, `/readyz` and `/metrics` are served.
     pub metrics_listen: SocketAddr,
-    /// `None` serves none.
-    pub console: Option<Console>,
     /// `None` promises that no other replica runs.
     pub election: Option<Election>,
-    /// How the node agents are judged.
+    /// How to tell whether the node agents are alive.
     pub liveness: Liveness,
-    /// Serve kube-scheduler instead of placing pods. The election is then that of kube-scheduler.
-    pub extension: Option<Extension>,
 }
 
 /// The Lease that replicas contend for.
 #[derive(Clone, Debug)]
 pub struct Election {
-    /// Its name.
+    /// Replicas that share this name have one leader between them.
     pub name: Name,
     /// By default the pod's own namespace, and `kube-system` outside a pod.
     pub namespace: Option<Name>,
@@ -96,112 +92,153 @@ pub enum Error {
     LeaseLost,
 }
 
-enum Input {
-    Change(ObjectKind, Change),
-    Lease(Change<Lease>),
+/// What the event loop receives. `R` is the front end's type of request.
+enum Input<R> {
+    Watch(ObjectKind, WatchEvent),
+    Lease(WatchEvent<Lease>),
     Reply(Box<(Request, Outcome)>),
     Lead(Handover),
     LeaseLost,
-    Question(Question),
+    FrontEnd(R),
 }
 
-/// Schedules pods until SIGTERM or SIGINT arrives, or the lease is lost.
-pub fn run(translator: Arc<Translator>, options: Options) -> Result<(), Error> {
+/// Schedules pods until the lease is lost or it is told to stop. `on_stop` is called inside the
+/// runtime, and returns the future that says when to stop.
+pub fn run_scheduler<S: Future<Output = ()>>(
+    translator: Arc<Translator>,
+    options: Options,
+    console: ConsoleOptions,
+    on_stop: impl FnOnce() -> std::io::Result<S>,
+) -> Result<(), Error> {
+    block_on(async |side| {
+        let stop = on_stop()?;
+        let front_end = Scheduling::default();
+        let Process { mut event_loop, window, side_api, identity } =
+            Process::start(front_end, "scheduler", translator, &options, side).await?;
+        side.spawn(console.start(window)).await??;
+        event_loop.watch(&ObjectKind::ALL);
+
+        let (resign, resigned) = oneshot::channel();
+        let election = options.election.map(|election| {
+            let (health, inputs) = (event_loop.health.clone(), event_loop.input_sender.clone());
+            let elector = Elector::new(side_api, lease_key(election), identity, health);
+            side.spawn(run_election(elector, inputs, resigned))
+        });
+        if election.is_none() {
+            event_loop.driver.lead(Handover::Unsettled);
+        }
+        let handover = event_loop.run_until(stop).await?;
+        if let (Some(election), Ok(())) = (election, resign.send(handover)) {
+            // Nothing reads the inputs any more, so nothing may wait to add one.
+            drop(event_loop);
+            election.await?;
+        }
+        Ok(())
+    })
+}
+
+/// Like [`run_scheduler`], but serves kube-scheduler instead of choosing nodes. The election in
+/// `options` is kube-scheduler's own, which is only read.
+pub fn run_extender<S: Future<Output = ()>>(
+    translator: Arc<Translator>,
+    options: Options,
+    extender: ExtenderOptions,
+    on_stop: impl FnOnce() -> std::io::Result<S>,
+) -> Result<(), Error> {
+    block_on(async |side| {
+        let stop = on_stop()?;
+        let Process { mut event_loop, side_api, .. } =
+            Process::start(Extender::default(), "extender", translator.clone(), &options, side)
+                .await?;
+        event_loop.watch(&extender::WATCHED_KINDS);
+
+        let (health, inputs) = (event_loop.health.clone(), event_loop.input_sender.clone());
+        if let Some(lease) = options.election.map(lease_key) {
+            let (health, inputs) = (health.clone(), inputs.clone());
+            side.spawn(extender::lead_with_kube_scheduler(side_api, lease, health, inputs));
+        } else {
+            event_loop.driver.lead(Handover::Unsettled);
+        }
+        let server = side.spawn(extender.serve(translator, health, inputs));
+        tokio::select! {
+            stopped = event_loop.run_until(stop) => stopped.map(drop),
+            Ok(Err(error)) = server => Err(error.into()),
+        }
+    })
+}
+
+/// Runs `main` on this thread, and gives it the side runtime.
+fn block_on(main: impl AsyncFnOnce(&runtime::Handle) -> Result<(), Error>) -> Result<(), Error> {
     let side = Builder::new_multi_thread().worker_threads(SIDE_THREADS).enable_all().build()?;
-    let own = Builder::new_current_thread().event_interval(POLLS_PER_TURN).enable_all().build()?;
-    let result = own.block_on(serve(translator, options, side.handle()));
+    let own = Builder::new_current_thread().event_interval(TASK_POLLS).enable_all().build()?;
+    let result = own.block_on(main(side.handle()));
     side.shutdown_background();
     own.shutdown_background();
     result
 }
 
-async fn serve(translator: Arc<Translator>, options: Options, side: &Handle) -> Result<(), Error> {
-    let Options {
-        kubeconfig,
-        scheduler_names,
-        metrics_listen,
-        console,
-        election,
-        liveness,
-        extension,
-    } = options;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let metrics = Metrics::new(&scheduler_names)?;
-    metrics.announce(if extension.is_some() { "extender" } else { "scheduler" })?;
-    let component = scheduler_names.first().cloned().unwrap_or_default();
-    let wire = Arc::new(Wire::new(Api::connect(kubeconfig.clone()).await?, component, &metrics)?);
-    // A client's connections are served by the runtime in which it was made.
-    let (api, side_api) =
-        (wire.api.clone(), wire.count(side.spawn(Api::connect(kubeconfig)).await??));
+/// What the scheduler and the extender set up alike.
+struct Process<F: FrontEnd> {
+    event_loop: EventLoop<F>,
+    window: Window,
+    /// A client whose connections the side runtime serves.
+    side_api: Api,
+    identity: Name,
+}
 
-    let (journeys, stopwatch) = (metrics.journeys()?, metrics.stopwatch()?);
-    let stages = metrics.stages().clone();
-    let (window, host) = Window::open(translator.clone(), Role::Starting);
-    let health = Arc::new(Health::new(election.is_some(), metrics, window.clone()));
-    side.spawn(start_probes(metrics_listen, health.clone())).await??;
-    if let Some(console) = console {
-        side.spawn(console.start(window)).await??;
-    }
+impl<F: FrontEnd> Process<F> {
+    /// Connects, and serves the probes. `mode` names the front end in the metrics.
+    async fn start(
+        front_end: F,
+        mode: &str,
+        translator: Arc<Translator>,
+        options: &Options,
+        side: &runtime::Handle,
+    ) -> Result<Self, Error> {
+        let Options { kubeconfig, scheduler_names, metrics_listen, election, liveness } = options;
+        let metrics = Metrics::new(scheduler_names)?;
+        metrics.announce(mode)?;
+        let component = scheduler_names.first().cloned().unwrap_or_default();
+        let api = Api::connect(kubeconfig.clone()).await?;
+        let api = Arc::new(RequestSender::new(api, component, &metrics)?);
+        // A client's connections are served by the runtime in which it was made.
+        let side_api = api.count(side.spawn(Api::connect(kubeconfig.clone())).await??);
 
-    let (sender, inputs) = mpsc::channel(INPUT_CAPACITY);
-    let (identity, origin) = (identity(), Instant::now());
-    let mut driver =
-        Driver::new(translator.clone(), scheduler_names, identity.clone(), Timestamp::now());
-    driver.core_mut().set_observer(Box::new(stopwatch));
-    let start = Now { moment: Duration::ZERO, wall: Timestamp::now() };
-    for kind in ObjectKind::ALL {
-        if extension.is_none() || extender::FOLLOWED.contains(&kind) {
-            let follower = Follower::new(api.clone(), kind, sender.clone(), Input::Change);
-            let follower = match kind {
-                // A leader places nothing until its watch of the pods has caught up with the present.
-                ObjectKind::Pod => follower.starting_from_cache(),
-                // Without topologies, the pods that need one wait and say so.
-                ObjectKind::Topology => follower.unless_forbidden(),
-                _ => follower,
-            };
-            tokio::spawn(follower.run());
-        } else {
-            driver.observe(kind, Change::ListEnds(Version::default()), start);
-        }
-    }
-    let leases =
-        Follower::of_leases(api.clone(), &liveness.namespace, sender.clone(), Input::Lease);
-    let leases = Some(leases.with_label(agent::MARK).unless_forbidden());
-    driver.judge_agents(liveness);
-    let (resign, resigned) = oneshot::channel();
-    let mut candidacy = None;
-    match election.map(lease_key) {
-        None => driver.lead(Handover::Unsettled),
-        Some(lease) if extension.is_some() => {
-            side.spawn(extender::follow(side_api, lease, health.clone(), sender.clone()));
-        }
-        Some(lease) => {
-            let elector = Elector::new(side_api, lease, identity, health.clone());
-            candidacy = Some(side.spawn(campaign(elector, sender.clone(), resigned)));
-        }
-    }
-    let server = extension.map(|extension| {
-        driver.act_as_extender();
-        side.spawn(extension.serve(translator, health.clone(), sender.clone()))
-    });
+        let (journeys, stopwatch) = (metrics.journeys()?, metrics.stopwatch()?);
+        let stages = metrics.stages().clone();
+        let (window, host) = Window::open(translator.clone(), Role::Starting);
+        let health = Arc::new(Health::new(election.is_some(), metrics, window.clone()));
+        side.spawn(start_probes(*metrics_listen, health.clone())).await??;
 
-    let mut shell =
-        Shell { driver, wire, health, host, journeys, stages, origin, sender, inputs, leases };
-    tokio::select! {
-        lost = shell.drive() => return lost,
-        Some(Ok(Err(error))) = async { Some(server?.await) } => return Err(error.into()),
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        let (identity, origin) = (identity(), Instant::now());
+        let config = DriverConfig {
+            translator,
+            scheduler_names: scheduler_names.clone(),
+            identity: identity.clone(),
+            epoch: Timestamp::now(),
+        };
+        let mut driver = Driver::new(front_end, config);
+        driver.set_observer(Box::new(stopwatch));
+        driver.check_agent_liveness(liveness.clone());
+
+        let (input_sender, inputs) = mpsc::channel(INPUT_CAPACITY);
+        let (client, namespace) = (api.api().clone(), &liveness.namespace);
+        let leases = Reflector::of_leases(client, namespace, input_sender.clone(), Input::Lease);
+        let leases = Some(leases.with_label(agent::MARK).empty_if_forbidden());
+        let event_loop = EventLoop {
+            driver,
+            api,
+            health,
+            host,
+            journeys,
+            stages,
+            origin,
+            input_sender,
+            inputs,
+            leases,
+        };
+        Ok(Self { event_loop, window, side_api, identity })
     }
-    info!("stopping");
-    let handover = shell.settle().await?;
-    if let (Some(campaign), Ok(())) = (candidacy, resign.send(handover)) {
-        // Nothing reads the inputs any more, so nothing may wait to add one.
-        drop(shell);
-        campaign.await?;
-    }
-    Ok(())
 }
 
 async fn start_probes(address: SocketAddr, health: Arc<Health>) -> Result<(), Error> {
@@ -222,14 +259,15 @@ fn lease_key(Election { name, namespace }: Election) -> ObjectKey {
     ObjectKey::new(namespace.unwrap_or_else(own_namespace), name)
 }
 
-async fn campaign(
+/// Acquires the lease and renews it, until it is lost or `resigned` says to release it.
+async fn run_election<R>(
     mut elector: Elector,
-    inputs: mpsc::Sender<Input>,
+    inputs: mpsc::Sender<Input<R>>,
     resigned: oneshot::Receiver<Handover>,
 ) {
     let term = async {
         let handover = elector.acquire().await;
-        // The driver may be slow to take the news, and renewals must not wait for it.
+        // The driver may be slow to take the input, and renewals must not wait for it.
         let (_, Lost) = tokio::join!(inputs.send(Input::Lead(handover)), elector.hold());
         let _ = inputs.send(Input::LeaseLost).await;
     };
@@ -237,7 +275,7 @@ async fn campaign(
         () = term => return,
         handover = resigned => handover.unwrap_or(Handover::Unsettled),
     };
-    if let Err(fault) = elector.release(handover).await {
-        warn!("cannot release the lease, so it will expire: {fault}");
+    if let Err(error) = elector.release(handover).await {
+        warn!("cannot release the lease, so it will expire: {error}");
     }
 }

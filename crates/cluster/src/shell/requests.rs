@@ -1,4 +1,4 @@
-//! Each call as an HTTP request.
+//! Turns each of the driver's calls into an HTTP request.
 
 use http::Method;
 use serde_json::{Map, Value, json};
@@ -6,7 +6,7 @@ use stowage_api::objects::ObjectKind;
 use stowage_client::{JSON, MERGE_PATCH, collection};
 use stowage_core::model::ObjectKey;
 
-use crate::protocol::{Call, Condition, Notice, Target, Version};
+use crate::protocol::{Call, Condition, EventType, KubeEvent, ObjectRef, ResourceVersion};
 
 /// Merges conditions by their type, where a plain merge would replace the list.
 const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
@@ -18,20 +18,20 @@ fn url(kind: ObjectKind, key: &ObjectKey, subresource: &str) -> String {
     format!("{}/{}{subresource}", collection(kind, &key.namespace), key.name)
 }
 
-/// `None` for the one call that takes several requests. `component` is the source of events.
+/// `None` for a list, which takes a request for each page. `component` is the source of events.
 pub(super) fn request_for(
     call: &Call,
     component: &str,
 ) -> Option<(Method, String, Option<Content>)> {
     use ObjectKind::{Claim, Node, Pod, Volume};
-    let patch = |media_type, kind, target: &Target, subresource, patch| {
+    let patch = |media_type, kind, target: &ObjectRef, subresource, patch| {
         let body = (media_type, with_preconditions(target, patch));
         (Method::PATCH, url(kind, &target.key, subresource), Some(body))
     };
     let annotate = |annotations: Value| json!({"metadata": {"annotations": annotations}});
     // Writes to a pod's status may change its metadata too, so no right to patch pods is needed.
     Some(match call {
-        Call::ListUnbound => return None,
+        Call::ListUnboundPods => return None,
         Call::ReadPod(key) => (Method::GET, url(Pod, key, ""), None),
         Call::Bind { pod, node, annotations } => {
             let binding = json!({
@@ -50,7 +50,7 @@ pub(super) fn request_for(
             patch(MERGE_PATCH, Pod, pod, "/status", labels)
         }
         Call::SetPodStatus { pod, condition, nominated } => {
-            let conditions = condition.iter().map(|it| ("conditions", json!([to_json(it)])));
+            let conditions = condition.iter().map(|it| ("conditions", json!([condition_body(it)])));
             let nominated = nominated.iter().map(|node| ("nominatedNodeName", json!(node)));
             let status: Value = conditions.chain(nominated).collect();
             patch(STRATEGIC_PATCH, Pod, pod, "/status", json!({"status": status}))
@@ -77,35 +77,39 @@ pub(super) fn request_for(
             let subresource = if *through_status { "/status" } else { "" };
             patch(MERGE_PATCH, *kind, object, subresource, changes.clone())
         }
-        Call::Record(notice) => {
-            let url = format!("/api/v1/namespaces/{}/events", notice.about.key.namespace);
-            (Method::POST, url, Some((JSON, event(notice, component))))
+        Call::CreateEvent(event) => {
+            let url = format!("/api/v1/namespaces/{}/events", event.object.key.namespace);
+            (Method::POST, url, Some((JSON, event_body(event, component))))
         }
     })
 }
 
-fn event(notice: &Notice, component: &str) -> Value {
-    let time = whole_seconds(notice.time);
+fn event_body(event: &KubeEvent, component: &str) -> Value {
+    let time = whole_seconds(event.time);
+    let event_type = match event.event_type {
+        EventType::Normal => "Normal",
+        EventType::Warning => "Warning",
+    };
     json!({
         "apiVersion": "v1", "kind": "Event",
-        "metadata": {"name": notice.name},
-        "involvedObject": reference(notice.kind, &notice.about),
-        "type": if notice.warning { "Warning" } else { "Normal" },
-        "reason": notice.reason, "message": notice.message,
+        "metadata": {"name": event.name},
+        "involvedObject": reference(event.kind, &event.object),
+        "type": event_type,
+        "reason": event.reason, "message": event.message,
         "source": {"component": component}, "reportingComponent": component,
         "firstTimestamp": time, "lastTimestamp": time, "count": 1,
     })
 }
 
-fn with_preconditions(target: &Target, mut body: Value) -> Value {
+fn with_preconditions(target: &ObjectRef, mut body: Value) -> Value {
     body["metadata"]["uid"] = json!(target.uid);
-    if let Some(Version(version)) = target.version {
+    if let Some(ResourceVersion(version)) = target.version {
         body["metadata"]["resourceVersion"] = json!(version.to_string());
     }
     body
 }
 
-fn reference(kind: ObjectKind, Target { key, uid, .. }: &Target) -> Value {
+fn reference(kind: ObjectKind, ObjectRef { key, uid, .. }: &ObjectRef) -> Value {
     let (api_version, kind, _) = kind.names();
     json!({
         "apiVersion": api_version, "kind": kind,
@@ -113,8 +117,8 @@ fn reference(kind: ObjectKind, Target { key, uid, .. }: &Target) -> Value {
     })
 }
 
-fn to_json(Condition { kind, holds, reason, message, since }: &Condition) -> Value {
-    let status = if *holds { "True" } else { "False" };
+fn condition_body(Condition { kind, status, reason, message, since }: &Condition) -> Value {
+    let status = if *status { "True" } else { "False" };
     let mut condition =
         json!({"type": kind, "status": status, "reason": reason, "message": message});
     if let Some(since) = since {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use stowage_api::objects::{GroupApi, Object, ObjectKind, Pod};
-use stowage_cluster::protocol::{Call, Target};
+use stowage_cluster::protocol::{Call, ObjectRef};
 use stowage_core::Backlog;
 use stowage_core::model::{Name, ObjectKey};
 
@@ -162,7 +162,7 @@ impl World {
     }
 
     /// Checks the cluster as a Binding lands.
-    pub fn audit_binding(&mut self, pod: &Target) {
+    pub fn audit_binding(&mut self, pod: &ObjectRef) {
         self.count("binds");
         let violation = self.excess(&self.snapshot()).or_else(|| self.plugin_violation(pod));
         if let Some(violation) = violation {
@@ -170,7 +170,7 @@ impl World {
         }
     }
 
-    fn plugin_violation(&self, target: &Target) -> Option<String> {
+    fn plugin_violation(&self, target: &ObjectRef) -> Option<String> {
         let pod = self.server.same_pod(target)?;
         let machine = &self.machines[self.machine_of(pod)];
         let (cards, mib) = demand(self.template_of(pod));

@@ -5,11 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use stowage_api::objects::{Object, ObjectKind, Pod};
-use stowage_cluster::protocol::{Call, Change, Now, Outcome, Version};
+use stowage_cluster::protocol::{Call, Now, Outcome, ResourceVersion, WatchEvent};
 use stowage_cluster::{Driver, Handover};
 use stowage_core::model::ObjectKey;
 
-use crate::hardware::TRANSLATOR;
+use crate::replica::new_driver;
 use crate::server::Server;
 
 pub const LOCK: &str = "hami.io/mutex.lock";
@@ -60,7 +60,7 @@ impl Bench {
         let epoch = epoch.parse().unwrap();
         let mut server = Server::default();
         server.wall = epoch;
-        let driver = Driver::new(TRANSLATOR.clone(), vec!["stowage".into()], "one".into(), epoch);
+        let driver = new_driver("one", epoch);
         let (now, calls, intercept) = (Duration::ZERO, Vec::new(), |_: &Call| None);
         Self { server, driver, now, calls, intercept, hangs: |_| false, epoch, delivered: 0 }
     }
@@ -77,15 +77,15 @@ impl Bench {
         self.server.create(kind, Object::read(kind, object).unwrap());
     }
 
-    pub fn observe(&mut self, kind: ObjectKind, change: Change) {
+    pub fn observe(&mut self, kind: ObjectKind, change: WatchEvent) {
         self.driver.observe(kind, change, Now { moment: self.now, wall: self.server.wall });
     }
 
     pub fn start(&mut self, handover: Handover) {
         for kind in ObjectKind::ALL {
-            let items: Vec<_> = self.server.all(kind).cloned().map(Change::Present).collect();
-            let end = Change::ListEnds(Version(self.server.revision));
-            for change in [Change::ListBegins].into_iter().chain(items).chain([end]) {
+            let items: Vec<_> = self.server.all(kind).cloned().map(WatchEvent::Present).collect();
+            let end = WatchEvent::ListEnds(ResourceVersion(self.server.revision));
+            for change in [WatchEvent::ListBegins].into_iter().chain(items).chain([end]) {
                 self.observe(kind, change);
             }
         }
@@ -146,7 +146,7 @@ impl Bench {
     /// The reason of each event so far.
     pub fn events(&self) -> Vec<&str> {
         let reason = |(_, call): &(_, Call)| match call {
-            Call::Record(notice) => Some(notice.reason),
+            Call::CreateEvent(event) => Some(event.reason),
             _ => None,
         };
         self.calls.iter().filter_map(reason).collect()

@@ -2,7 +2,7 @@
 
 use stowage_api::keys;
 use stowage_api::objects::{Object, ObjectKind, Pod};
-use stowage_cluster::protocol::{Change, Target};
+use stowage_cluster::protocol::{ObjectRef, WatchEvent};
 
 use crate::hardware::{Plugin, shares};
 use crate::world::{Happening, World};
@@ -10,8 +10,8 @@ use crate::world::{Happening, World};
 /// How far the admission of one pod has come. A kubelet admits one at a time.
 #[derive(Clone)]
 pub enum Admission {
-    Served(Target),
-    Unlocked(Target),
+    Served(ObjectRef),
+    Unlocked(ObjectRef),
 }
 
 fn is_new_on(pod: &Pod, node: &str) -> bool {
@@ -23,14 +23,14 @@ pub fn is_allocating(pod: &Pod) -> bool {
 }
 
 impl World {
-    pub fn kubelets_notice(&mut self, change: &Change) {
+    pub fn kubelets_notice(&mut self, change: &WatchEvent) {
         let node = match change {
-            Change::Present(Object::Node(node)) => &node.metadata.name,
-            Change::Present(Object::Pod(pod)) => {
+            WatchEvent::Present(Object::Node(node)) => &node.metadata.name,
+            WatchEvent::Present(Object::Pod(pod)) => {
                 if pod.metadata.deletion_timestamp.is_some() {
                     let most = self.pick(&[20, 1000, 10_000]);
                     let delay = self.up_to_millis(most);
-                    self.after(delay, Happening::Stop(Target::of(&pod.metadata)));
+                    self.after(delay, Happening::Stop(ObjectRef::of(&pod.metadata)));
                 }
                 &pod.spec.node_name
             }
@@ -42,7 +42,7 @@ impl World {
         }
     }
 
-    pub fn stop(&mut self, pod: &Target) {
+    pub fn stop(&mut self, pod: &ObjectRef) {
         if self.server.same_pod(pod).is_some() {
             self.server.remove(ObjectKind::Pod, &pod.key);
         }
@@ -65,7 +65,7 @@ impl World {
             }
             None => {
                 let new = self.server.pods().filter(|pod| is_new_on(pod, &name));
-                let new: Vec<_> = new.map(|pod| Target::of(&pod.metadata)).collect();
+                let new: Vec<_> = new.map(|pod| ObjectRef::of(&pod.metadata)).collect();
                 if new.is_empty() || self.server.node(&name).is_none() {
                     self.machines[index].is_due = false;
                     return;
@@ -77,7 +77,7 @@ impl World {
         self.soon(Happening::Kubelet(index));
     }
 
-    fn admit(&mut self, index: usize, pod: Target) -> Option<Admission> {
+    fn admit(&mut self, index: usize, pod: ObjectRef) -> Option<Admission> {
         if self.chance(self.storm / 4.0) {
             // As when a node is short of something: the plugin is never asked.
             self.server.edit_pod(&pod, |pod| pod.status.phase = "Failed".into());
@@ -114,7 +114,7 @@ impl World {
         }
     }
 
-    fn release_lock(&mut self, index: usize, pod: &Target) {
+    fn release_lock(&mut self, index: usize, pod: &ObjectRef) {
         let machine = &mut self.machines[index];
         let Some(vendor) = machine.vendor() else { return };
         if machine.lock_holder(&self.server).is_some_and(|holder| holder != pod.key) {

@@ -32,7 +32,7 @@ impl World {
         let may_refuse = !matches!(call, Call::AnnotatePod { key: keys::BIND_PHASE, .. });
         let outcome = match self.rng.random_range(0..6) {
             0 if may_refuse => Outcome::Failed(Failure::Refused, "forbidden".into()),
-            0 | 1 => Outcome::Failed(Failure::NotNow, "too many requests".into()),
+            0 | 1 => Outcome::Failed(Failure::TryLater, "too many requests".into()),
             2 => unknown,
             3 => {
                 self.soon(Happening::Land(call, None));

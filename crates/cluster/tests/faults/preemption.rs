@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use stowage_api::objects::{Object, ObjectKind, Pod, PodStatus, QuotaApi};
 use stowage_cluster::Handover;
-use stowage_cluster::protocol::{Call, Failure, Outcome, Target};
+use stowage_cluster::protocol::{Call, Failure, ObjectRef, Outcome};
 use stowage_core::model::ObjectKey;
 
 use crate::audit::message;
@@ -63,7 +63,7 @@ fn submit(bench: &mut Bench, pods: impl IntoIterator<Item = Value>) -> Vec<Strin
         bench.run(1);
         let bound = bench.server.pods().filter(|pod| !pod.spec.node_name.is_empty());
         for mut pod in bound.cloned().collect::<Vec<Pod>>() {
-            let target = Target::of(&pod.metadata);
+            let target = ObjectRef::of(&pod.metadata);
             if pod.metadata.deletion_timestamp.take().is_none() {
                 bench.server.edit_pod(&target, |pod| pod.status.phase = "Running".into());
                 continue;

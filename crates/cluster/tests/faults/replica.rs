@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use rand::RngExt;
 use stowage_api::objects::ObjectKind;
-use stowage_cluster::protocol::{Change, Outcome, Version};
-use stowage_cluster::{Driver, Handover, Request};
+use stowage_cluster::protocol::{Outcome, ResourceVersion, WatchEvent};
+use stowage_cluster::{Driver, DriverConfig, Handover, Request, Scheduling};
 
 use crate::hardware::TRANSLATOR;
 use crate::world::{EPOCH, Happening, World};
@@ -26,10 +27,16 @@ pub struct Replica {
 
 #[derive(Default)]
 struct Stream {
-    pending: VecDeque<Change>,
+    pending: VecDeque<WatchEvent>,
     /// What the watch has delivered since the last list, to be repeated by mistake.
-    delivered: Vec<Change>,
+    delivered: Vec<WatchEvent>,
     listing: bool,
+}
+
+pub fn new_driver(identity: &str, epoch: Timestamp) -> Driver {
+    let (translator, scheduler_names) = (TRANSLATOR.clone(), vec![SCHEDULER.into()]);
+    let config = DriverConfig { translator, scheduler_names, identity: identity.into(), epoch };
+    Driver::new(Scheduling::default(), config)
 }
 
 impl World {
@@ -37,17 +44,16 @@ impl World {
         self.replicas.iter_mut().find(|replica| replica.process == process)
     }
 
-    fn list(&self, kind: ObjectKind) -> VecDeque<Change> {
-        let items = self.server.all(kind).cloned().map(Change::Present);
-        let end = Change::ListEnds(Version(self.server.revision));
-        [Change::ListBegins].into_iter().chain(items).chain([end]).collect()
+    fn list(&self, kind: ObjectKind) -> VecDeque<WatchEvent> {
+        let items = self.server.all(kind).cloned().map(WatchEvent::Present);
+        let end = WatchEvent::ListEnds(ResourceVersion(self.server.revision));
+        [WatchEvent::ListBegins].into_iter().chain(items).chain([end]).collect()
     }
 
     pub fn start_replica(&mut self) {
         self.processes += 1;
         let (process, now) = (self.processes, self.clock());
-        let identity = format!("process-{process}").into();
-        let mut driver = Driver::new(TRANSLATOR.clone(), vec![SCHEDULER.into()], identity, EPOCH);
+        let mut driver = new_driver(&format!("process-{process}"), EPOCH);
         let mut streams = BTreeMap::new();
         for kind in ObjectKind::ALL {
             let pending = self.list(kind);
@@ -62,7 +68,7 @@ impl World {
         self.replicas.push(Replica { process, driver, leads, retiring, alarm, streams });
     }
 
-    pub fn broadcast(&mut self, kind: ObjectKind, change: &Change) {
+    pub fn broadcast(&mut self, kind: ObjectKind, change: &WatchEvent) {
         for index in 0..self.replicas.len() {
             let replica = &mut self.replicas[index];
             let (process, stream) = (replica.process, replica.streams.entry(kind).or_default());
@@ -89,8 +95,8 @@ impl World {
         }
         for change in stream.pending.drain(..batch.min(stream.pending.len())) {
             match change {
-                Change::ListBegins => (stream.listing, stream.delivered) = (true, Vec::new()),
-                Change::ListEnds(_) => stream.listing = false,
+                WatchEvent::ListBegins => (stream.listing, stream.delivered) = (true, Vec::new()),
+                WatchEvent::ListEnds(_) => stream.listing = false,
                 _ if !stream.listing && luck % 4 == 0 => stream.delivered.push(change.clone()),
                 _ => {}
             }
@@ -126,7 +132,7 @@ impl World {
         for _ in 0..MOST_POLLS {
             let Some(replica) = self.replica(process) else { return };
             let requests = replica.driver.poll(now);
-            replica.driver.take_milestones();
+            replica.driver.take_progress();
             let (wake, leads) = (replica.driver.next_wake(), replica.leads);
             let is_later = |wake: &Duration| *wake > now.moment;
             let sooner = wake.filter(is_later).filter(|at| replica.alarm.is_none_or(|it| *at < it));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use stowage_api::objects::{GroupApi, Object, ObjectKind, QuotaApi, Unreadable};
 use stowage_cluster::Handover;
-use stowage_cluster::protocol::{Answer, Call, Change, Failure, Outcome, Target};
+use stowage_cluster::protocol::{Call, Failure, ObjectRef, Outcome, Response, WatchEvent};
 use stowage_core::model::ObjectKey;
 
 use crate::bench::{Bench, LOCK, node, pod, slice};
@@ -93,9 +93,9 @@ fn pod_that_is_bound_between_two_starts_of_a_list_holds_its_place() {
         bench.add(ObjectKind::Pod, pod(name, json!({"cpu": 60})));
     }
     let other = Box::new(bench.pod("other").clone());
-    bench.observe(ObjectKind::Pod, Change::ListBegins);
-    bench.observe(ObjectKind::Pod, Change::Present(Object::Pod(other.clone())));
-    bench.server.edit_pod(&Target::of(&other.metadata), |pod| pod.spec.node_name = "n1".into());
+    bench.observe(ObjectKind::Pod, WatchEvent::ListBegins);
+    bench.observe(ObjectKind::Pod, WatchEvent::Present(Object::Pod(other.clone())));
+    bench.server.edit_pod(&ObjectRef::of(&other.metadata), |pod| pod.spec.node_name = "n1".into());
     bench.start(Handover::Clean);
     assert_eq!(bench.condition("early").0, "Unschedulable");
 }
@@ -194,7 +194,7 @@ fn lock_that_names_no_pod_is_kept_until_its_pod_is_admitted() {
         bench.add(ObjectKind::Pod, pod(name, json!({ANONYMOUS.count: 1, ANONYMOUS.memory: 100})));
     }
     bench.start(Handover::Clean);
-    let first = Target::of(&bench.pod("a").metadata);
+    let first = ObjectRef::of(&bench.pod("a").metadata);
     bench
         .server
         .edit_pod(&first, |pod| pod.metadata.annotations.insert(ANONYMOUS.to_allocate, ";"));
@@ -230,7 +230,7 @@ fn figures_alone_are_written_ever_more_seldom_and_make_no_event() {
 fn write_that_a_webhook_undoes_is_not_repeated_in_a_loop() {
     let mut bench = Bench::leading();
     bench.intercept = |call| match call {
-        Call::SetPodStatus { pod, .. } => Some(Outcome::Done(Answer::Written(pod.version?))),
+        Call::SetPodStatus { pod, .. } => Some(Outcome::Done(Response::Written(pod.version?))),
         _ => None,
     };
     bench.add(ObjectKind::Pod, slice("large", 9000));
@@ -246,7 +246,7 @@ fn bound_pod_that_cannot_be_read_closes_its_node_until_it_is_gone() {
     bench.add(ObjectKind::Pod, odd);
     bench.run(0);
     let stub = Box::new(bench.pod("odd").clone());
-    bench.observe(ObjectKind::Pod, Change::Unreadable(stub, Unreadable("spec: odd".into())));
+    bench.observe(ObjectKind::Pod, WatchEvent::Unreadable(stub, Unreadable("spec: odd".into())));
 
     bench.add(ObjectKind::Pod, slice("a", 1000));
     bench.run(1);
@@ -292,7 +292,7 @@ fn quota_shows_its_problem_until_it_is_mended() {
         bench.run(10);
         assert!(problem(&bench).unwrap().contains("above its max"));
 
-        let target = Target::of(bench.server.all(kind).next().unwrap().meta());
+        let target = ObjectRef::of(bench.server.all(kind).next().unwrap().meta());
         bench.server.edit(kind, &target, |object| {
             if let Object::ElasticQuota(_, quota) = object {
                 quota.spec.min.insert("cpu", "2");

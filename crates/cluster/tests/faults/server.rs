@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use stowage_api::objects::{self, Meta, Object, ObjectKind, Pod, Text, TextMap};
-use stowage_cluster::protocol::{Answer, Call, Change, Failure, Glimpse, Outcome, Target, Version};
+use stowage_cluster::protocol::{
+    Call, Failure, ObjectRef, Outcome, PodSummary, ResourceVersion, Response, WatchEvent,
+};
 use stowage_core::model::ObjectKey;
 
 #[derive(Default)]
@@ -12,7 +14,7 @@ pub struct Server {
     pub revision: u64,
     pub wall: Timestamp,
     objects: BTreeMap<ObjectKind, BTreeMap<ObjectKey, Object>>,
-    pub log: Vec<(ObjectKind, Change)>,
+    pub log: Vec<(ObjectKind, WatchEvent)>,
 }
 
 fn meta_mut(object: &mut Object) -> &mut Meta {
@@ -65,7 +67,7 @@ impl Server {
     }
 
     /// The very pod, and no later one of its name.
-    pub fn same_pod(&self, target: &Target) -> Option<&Pod> {
+    pub fn same_pod(&self, target: &ObjectRef) -> Option<&Pod> {
         self.pod(&target.key).filter(|pod| pod.metadata.uid.0 == target.uid)
     }
 
@@ -86,7 +88,7 @@ impl Server {
     fn store(&mut self, kind: ObjectKind, mut object: Object) {
         self.revision += 1;
         meta_mut(&mut object).resource_version = self.revision.to_string().into();
-        self.log.push((kind, Change::Present(object.clone())));
+        self.log.push((kind, WatchEvent::Present(object.clone())));
         self.objects.entry(kind).or_default().insert(object.meta().key(), object);
     }
 
@@ -95,18 +97,18 @@ impl Server {
         self.revision += 1;
         let mut meta = std::mem::take(meta_mut(&mut object));
         meta.resource_version = self.revision.to_string().into();
-        self.log.push((kind, Change::Deleted(Box::new(meta))));
+        self.log.push((kind, WatchEvent::Deleted(Box::new(meta))));
     }
 
     /// As in Kubernetes, a write that changes nothing keeps the version.
     pub fn edit(
         &mut self,
         kind: ObjectKind,
-        target: &Target,
+        target: &ObjectRef,
         edit: impl FnOnce(&mut Object),
     ) -> Outcome {
         let Some(current) = self.get(kind, &target.key) else { return failed(Failure::NotFound) };
-        let version = Version::of(current.meta());
+        let version = ResourceVersion::of(current.meta());
         if target.version.is_some_and(|assumed| assumed != version) {
             return failed(Failure::Conflict);
         } else if current.meta().uid.0 != target.uid {
@@ -115,13 +117,13 @@ impl Server {
         let mut edited = current.clone();
         edit(&mut edited);
         if edited == *current {
-            return Outcome::Done(Answer::Written(version));
+            return Outcome::Done(Response::Written(version));
         }
         self.store(kind, edited);
-        Outcome::Done(Answer::Written(Version(self.revision)))
+        Outcome::Done(Response::Written(ResourceVersion(self.revision)))
     }
 
-    pub fn edit_pod(&mut self, target: &Target, edit: impl FnOnce(&mut Pod)) -> Outcome {
+    pub fn edit_pod(&mut self, target: &ObjectRef, edit: impl FnOnce(&mut Pod)) -> Outcome {
         self.edit(ObjectKind::Pod, target, |object| {
             if let Object::Pod(pod) = object {
                 edit(pod);
@@ -131,7 +133,7 @@ impl Server {
 
     pub fn edit_node(&mut self, name: &str, edit: impl FnOnce(&mut objects::Node)) {
         let Some(node) = self.node(name) else { return };
-        self.edit(ObjectKind::Node, &Target::of(&node.metadata), |object| {
+        self.edit(ObjectKind::Node, &ObjectRef::of(&node.metadata), |object| {
             if let Object::Node(node) = object {
                 edit(node);
             }
@@ -139,7 +141,7 @@ impl Server {
     }
 
     /// A pod that may be running stays until its kubelet removes it.
-    pub fn delete_pod(&mut self, target: &Target) -> Outcome {
+    pub fn delete_pod(&mut self, target: &ObjectRef) -> Outcome {
         match self.same_pod(target) {
             None if self.pod(&target.key).is_some() => return failed(Failure::Conflict),
             None => return failed(Failure::NotFound),
@@ -153,24 +155,24 @@ impl Server {
                 });
             }
         }
-        Outcome::Done(Answer::Written(Version(self.revision)))
+        Outcome::Done(Response::Written(ResourceVersion(self.revision)))
     }
 
     fn read_pod(&self, key: &ObjectKey) -> Outcome {
-        let pod = self.pod(key).map(|pod| Outcome::Done(Answer::Pod(pod.into())));
+        let pod = self.pod(key).map(|pod| Outcome::Done(Response::Pod(pod.into())));
         pod.unwrap_or_else(|| failed(Failure::NotFound))
     }
 
     pub fn apply(&mut self, call: &Call) -> Outcome {
         match call {
-            Call::ListUnbound => {
+            Call::ListUnboundPods => {
                 let unbound = self.pods().filter(|pod| pod.spec.node_name.is_empty());
-                let unbound = unbound.map(Glimpse::from).collect();
-                Outcome::Done(Answer::Pods(Version(self.revision), unbound))
+                let unbound = unbound.map(PodSummary::from).collect();
+                Outcome::Done(Response::Pods(ResourceVersion(self.revision), unbound))
             }
             Call::ReadPod(key) => self.read_pod(key),
             Call::Bind { pod, .. }
-                if self.pod(&pod.key).is_some_and(|it| !Glimpse::from(it).bindable) =>
+                if self.pod(&pod.key).is_some_and(|it| !PodSummary::from(it).bindable) =>
             {
                 failed(Failure::Conflict)
             }
@@ -183,7 +185,9 @@ impl Server {
                     }
                 });
                 match outcome {
-                    Outcome::Done(_) => Outcome::Done(Answer::Written(Version::default())),
+                    Outcome::Done(_) => {
+                        Outcome::Done(Response::Written(ResourceVersion::default()))
+                    }
                     refusal => refusal,
                 }
             }
@@ -198,7 +202,7 @@ impl Server {
             }
             Call::SetPodStatus { pod, condition, nominated } => self.edit_pod(pod, |pod| {
                 if let Some(it) = condition {
-                    set_condition(pod, it.kind, it.holds, it.reason, &it.message);
+                    set_condition(pod, it.kind, it.status, it.reason, &it.message);
                 }
                 if let Some(node) = nominated {
                     pod.status.nominated_node_name = Text(node.clone());
@@ -226,7 +230,7 @@ impl Server {
                     }
                 }
             }),
-            Call::Record(_) => Outcome::Done(Answer::Written(Version::default())),
+            Call::CreateEvent(_) => Outcome::Done(Response::Written(ResourceVersion::default())),
             Call::SelectNode { claim, node } => self.edit(ObjectKind::Claim, claim, |claim| {
                 meta_mut(claim).annotations.insert("volume.kubernetes.io/selected-node", &**node);
             }),

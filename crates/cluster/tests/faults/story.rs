@@ -5,7 +5,7 @@ use std::time::Duration;
 use rand::RngExt;
 use stowage_api::objects::ObjectKind;
 use stowage_cluster::Handover;
-use stowage_cluster::protocol::Target;
+use stowage_cluster::protocol::ObjectRef;
 use stowage_core::model::ObjectKey;
 
 use crate::hardware::{Machine, Plugin};
@@ -78,7 +78,8 @@ impl World {
     }
 
     pub fn disturb(&mut self) {
-        let pods: Vec<Target> = self.server.pods().map(|pod| Target::of(&pod.metadata)).collect();
+        let pods: Vec<ObjectRef> =
+            self.server.pods().map(|pod| ObjectRef::of(&pod.metadata)).collect();
         let pod = (!pods.is_empty()).then(|| self.pick(&pods));
         let index = self.rng.random_range(0..self.machines.len());
         let node = self.machines[index].name.clone();
@@ -135,7 +136,7 @@ impl World {
 
     fn clear_up(&mut self) {
         self.workload.templates.iter_mut().for_each(|template| template.is_replaced = false);
-        for pod in self.server.pods().map(|pod| Target::of(&pod.metadata)).collect::<Vec<_>>() {
+        for pod in self.server.pods().map(|pod| ObjectRef::of(&pod.metadata)).collect::<Vec<_>>() {
             self.server.delete_pod(&pod);
         }
         self.settle();

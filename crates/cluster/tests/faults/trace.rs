@@ -2,15 +2,15 @@
 
 use stowage_api::keys;
 use stowage_api::objects::Object;
-use stowage_cluster::protocol::{Call, Change};
+use stowage_cluster::protocol::{Call, WatchEvent};
 
 use crate::audit::message;
 use crate::hardware::shares;
 
 /// A write.
-pub fn summary(change: &Change) -> String {
+pub fn summary(change: &WatchEvent) -> String {
     match change {
-        Change::Present(Object::Pod(pod)) => {
+        WatchEvent::Present(Object::Pod(pod)) => {
             let (meta, status) = (&pod.metadata, &pod.status);
             let deleted = if meta.deletion_timestamp.is_some() { " deleting" } else { "" };
             format!(
@@ -26,15 +26,17 @@ pub fn summary(change: &Change) -> String {
                 message(pod).unwrap_or_default(),
             )
         }
-        Change::Present(Object::Node(node)) => {
+        WatchEvent::Present(Object::Node(node)) => {
             let (meta, cordoned) = (&node.metadata, node.spec.unschedulable);
             let values: Vec<&str> = meta.annotations.iter().map(|(_, value)| &**value).collect();
             format!("    v{} {}: cordoned {cordoned} {values:?}", meta.resource_version, meta.name)
         }
-        Change::Present(other) => {
+        WatchEvent::Present(other) => {
             format!("    v{} {}", other.meta().resource_version, other.meta().key())
         }
-        Change::Deleted(meta) => format!("    v{} {} is gone", meta.resource_version, meta.key()),
+        WatchEvent::Deleted(meta) => {
+            format!("    v{} {} is gone", meta.resource_version, meta.key())
+        }
         other => format!("{other:?}"),
     }
 }
@@ -49,7 +51,7 @@ pub fn outline(call: &Call) -> String {
         Call::AnnotatePod { key, value, .. } => format!("{key}={value}"),
         Call::AnnotateNode { annotations, .. } => format!("{annotations:?}"),
         Call::PatchCustom { patch, .. } => patch.to_string(),
-        Call::Record(notice) => format!("event {} on {}", notice.reason, notice.about.key),
+        Call::CreateEvent(event) => format!("event {} on {}", event.reason, event.object.key),
         Call::DeletePod(_) => "Delete".to_owned(),
         Call::LabelPod { .. } => "Label".to_owned(),
         other => format!("{other:?}"),

@@ -6,7 +6,7 @@ use rand::RngExt;
 use stowage_api::objects::{
     Container, ElasticQuota, GroupApi, Meta, Object, ObjectKind, Pod, PodGroup, QuotaApi,
 };
-use stowage_cluster::protocol::{Change, Target};
+use stowage_cluster::protocol::{ObjectRef, WatchEvent};
 use stowage_core::model::{Name, ObjectKey};
 
 use crate::hardware::{ANONYMOUS, NVIDIA, Plugin};
@@ -188,14 +188,14 @@ impl World {
         self.server.create(ObjectKind::Pod, Object::Pod(Box::new(pod)));
     }
 
-    pub fn controller_notices(&mut self, change: &Change) {
-        if let Change::Deleted(meta) = change {
+    pub fn controller_notices(&mut self, change: &WatchEvent) {
+        if let WatchEvent::Deleted(meta) = change {
             let index = self.workload.templates.iter().position(|it| it.key == meta.key());
             self.soon(Happening::Replace(index.unwrap()));
         }
     }
 
-    pub fn evicted(&mut self, victim: &Target) {
+    pub fn evicted(&mut self, victim: &ObjectRef) {
         self.count("evictions");
         self.workload.victims.extend(self.server.same_pod(victim).cloned());
     }

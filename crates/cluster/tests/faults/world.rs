@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use stowage_api::objects::ObjectKind;
-use stowage_cluster::protocol::{Call, Now, Outcome, Target};
+use stowage_cluster::protocol::{Call, Now, ObjectRef, Outcome};
 use stowage_cluster::{Handover, Request};
 
 use crate::hardware::Machine;
@@ -37,7 +37,7 @@ pub enum Happening {
     Exit(u32),
     Kubelet(usize),
     Rejoin(usize),
-    Stop(Target),
+    Stop(ObjectRef),
     Replace(usize),
     Disturb,
 }

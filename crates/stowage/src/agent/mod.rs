@@ -71,7 +71,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         paths,
         devices: args.devices.options(&args.node_name, &config, translator.profiles())?,
     };
-    Ok(stowage_agent::run(translator, options)?)
+    Ok(stowage_agent::run(translator, options, crate::service::termination)?)
 }
 
 impl From<Error> for Failure {

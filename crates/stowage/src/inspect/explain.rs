@@ -53,13 +53,13 @@ impl Args {
 }
 
 fn in_cluster(args: &Args, translator: &Arc<Translator>) -> Result<Explained, Failure> {
-    let surveyor = args.subject.connect()?;
-    let key = args.key(surveyor.namespace())?;
+    let reader = args.subject.connect()?;
+    let key = args.key(reader.namespace())?;
     for name in [&key.namespace, &key.name] {
         object_name(name).map_err(|cause| Failure::Input(format!("{name:?}: {cause}")))?;
     }
     let missing = || Failure::Other(format!("there is no pod {key}"));
-    let pod = surveyor.pod(&key)?.ok_or_else(missing)?;
+    let pod = reader.pod(&key)?.ok_or_else(missing)?;
     if pod.is_terminal() {
         let message = Some(format!("its phase is {}", pod.status.phase));
         return Ok(Explained {
@@ -72,8 +72,8 @@ fn in_cluster(args: &Args, translator: &Arc<Translator>) -> Result<Explained, Fa
         let scheduler = printable(scheduler);
         eprintln!("warning: the pod's scheduler is {scheduler}; this is what Stowage makes of it");
     }
-    let mut driver = args.subject.survey(&surveyor, translator, scheduler.filled())?;
-    let explained = explain(driver.core_mut(), translator, &pod)
+    let mut core = args.subject.read_cluster(&reader, translator, scheduler.filled())?;
+    let explained = explain(&mut core, translator, &pod)
         .ok_or_else(|| Failure::Other(format!("pod {key} is being deleted")))?;
     let condition = pod.condition("PodScheduled").and_then(|own| own.message.filled());
     Ok(Explained { condition, ..explained })

@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use stowage_api::Translator;
-use stowage_cluster::{Driver, SurveyError, Surveyor};
+use stowage_cluster::{ClusterReader, ReadError};
+use stowage_core::Scheduler;
 use stowage_core::model::Name;
 
 use crate::engine::EngineArgs;
@@ -43,24 +44,24 @@ struct Subject {
 type Out = BufWriter<StdoutLock<'static>>;
 
 impl Subject {
-    fn connect(&self) -> Result<Surveyor, Failure> {
-        Ok(Surveyor::connect(self.connection.kubeconfig.clone(), self.context.clone())?)
+    fn connect(&self) -> Result<ClusterReader, Failure> {
+        Ok(ClusterReader::connect(self.connection.kubeconfig.clone(), self.context.clone())?)
     }
 
     /// Reads the cluster, taking the pods of `other_scheduler` for ours too.
-    fn survey(
+    fn read_cluster(
         &self,
-        surveyor: &Surveyor,
+        reader: &ClusterReader,
         translator: &Arc<Translator>,
         other_scheduler: Option<Name>,
-    ) -> Result<Driver, Failure> {
+    ) -> Result<Scheduler, Failure> {
         let names = self.scheduler_names.iter().map(|name| Name::from(&**name));
-        let (driver, forbidden) =
-            surveyor.survey(translator.clone(), names.chain(other_scheduler).collect())?;
+        let (core, forbidden) =
+            reader.read_cluster(translator.clone(), names.chain(other_scheduler).collect())?;
         if !forbidden.is_empty() {
             eprintln!("warning: left out, as you may not list them: {}", forbidden.join(", "));
         }
-        Ok(driver)
+        Ok(core)
     }
 
     fn print(
@@ -80,10 +81,10 @@ impl Subject {
     }
 }
 
-impl From<SurveyError> for Failure {
-    fn from(error: SurveyError) -> Self {
+impl From<ReadError> for Failure {
+    fn from(error: ReadError) -> Self {
         match error {
-            SurveyError::Connect(_) => Self::Input(error.to_string()),
+            ReadError::Connect(_) => Self::Input(error.to_string()),
             _ => Self::Other(error.to_string()),
         }
     }

@@ -37,8 +37,8 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let subject = &args.subject;
     let translator = Arc::new(subject.engine.translator()?);
     if subject.paths.is_empty() {
-        let mut driver = subject.survey(&subject.connect()?, &translator, None)?;
-        show(args, driver.core_mut(), translator.profiles())
+        let mut core = subject.read_cluster(&subject.connect()?, &translator, None)?;
+        show(args, &mut core, translator.profiles())
     } else {
         let mut outcome = simulate::outcome(&translator, simulate::read(&subject.paths)?)?;
         show(args, &mut outcome.scheduler, translator.profiles())

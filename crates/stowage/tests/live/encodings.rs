@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use stowage_api::objects::{Object, ObjectKind};
-use stowage_client::{Change, Follower};
+use stowage_client::{WatchEvent, Reflector};
 use stowage_lab::{ControlPlane, PATIENCE, pod_path};
 
 const EVERYTHING: &str = include_str!("encodings.yaml");
@@ -22,12 +22,12 @@ fn pod_with_every_field_reads_the_same_from_a_list_a_watch_and_json() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let client = runtime.block_on(stowage_client::Api::connect(Some(plane.kubeconfig()))).unwrap();
     let (sender, mut changes) = tokio::sync::mpsc::channel(8);
-    runtime.spawn(Follower::new(client, ObjectKind::Pod, sender, |_, change| change).run());
+    runtime.spawn(Reflector::new(client, ObjectKind::Pod, sender, |_, change| change).run());
     let mut next_pod = || loop {
         let next = async { tokio::time::timeout(PATIENCE, changes.recv()).await };
         match runtime.block_on(next).unwrap().unwrap() {
-            Change::Present(pod) => break pod,
-            Change::Unreadable(_, error) => panic!("{error}"),
+            WatchEvent::Present(pod) => break pod,
+            WatchEvent::Unreadable(_, error) => panic!("{error}"),
             _ => {}
         }
     };

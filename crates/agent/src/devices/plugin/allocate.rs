@@ -54,7 +54,7 @@ impl Plugin {
         Ok(Scene {
             translator: &context.translator,
             kind: self.kind,
-            pods: pods.map_err(|fault| format!("cannot list the node's pods: {fault}"))?,
+            pods: pods.map_err(|error| format!("cannot list the node's pods: {error}"))?,
             listed: listed?,
             served: kubelet::served(&context.paths, self.resource())?,
         })

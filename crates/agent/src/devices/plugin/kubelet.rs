@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::uri::PathAndQuery;
 use prost::Message;
 use serde::Deserialize;
-use stowage_client::Fault;
+use stowage_client::RequestError;
 use stowage_core::model::{Name, ObjectKey};
 use tonic::client::Grpc;
 use tonic::transport::{Channel, Endpoint};
@@ -66,9 +66,9 @@ async fn in_time<T, E: std::error::Error>(
     socket: &Path,
     step: impl Future<Output = Result<T, E>>,
 ) -> Result<T, String> {
-    let outcome = tokio::time::timeout(DEADLINE, step).await.map_err(Fault::local);
-    let outcome = outcome.and_then(|outcome| outcome.map_err(Fault::local));
-    outcome.map_err(|fault| format!("{}: {fault}", socket.display()))
+    let outcome = tokio::time::timeout(DEADLINE, step).await.map_err(RequestError::local);
+    let outcome = outcome.and_then(|outcome| outcome.map_err(RequestError::local));
+    outcome.map_err(|error| format!("{}: {error}", socket.display()))
 }
 
 /// The pods that the kubelet has taken up, the one that it is admitting among them.

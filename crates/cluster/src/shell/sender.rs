@@ -5,21 +5,21 @@ use std::time::Instant;
 use http::StatusCode;
 use stowage_api::objects::ObjectKind;
 use stowage_client::read::{metadata, parse, stub};
-use stowage_client::{Api, CALL_DEADLINE, Fault, collection};
+use stowage_client::{Api, REQUEST_TIMEOUT, RequestError, collection};
 use stowage_core::model::Name;
 use stowage_observe::metrics::{Metrics, Requests};
 
 use super::requests::request_for;
 use crate::Request;
-use crate::protocol::{Answer, Call, Failure, Glimpse, Outcome, Version};
+use crate::protocol::{Call, Failure, Outcome, PodSummary, ResourceVersion, Response};
 
-impl From<Fault> for Outcome {
-    fn from(Fault { status, message }: Fault) -> Self {
+impl From<RequestError> for Outcome {
+    fn from(RequestError { status, message }: RequestError) -> Self {
         let failure = match status.map(|status| status.as_u16()) {
             Some(404) => Failure::NotFound,
             Some(409) => Failure::Conflict,
             // A token is refused for a moment while it is rotated or the server starts.
-            Some(401 | 429) => Failure::NotNow,
+            Some(401 | 429) => Failure::TryLater,
             Some(400..=407 | 410..=498) => Failure::Refused,
             _ => return Self::Unknown(message.into()),
         };
@@ -27,48 +27,55 @@ impl From<Fault> for Outcome {
     }
 }
 
-fn glimpse(json: &[u8]) -> Result<Glimpse, Fault> {
-    Ok(Glimpse::from(&parse(json).or_else(|_| stub(json))?))
+fn pod_summary(json: &[u8]) -> Result<PodSummary, RequestError> {
+    Ok(PodSummary::from(&parse(json).or_else(|_| stub(json))?))
 }
 
-/// The API server, with every request to it counted.
-pub(super) struct Wire {
-    pub api: Api,
-    /// The source of events.
+/// Sends requests, and counts each in the metrics.
+pub(super) struct RequestSender {
+    api: Api,
+    /// The name that Kubernetes events give as their source.
     component: Name,
     requests: Requests,
 }
 
-impl Wire {
+impl RequestSender {
     pub fn new(api: Api, component: Name, metrics: &Metrics) -> prometheus::Result<Self> {
         let requests = metrics.requests(api.host())?;
         Ok(Self { api: counted(api, requests.clone()), component, requests })
     }
 
-    /// Has the requests of a second client counted with our own.
+    /// The client, for watches whose requests are to be counted too.
+    pub fn api(&self) -> &Api {
+        &self.api
+    }
+
+    /// Makes a second client count its requests in the same metrics.
     pub fn count(&self, api: Api) -> Api {
         counted(api, self.requests.clone())
     }
 
     pub async fn send(&self, Request { call, waited, .. }: &Request) -> Outcome {
         let started = Instant::now();
-        let answer = match request_for(call, &self.component) {
-            None => list_unbound(&self.api).await,
+        let response = match request_for(call, &self.component) {
+            None => list_pods(&self.api, "").await,
             Some((method, url, body)) => {
                 self.requests.queued(method.as_str(), *waited);
-                let url = format!("{url}?timeout={}s", CALL_DEADLINE.as_secs());
+                let url = format!("{url}?timeout={}s", REQUEST_TIMEOUT.as_secs());
                 let body = body.as_ref().map(|(media_type, json)| (*media_type, json));
                 let read = |json: &[u8]| match call {
-                    Call::ReadPod(_) | Call::AnnotatePod { .. } => glimpse(json).map(Answer::Pod),
-                    _ => Ok(Answer::Written(Version::of(&metadata(json)?))),
+                    Call::ReadPod(_) | Call::AnnotatePod { .. } => {
+                        pod_summary(json).map(Response::Pod)
+                    }
+                    _ => Ok(Response::Written(ResourceVersion::of(&metadata(json)?))),
                 };
-                self.api.fetch(CALL_DEADLINE, (method, &url, body), read).await
+                self.api.fetch(REQUEST_TIMEOUT, (method, &url, body), read).await
             }
         };
         if let Call::PatchCustom { kind: ObjectKind::ElasticQuota(_), .. } = call {
             self.requests.wrote_quota(started.elapsed());
         }
-        answer.map_or_else(Outcome::from, Outcome::Done)
+        response.map_or_else(Outcome::from, Outcome::Done)
     }
 }
 
@@ -78,19 +85,13 @@ fn counted(api: Api, requests: Requests) -> Api {
     })
 }
 
-async fn list_unbound(api: &Api) -> Result<Answer, Fault> {
-    let (mut pods, mut previous) = (Vec::new(), None);
-    loop {
-        let filter = "&fieldSelector=spec.nodeName%3D";
-        let page = api.page(&collection(ObjectKind::Pod, ""), filter, previous.as_ref()).await?;
-        for item in page.items() {
-            pods.push(glimpse(item.as_bytes())?);
-        }
-        if let Some(version) = page.end() {
-            return Ok(Answer::Pods(version, pods));
-        }
-        previous = Some(page);
-    }
+/// Lists the pods on `node`. An empty name selects the unbound pods.
+async fn list_pods(api: &Api, node: &str) -> Result<Response, RequestError> {
+    let mut pods = Vec::new();
+    let each = |json: &str| pod_summary(json.as_bytes()).map(|pod| pods.push(pod));
+    let url = collection(ObjectKind::Pod, "");
+    let version = api.list(&url, Some(("spec.nodeName", node)), each).await?;
+    Ok(Response::Pods(version, pods))
 }
 
 #[cfg(test)]
@@ -101,7 +102,7 @@ mod tests {
     fn only_an_answer_that_rules_out_any_effect_is_a_failure() {
         let outcome = |code| {
             let status = StatusCode::from_u16(code).ok();
-            Outcome::from(Fault { status, message: String::new() })
+            Outcome::from(RequestError { status, message: String::new() })
         };
         for code in [0, 302, 408, 499, 500, 502, 503, 504] {
             assert!(matches!(outcome(code), Outcome::Unknown(_)), "{code}");
@@ -114,7 +115,7 @@ mod tests {
     #[test]
     fn pod_with_an_odd_field_still_shows_where_it_is() {
         let json = br#"{"metadata": {"uid": "u"}, "spec": {"nodeName": "n", "containers": 7}}"#;
-        let seen = glimpse(json).unwrap();
+        let seen = pod_summary(json).unwrap();
         assert_eq!((&*seen.pod.uid, seen.node.as_deref(), seen.bindable), ("u", Some("n"), false));
     }
 }

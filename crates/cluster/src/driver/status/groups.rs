@@ -6,18 +6,18 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 use stowage_api::objects::{GroupApi, ObjectKind, Pod, PodGroup};
 use stowage_api::translate;
-use stowage_core::model::{Moment, ObjectKey};
+use stowage_core::model::{Moment, Name, ObjectKey};
 
-use super::agenda::Job;
-use super::{Driver, Step};
-use crate::protocol::{Answer, Call, Now, Outcome, Target, Version};
+use crate::driver::handle::Handle;
+use crate::driver::work_queue::{Job, Step};
+use crate::protocol::{Call, Now, ObjectRef, Outcome, ResourceVersion, Response};
 
-const PAUSE_BETWEEN_WRITES: Duration = Duration::from_secs(1);
+const MIN_WRITE_INTERVAL: Duration = Duration::from_secs(1);
 const APIS: [GroupApi; 3] = [GroupApi::Sigs, GroupApi::XK8s, GroupApi::Volcano];
 
-/// What one pod adds to its group's tally.
+/// What one pod adds to its group's counts.
 #[derive(PartialEq)]
-pub(super) struct Membership {
+struct Membership {
     group: ObjectKey,
     counts: Counts,
 }
@@ -54,19 +54,19 @@ impl Counts {
         self.failed += times * other.failed;
     }
 
-    fn are_all_over(self) -> bool {
+    fn are_all_terminal(self) -> bool {
         self.succeeded + self.failed == self.pods
     }
 
     fn phase(self, api: GroupApi, minimum: i32) -> &'static str {
         let Self { pods, scheduled, running, succeeded, failed, .. } = self;
         match api {
-            GroupApi::Volcano if scheduled >= minimum && self.are_all_over() => "Completed",
+            GroupApi::Volcano if scheduled >= minimum && self.are_all_terminal() => "Completed",
             GroupApi::Volcano if scheduled >= minimum => "Running",
             // Volcano's job controller creates no pods for a group that is `Pending`.
             GroupApi::Volcano => "Inqueue",
             _ if succeeded >= minimum => "Finished",
-            // Ahead of `Failed`, so that a group whose failed member was replaced is running.
+            // This precedes `Failed`, so that a group whose failed member was replaced is running.
             _ if running + succeeded >= minimum => "Running",
             _ if failed > 0 && failed + running + succeeded >= minimum => "Failed",
             _ if pods < minimum => "Pending",
@@ -78,55 +78,117 @@ impl Counts {
     }
 }
 
-struct Tally {
+/// The pods of one group, which may exist before the group's object does.
+struct Members {
     counts: Counts,
     /// The owners of the first member seen.
     owners: String,
 }
 
 struct Group {
-    target: Target,
+    target: ObjectRef,
     minimum: i32,
     /// The newest known status, and the version that it is from.
     status: Map<String, Value>,
-    version: Version,
-    /// It has had pods of ours, so we also say when the last has gone.
+    version: ResourceVersion,
+    /// The group has had pods of ours, so its status is also updated when the last one is deleted.
     adopted: bool,
     next_write: Moment,
 }
 
 #[derive(Default)]
-pub(super) struct Groups {
-    tallies: BTreeMap<ObjectKey, Tally>,
+pub(crate) struct GroupStatusWriter {
+    /// By pod uid, for the pods that belong to a group.
+    memberships: BTreeMap<Name, Membership>,
+    members: BTreeMap<ObjectKey, Members>,
     objects: BTreeMap<(GroupApi, ObjectKey), Group>,
 }
 
-impl Groups {
-    pub fn forget(&mut self, api: GroupApi, key: ObjectKey) {
+impl GroupStatusWriter {
+    pub fn update(&mut self, api: GroupApi, object: &PodGroup, handle: &mut Handle) {
+        let (key, version) = (object.metadata.key(), ResourceVersion::of(&object.metadata));
+        let group = self.objects.entry((api, key.clone())).or_insert_with(|| Group {
+            target: ObjectRef::of(&object.metadata),
+            minimum: 1,
+            status: Map::new(),
+            version,
+            adopted: false,
+            next_write: Moment::ZERO,
+        });
+        group.minimum = i32::try_from(object.spec.min_member).unwrap_or(i32::MAX).max(1);
+        if version >= group.version {
+            group.version = version;
+            group.status = object.status.as_object().cloned().unwrap_or_default();
+        }
+        handle.enqueue(Job::GroupStatus(api, key));
+    }
+
+    pub fn pod_updated(&mut self, pod: &Pod, handle: &mut Handle) {
+        let uid = &pod.metadata.uid.0;
+        let Some(group) = translate::gang_of(pod) else { return self.pod_deleted(uid, handle) };
+        let counts = Counts::of(pod, handle.is_ours(&pod.spec.scheduler_name));
+        let current = Membership { group, counts };
+        if self.memberships.get(uid) == Some(&current) {
+            return;
+        }
+        let first_member = || Members { counts: Counts::default(), owners: owners(pod) };
+        self.members.entry(current.group.clone()).or_insert_with(first_member);
+        self.count(&current, 1, handle);
+        if let Some(previous) = self.memberships.insert(uid.clone(), current) {
+            self.count(&previous, -1, handle);
+        }
+    }
+
+    pub fn pod_deleted(&mut self, uid: &Name, handle: &mut Handle) {
+        if let Some(previous) = self.memberships.remove(uid) {
+            self.count(&previous, -1, handle);
+        }
+    }
+
+    /// Adds a pod to its group's counts, or with `times` of -1 subtracts it.
+    fn count(
+        &mut self,
+        Membership { group, counts }: &Membership,
+        times: i32,
+        handle: &mut Handle,
+    ) {
+        let Some(members) = self.members.get_mut(group) else { return };
+        members.counts.add(*counts, times);
+        if members.counts.pods == 0 {
+            self.members.remove(group);
+        }
+        for api in APIS {
+            if self.objects.contains_key(&(api, group.clone())) {
+                handle.enqueue(Job::GroupStatus(api, group.clone()));
+            }
+        }
+    }
+
+    pub fn remove(&mut self, api: GroupApi, key: ObjectKey) {
         self.objects.remove(&(api, key));
     }
 
-    pub fn chores(&self) -> impl Iterator<Item = Job> {
-        self.objects.keys().map(|(api, key)| Job::Group(*api, key.clone()))
+    pub fn jobs(&self) -> impl Iterator<Item = Job> {
+        self.objects.keys().map(|(api, key)| Job::GroupStatus(*api, key.clone()))
     }
 
-    pub fn len(&self) -> usize {
-        self.tallies.len() + self.objects.len()
+    pub fn footprint(&self) -> usize {
+        self.memberships.len() + self.members.len() + self.objects.len()
     }
 
     pub fn advance(&mut self, api: GroupApi, key: &ObjectKey, now: Now) -> Option<Step> {
         let group = self.objects.get_mut(&(api, key.clone()))?;
-        let tally = self.tallies.get(key);
-        let counts = tally.map(|tally| tally.counts).unwrap_or_default();
+        let members = self.members.get(key);
+        let counts = members.map(|members| members.counts).unwrap_or_default();
         group.adopted = counts.ours > 0 || (group.adopted && counts.pods == 0);
 
         let figure = |field: &str| group.status.get(field).and_then(Value::as_i64).unwrap_or(0);
         let was = group.status.get("phase").and_then(Value::as_str).unwrap_or_default();
-        // The result stands while finished pods are cleared away.
-        let is_history = matches!(was, "Finished" | "Failed" | "Completed")
-            && counts.are_all_over()
+        // A final phase stays as it is while the finished pods are being deleted.
+        let is_final = matches!(was, "Finished" | "Failed" | "Completed")
+            && counts.are_all_terminal()
             && i64::from(counts.pods) < figure("succeeded") + figure("failed");
-        if !group.adopted || is_history {
+        if !group.adopted || is_final {
             return None;
         }
 
@@ -146,8 +208,9 @@ impl Groups {
                 let time = now.wall.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
                 wanted.push(("scheduleStartTime", json!(time)));
             }
-            let owners = tally.filter(|tally| is_unset("occupiedBy") && !tally.owners.is_empty());
-            wanted.extend(owners.map(|tally| ("occupiedBy", json!(tally.owners))));
+            let owners =
+                members.filter(|members| is_unset("occupiedBy") && !members.owners.is_empty());
+            wanted.extend(owners.map(|members| ("occupiedBy", json!(members.owners))));
         }
         // Other writers leave out a count of zero.
         if wanted
@@ -159,7 +222,7 @@ impl Groups {
         if now.moment < group.next_write {
             return Some(Step::Sleep(Some(group.next_write)));
         }
-        group.next_write = now.moment + PAUSE_BETWEEN_WRITES;
+        group.next_write = now.moment + MIN_WRITE_INTERVAL;
         Some(Step::Send(Call::PatchCustom {
             kind: ObjectKind::PodGroup(api),
             object: group.target.clone(),
@@ -168,66 +231,15 @@ impl Groups {
         }))
     }
 
-    pub fn replied(&mut self, api: GroupApi, key: &ObjectKey, call: &Call, outcome: &Outcome) {
+    pub fn reply(&mut self, api: GroupApi, key: &ObjectKey, call: &Call, outcome: &Outcome) {
         if let Some(group) = self.objects.get_mut(&(api, key.clone()))
             && let Call::PatchCustom { patch, .. } = call
-            && let Outcome::Done(Answer::Written(version)) = *outcome
+            && let Outcome::Done(Response::Written(version)) = *outcome
             && version >= group.version
         {
             group.version = version;
             group.status.extend(patch["status"].as_object().cloned().unwrap_or_default());
         }
-    }
-}
-
-impl Driver {
-    pub(super) fn group_present(&mut self, api: GroupApi, object: PodGroup) {
-        let (key, version) = (object.metadata.key(), Version::of(&object.metadata));
-        let group = self.groups.objects.entry((api, key.clone())).or_insert_with(|| Group {
-            target: Target::of(&object.metadata),
-            minimum: 1,
-            status: Map::new(),
-            version,
-            adopted: false,
-            next_write: Moment::ZERO,
-        });
-        group.minimum = i32::try_from(object.spec.min_member).unwrap_or(i32::MAX).max(1);
-        if version >= group.version {
-            group.version = version;
-            group.status = object.status.as_object().cloned().unwrap_or_default();
-        }
-        self.wake(Job::Group(api, key));
-    }
-
-    /// Moves a pod's part in the tallies. `pod` is its new state and whether it is ours.
-    pub(super) fn member_changed(
-        &mut self,
-        former: Option<Box<Membership>>,
-        pod: Option<(&Pod, bool)>,
-    ) -> Option<Box<Membership>> {
-        let current = pod.and_then(|(pod, ours)| {
-            Some(Membership { group: translate::gang_of(pod)?, counts: Counts::of(pod, ours) })
-        });
-        if current.as_ref() == former.as_deref() {
-            return former;
-        }
-        for (membership, times) in [(current.as_ref(), 1), (former.as_deref(), -1)] {
-            let Some(Membership { group, counts }) = membership else { continue };
-            let tally = self.groups.tallies.entry(group.clone()).or_insert_with(|| Tally {
-                counts: Counts::default(),
-                owners: pod.map(|(pod, _)| owners(pod)).unwrap_or_default(),
-            });
-            tally.counts.add(*counts, times);
-            if tally.counts.pods == 0 {
-                self.groups.tallies.remove(group);
-            }
-            for api in APIS {
-                if self.groups.objects.contains_key(&(api, group.clone())) {
-                    self.wake(Job::Group(api, group.clone()));
-                }
-            }
-        }
-        current.map(Box::new)
     }
 }
 

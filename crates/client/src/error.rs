@@ -1,21 +1,21 @@
-//! How a request fails.
+//! The error of a failed request.
 
 use http::StatusCode;
 use serde::Deserialize;
 
-const LONGEST_MESSAGE: usize = 1000;
+const MAX_MESSAGE_LENGTH: usize = 1000;
 
 /// Why a request got no good response.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct Fault {
+pub struct RequestError {
     /// `None` if the server's answer, if any, did not arrive whole.
     pub status: Option<StatusCode>,
     /// What went wrong, for people.
     pub message: String,
 }
 
-/// The API server's account of an error.
+/// The body of an error response.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Status {
@@ -23,15 +23,15 @@ pub(crate) struct Status {
     pub message: String,
 }
 
-impl From<Status> for Fault {
+impl From<Status> for RequestError {
     fn from(Status { code, message }: Status) -> Self {
-        let message = message.chars().take(LONGEST_MESSAGE).collect();
+        let message = message.chars().take(MAX_MESSAGE_LENGTH).collect();
         Self { status: StatusCode::from_u16(code).ok(), message }
     }
 }
 
-impl Fault {
-    /// From an error on our side of the connection, with all its causes.
+impl RequestError {
+    /// Wraps an error on our side of the connection, with all its causes.
     pub fn local(error: impl std::error::Error) -> Self {
         let causes = std::iter::successors(error.source(), |cause| cause.source());
         let message = causes.fold(error.to_string(), |text, cause| match cause.to_string() {

@@ -1,0 +1,273 @@
+//! Lists one kind of object and then watches it for ever, like client-go's reflector.
+//!
+//! kube's `watcher` does the same, but reads only JSON and does not tell a list's version, which a
+//! new leader needs. `benches/pod_list.rs` compares the two.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use stowage_api::objects::{Lease, Meta, Object, ObjectKind, Pod, Unreadable};
+use tokio::sync::mpsc::Sender;
+use tokio::time::{Instant, sleep};
+use tracing::{info, warn};
+
+use crate::list::{Listed, Pager, field_selector, parameter};
+use crate::read::Encoded;
+use crate::{Api, JSON, RequestError, ResourceVersion, collection, leases};
+
+/// How often a CRD that is not installed is looked for.
+const CRD_POLL: Duration = Duration::from_secs(3);
+/// How often a list is tried again after the API server has forbidden it.
+const FORBIDDEN_POLL: Duration = Duration::from_secs(30);
+const PROTOBUF_OR_JSON: &str = "application/vnd.kubernetes.protobuf, application/json";
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
+const WATCH_SECONDS: u32 = 600;
+const MIN_BACKOFF: Duration = Duration::from_millis(50);
+const MAX_BACKOFF: Duration = Duration::from_secs(3);
+
+/// One event from the list or the watch of one kind of object.
+#[derive(Clone, Debug)]
+pub enum WatchEvent<O = Object> {
+    /// A list of all objects follows. If it fails, another begins before it has ended.
+    ListBegins,
+    /// The list is complete as of this version. What it did not show is gone. The version is
+    /// zero for a kind that is not installed, or that may not be read.
+    ListEnds(ResourceVersion),
+    /// An object exists.
+    Present(O),
+    /// An object exists but cannot be read. Its metadata, and for a pod its node, scheduler and
+    /// phase, are given in an otherwise empty pod.
+    Unreadable(Box<Pod>, Unreadable),
+    /// An object is gone.
+    Deleted(Box<Meta>),
+    /// Everything up to this version has been sent.
+    Bookmark(ResourceVersion),
+}
+
+type Reader<O> = Box<dyn Fn(Encoded<'_>) -> Result<O, Unreadable> + Send + Sync>;
+
+/// Sends the events for objects of type `O` into a channel of `T`.
+pub struct Reflector<O, T> {
+    api: Api,
+    /// The `apiVersion` and the plural, for messages.
+    names: (&'static str, &'static str),
+    collection: String,
+    /// Empty, or the part of a query that starts with `&`.
+    selectors: String,
+    accept: &'static str,
+    reader: Reader<O>,
+    meta: fn(&O) -> &Meta,
+    wrap: Box<dyn Fn(WatchEvent<O>) -> T + Send + Sync>,
+    events_out: Sender<T>,
+    may_be_missing: bool,
+    slowest_crd_poll: Duration,
+    may_be_forbidden: bool,
+    /// The next list may come from the server's cache.
+    may_be_stale: bool,
+    /// The version from which a watch can resume. `None` if a list is needed first.
+    resume_from: Option<ResourceVersion>,
+    /// The kind is missing or forbidden, and the receiver has been sent an empty list.
+    is_unavailable: bool,
+}
+
+impl<T: 'static> Reflector<Object, T> {
+    /// Watches a kind in all namespaces.
+    pub fn new(
+        api: Api,
+        kind: ObjectKind,
+        events_out: Sender<T>,
+        wrap: fn(ObjectKind, WatchEvent) -> T,
+    ) -> Self {
+        Self {
+            api,
+            names: (kind.names().0, kind.names().2),
+            collection: collection(kind, ""),
+            selectors: String::new(),
+            accept: if kind == ObjectKind::Pod { PROTOBUF_OR_JSON } else { JSON },
+            reader: Box::new(move |item| item.object(kind)),
+            meta: Object::meta,
+            wrap: Box::new(move |event| wrap(kind, event)),
+            events_out,
+            may_be_missing: kind.is_optional(),
+            slowest_crd_poll: CRD_POLL,
+            may_be_forbidden: false,
+            may_be_stale: false,
+            resume_from: None,
+            is_unavailable: false,
+        }
+    }
+}
+
+impl<T: 'static> Reflector<Lease, T> {
+    /// Watches the Leases of one namespace.
+    pub fn of_leases(
+        api: Api,
+        namespace: &str,
+        events_out: Sender<T>,
+        wrap: fn(WatchEvent<Lease>) -> T,
+    ) -> Self {
+        Self {
+            api,
+            names: ("coordination.k8s.io/v1", "leases"),
+            collection: leases(namespace),
+            selectors: String::new(),
+            accept: JSON,
+            reader: Box::new(|item| item.whole()),
+            meta: |lease| &lease.metadata,
+            wrap: Box::new(wrap),
+            events_out,
+            may_be_missing: false,
+            slowest_crd_poll: CRD_POLL,
+            may_be_forbidden: false,
+            may_be_stale: false,
+            resume_from: None,
+            is_unavailable: false,
+        }
+    }
+}
+
+impl<O, T> Reflector<O, T> {
+    /// Only the objects in which a field, such as `spec.nodeName`, has this value.
+    #[must_use]
+    pub fn with_field(mut self, field: &str, value: &str) -> Self {
+        self.selectors += &field_selector(field, value);
+        self
+    }
+
+    /// Only the objects that have this label.
+    #[must_use]
+    pub fn with_label(mut self, key: &str) -> Self {
+        self.selectors += &parameter("labelSelector", key);
+        self
+    }
+
+    /// Treats a 403 as an empty list, as roles written for an older release may lack the right.
+    #[must_use]
+    pub fn empty_if_forbidden(self) -> Self {
+        Self { may_be_forbidden: true, ..self }
+    }
+
+    /// Looks for a missing CRD less and less often, for a program that runs on every node.
+    #[must_use]
+    pub fn with_slow_crd_polling(self) -> Self {
+        Self { slowest_crd_poll: Duration::from_secs(120), ..self }
+    }
+
+    /// Lets the first list come from the server's cache, which is much quicker and may be behind.
+    /// The watch then brings what it lacks. Later lists are consistent, so no object ever reverts.
+    #[must_use]
+    pub fn starting_from_cache(self) -> Self {
+        Self { may_be_stale: true, ..self }
+    }
+
+    /// Lists and watches, retrying after every failure. It never returns.
+    pub async fn run(mut self) {
+        let (api_version, resource) = self.names;
+        let (mut backoff, mut crd_poll) = (MIN_BACKOFF, CRD_POLL);
+        loop {
+            let started = Instant::now();
+            match self.list_and_watch().await {
+                Ok(()) => {}
+                Err(error) if error.is(StatusCode::NOT_FOUND) && self.may_be_missing => {
+                    self.send_empty_list().await;
+                    sleep(crd_poll).await;
+                    crd_poll = self.slowest_crd_poll.min(2 * crd_poll);
+                }
+                Err(error) if error.is(StatusCode::FORBIDDEN) && self.may_be_forbidden => {
+                    if !self.is_unavailable {
+                        warn!(api_version, "going on without {resource}: {error}");
+                    }
+                    self.send_empty_list().await;
+                    sleep(FORBIDDEN_POLL).await;
+                }
+                // The server has forgotten our version, or (504) has not reached it.
+                Err(error)
+                    if error.is(StatusCode::GONE) || error.is(StatusCode::GATEWAY_TIMEOUT) =>
+                {
+                    info!(api_version, "listing {resource} afresh: {error}");
+                    self.resume_from = None;
+                }
+                Err(error) => warn!(api_version, "cannot follow {resource}: {error}"),
+            }
+            let has_lasted = started.elapsed() > MAX_BACKOFF;
+            backoff = if has_lasted { MIN_BACKOFF } else { MAX_BACKOFF.min(2 * backoff) };
+            sleep(backoff).await;
+        }
+    }
+
+    async fn send_empty_list(&mut self) {
+        self.resume_from = None;
+        if !std::mem::replace(&mut self.is_unavailable, true) {
+            self.send(WatchEvent::ListBegins).await;
+            self.send(WatchEvent::ListEnds(ResourceVersion::default())).await;
+        }
+    }
+
+    async fn list_and_watch(&mut self) -> Result<(), RequestError> {
+        let ResourceVersion(from) = match self.resume_from {
+            Some(resume_from) => resume_from,
+            None => self.list().await?,
+        };
+        let url = format!(
+            "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}\
+             &resourceVersion={from}{}",
+            self.collection, self.selectors,
+        );
+        let mut events = self.api.stream(&url, self.accept, RESPONSE_TIMEOUT).await?;
+        while let Some((kind, object)) = events.event().await? {
+            let (version, event) = match kind {
+                b"ERROR" => return Err(object.status()?.into()),
+                b"BOOKMARK" => {
+                    let version = ResourceVersion::of(&object.metadata()?);
+                    (version, WatchEvent::Bookmark(version))
+                }
+                b"DELETED" => {
+                    let meta = object.metadata()?;
+                    (ResourceVersion::of(&meta), WatchEvent::Deleted(Box::new(meta)))
+                }
+                _ => self.read(object)?,
+            };
+            self.send(event).await;
+            self.resume_from = Some(version);
+        }
+        Ok(())
+    }
+
+    async fn list(&mut self) -> Result<ResourceVersion, RequestError> {
+        let from_cache = std::mem::take(&mut self.may_be_stale);
+        let pager =
+            Pager::start(&self.api, &self.collection, &self.selectors, self.accept, from_cache);
+        let mut pager = pager.await?;
+        if std::mem::take(&mut self.is_unavailable) {
+            info!(api_version = self.names.0, "{} can be read now", self.names.1);
+        }
+        self.send(WatchEvent::ListBegins).await;
+        loop {
+            match pager.next().await? {
+                Listed::Object(object) => self.send(self.read(object)?.1).await,
+                Listed::EndOfPage => {}
+                Listed::End(version) => {
+                    self.send(WatchEvent::ListEnds(version)).await;
+                    self.resume_from = Some(version);
+                    return Ok(version);
+                }
+            }
+        }
+    }
+
+    fn read(&self, item: Encoded<'_>) -> Result<(ResourceVersion, WatchEvent<O>), RequestError> {
+        Ok(match (self.reader)(item) {
+            Ok(object) => (ResourceVersion::of((self.meta)(&object)), WatchEvent::Present(object)),
+            Err(error) => {
+                let stub = item.stub()?;
+                (ResourceVersion::of(&stub.metadata), WatchEvent::Unreadable(Box::new(stub), error))
+            }
+        })
+    }
+
+    /// Waits while the receiver is behind, which in turn holds back the server.
+    async fn send(&self, event: WatchEvent<O>) {
+        // The receiver is dropped only as the process ends.
+        let _ = self.events_out.send((self.wrap)(event)).await;
+    }
+}

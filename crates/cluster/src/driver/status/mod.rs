@@ -1,0 +1,9 @@
+//! Writes the status of pods, pod groups and quotas. Nothing here affects a placement.
+
+mod groups;
+mod pods;
+mod quotas;
+
+pub(super) use self::groups::GroupStatusWriter;
+pub(super) use self::pods::PodStatusWriter;
+pub(super) use self::quotas::QuotaStatusWriter;

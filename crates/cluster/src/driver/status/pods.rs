@@ -1,0 +1,201 @@
+//! Writes why a pod waits (its `PodScheduled` condition) and its nominated node.
+//!
+//! Each write has the version at which the pod was seen unbound as its precondition, so none lands
+//! on a bound pod.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use stowage_api::objects::ObjectKind;
+use stowage_api::wording;
+use stowage_core::model::{Moment, Name};
+use stowage_core::reason::{Cause, Reason};
+
+use crate::driver::binder::Binder;
+use crate::driver::events::Occurrence;
+use crate::driver::handle::Handle;
+use crate::driver::pods::PodCache;
+use crate::driver::progress::PodProgress;
+use crate::driver::work_queue::{Job, Step};
+use crate::protocol::{Call, Condition, ObjectRef, Outcome, ResourceVersion, Response};
+
+const POD_SCHEDULED: &str = "PodScheduled";
+/// A message in which only the numbers have changed is written after a pause, which doubles with
+/// each such write.
+const INITIAL_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
+
+/// What should be on one pending pod, and what has been written to it.
+#[derive(Default)]
+struct PendingStatus {
+    reason: Option<Arc<Reason>>,
+    /// An empty name clears the nomination. `None` leaves it alone, as the core has not decided.
+    nominated: Option<Name>,
+    /// The cause of the condition that is on the pod.
+    current_cause: Option<String>,
+    /// The cause of the last condition that was sent.
+    sent_cause: Option<String>,
+    pause: Duration,
+    /// When a condition with the same cause may next be written.
+    next_refresh: Moment,
+}
+
+/// The condition that a pod should have.
+struct WantedCondition {
+    reason: &'static str,
+    message: String,
+    /// The message without its numbers, which tells a new cause from an update of the same one.
+    cause: String,
+}
+
+#[derive(Default)]
+pub(crate) struct PodStatusWriter {
+    by_uid: BTreeMap<Name, PendingStatus>,
+}
+
+impl PodStatusWriter {
+    /// Has the pod's condition say why it waits.
+    pub fn set_reason(
+        &mut self,
+        uid: Name,
+        reason: Arc<Reason>,
+        pods: &PodCache,
+        handle: &mut Handle,
+    ) {
+        let Some(pod) = pods.pending(&uid) else { return };
+        // The API server itself writes the condition of a gated pod.
+        let is_ungated = pod.object().spec.scheduling_gates.is_empty();
+        self.by_uid.entry(uid.clone()).or_default().reason = is_ungated.then(|| reason.clone());
+        handle.record_progress(&uid, PodProgress::Unschedulable(reason));
+        handle.enqueue(Job::PodStatus(uid));
+    }
+
+    /// Forgets why the pod waited, as it has been placed.
+    pub fn clear_reason(&mut self, uid: &Name) {
+        if let Some(status) = self.by_uid.get_mut(uid) {
+            status.reason = None;
+        }
+    }
+
+    /// Has `status.nominatedNodeName` set to `node`, or cleared.
+    pub fn set_nominated_node(
+        &mut self,
+        uid: Name,
+        node: Option<Name>,
+        pods: &PodCache,
+        handle: &mut Handle,
+    ) {
+        if pods.pending(&uid).is_some() {
+            self.by_uid.entry(uid.clone()).or_default().nominated = Some(node.unwrap_or_default());
+            handle.enqueue(Job::PodStatus(uid));
+        }
+    }
+
+    /// Compares the pod's status with the wanted one again, as anyone may have overwritten it.
+    pub fn pod_updated(&self, uid: &Name, handle: &mut Handle) {
+        let has_wanted_status = |status: &PendingStatus| {
+            status.reason.is_some() || status.nominated.is_some() || status.sent_cause.is_some()
+        };
+        if self.by_uid.get(uid).is_some_and(has_wanted_status) {
+            handle.enqueue(Job::PodStatus(uid.clone()));
+        }
+    }
+
+    pub fn remove(&mut self, uid: &Name) {
+        self.by_uid.remove(uid);
+    }
+
+    pub fn advance(
+        &mut self,
+        uid: &Name,
+        pods: &PodCache,
+        binder: &Binder,
+        handle: &mut Handle,
+    ) -> Option<Step> {
+        let (pending, now) = (pods.pending(uid)?, handle.now());
+        let (pod, is_being_bound) = (pending.object(), binder.contains(uid));
+        // The watch has yet to show our last write, and enqueues this job when it does.
+        if ResourceVersion::of(&pod.metadata) < pending.version() {
+            return None;
+        }
+        let status = self.by_uid.entry(uid.clone()).or_default();
+        let mut wanted = if is_being_bound {
+            // Unless the bind is delayed, a write now would only make the Binding conflict.
+            let (reason, message) = binder.delay(uid, now.moment)?;
+            Some(WantedCondition { reason, cause: message.clone(), message })
+        } else {
+            status.reason.as_deref().map(|reason| unschedulable(reason, handle))
+        };
+        let current = pod.condition(POD_SCHEDULED).filter(|it| *it.status == *"False");
+        let is_current = |wanted: &mut WantedCondition| {
+            current.is_some_and(|it| *it.reason == *wanted.reason && *it.message == *wanted.message)
+        };
+        if let Some(already_written) = wanted.take_if(is_current) {
+            status.current_cause = Some(already_written.cause);
+        }
+        let nominated =
+            status.nominated.clone().filter(|node| *node != pod.status.nominated_node_name.0);
+
+        let is_refresh =
+            wanted.as_ref().is_some_and(|it| status.current_cause.as_ref() == Some(&it.cause));
+        if nominated.is_none() {
+            wanted.as_ref()?;
+            if is_refresh && now.moment < status.next_refresh {
+                return Some(Step::Sleep(Some(status.next_refresh)));
+            }
+        }
+        let condition = wanted.map(|WantedCondition { reason, message, cause }| {
+            if !is_being_bound && !is_refresh && status.sent_cause.as_ref() != Some(&cause) {
+                handle.warning_event(Occurrence {
+                    kind: ObjectKind::Pod,
+                    object: ObjectRef::of(&pod.metadata),
+                    reason: "FailedScheduling",
+                    dedup_key: &cause,
+                    message: message.clone(),
+                });
+            }
+            status.sent_cause = Some(cause);
+            let since = current.is_none().then_some(now.wall);
+            Condition { kind: POD_SCHEDULED, status: false, reason, message, since }
+        });
+        Some(Step::Send(Call::SetPodStatus { pod: pending.versioned_ref(), condition, nominated }))
+    }
+
+    pub fn reply(
+        &mut self,
+        uid: &Name,
+        call: &Call,
+        outcome: &Outcome,
+        pods: &mut PodCache,
+        now: Moment,
+    ) {
+        let Outcome::Done(Response::Written(version)) = outcome else { return };
+        pods.confirm_unbound(uid, *version);
+        if let Some(status) = self.by_uid.get_mut(uid)
+            && matches!(call, Call::SetPodStatus { condition: Some(_), .. })
+        {
+            let was_refresh = status.current_cause == status.sent_cause;
+            let doubled = (2 * status.pause).clamp(INITIAL_PAUSE, MAX_PAUSE);
+            status.pause = if was_refresh { doubled } else { INITIAL_PAUSE };
+            status.next_refresh = now + status.pause;
+            status.current_cause.clone_from(&status.sent_cause);
+        }
+    }
+
+    pub fn footprint(&self) -> usize {
+        self.by_uid.len()
+    }
+}
+
+fn unschedulable(reason: &Reason, handle: &Handle) -> WantedCondition {
+    WantedCondition {
+        // Autoscalers add nodes for `Unschedulable`, which would not help a refused bind.
+        reason: match reason.cause {
+            Cause::BindRefused { .. } => "SchedulerError",
+            _ => "Unschedulable",
+        },
+        message: handle.translator().describe(reason),
+        cause: wording::gist(reason),
+    }
+}

@@ -1,0 +1,111 @@
+//! Reads a cluster once, as a standby would, for the commands that only look. It writes nothing.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use jiff::Timestamp;
+use stowage_api::Translator;
+use stowage_api::objects::{Object, ObjectKind, Pod};
+use stowage_client::{Api, ConnectError, REQUEST_TIMEOUT, RequestError, collection, read};
+use stowage_core::Scheduler;
+use stowage_core::model::{Name, ObjectKey};
+use tokio::runtime::Runtime;
+
+use crate::protocol::{Now, WatchEvent};
+use crate::{Driver, DriverConfig, Scheduling};
+
+/// Why a cluster could not be read.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum ReadError {
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error("cannot start: {0}")]
+    Runtime(#[from] std::io::Error),
+    #[error("cannot read {0}: {1}")]
+    Read(String, RequestError),
+}
+
+/// A read-only connection to a cluster, with blocking calls.
+pub struct ClusterReader {
+    api: Api,
+    runtime: Runtime,
+}
+
+impl ClusterReader {
+    /// Without a context, uses the kubeconfig's current one.
+    pub fn connect(
+        kubeconfig: Option<PathBuf>,
+        context: Option<String>,
+    ) -> Result<Self, ReadError> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok(Self { api: runtime.block_on(Api::connect_in(kubeconfig, context))?, runtime })
+    }
+
+    /// The namespace that the context names, or `default`.
+    pub fn namespace(&self) -> &str {
+        self.api.namespace()
+    }
+
+    /// One pod, if it exists. Its names must be valid, as they go into a path.
+    pub fn pod(&self, key: &ObjectKey) -> Result<Option<Pod>, ReadError> {
+        let url = format!("{}/{}", collection(ObjectKind::Pod, &key.namespace), key.name);
+        let read = |json: &[u8]| read::parse(json).or_else(|_| read::stub(json));
+        match self.runtime.block_on(self.api.fetch(
+            REQUEST_TIMEOUT,
+            (Method::GET, &url, None),
+            read,
+        )) {
+            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(None),
+            found => found.map(Some).map_err(|error| ReadError::Read(format!("pod {key}"), error)),
+        }
+    }
+
+    /// Returns a core that knows the cluster, and the kinds that were left out because the user may
+    /// not list them. It is an error if nodes or pods cannot be listed.
+    pub fn read_cluster(
+        &self,
+        translator: Arc<Translator>,
+        scheduler_names: Vec<Name>,
+    ) -> Result<(Scheduler, Vec<&'static str>), ReadError> {
+        let now = Now { moment: Duration::ZERO, wall: Timestamp::now() };
+        let (identity, epoch) = (Name::default(), now.wall);
+        let config = DriverConfig { translator, scheduler_names, identity, epoch };
+        let mut driver = Driver::new(Scheduling::default(), config);
+        let mut forbidden = Vec::new();
+        for kind in ObjectKind::ALL {
+            let listed = self.list(kind, |event| driver.observe(kind, event, now));
+            let (plural, is_required) =
+                (kind.names().2, matches!(kind, ObjectKind::Node | ObjectKind::Pod));
+            match self.runtime.block_on(listed) {
+                Err(error) if error.is(StatusCode::NOT_FOUND) && kind.is_optional() => {}
+                Err(error) if error.is(StatusCode::FORBIDDEN) && !is_required => {
+                    forbidden.push(plural)
+                }
+                listed => listed.map_err(|error| ReadError::Read(plural.to_owned(), error))?,
+            }
+        }
+        forbidden.dedup();
+        Ok((driver.into_core(), forbidden))
+    }
+
+    async fn list(
+        &self,
+        kind: ObjectKind,
+        mut observe: impl FnMut(WatchEvent),
+    ) -> Result<(), RequestError> {
+        observe(WatchEvent::ListBegins);
+        let each = |json: &str| {
+            observe(match Object::from_json(kind, json) {
+                Ok(object) => WatchEvent::Present(object),
+                Err(error) => WatchEvent::Unreadable(Box::new(read::stub(json.as_bytes())?), error),
+            });
+            Ok(())
+        };
+        let version = self.api.list(&collection(kind, ""), None, each).await?;
+        observe(WatchEvent::ListEnds(version));
+        Ok(())
+    }
+}

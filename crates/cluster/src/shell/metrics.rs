@@ -1,0 +1,25 @@
+//! Converts the driver's plain reports into the values that the metrics take.
+
+use stowage_observe::metrics::{Milestone, Workload};
+
+use crate::{InProgress, PodProgress};
+
+pub(super) fn milestone(progress: PodProgress) -> Milestone {
+    match progress {
+        PodProgress::Pending { scheduler, gated, placing } => {
+            Milestone::Seen { scheduler, gated, placing }
+        }
+        PodProgress::Unschedulable(reason) => Milestone::Told(reason),
+        PodProgress::Placed => Milestone::Placed,
+        PodProgress::VolumeFailed => Milestone::VolumeFailed,
+        PodProgress::BindingSent => Milestone::Sent,
+        PodProgress::BindFailed(_) => Milestone::Refused,
+        PodProgress::Bound => Milestone::Bound,
+        PodProgress::NoLongerPending => Milestone::Gone,
+        PodProgress::Evicted { reclaimed, for_gang } => Milestone::Evicted { reclaimed, for_gang },
+    }
+}
+
+pub(super) fn workload(InProgress { backlog, binds, evictions, requests }: InProgress) -> Workload {
+    Workload { backlog, binds, evictions, requests }
+}
