@@ -87,6 +87,8 @@ pub struct KubeEvent {
 pub enum Call {
     /// Lists the pods that have no node, consistently. Answered by [`Response::Pods`].
     ListUnboundPods,
+    /// Lists the pods that are bound to a node, consistently. Answered by [`Response::Pods`].
+    ListPodsOnNode(Name),
     /// Reads a pod, consistently. Answered by [`Response::Pod`].
     ReadPod(ObjectKey),
     /// Creates a Binding.
@@ -114,13 +116,16 @@ pub enum Call {
 impl Call {
     /// Whether it changes anything, and so is for the leader alone.
     pub fn is_write(&self) -> bool {
-        !matches!(self, Self::ListUnboundPods | Self::ReadPod(_))
+        !matches!(self, Self::ListUnboundPods | Self::ListPodsOnNode(_) | Self::ReadPod(_))
     }
 
     /// The object that it writes to.
     pub fn target(&self) -> Option<&ObjectRef> {
         match self {
-            Self::ListUnboundPods | Self::ReadPod(_) | Self::CreateEvent(_) => None,
+            Self::ListUnboundPods
+            | Self::ListPodsOnNode(_)
+            | Self::ReadPod(_)
+            | Self::CreateEvent(_) => None,
             Self::Bind { pod: target, .. }
             | Self::AnnotatePod { pod: target, .. }
             | Self::LabelPod { pod: target, .. }

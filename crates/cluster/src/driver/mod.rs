@@ -342,7 +342,8 @@ impl<F: FrontEnd> Driver<F> {
                 self.binder.advance(uid, pods, &mut self.locks, &mut self.evictor, handle)
             }
             Job::Lock(node) => {
-                let step = self.locks.advance(node, self.takeover.is_placing(), handle);
+                let step =
+                    self.locks.advance(node, self.takeover.is_placing(), &self.informer, handle);
                 self.nodes.set_lock_stall(node, self.locks.stall(node), &self.binder, handle);
                 step
             }

@@ -31,7 +31,7 @@ pub(super) fn request_for(
     let annotate = |annotations: Value| json!({"metadata": {"annotations": annotations}});
     // Writes to a pod's status may change its metadata too, so no right to patch pods is needed.
     Some(match call {
-        Call::ListUnboundPods => return None,
+        Call::ListUnboundPods | Call::ListPodsOnNode(_) => return None,
         Call::ReadPod(key) => (Method::GET, url(Pod, key, ""), None),
         Call::Bind { pod, node, annotations } => {
             let binding = json!({

@@ -58,6 +58,7 @@ impl RequestSender {
     pub async fn send(&self, Request { call, waited, .. }: &Request) -> Outcome {
         let started = Instant::now();
         let response = match request_for(call, &self.component) {
+            None if let Call::ListPodsOnNode(node) = call => list_pods(&self.api, node).await,
             None => list_pods(&self.api, "").await,
             Some((method, url, body)) => {
                 self.requests.queued(method.as_str(), *waited);

@@ -82,6 +82,13 @@ impl Bench {
     }
 
     pub fn start(&mut self, handover: Handover) {
+        self.list();
+        self.driver.lead(handover);
+        self.run(0);
+    }
+
+    /// Gives the driver a list of every kind.
+    pub fn list(&mut self) {
         for kind in ObjectKind::ALL {
             let items: Vec<_> = self.server.all(kind).cloned().map(WatchEvent::Present).collect();
             let end = WatchEvent::ListEnds(ResourceVersion(self.server.revision));
@@ -89,9 +96,12 @@ impl Bench {
                 self.observe(kind, change);
             }
         }
+        self.skip_events();
+    }
+
+    /// Keeps the writes so far from the driver's watches.
+    pub fn skip_events(&mut self) {
         self.delivered = self.server.log.len();
-        self.driver.lead(handover);
-        self.run(0);
     }
 
     /// Lets so many seconds pass. Requests and watches take no time.

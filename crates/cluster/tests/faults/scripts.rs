@@ -206,6 +206,50 @@ fn lock_that_names_no_pod_is_kept_until_its_pod_is_admitted() {
     assert!(bench.is_bound("b"));
 }
 
+/// Has a dead leader's lock appear on the node, and then makes the driver its successor. The
+/// node's write is the cluster's latest, and so no pod event takes the watch to the present.
+fn inherit_lock(bench: &mut Bench, value: &str) {
+    bench.server.edit_node("n1", |node| node.metadata.annotations.insert(ANONYMOUS.lock, value));
+    bench.driver.lead(Handover::Unsettled);
+}
+
+#[test]
+fn dead_leaders_lock_that_names_no_pod_is_removed_in_an_idle_cluster() {
+    for (value, is_kept_a_while) in [(START, true), ("not a time", false)] {
+        let mut bench = Bench::new(START);
+        bench.add(ObjectKind::Node, node());
+        let mut running = pod("running", json!({}));
+        running["spec"]["nodeName"] = json!("n1");
+        running["status"]["phase"] = json!("Running");
+        bench.add(ObjectKind::Pod, running);
+        bench.list();
+        inherit_lock(&mut bench, value);
+        bench.run(2);
+        assert_eq!(bench.node_annotation(ANONYMOUS.lock).is_some(), is_kept_a_while, "{value}");
+        bench.run(600);
+        assert_eq!(bench.node_annotation(ANONYMOUS.lock), None, "{value}");
+    }
+}
+
+#[test]
+fn dead_leaders_lock_is_kept_for_a_pod_that_the_watch_has_yet_to_show() {
+    let mut bench = Bench::new(START);
+    bench.add(ObjectKind::Node, node());
+    bench.list();
+    let mut unseen = pod("unseen", json!({ANONYMOUS.count: 1}));
+    unseen["spec"]["nodeName"] = json!("n1");
+    bench.add(ObjectKind::Pod, unseen);
+    bench.skip_events();
+    inherit_lock(&mut bench, START);
+    bench.run(600);
+    assert_eq!(bench.node_annotation(ANONYMOUS.lock), Some(START));
+    assert!(bench.calls.len() < 5, "{} calls while waiting", bench.calls.len());
+
+    remove(&mut bench, "unseen");
+    bench.run(10);
+    assert_eq!(bench.node_annotation(ANONYMOUS.lock), None);
+}
+
 #[test]
 fn figures_alone_are_written_ever_more_seldom_and_make_no_event() {
     let mut bench = Bench::leading();

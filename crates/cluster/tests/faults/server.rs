@@ -163,13 +163,15 @@ impl Server {
         pod.unwrap_or_else(|| failed(Failure::NotFound))
     }
 
+    fn list_pods(&self, node: &str) -> Outcome {
+        let pods = self.pods().filter(|pod| *pod.spec.node_name == *node).map(PodSummary::from);
+        Outcome::Done(Response::Pods(ResourceVersion(self.revision), pods.collect()))
+    }
+
     pub fn apply(&mut self, call: &Call) -> Outcome {
         match call {
-            Call::ListUnboundPods => {
-                let unbound = self.pods().filter(|pod| pod.spec.node_name.is_empty());
-                let unbound = unbound.map(PodSummary::from).collect();
-                Outcome::Done(Response::Pods(ResourceVersion(self.revision), unbound))
-            }
+            Call::ListUnboundPods => self.list_pods(""),
+            Call::ListPodsOnNode(node) => self.list_pods(node),
             Call::ReadPod(key) => self.read_pod(key),
             Call::Bind { pod, .. }
                 if self.pod(&pod.key).is_some_and(|it| !PodSummary::from(it).bindable) =>

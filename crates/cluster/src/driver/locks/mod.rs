@@ -20,6 +20,7 @@ use stowage_core::model::{Name, ObjectKey, Placement};
 pub(super) use self::queue::LockAttempt;
 use self::queue::NodeLockQueue;
 use super::handle::Handle;
+use super::informer::InformerCache;
 use super::work_queue::{Job, Step};
 use crate::protocol::{Call, ObjectRef, Outcome};
 
@@ -127,8 +128,17 @@ impl NodeLocks {
     }
 
     /// `is_caught_up` says that the pod watch has shown every pod that earlier leaders have bound.
-    pub fn advance(&mut self, node: &Name, is_caught_up: bool, handle: &Handle) -> Option<Step> {
-        self.by_node.get_mut(node)?.advance(is_caught_up, handle.now())
+    pub fn advance(
+        &mut self,
+        node: &Name,
+        is_caught_up: bool,
+        informer: &InformerCache,
+        handle: &Handle,
+    ) -> Option<Step> {
+        let queue = self.by_node.get_mut(node)?;
+        let knows_all_pods = is_caught_up
+            || queue.pod_watch_barrier().is_some_and(|it| informer.has_seen_pods_up_to(it));
+        queue.advance(knows_all_pods, handle.now())
     }
 
     /// Returns the result for the first pod in the queue, if the call was to take its locks.

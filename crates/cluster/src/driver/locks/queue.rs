@@ -6,6 +6,10 @@
 //!
 //! The first waiting pod gets the locks once there is no holder, no pod awaits the plugin, and its
 //! lock annotations are unset. An annotation that no pod needs is removed.
+//!
+//! A lock that names no pod may be for any pod on the node, so it is removed only when all of them
+//! are known. In a quiet cluster a new leader's watch may never show that it has caught up. The
+//! node's own pods are then listed, and the watch need only reach the newest of them.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -56,6 +60,8 @@ pub(super) struct NodeLockQueue {
     holder: Option<(Name, Annotations)>,
     /// By uid, the bound pods that a device plugin may yet be asked about.
     awaiting_plugin: BTreeMap<Name, ObjectKey>,
+    /// The highest version among the node's pods, if they have been listed.
+    pod_watch_barrier: Option<ResourceVersion>,
     last_progress: Moment,
     stall: Option<Name>,
 }
@@ -63,6 +69,7 @@ pub(super) struct NodeLockQueue {
 /// What checking the node's lock annotations calls for.
 enum Check {
     ReadPod(ObjectKey),
+    ListPods,
     Remove { key: Name, value: Name },
     NothingUntil(Option<Moment>),
 }
@@ -152,6 +159,10 @@ impl NodeLockQueue {
         self.stall.as_ref()
     }
 
+    pub fn pod_watch_barrier(&self) -> Option<ResourceVersion> {
+        self.pod_watch_barrier
+    }
+
     /// Whether the node's lock job has nothing to do.
     pub fn is_idle(&self) -> bool {
         self.annotations.is_empty() && self.waiting.is_empty() && self.stall.is_none()
@@ -165,10 +176,11 @@ impl NodeLockQueue {
             && self.awaiting_plugin.is_empty()
     }
 
-    pub fn advance(&mut self, is_caught_up: bool, now: Now) -> Option<Step> {
+    pub fn advance(&mut self, knows_all_pods: bool, now: Now) -> Option<Step> {
         let node = self.node.as_ref().filter(|_| self.holder.is_none())?.at(self.version);
-        let next_check = match self.check_annotations(is_caught_up, now) {
+        let next_check = match self.check_annotations(knows_all_pods, now) {
             Check::ReadPod(pod) => return Some(Step::Send(Call::ReadPod(pod))),
+            Check::ListPods => return Some(Step::Send(Call::ListPodsOnNode(node.key.name))),
             Check::Remove { key, value } => {
                 info!(node = %node.key.name, "removing the lock {key}={value}, which guards nothing");
                 let annotations = vec![(key, None)];
@@ -183,7 +195,7 @@ impl NodeLockQueue {
         Some(Step::Sleep(next_check.into_iter().chain(stalls_at).min()))
     }
 
-    fn check_annotations(&mut self, is_caught_up: bool, now: Now) -> Check {
+    fn check_annotations(&mut self, knows_all_pods: bool, now: Now) -> Check {
         let mut next: Option<Moment> = None;
         for lock in &mut self.annotations {
             let is_in_use = match lock.content {
@@ -207,7 +219,10 @@ impl NodeLockQueue {
                     lock.state = LockState::ReadingPod;
                     return Check::ReadPod(holder.clone());
                 }
-                _ if is_ours || (is_caught_up && lock.has_expired(now)) => {}
+                _ if is_ours || (knows_all_pods && lock.has_expired(now)) => {}
+                _ if lock.has_expired(now) && self.pod_watch_barrier.is_none() => {
+                    return Check::ListPods;
+                }
                 _ => {
                     (lock.state, lock.last_checked) = (LockState::AssumedValid, now.moment);
                     next = Some(now.moment + GRACE);
@@ -282,6 +297,11 @@ impl NodeLockQueue {
             }
             (Call::ReadPod(_), Outcome::Failed(Failure::NotFound, _)) => {
                 self.pod_read(node, None, handle);
+            }
+            // The list's own version need not be that of any pod, so the watch might never show it.
+            (Call::ListPodsOnNode(_), Outcome::Done(Response::Pods(_, pods))) => {
+                let newest = pods.iter().map(|pod| pod.version).max();
+                self.pod_watch_barrier = Some(newest.unwrap_or_default());
             }
             (Call::AnnotateNode { annotations, .. }, _) => {
                 return self.annotations_written(annotations, outcome, handle);
