@@ -9,30 +9,30 @@ use http::header::CONTENT_TYPE;
 use prometheus::{Registry, TextEncoder};
 use tokio::sync::watch;
 
-/// What the agent is waiting for.
+/// The conditions that must be met for the agent to be ready, and to hold its Lease.
 #[derive(Clone, Default)]
 pub struct Readiness {
-    ready: Reasons,
-    serving: Reasons,
+    ready: UnmetConditions,
+    serving: UnmetConditions,
 }
 
-type Reasons = watch::Sender<BTreeSet<String>>;
+type UnmetConditions = watch::Sender<BTreeSet<String>>;
 
 /// One condition, which starts out unmet.
-pub struct Gate {
-    unmet: Reasons,
+pub struct Condition {
+    unmet: UnmetConditions,
     reason: String,
 }
 
 impl Readiness {
     /// Adds a condition of `/readyz`, which gives `reason` while it is unmet.
-    pub fn gate(&self, reason: impl Into<String>) -> Gate {
-        Gate::new(&self.ready, reason.into())
+    pub fn condition(&self, reason: impl Into<String>) -> Condition {
+        Condition::new(&self.ready, reason.into())
     }
 
     /// Adds a condition without which no device pod should be sent here, so the Lease is not held.
-    pub(crate) fn lease_gate(&self, name: impl Into<String>) -> Gate {
-        Gate::new(&self.serving, name.into())
+    pub(crate) fn lease_condition(&self, name: impl Into<String>) -> Condition {
+        Condition::new(&self.serving, name.into())
     }
 
     /// Waits until all conditions of the Lease are met, or until one is not.
@@ -42,11 +42,11 @@ impl Readiness {
     }
 }
 
-impl Gate {
-    fn new(unmet: &Reasons, reason: String) -> Self {
-        let gate = Self { unmet: unmet.clone(), reason };
-        gate.set(false);
-        gate
+impl Condition {
+    fn new(unmet: &UnmetConditions, reason: String) -> Self {
+        let condition = Self { unmet: unmet.clone(), reason };
+        condition.set(false);
+        condition
     }
 
     /// Says whether the condition is met.

@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use crate::Context;
-use crate::health::Gate;
+use crate::health::Condition;
 
 const PREFIX: &str = "stowage-agent-";
 const LONGEST_NAME: usize = 253;
@@ -25,7 +25,7 @@ const RELEASE_DEADLINE: Duration = Duration::from_secs(2);
 pub(crate) struct Lease {
     context: Context,
     collection: String,
-    /// What containers use, which travels with each renewal.
+    /// What containers use. Each renewal writes it into an annotation.
     usage: watch::Receiver<Option<String>>,
 }
 
@@ -34,32 +34,32 @@ impl Lease {
         Self { context: context.clone(), collection: leases(namespace), usage }
     }
 
-    /// Never returns. The Lease is given up for as long as the kubelet would not ask us.
+    /// Never returns. The Lease is given up for as long as the kubelet is not connected to us.
     pub async fn renew_every(&self, interval: Duration) {
         let readiness = &self.context.readiness;
-        let gate = readiness.gate("the agent's Lease is not being renewed");
+        let condition = readiness.condition("the agent's Lease is not being renewed");
         loop {
             readiness.until_serving(true).await;
             tokio::select! {
-                () = self.hold(interval, &gate) => return,
-                () = readiness.until_serving(false) => gate.set(false),
+                () = self.hold(interval, &condition) => return,
+                () = readiness.until_serving(false) => condition.set(false),
             }
             self.release().await;
         }
     }
 
-    async fn hold(&self, interval: Duration, gate: &Gate) {
+    async fn hold(&self, interval: Duration, condition: &Condition) {
         let mut nodes = self.context.node.clone();
-        let mut complaint = None;
+        let mut warning = None;
         while let Some(node) = nodes.wait_for(Option::is_some).await.ok().and_then(|it| it.clone())
         {
             let error = self.renew(&node.metadata).await.err().map(|error| error.message);
-            if let Some(error) = error.as_ref().filter(|_| error != complaint) {
+            if let Some(error) = error.as_ref().filter(|_| error != warning) {
                 warn!("cannot renew the Lease: {error}");
             }
-            gate.set(error.is_none());
+            condition.set(error.is_none());
             sleep(if error.is_some() { interval.min(RETRY_AFTER) } else { interval }).await;
-            complaint = error;
+            warning = error;
         }
     }
 

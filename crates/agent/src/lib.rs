@@ -9,8 +9,8 @@ mod context;
 mod cpus;
 pub mod devices;
 mod health;
+mod informer;
 mod lease;
-mod mirror;
 mod run;
 
 pub use context::{Context, Paths, Pods};

@@ -1,4 +1,4 @@
-//! Starts the parts, and stops them.
+//! Starts the agent's parts, and releases its Lease on shutdown.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -15,12 +15,12 @@ use tracing::info;
 
 use crate::health::{self, Readiness};
 use crate::lease::Lease;
-use crate::{Context, CpuOptions, Paths, cpus, devices, mirror};
+use crate::{Context, CpuOptions, Paths, cpus, devices, informer};
 
 /// How to run the agent.
 #[derive(Debug)]
 pub struct Options {
-    /// Without one: `$KUBECONFIG`, then `~/.kube/config`, then the pod's service account.
+    /// The default is `$KUBECONFIG`, then `~/.kube/config`, then the pod's service account.
     pub kubeconfig: Option<PathBuf>,
     /// The name of this node.
     pub node_name: Name,
@@ -28,7 +28,7 @@ pub struct Options {
     pub metrics_listen: SocketAddr,
     /// The namespace of its Lease.
     pub lease_namespace: Name,
-    /// How often that is renewed.
+    /// How often the Lease is renewed.
     pub lease_interval: Duration,
     /// Where things are on the host.
     pub paths: Paths,
@@ -80,8 +80,8 @@ async fn serve(
     #[cfg(target_os = "linux")]
     registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
     let context = Context {
-        node: mirror::node(&api, &options.node_name, &readiness),
-        pods: mirror::pods(&api, &options.node_name, &readiness),
+        node: informer::node(&api, &options.node_name, &readiness),
+        pods: informer::pods(&api, &options.node_name, &readiness),
         api,
         node_name: options.node_name,
         translator,

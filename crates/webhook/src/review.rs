@@ -18,10 +18,10 @@ use crate::patch;
 const BODY_LIMIT: usize = 4 << 20;
 const DEFAULT_SCHEDULER: &str = "default-scheduler";
 
-/// Which pods are ours, and what they are told.
+/// Which pods the webhook takes, and which scheduler it sends them to.
 #[derive(Clone, Debug)]
 pub struct Routing {
-    /// Our names. A device pod that has none of them is given the first.
+    /// The names of our scheduler. A device pod that has none of them is given the first.
     pub scheduler_names: Vec<String>,
     /// Pods that name Kubernetes' own scheduler are ours too. The API server gives that name to
     /// every pod that has none.
@@ -51,9 +51,9 @@ struct Request {
     object: Value,
 }
 
-enum Verdict {
+enum Decision {
     Allow,
-    Change(Value),
+    Patch(Value),
     Deny(String),
 }
 
@@ -64,12 +64,12 @@ async fn answer(
     let (translator, routing) = &*state;
     let malformed =
         |cause| (StatusCode::BAD_REQUEST, format!("request.object is not a pod: {cause}"));
-    let mut response = match judge(translator, routing, &request).map_err(malformed)? {
-        Verdict::Allow => json!({"allowed": true}),
-        Verdict::Deny(message) => {
+    let mut response = match review_pod(translator, routing, &request).map_err(malformed)? {
+        Decision::Allow => json!({"allowed": true}),
+        Decision::Deny(message) => {
             json!({"allowed": false, "status": {"code": 403, "message": message}})
         }
-        Verdict::Change(changed) => {
+        Decision::Patch(changed) => {
             let patch =
                 BASE64_STANDARD.encode(json_patch::diff(&request.object, &changed).to_string());
             json!({"allowed": true, "patchType": "JSONPatch", "patch": patch})
@@ -79,41 +79,41 @@ async fn answer(
     Ok(Json(json!({"apiVersion": api_version, "kind": "AdmissionReview", "response": response})))
 }
 
-fn judge(
+fn review_pod(
     translator: &Translator,
     routing: &Routing,
     request: &Request,
-) -> Result<Verdict, Unreadable> {
+) -> Result<Decision, Unreadable> {
     let creates_a_pod = request.operation.as_ref().is_none_or(|operation| operation == "CREATE")
         && request.sub_resource.as_ref().is_none_or(String::is_empty)
         && request.object["kind"].as_str().is_none_or(|kind| kind == "Pod");
     if !creates_a_pod {
-        return Ok(Verdict::Allow);
+        return Ok(Decision::Allow);
     }
     let pod: Pod = Unreadable::guard(&request.object)?;
     let name = &*pod.spec.scheduler_name;
-    let named = routing.scheduler_names.iter().any(|own| own == name);
+    let named = routing.scheduler_names.iter().any(|ours| ours == name);
     let unclaimed = name.is_empty() || (routing.take_default && name == DEFAULT_SCHEDULER);
     // A mirror pod only reports what a kubelet runs already.
     let exempt = pod.metadata.labels.get("hami.io/webhook") == Some("ignore")
         || pod.metadata.annotations.get("kubernetes.io/config.mirror").is_some();
     if exempt || !(named || unclaimed) {
-        return Ok(Verdict::Allow);
+        return Ok(Decision::Allow);
     }
     let admitted = match admission::review(translator.profiles(), &pod) {
         Ok(admitted) => admitted,
-        Err(message) => return Ok(Verdict::Deny(message)),
+        Err(message) => return Ok(Decision::Deny(message)),
     };
     let mut changed = request.object.clone();
     let rename = routing.scheduler_names.first().filter(|_| admitted.uses_devices && !named);
     let applied = admitted.edits.into_iter().all(|edit| patch::apply(&mut changed, edit).is_some())
-        && rename.is_none_or(|own| {
-            patch::set(&mut changed, &["spec", "schedulerName"], own.clone()).is_some()
+        && rename.is_none_or(|ours| {
+            patch::set(&mut changed, &["spec", "schedulerName"], ours.clone()).is_some()
         });
     if !applied {
         return Err(Unreadable(
             "a container, its resources or its env is of the wrong type".to_owned(),
         ));
     }
-    Ok(if changed == request.object { Verdict::Allow } else { Verdict::Change(changed) })
+    Ok(if changed == request.object { Decision::Allow } else { Decision::Patch(changed) })
 }

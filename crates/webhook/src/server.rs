@@ -12,18 +12,18 @@ use tracing::{info, warn};
 
 /// Polled, because a mounted Secret changes by swapping a link that file watches miss.
 const RELOAD_EVERY: Duration = Duration::from_secs(1);
-const DRAINING_TIME: Duration = Duration::from_secs(5);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A certificate chain and its key, in PEM files.
 #[derive(Clone, Debug)]
 pub struct Tls {
-    /// The chain.
+    /// The server's certificate, followed by any intermediates.
     pub certificate: PathBuf,
-    /// The key.
+    /// The private key of the first certificate.
     pub key: PathBuf,
 }
 
-/// Why the server did not start or did not last.
+/// Why the server could not start or has failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// The certificate or the key cannot be used.
@@ -64,20 +64,20 @@ pub async fn serve(
     };
     let stopping = async {
         stop.await;
-        handle.graceful_shutdown(Some(DRAINING_TIME));
+        handle.graceful_shutdown(Some(DRAIN_TIMEOUT));
     };
     let reloading = async {
         if let Some((tls, config)) = tls.as_ref().zip(config.as_ref()) {
-            tls.keep_fresh(config).await;
+            tls.reload_on_change(config).await;
         }
     };
-    let chores = async {
+    let background = async {
         tokio::join!(stopping, reloading);
         std::future::pending().await
     };
     tokio::select! {
         served = serving => served.map_err(failed),
-        never = chores => never,
+        never = background => never,
     }
 }
 
@@ -99,9 +99,9 @@ impl Tls {
         })
     }
 
-    /// The two files are not replaced at the same instant, so a pair that does not work is passed
-    /// over and the last good one stays in use.
-    async fn keep_fresh(&self, config: &RustlsConfig) {
+    /// The two files are not replaced at the same instant, so a pair that does not work is
+    /// ignored, and the last good one stays in use.
+    async fn reload_on_change(&self, config: &RustlsConfig) {
         let mut seen = None;
         loop {
             tokio::time::sleep(RELOAD_EVERY).await;

@@ -9,14 +9,14 @@ use std::path::{Path, PathBuf};
 
 use stowage_topology::CpuSet;
 
-use super::division::{Confinement, Division};
+use super::assignment::{CpuAssignment, PodCpuset};
 
 const CPUS: &str = "cpuset.cpus";
 const MEMS: &str = "cpuset.mems";
 /// Under v1, moves the pages that a container has touched already. Under v2 they always move.
 const MIGRATE: &str = "cpuset.memory_migrate";
 /// How far below the mount pods are looked for, and how far below a pod its cgroups are followed.
-const DEPTH: usize = 8;
+const MAX_DEPTH: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
@@ -26,20 +26,22 @@ pub(super) enum Error {
     File(PathBuf, io::Error),
 }
 
-/// Gives every pod below `mount` its due, and returns what went wrong.
-pub(super) fn apply(mount: &Path, division: &Division) -> Vec<Error> {
+/// Writes the cpuset of every pod below `mount`, and returns the errors.
+pub(super) fn apply(mount: &Path, assignment: &CpuAssignment) -> Vec<Error> {
     let is_v1 = mount.join("cpuset").is_dir();
     let mut pods = Vec::new();
-    find_pods(&if is_v1 { mount.join("cpuset") } else { mount.to_owned() }, DEPTH, &mut pods);
-    if pods.is_empty() && !division.special.is_empty() {
+    find_pods(&if is_v1 { mount.join("cpuset") } else { mount.to_owned() }, MAX_DEPTH, &mut pods);
+    if pods.is_empty() && !assignment.by_pod.is_empty() {
         return vec![Error::NoPods(mount.to_owned())];
     }
     let mut errors = Vec::new();
     for (uid, pod) in pods {
-        let due = division.special.get(&*uid).unwrap_or(&division.others);
+        let wanted_cpuset = assignment.by_pod.get(&*uid).unwrap_or(&assignment.shared_cpuset);
         for cgroup in if is_v1 { children(&pod).collect() } else { vec![pod] } {
-            // Containers come and go under our hands.
-            errors.extend(confine(&cgroup, due, is_v1).err().filter(|_| cgroup.exists()));
+            // A container can be removed at any moment, and that is no error.
+            errors.extend(
+                write_cpuset(&cgroup, wanted_cpuset, is_v1).err().filter(|_| cgroup.exists()),
+            );
         }
     }
     errors
@@ -72,18 +74,18 @@ fn pod_uid(name: &str) -> Option<String> {
     }
 }
 
-fn confine(cgroup: &Path, due: &Confinement, is_v1: bool) -> Result<(), Error> {
+fn write_cpuset(cgroup: &Path, wanted_cpuset: &PodCpuset, is_v1: bool) -> Result<(), Error> {
     if !is_v1 {
         let set = |file, wanted: &CpuSet| replace(cgroup, file, &read(cgroup, file)?, wanted);
-        set(CPUS, &due.cpus)?;
-        return due.memory.as_ref().map_or(Ok(()), |zones| set(MEMS, zones));
+        set(CPUS, &wanted_cpuset.cpus)?;
+        return wanted_cpuset.memory.as_ref().map_or(Ok(()), |zones| set(MEMS, zones));
     }
-    set_nested(cgroup, CPUS, &due.cpus, DEPTH)?;
-    let Some(zones) = &due.memory else { return Ok(()) };
+    set_nested(cgroup, CPUS, &wanted_cpuset.cpus, MAX_DEPTH)?;
+    let Some(zones) = &wanted_cpuset.memory else { return Ok(()) };
     if read(cgroup, MEMS)? != *zones {
         write(cgroup, MIGRATE, "1")?;
     }
-    set_nested(cgroup, MEMS, zones, DEPTH)
+    set_nested(cgroup, MEMS, zones, MAX_DEPTH)
 }
 
 /// Under v1 a cpuset must at all times lie within its parent's and hold its children's.

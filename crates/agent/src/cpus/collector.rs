@@ -1,12 +1,12 @@
-//! The collector's tick, with its counters and its say in readiness.
+//! Reads the topology from sysfs, counts each attempt, and keeps the agent unready until one works.
 
 use prometheus::IntCounterVec;
 use stowage_core::model::Name;
 use stowage_topology::{Collector, Machine, Tick};
 
-use super::complaints::Complaints;
+use super::warnings::WarningLog;
 use crate::Context;
-use crate::health::Gate;
+use crate::health::Condition;
 
 /// Attempts at each step, by node and by how they ended.
 pub(super) struct Counters {
@@ -14,22 +14,22 @@ pub(super) struct Counters {
     pub numa: IntCounterVec,
 }
 
-pub(super) struct Collection {
+pub(super) struct TopologyCollector {
     collector: Collector,
     counters: Counters,
     node: Name,
-    gate: Gate,
-    complaints: Complaints,
+    condition: Condition,
+    warnings: WarningLog,
 }
 
-impl Collection {
+impl TopologyCollector {
     pub fn new(context: &Context, counters: Counters) -> Self {
         Self {
             collector: Collector::new(context.paths.sysroot.clone()),
             counters,
             node: context.node_name.clone(),
-            gate: context.readiness.gate("the CPU topology has not been read yet"),
-            complaints: Complaints::default(),
+            condition: context.readiness.condition("the CPU topology has not been read yet"),
+            warnings: WarningLog::default(),
         }
     }
 
@@ -47,8 +47,8 @@ impl Collection {
             Tick::NumaFailed(error) => (&[numa], "failed", Some(error)),
         };
         steps.iter().for_each(|step| step.with_label_values(&[&*self.node, status]).inc());
-        self.complaints.replace(error.map(|error| format!("cannot read the topology: {error}")));
-        self.gate.set(self.machine().is_some());
+        self.warnings.replace(error.map(|error| format!("cannot read the topology: {error}")));
+        self.condition.set(self.machine().is_some());
         matches!(tick, Tick::Changed)
     }
 }

@@ -59,7 +59,7 @@ impl KubeletFiles {
         self.last_good.as_ref()
     }
 
-    /// Returns whether the files have been read anew.
+    /// Returns whether the files have changed and been read again.
     pub fn refresh(&mut self) -> Result<bool, FileError> {
         let stamp = |file: &PathBuf| {
             let metadata = fs::metadata(file).ok()?;
@@ -96,7 +96,7 @@ impl KubeletFiles {
     }
 }
 
-/// A file that is missing or empty says nothing.
+/// A file that is missing or empty gives the defaults.
 fn optional<T: DeserializeOwned + Default>(file: &Path) -> Result<T, FileError> {
     if !file.try_exists().map_err(|error| FileError::new(file.display(), error))? {
         return Ok(T::default());

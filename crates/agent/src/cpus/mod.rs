@@ -1,21 +1,21 @@
-//! The node's CPUs: reads them, publishes them, and keeps each container on those that it is due.
+//! Reads the node's CPU topology, publishes it, and restricts each container to its CPUs.
 //!
 //! ```text
-//! sysfs ─ collector ─┐           ┌─ document ─ publisher ─ NodeResourceTopology
-//! kubelet's files ───┼─ division ┤
-//! node and its pods ─┘           └─ cgroups
+//! sysfs ─ collector ─┐             ┌─ topology_object ─ publisher ─ NodeResourceTopology
+//! kubelet's files ───┼─ assignment ┤
+//! node and its pods ─┘             └─ cgroups
 //! ```
 
+mod assignment;
 mod cgroups;
 mod collector;
-mod complaints;
-mod division;
-mod document;
-mod keeper;
 mod kubelet;
 mod publisher;
+mod reconciler;
 #[cfg(test)]
 mod tests;
+mod topology_object;
+mod warnings;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -49,11 +49,18 @@ pub(crate) fn start(context: &Context, options: CpuOptions) -> prometheus::Resul
         IntCounter::new("stowage_agent_cpuset_errors_total", "Cpusets that could not be applied.")?;
     context.registry.register(Box::new(errors.clone()))?;
 
-    let (document, wanted) = watch::channel(None);
-    let (author, published_by) = watch::channel(None);
-    let collection = collector::Collection::new(context, counters);
-    let keeper = keeper::Keeper::new(context, options, collection, errors, document, published_by);
-    tokio::spawn(keeper.run());
-    tokio::spawn(publisher::run(context.clone(), wanted, author));
+    let (topology_object, wanted) = watch::channel(None);
+    let (manager, managed_by) = watch::channel(None);
+    let topology = collector::TopologyCollector::new(context, counters);
+    let reconciler = reconciler::Reconciler::new(
+        context,
+        options,
+        topology,
+        errors,
+        topology_object,
+        managed_by,
+    );
+    tokio::spawn(reconciler.run());
+    tokio::spawn(publisher::run(context.clone(), wanted, manager));
     Ok(())
 }

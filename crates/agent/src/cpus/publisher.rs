@@ -13,50 +13,50 @@ use stowage_client::{
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::complaints::Complaints;
-use super::document::{MANAGED_BY, STOWAGE};
+use super::topology_object::{MANAGED_BY, STOWAGE};
+use super::warnings::WarningLog;
 use crate::Context;
 
-/// The least time between two writes, so that neither churn nor a rival makes many.
-const SPACING: Duration = Duration::from_millis(500);
-const RETRY: Duration = Duration::from_secs(5);
+/// The least time between two writes, which limits writes when pods churn or another writer interferes.
+const MIN_WRITE_INTERVAL: Duration = Duration::from_millis(500);
+const RETRY_AFTER: Duration = Duration::from_secs(5);
 
-/// Who writes this node's topology. An object of another's is left alone.
+/// Who writes this node's topology. An object that another program manages is left alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Author {
+pub(super) enum Manager {
     Us,
     Koordlet,
-    Stranger,
+    Other,
 }
 
-fn author_of(object: Option<&Topology>) -> Author {
+fn manager_of(object: Option<&Topology>) -> Manager {
     match object.map(|object| object.metadata.labels.get(MANAGED_BY)) {
-        None | Some(Some(STOWAGE)) => Author::Us,
-        Some(Some("Koordinator")) => Author::Koordlet,
-        Some(_) => Author::Stranger,
+        None | Some(Some(STOWAGE)) => Manager::Us,
+        Some(Some("Koordinator")) => Manager::Koordlet,
+        Some(_) => Manager::Other,
     }
 }
 
-/// `author` is `None` until the object has been looked for.
+/// `manager` is `None` until the object has been looked for.
 pub(super) async fn run(
     context: Context,
     mut wanted: watch::Receiver<Option<Value>>,
-    author: watch::Sender<Option<Author>>,
+    manager: watch::Sender<Option<Manager>>,
 ) {
-    let (sender, mut changes) = mpsc::channel(4);
+    let (sender, mut events) = mpsc::channel(4);
     let reflector = Reflector::new(context.api.clone(), ObjectKind::Topology, sender, |_, it| it);
     let reflector = reflector.with_field("metadata.name", &context.node_name);
     tokio::spawn(reflector.empty_if_forbidden().with_slow_crd_polling().run());
 
-    let (mut object, mut is_listed, mut is_served) = (None, false, false);
+    let (mut object, mut is_listed, mut has_crd) = (None, false, false);
     let (mut next_write, mut is_due) = (Instant::now(), false);
-    let mut complaints = Complaints::default();
+    let mut warnings = WarningLog::default();
     loop {
         tokio::select! {
             biased;
-            Some(change) = changes.recv() => match change {
+            Some(event) = events.recv() => match event {
                 WatchEvent::ListBegins => (object, is_listed) = (None, false),
-                WatchEvent::ListEnds(at) => (is_listed, is_served) = (true, at != ResourceVersion::default()),
+                WatchEvent::ListEnds(at) => (is_listed, has_crd) = (true, at != ResourceVersion::default()),
                 WatchEvent::Present(Object::Topology(present)) => object = Some(*present),
                 WatchEvent::Unreadable(stub, _) => {
                     object = Some(Topology { metadata: stub.metadata, ..Topology::default() });
@@ -66,25 +66,26 @@ pub(super) async fn run(
             },
             Ok(()) = wanted.changed() => {}
             () = sleep_until(next_write), if is_due && is_listed => {
-                let document = wanted.borrow().clone().unwrap_or_default();
-                let failure = write(&context, object.as_ref(), &document).await.err();
-                next_write = Instant::now() + if failure.is_some() { RETRY } else { SPACING };
+                let topology_object = wanted.borrow().clone().unwrap_or_default();
+                let failure = write(&context, object.as_ref(), &topology_object).await.err();
+                next_write = Instant::now() + if failure.is_some() { RETRY_AFTER } else { MIN_WRITE_INTERVAL };
                 is_due = failure.is_some();
-                complaints.replace(failure.map(cannot_publish));
+                warnings.replace(failure.map(cannot_publish));
                 continue;
             }
             else => return,
         }
-        if is_listed && !is_served {
-            complaints.replace([cannot_publish("its CRD is missing, or may not be listed")]);
+        if is_listed && !has_crd {
+            warnings.replace([cannot_publish("its CRD is missing, or may not be listed")]);
         }
         if is_listed {
-            let current = author_of(object.as_ref());
-            author.send_if_modified(|known| known.replace(current) != Some(current));
-            let is_stale = |document: &Value| !object.as_ref().is_some_and(|it| says(it, document));
-            is_due = is_served
-                && current == Author::Us
-                && wanted.borrow().as_ref().is_some_and(is_stale);
+            let current = manager_of(object.as_ref());
+            manager.send_if_modified(|known| known.replace(current) != Some(current));
+            let is_stale = |topology_object: &Value| {
+                !object.as_ref().is_some_and(|it| is_up_to_date(it, topology_object))
+            };
+            is_due =
+                has_crd && current == Manager::Us && wanted.borrow().as_ref().is_some_and(is_stale);
         }
     }
 }
@@ -93,9 +94,9 @@ fn cannot_publish(cause: impl std::fmt::Display) -> String {
     format!("cannot publish the NodeResourceTopology, which exclusive CPUs need: {cause}")
 }
 
-/// Whether `object` has all that `document` has. Others may add annotations.
-fn says(object: &Topology, document: &Value) -> bool {
-    let Ok(wanted) = Topology::deserialize(document) else { return false };
+/// Whether `object` has all that `topology_object` has. Others may add annotations.
+fn is_up_to_date(object: &Topology, topology_object: &Value) -> bool {
+    let Ok(wanted) = Topology::deserialize(topology_object) else { return false };
     let Meta { annotations, owner_references, .. } = &wanted.metadata;
     (&object.zones, &object.topology_policies) == (&wanted.zones, &wanted.topology_policies)
         && object.metadata.owner_references == *owner_references
@@ -107,13 +108,16 @@ fn says(object: &Topology, document: &Value) -> bool {
 async fn write(
     context: &Context,
     object: Option<&Topology>,
-    document: &Value,
+    topology_object: &Value,
 ) -> Result<(), RequestError> {
     let (api, all) = (&context.api, collection(ObjectKind::Topology, ""));
     if object.is_some() {
-        return api.merge_patch(&format!("{all}/{}", context.node_name), document).await.map(drop);
+        return api
+            .merge_patch(&format!("{all}/{}", context.node_name), topology_object)
+            .await
+            .map(drop);
     }
-    match api.json::<IgnoredAny>(REQUEST_TIMEOUT, Method::POST, &all, Some(document)).await {
+    match api.json::<IgnoredAny>(REQUEST_TIMEOUT, Method::POST, &all, Some(topology_object)).await {
         // The watch is about to show it.
         Err(error) if error.is(StatusCode::CONFLICT) => Ok(()),
         outcome => outcome.map(drop),

@@ -11,10 +11,10 @@ use stowage_api::translate::layout;
 use stowage_topology::{Basics, Machine, NumaNode, Processor};
 use tempfile::{TempDir, tempdir};
 
-use super::division::Division;
-use super::document::document;
-use super::keeper::sweep;
+use super::assignment::CpuAssignment;
 use super::kubelet::{Kubelet, KubeletFiles};
+use super::reconciler::apply_cpusets;
+use super::topology_object::topology_object;
 
 /// CPUs 0-3 and 8-11 are NUMA node 0, the rest node 2. `n` and `n + 8` share a core.
 fn machine() -> Machine {
@@ -69,17 +69,17 @@ fn plain(uid: &str, class: &str) -> Pod {
     pod(uid, class, json!({}), Value::Null)
 }
 
-fn divide_with<const N: usize>(kubelet: &Kubelet, node: &Node, pods: [Pod; N]) -> Division {
+fn divide_with<const N: usize>(kubelet: &Kubelet, node: &Node, pods: [Pod; N]) -> CpuAssignment {
     let pods = pods.map(|pod| (pod.metadata.uid.0.clone(), Arc::new(pod)));
-    Division::new(&machine(), kubelet, node, &pods.into())
+    CpuAssignment::new(&machine(), kubelet, node, &pods.into())
 }
 
-fn divide<const N: usize>(pods: [Pod; N]) -> Division {
+fn reassign<const N: usize>(pods: [Pod; N]) -> CpuAssignment {
     divide_with(&Kubelet::default(), &node(json!({})), pods)
 }
 
-fn cpus_of(division: &Division, uid: &str) -> String {
-    division.special.get(uid).unwrap_or(&division.others).cpus.to_string()
+fn cpus_of(assignment: &CpuAssignment, uid: &str) -> String {
+    assignment.by_pod.get(uid).unwrap_or(&assignment.shared_cpuset).cpus.to_string()
 }
 
 fn kubelet_with(state: &str, config: &str) -> (TempDir, KubeletFiles) {
@@ -108,11 +108,11 @@ fn each_class_of_pod_runs_where_it_is_due() {
         plain("be", "BE"),
         plain("system", "SYSTEM"),
     ];
-    let division = divide_with(&Kubelet::default(), &node, pods);
+    let assignment = divide_with(&Kubelet::default(), &node, pods);
     let shared = "1,3,5-9,11,13-14";
     assert_eq!(
         ["lse", "lsr", "near", "be", "system", "pretender", "unknown"]
-            .map(|uid| cpus_of(&division, uid)),
+            .map(|uid| cpus_of(&assignment, uid)),
         ["2,10", "4,12", "5-7,13-14", "1,3-9,11-14", "15", shared, shared]
     );
 }
@@ -128,32 +128,33 @@ fn a_record_takes_no_more_than_was_requested_and_nothing_that_is_anothers() {
     kubelet.policy.reserved_cpus = "0".parse().unwrap();
     let pods =
         [owner, ended, garbled, pinned("late", "", 4, "0,3-4,99"), pinned("greedy", "", 1, "8-15")];
-    let division = divide_with(&kubelet, &node(json!({})), pods);
+    let assignment = divide_with(&kubelet, &node(json!({})), pods);
     assert_eq!(
-        ["owner", "late", "greedy", "garbled"].map(|uid| cpus_of(&division, uid)),
+        ["owner", "late", "greedy", "garbled"].map(|uid| cpus_of(&assignment, uid)),
         ["2-3", "4", "0-1,5-15", "0-1,5-15"]
     );
-    assert!(division.complaints.concat().contains("late does not get CPUs 0,3,99"));
+    assert!(assignment.warnings.concat().contains("late does not get CPUs 0,3,99"));
 }
 
 #[test]
 fn a_static_pod_gets_the_systems_cpus_and_a_false_mirror_moves_nobody() {
-    let mirror = |uid, of: &str| {
+    let informer = |uid, of: &str| {
         let mut pod = plain(uid, "SYSTEM");
         pod.metadata.annotations.insert("kubernetes.io/config.mirror", of);
         pod
     };
-    let pods = [mirror("true", "hash"), mirror("false", "victim"), pinned("victim", "LSR", 1, "3")];
+    let pods =
+        [informer("true", "hash"), informer("false", "victim"), pinned("victim", "LSR", 1, "3")];
     let node = node(json!({SYSTEM_CPUS: r#"{"cpuset":"15"}"#}));
-    let division = divide_with(&Kubelet::default(), &node, pods);
-    assert_eq!(["hash", "victim"].map(|uid| cpus_of(&division, uid)), ["15", "3"]);
+    let assignment = divide_with(&Kubelet::default(), &node, pods);
+    assert_eq!(["hash", "victim"].map(|uid| cpus_of(&assignment, uid)), ["15", "3"]);
 }
 
 #[test]
 fn when_no_cpu_is_left_the_others_keep_running_and_the_log_says_so() {
-    let division = divide([pinned("all", "LSE", 16, "0-15")]);
-    assert_eq!(cpus_of(&division, "other"), "0-15");
-    assert!(division.complaints.concat().contains("every CPU is exclusive"));
+    let assignment = reassign([pinned("all", "LSE", 16, "0-15")]);
+    assert_eq!(cpus_of(&assignment, "other"), "0-15");
+    assert!(assignment.warnings.concat().contains("every CPU is exclusive"));
 }
 
 #[test]
@@ -163,9 +164,9 @@ fn memory_is_bound_only_where_it_cannot_outgrow_what_was_counted() {
     let held = pod("held", "", json!({"cpu": 1, "memory": "1Gi"}), status.clone());
     let mut bursts = pod("bursts", "", json!({"cpu": 1, "memory": "6Gi"}), status);
     bursts.spec.containers[0].resources.requests.insert("memory", "1Gi");
-    let division = divide([held, bursts]);
-    assert_eq!(division.special["held"].memory, Some("2".parse().unwrap()));
-    assert_eq!(division.special["bursts"].memory, None);
+    let assignment = reassign([held, bursts]);
+    assert_eq!(assignment.by_pod["held"].memory, Some("2".parse().unwrap()));
+    assert_eq!(assignment.by_pod["bursts"].memory, None);
 }
 
 #[test]
@@ -173,10 +174,11 @@ fn the_document_has_koordinators_form_and_reads_back() {
     let config = "kind: KubeletConfiguration\r\ntopologyManagerPolicy: single-numa-node\r\ntopologyManagerScope: pod\r\n";
     let (_folder, files) = kubelet_with(STATIC, config);
     let (kubelet, node) = (files.last_good().unwrap(), node(json!({})));
-    let division = divide_with(kubelet, &node, [plain("old", ""), pinned("ours", "LSR", 1, "7")]);
-    let document = document(&machine(), &division, &node, &kubelet.topology_policy);
+    let assignment = divide_with(kubelet, &node, [plain("old", ""), pinned("ours", "LSR", 1, "7")]);
+    let topology_object = topology_object(&machine(), &assignment, &node, &kubelet.topology_policy);
     let annotation = |key: &str| -> Value {
-        serde_json::from_str(document["metadata"]["annotations"][key].as_str().unwrap()).unwrap()
+        serde_json::from_str(topology_object["metadata"]["annotations"][key].as_str().unwrap())
+            .unwrap()
     };
     assert_eq!(annotation(KUBELET_POLICY), json!({"policy": "static", "reservedCPUs": "0,8"}));
     assert_eq!(
@@ -193,9 +195,9 @@ fn the_document_has_koordinators_form_and_reads_back() {
     );
     assert_eq!(annotation(L3_GROUPS), json!(["0-1,8-9", "2-3,10-11", "4-5,12-13", "6-7,14-15"]));
     assert_eq!((annotation(RESERVATION), annotation(SYSTEM_CPUS)), (json!({}), json!({})));
-    assert_eq!(document["topologyPolicies"], json!(["SingleNUMANodePodLevel"]));
+    assert_eq!(topology_object["topologyPolicies"], json!(["SingleNUMANodePodLevel"]));
 
-    let layout = layout(&serde_json::from_value(document).unwrap()).unwrap().unwrap();
+    let layout = layout(&serde_json::from_value(topology_object).unwrap()).unwrap().unwrap();
     assert_eq!(layout.withheld, [0, 2, 3, 4, 5, 8]);
     let zones: Vec<_> = layout.zones.iter().map(|zone| (zone.id, zone.cpu, zone.memory)).collect();
     assert_eq!(zones, [(0, 8000, Some(7 << 30)), (2, 8000, Some(7 << 30))]);
@@ -233,12 +235,15 @@ impl Mount {
         mount
     }
 
-    fn mark(&self) -> PathBuf {
+    fn marker(&self) -> PathBuf {
         self.0.path().join("state/mark")
     }
 
-    fn sweep(&self, division: &Division) -> Vec<String> {
-        sweep(self.0.path(), &self.mark(), division).iter().map(ToString::to_string).collect()
+    fn apply_cpusets(&self, assignment: &CpuAssignment) -> Vec<String> {
+        apply_cpusets(self.0.path(), &self.marker(), assignment)
+            .iter()
+            .map(ToString::to_string)
+            .collect()
     }
 
     fn file(&self, cgroup: &str, file: &str) -> PathBuf {
@@ -250,10 +255,10 @@ impl Mount {
     }
 }
 
-fn one_pinned() -> Division {
+fn one_pinned() -> CpuAssignment {
     let share = json!({"node": 2, "resources": {"cpu": "2", "memory": "1Gi"}});
     let status = json!({"cpuset": "4,12", "numaNodeResources": [share]});
-    divide([pod("a-1", "LSR", json!({"cpu": 2, "memory": "1Gi"}), status), plain("b-2", "")])
+    reassign([pod("a-1", "LSR", json!({"cpu": 2, "memory": "1Gi"}), status), plain("b-2", "")])
 }
 
 #[test]
@@ -273,16 +278,16 @@ fn cpusets_are_applied_and_undone_under_either_version_and_either_driver() {
         let is_v1 = pinned.starts_with("cpuset");
         let stranger = if is_v1 { "cpuset/system.slice/podman/c" } else { "system.slice/podman" };
         let mount = Mount::with(&[pinned, neighbour, stranger]);
-        assert_eq!(mount.sweep(&one_pinned()), [""; 0]);
+        assert_eq!(mount.apply_cpusets(&one_pinned()), [""; 0]);
         let sets = |cgroup| [mount.read(cgroup, "cpus"), mount.read(cgroup, "mems")];
         assert_eq!(sets(pinned), ["4,12", "2"], "{pinned}");
         assert_eq!(sets(neighbour), ["0-3,5-11,13-15", "0,2,5"], "{neighbour}");
         assert_eq!(sets(stranger), ["0-15", "0,2,5"]);
         assert_eq!(mount.read(pinned, "memory_migrate"), if is_v1 { "1" } else { "0" });
 
-        assert_eq!(mount.sweep(&divide([plain("b-2", "")])), [""; 0]);
+        assert_eq!(mount.apply_cpusets(&reassign([plain("b-2", "")])), [""; 0]);
         assert_eq!(mount.read(neighbour, "cpus"), "0-15");
-        assert!(!mount.mark().exists());
+        assert!(!mount.marker().exists());
     }
 }
 
@@ -290,7 +295,7 @@ fn cpusets_are_applied_and_undone_under_either_version_and_either_driver() {
 fn a_node_on_which_nobody_was_ever_confined_keeps_its_cpusets() {
     let mount = Mount::with(&["kubepods/podb-2"]);
     fs::write(mount.file("kubepods/podb-2", "cpus"), "3").unwrap();
-    assert_eq!(mount.sweep(&divide([plain("b-2", "")])), [""; 0]);
+    assert_eq!(mount.apply_cpusets(&reassign([plain("b-2", "")])), [""; 0]);
     assert_eq!(mount.read("kubepods/podb-2", "cpus"), "3");
 }
 
@@ -298,8 +303,13 @@ fn a_node_on_which_nobody_was_ever_confined_keeps_its_cpusets() {
 fn a_cgroup_that_cannot_be_used_is_named_and_the_others_are_still_served() {
     let mount = Mount::with(&["kubepods/poda-1", "kubepods/podb-2"]);
     fs::write(mount.file("kubepods/podb-2", "cpus"), b"\xff").unwrap();
-    let errors = mount.sweep(&one_pinned());
+    let errors = mount.apply_cpusets(&one_pinned());
     assert!(errors.len() == 1 && errors[0].contains("podb-2/cpuset.cpus"), "{errors:?}");
     assert_eq!(mount.read("kubepods/poda-1", "cpus"), "4,12");
-    assert!(Mount::with(&[]).sweep(&one_pinned()).concat().contains("there is no cgroup of pods"));
+    assert!(
+        Mount::with(&[])
+            .apply_cpusets(&one_pinned())
+            .concat()
+            .contains("there is no cgroup of pods")
+    );
 }

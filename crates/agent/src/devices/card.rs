@@ -1,14 +1,14 @@
-//! A card as it is found, and as it is offered.
+//! A card as it is detected, and as it is offered to the scheduler.
 
 use std::collections::BTreeMap;
 
 /// A card as its driver or the inventory file describes it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Found {
+pub(super) struct DetectedCard {
     pub id: String,
     pub index: u32,
     pub model: String,
-    /// MiB. Zero if it does not say.
+    /// In MiB, or zero if the card does not report it.
     pub memory: u32,
     pub numa: Option<u32>,
     /// Why it is out of service.
@@ -16,23 +16,23 @@ pub(super) struct Found {
     pub details: BTreeMap<String, String>,
     /// How well it is connected to each other card, by id. Higher is better.
     pub links: BTreeMap<String, u32>,
-    pub load: Load,
+    pub utilization: Utilization,
 }
 
-/// What a card was last measured to be doing.
+/// A card's last measurements. A card need not support any of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Load {
+pub(super) struct Utilization {
     pub memory_bytes: Option<u64>,
     pub compute_percent: Option<u32>,
     pub memory_controller_percent: Option<u32>,
 }
 
-/// A card, and how much of it may be given out.
+/// A card, and how much of it may be allocated.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Card {
-    pub found: Found,
+    pub detected: DetectedCard,
     pub slots: u32,
-    /// MiB.
+    /// In MiB, after scaling.
     pub memory: u32,
     pub cores: u32,
 }

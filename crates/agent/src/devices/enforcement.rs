@@ -1,4 +1,4 @@
-//! What holds a container to its slices of NVIDIA cards.
+//! What limits a container to its slices of NVIDIA cards.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -6,17 +6,17 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::Limiter;
-use super::handover::{Handover, Mount, Share};
+use super::container_edits::{CardShare, ContainerEdits, Mount};
 
 /// Where containers find HAMi-core's files.
 const HAMI_HOME: &str = "/usr/local/vgpu";
 
-/// What holds a container to its slices.
+/// What limits a container to its slices.
 #[derive(Clone, Debug)]
 pub enum Enforcement {
     /// Our own library.
     Limiter(Limiter),
-    /// Nothing does.
+    /// Containers are trusted to stay within their slices.
     None,
     /// HAMi's library, preloaded into every process.
     HamiCore {
@@ -25,29 +25,37 @@ pub enum Enforcement {
     },
 }
 
-/// One container, as enforcement sees it.
-pub(super) struct Tenant<'a> {
-    pub shares: &'a [Share],
-    /// Its own empty folder on the host, which is removed when its pod is over.
+/// What enforcement needs to know to set up one container.
+pub(super) struct ContainerSetup<'a> {
+    pub shares: &'a [CardShare],
+    /// Its own empty folder on the host, which is removed when its pod has ended.
     pub folder: &'a Path,
     /// The agent's folder on the host, for what all containers share.
     pub state: &'a Path,
 }
 
 impl Enforcement {
-    /// Writes what the container will mount, and adds that to its handover. The kubelet keeps the
-    /// handover for every restart of the container, so the files must stay.
-    pub(super) fn apply(&self, tenant: &Tenant, handover: &mut Handover) -> io::Result<()> {
+    /// Writes what the container will mount, and adds the mounts to `edits`. The kubelet reuses the
+    /// edits for every restart of the container, so the files must stay.
+    pub(super) fn apply(
+        &self,
+        container: &ContainerSetup,
+        edits: &mut ContainerEdits,
+    ) -> io::Result<()> {
         match self {
-            Self::Limiter(limiter) => limiter.apply(tenant, handover),
+            Self::Limiter(limiter) => limiter.apply(container, edits),
             Self::None => Ok(()),
-            Self::HamiCore { library } => hami_core(library, tenant, handover),
+            Self::HamiCore { library } => hami_core(library, container, edits),
         }
     }
 }
 
-fn hami_core(library: &Path, tenant: &Tenant, handover: &mut Handover) -> io::Result<()> {
-    let Tenant { shares, folder, state } = *tenant;
+fn hami_core(
+    library: &Path,
+    container: &ContainerSetup,
+    edits: &mut ContainerEdits,
+) -> io::Result<()> {
+    let ContainerSetup { shares, folder, state } = *container;
     // The runtime would mount an empty folder in its place, and the container would run unchecked.
     if !library.is_file() {
         return Err(io::Error::other(format!("HAMi-core is not at {}", library.display())));
@@ -60,22 +68,22 @@ fn hami_core(library: &Path, tenant: &Tenant, handover: &mut Handover) -> io::Re
     }
     fs::write(&preload, format!("{preloaded}\n"))?;
     fs::set_permissions(&preload, Permissions::from_mode(0o644))?;
-    handover.mounts.extend([
+    edits.mounts.extend([
         Mount::writable(&cache, HAMI_HOME),
         Mount::read_only(library, &preloaded),
         Mount::writable(&locks, "/tmp/vgpulock"),
         Mount::read_only(&preload, "/etc/ld.so.preload"),
     ]);
 
-    let mut set = |name: &str, value: String| handover.env.insert(name.to_owned(), value);
+    let mut set = |name: &str, value: String| edits.env.insert(name.to_owned(), value);
     set("CUDA_DEVICE_MEMORY_SHARED_CACHE", format!("{HAMI_HOME}/limits.cache"));
-    for (position, Share { card, slice }) in shares.iter().enumerate() {
+    for (position, CardShare { card, slice }) in shares.iter().enumerate() {
         // Zero would lift the limit.
         set(&format!("CUDA_DEVICE_MEMORY_LIMIT_{position}"), format!("{}m", slice.memory.max(1)));
         if position == 0 {
             set("CUDA_DEVICE_SM_LIMIT", slice.cores.to_string());
         }
-        if card.memory > card.found.memory {
+        if card.memory > card.detected.memory {
             set("CUDA_OVERSUBSCRIBE", "true".to_owned());
         }
     }

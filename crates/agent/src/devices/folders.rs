@@ -10,7 +10,7 @@ use tracing::warn;
 
 use crate::{Context, Pods};
 
-/// The least time between two sweeps.
+/// The least time between two searches for stale folders.
 const PAUSE: Duration = Duration::from_secs(2);
 
 fn parent(state: &Path) -> PathBuf {
@@ -31,17 +31,17 @@ pub(super) fn create(state: &Path, pod_uid: &str, container: &str) -> io::Result
     }
 }
 
-/// Removes the folders of pods that are over or gone, also those that ended while we were away.
-pub(super) async fn sweep(context: Context) {
+/// Removes the folders of pods that have finished or been deleted, even while no agent ran.
+pub(super) async fn remove_stale(context: Context) {
     let mut watched = context.pods.clone();
     while watched.changed().await.is_ok() {
         let folders = fs::read_dir(parent(&context.paths.state)).into_iter().flatten().flatten();
         let mut folders: Vec<PathBuf> = folders.map(|entry| entry.path()).collect();
-        folders.retain(|it| watched.borrow().as_ref().is_some_and(|pods| is_left_over(it, pods)));
+        folders.retain(|it| watched.borrow().as_ref().is_some_and(|pods| is_stale(it, pods)));
         // The watch may not have shown a new pod yet.
         if !folders.is_empty() {
             match context.list_pods().await {
-                Ok(pods) => folders.retain(|folder| is_left_over(folder, &pods)),
+                Ok(pods) => folders.retain(|folder| is_stale(folder, &pods)),
                 Err(_) => {
                     folders.clear();
                     watched.mark_changed();
@@ -60,7 +60,7 @@ pub(super) async fn sweep(context: Context) {
     }
 }
 
-fn is_left_over(folder: &Path, pods: &Pods) -> bool {
+fn is_stale(folder: &Path, pods: &Pods) -> bool {
     let owner = folder.file_name().and_then(|name| name.to_str()?.split_once('_'));
     owner.is_some_and(|(uid, _)| pods.get(uid).is_none_or(|pod| pod.is_terminal()))
 }

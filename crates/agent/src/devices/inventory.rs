@@ -16,13 +16,13 @@ use stowage_core::device::KindId;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::card::Found;
+use super::card::DetectedCard;
 
 const VERSION: u32 = 1;
 const POLL_EVERY: Duration = Duration::from_secs(1);
 
 /// The cards of each kind that the file names.
-pub(super) type Listing = BTreeMap<KindId, Vec<Found>>;
+pub(super) type ListedCards = BTreeMap<KindId, Vec<DetectedCard>>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -47,11 +47,11 @@ struct Entry {
 
 impl Inventory {
     /// Reads the file now, and again whenever it changes. A later bad version is passed over.
-    pub fn follow(
+    pub fn start_polling(
         path: Option<PathBuf>,
         translator: Arc<Translator>,
-    ) -> Result<watch::Receiver<Listing>, FileError> {
-        let Some(path) = path else { return Ok(watch::channel(Listing::new()).1) };
+    ) -> Result<watch::Receiver<ListedCards>, FileError> {
+        let Some(path) = path else { return Ok(watch::channel(ListedCards::new()).1) };
         let source = Source::settings(&path)?;
         let (listing, receiver) = watch::channel(Self::read(&source, translator.profiles())?);
         let mut seen = Ok(source.text);
@@ -75,7 +75,7 @@ impl Inventory {
         Ok(receiver)
     }
 
-    fn read(source: &Source, profiles: &[Profile]) -> Result<Listing, FileError> {
+    fn read(source: &Source, profiles: &[Profile]) -> Result<ListedCards, FileError> {
         let Self { version, devices } = source.parse()?;
         if version != VERSION {
             let cause = format!("version: this agent reads {VERSION}, not {version}");
@@ -93,7 +93,7 @@ fn cards(
     name: &str,
     entries: Vec<Entry>,
     profiles: &[Profile],
-) -> Result<(KindId, Vec<Found>), String> {
+) -> Result<(KindId, Vec<DetectedCard>), String> {
     let kind = profiles.iter().position(|profile| profile.name == name);
     let kind = kind.ok_or("no profile has this name: see `stowage profile list`")?;
     let profile = &profiles[kind];
@@ -104,7 +104,7 @@ fn cards(
         return Err("the profile needs an `inventory.annotation` in the `register` format".into());
     }
     let cards = (0..).zip(entries).map(|(position, entry)| entry.into_card(position, profile));
-    let cards: Vec<Found> = cards.collect::<Result<_, _>>()?;
+    let cards: Vec<DetectedCard> = cards.collect::<Result<_, _>>()?;
     register::check_ids(&cards.iter().map(|card| &*card.id).collect::<Vec<_>>())?;
     for (position, card) in cards.iter().enumerate() {
         if cards[..position].iter().any(|earlier| earlier.index == card.index) {
@@ -118,7 +118,7 @@ fn cards(
 }
 
 impl Entry {
-    fn into_card(self, position: u32, profile: &Profile) -> Result<Found, String> {
+    fn into_card(self, position: u32, profile: &Profile) -> Result<DetectedCard, String> {
         let Self { id, index, model, memory, numa, fault, details, links } = self;
         let memory = mebibytes(&memory).ok_or_else(|| {
             format!("{id}: the memory {:?} is neither MiB nor a size such as 24Gi", &*memory)
@@ -126,7 +126,7 @@ impl Entry {
         if memory == 0 && profile.resources.memory.is_some() {
             return Err(format!("{id}: give its memory"));
         }
-        Ok(Found {
+        Ok(DetectedCard {
             id: id.trim().to_owned(),
             index: index.unwrap_or(position),
             model: if model.is_empty() { profile.word.clone() } else { model.to_string() },
@@ -135,7 +135,7 @@ impl Entry {
             fault: (!fault.is_empty()).then(|| fault.to_string()),
             details: details.iter().map(|(key, it)| (key.to_string(), it.to_string())).collect(),
             links: links.into_iter().map(|(id, score)| (id.to_string(), score)).collect(),
-            ..Found::default()
+            ..DetectedCard::default()
         })
     }
 }
@@ -155,7 +155,7 @@ mod tests {
 
     use super::*;
 
-    fn read(bytes: &[u8]) -> Result<Vec<Found>, String> {
+    fn read(bytes: &[u8]) -> Result<Vec<DetectedCard>, String> {
         let profiles = stowage_api::profile::load(&[], &Config::default()).unwrap();
         let source = Source::read("f".into(), bytes, 1 << 20).unwrap();
         let listing = Inventory::read(&source, &profiles).map_err(|error| error.to_string())?;
@@ -166,7 +166,7 @@ mod tests {
     fn a_file_reads_the_same_however_it_was_saved() {
         let clean = "version: 1\ndevices:\n  nvidia:\n    - {id: 7, memory: 24576, numa: 1}\n";
         let cards = read(clean.as_bytes()).unwrap();
-        let Found { id, model, memory, numa, .. } = &cards[0];
+        let DetectedCard { id, model, memory, numa, .. } = &cards[0];
         assert_eq!((&**id, &**model, *memory, *numa), ("7", "NVIDIA", 24576, Some(1)));
         for text in [
             format!("\u{feff}{}", clean.replace('\n', "\r\n")),

@@ -1,4 +1,4 @@
-//! Keeps the node's annotations true to the stock. Nothing is written while they are.
+//! Publishes the offered cards in the node's annotations, writing only when they differ.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,37 +13,37 @@ use stowage_core::device::KindId;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::Stock;
+use super::OfferedCards;
 use super::card::Card;
 use crate::Context;
 
-/// Lets our own write come back, and slows a quarrel with another writer.
+/// Lets the watch show our own write, and limits the rate if another writer keeps undoing it.
 const PAUSE_AFTER_WRITE: Duration = Duration::from_secs(1);
-/// Kubernetes' own word for a NUMA node that is not known.
+/// Kubernetes' own value for a NUMA node that is not known.
 const NO_NUMA_NODE: i32 = -1;
 
 /// `None` removes an annotation.
 type Annotations<'a> = BTreeMap<&'a str, Option<String>>;
 
-pub(super) async fn run(context: Context, mut stock: watch::Receiver<Stock>) {
+pub(super) async fn run(context: Context, mut offered: watch::Receiver<OfferedCards>) {
     let Context { api, node_name, translator, node: mut nodes, readiness, .. } = context;
-    let gate = readiness.gate("the devices have not been published on the node");
+    let condition = readiness.condition("the devices have not been published on the node");
     let url = format!("{}/{node_name}", collection(ObjectKind::Node, ""));
     loop {
         let node = nodes.borrow_and_update().clone();
         let changes =
-            node.map(|node| changes(translator.profiles(), &stock.borrow_and_update(), &node));
+            node.map(|node| changes(translator.profiles(), &offered.borrow_and_update(), &node));
         let Some(changes) = changes.filter(|changes| !changes.is_empty()) else {
-            gate.set(nodes.borrow().is_some());
+            condition.set(nodes.borrow().is_some());
             tokio::select! {
                 Ok(()) = nodes.changed() => continue,
-                Ok(()) = stock.changed() => continue,
+                Ok(()) = offered.changed() => continue,
                 else => return,
             }
         };
         let patch = json!({"metadata": {"annotations": changes}});
         let outcome = api.merge_patch(&url, &patch).await;
-        gate.set(outcome.is_ok());
+        condition.set(outcome.is_ok());
         match outcome {
             Ok(_) => info!("published {:?}", changes.keys()),
             Err(fault) => warn!("cannot publish the devices: {fault}"),
@@ -52,11 +52,11 @@ pub(super) async fn run(context: Context, mut stock: watch::Receiver<Stock>) {
     }
 }
 
-fn changes<'a>(profiles: &'a [Profile], stock: &Stock, node: &Node) -> Annotations<'a> {
+fn changes<'a>(profiles: &'a [Profile], offered: &OfferedCards, node: &Node) -> Annotations<'a> {
     let (mut wanted, mut served) = (Annotations::new(), Vec::new());
     let marked = Mark::of(&node.metadata).ok().flatten().map(|it| it.resources).unwrap_or_default();
     for (kind, profile) in profiles.iter().enumerate() {
-        let (resource, cards) = (&profile.resources.count, stock.get(&KindId(kind)));
+        let (resource, cards) = (&profile.resources.count, offered.get(&KindId(kind)));
         if cards.is_none() && !marked.contains(resource) {
             continue;
         }
@@ -70,7 +70,7 @@ fn changes<'a>(profiles: &'a [Profile], stock: &Stock, node: &Node) -> Annotatio
         }
     }
     wanted.insert(MARK, (!served.is_empty()).then(|| json!(Mark::new(served)).to_string()));
-    let cards = stock.values().flatten().map(|card| &card.found);
+    let cards = offered.values().flatten().map(|card| &card.detected);
     let faults: BTreeMap<_, _> =
         cards.filter_map(|it| Some((&it.id, it.fault.as_ref()?))).collect();
     wanted.insert(FAULTS, (!faults.is_empty()).then(|| json!(faults).to_string()));
@@ -80,7 +80,7 @@ fn changes<'a>(profiles: &'a [Profile], stock: &Stock, node: &Node) -> Annotatio
 
 fn describe<'a>(profile: &'a Profile, cards: &[Card]) -> Annotations<'a> {
     let registered: Value = cards.iter().map(|card| json!(registered(profile, card))).collect();
-    let linked = cards.iter().map(|card| &card.found).filter(|card| !card.links.is_empty());
+    let linked = cards.iter().map(|card| &card.detected).filter(|card| !card.links.is_empty());
     let scores: Vec<_> = linked.map(|card| json!({"uuid": card.id, "score": card.links})).collect();
     let scores = (!scores.is_empty()).then(|| json!(scores).to_string());
     let register = profile.inventory.annotation.as_deref();
@@ -89,18 +89,18 @@ fn describe<'a>(profile: &'a Profile, cards: &[Card]) -> Annotations<'a> {
     register.into_iter().chain(links).collect()
 }
 
-fn registered(profile: &Profile, Card { found, slots, memory, cores }: &Card) -> Registered {
+fn registered(profile: &Profile, Card { detected, slots, memory, cores }: &Card) -> Registered {
     Registered {
-        id: found.id.clone(),
-        index: found.index,
+        id: detected.id.clone(),
+        index: detected.index,
         count: *slots,
         devmem: *memory,
         devcore: *cores,
-        model: found.model.clone(),
-        numa: found.numa.and_then(|numa| numa.try_into().ok()).unwrap_or(NO_NUMA_NODE),
+        model: detected.model.clone(),
+        numa: detected.numa.and_then(|numa| numa.try_into().ok()).unwrap_or(NO_NUMA_NODE),
         mode: profile.inventory.modes.first().cloned().unwrap_or_default(),
         partitions: Vec::new(),
-        health: found.fault.is_none(),
-        custominfo: found.details.iter().map(|(key, it)| (key.clone(), json!(it))).collect(),
+        health: detected.fault.is_none(),
+        custominfo: detected.details.iter().map(|(key, it)| (key.clone(), json!(it))).collect(),
     }
 }

@@ -7,16 +7,16 @@ use stowage_api::config::Config;
 use stowage_api::file::{FileError, Source};
 use stowage_api::objects::Unreadable;
 
-use super::card::{Card, Found};
+use super::card::{Card, DetectedCard};
 
-const MOST_SPLITS: u32 = 1000;
-const LARGEST_SCALING: f64 = 100.0;
+const MAX_SPLIT_COUNT: u32 = 1000;
+const MAX_SCALING: f64 = 100.0;
 const SHARED_MODE: &str = "hami-core";
 /// What a config's section may set.
 const SECTION_KEYS: [&str; 4] =
     ["devicesplitcount", "devicememoryscaling", "devicecorescaling", "preconfigureddevicememory"];
 /// Keys of a node's entry that set nothing here.
-const IDLE_KEYS: [&str; 5] = [
+const IGNORED_KEYS: [&str; 5] = [
     "name",
     "enablegetpreferredallocation",
     "enablenumatopology",
@@ -59,17 +59,17 @@ pub struct Excluded {
 impl Overrides {
     /// What the config's section for a profile says.
     pub fn of_config(config: &Config, profile: &Profile) -> Result<Self, FileError> {
-        let Some(Value::Object(mut section)) = config.section(profile).map(as_go_reads) else {
+        let Some(Value::Object(mut section)) = config.section(profile).map(normalise_keys) else {
             return Ok(Self::default());
         };
         section.retain(|key, _| SECTION_KEYS.contains(&key.as_str()));
         Self::read(section).map_err(|cause| config.error(format_args!("{}: {cause}", profile.name)))
     }
 
-    /// What a file of `nodeconfig` entries says of one node. Other nodes' entries are not judged.
+    /// What a file of `nodeconfig` entries says of one node. Other nodes' entries are not checked.
     pub fn of_node(source: &Source, node: &str) -> Result<Self, FileError> {
         let error = |cause: String| FileError::new(&source.name, cause);
-        let file = as_go_reads(&source.parse()?);
+        let file = normalise_keys(&source.parse()?);
         let entries = file["nodeconfig"].as_array();
         let entries = entries.ok_or_else(|| error("it needs a list called nodeconfig".into()))?;
         let is_own = |entry: &&Map<_, _>| {
@@ -80,7 +80,7 @@ impl Overrides {
             [] => Ok(Self::default()),
             [entry] => {
                 let mut entry = entry.clone();
-                entry.retain(|key, _| !IDLE_KEYS.contains(&key.as_str()));
+                entry.retain(|key, _| !IGNORED_KEYS.contains(&key.as_str()));
                 Self::read(entry).map_err(|cause| error(format!("{node}: {cause}")))
             }
             _ => Err(error(format!("{node} has more than one entry"))),
@@ -94,12 +94,12 @@ impl Overrides {
 
     /// Whether the values make sense.
     pub fn check(&self) -> Result<(), String> {
-        if let Some(count) = self.split_count.filter(|count| *count > MOST_SPLITS) {
-            return Err(format!("the split count is {count}, and the limit is {MOST_SPLITS}"));
+        if let Some(count) = self.split_count.filter(|count| *count > MAX_SPLIT_COUNT) {
+            return Err(format!("the split count is {count}, and the limit is {MAX_SPLIT_COUNT}"));
         }
         let mut scalings = [self.memory_scaling, self.core_scaling].into_iter().flatten();
-        if let Some(factor) = scalings.find(|factor| !(0.0..=LARGEST_SCALING).contains(factor)) {
-            return Err(format!("the scaling {factor} is not from 0 to {LARGEST_SCALING}"));
+        if let Some(factor) = scalings.find(|factor| !(0.0..=MAX_SCALING).contains(factor)) {
+            return Err(format!("the scaling {factor} is not from 0 to {MAX_SCALING}"));
         }
         match self.mode.as_deref() {
             None | Some("" | SHARED_MODE) => Ok(()),
@@ -108,14 +108,14 @@ impl Overrides {
     }
 }
 
-/// With keys in lower case, and without nulls.
-fn as_go_reads(value: &Value) -> Value {
+/// Puts keys in lower case and drops nulls, as HAMi's Go decoder ignores both differences.
+fn normalise_keys(value: &Value) -> Value {
     match value {
         Value::Object(keys) => {
             let present = keys.iter().filter(|(_, value)| !value.is_null());
-            present.map(|(key, value)| (key.to_ascii_lowercase(), as_go_reads(value))).collect()
+            present.map(|(key, value)| (key.to_ascii_lowercase(), normalise_keys(value))).collect()
         }
-        Value::Array(items) => items.iter().map(as_go_reads).collect(),
+        Value::Array(items) => items.iter().map(normalise_keys).collect(),
         other => other.clone(),
     }
 }
@@ -131,7 +131,7 @@ pub struct Sharing {
 }
 
 impl Sharing {
-    /// A later source outranks an earlier one.
+    /// A later source overrides an earlier one.
     pub fn of<const N: usize>(sources: [&Overrides; N]) -> Self {
         fn last<T: Default + PartialEq>(values: impl Iterator<Item = Option<T>>) -> Option<T> {
             values.flatten().filter(|value| *value != T::default()).last()
@@ -146,12 +146,12 @@ impl Sharing {
         }
     }
 
-    pub(super) fn offer(&self, profile: &Profile, found: &Found) -> Option<Card> {
+    pub(super) fn offer(&self, profile: &Profile, detected: &DetectedCard) -> Option<Card> {
         let Excluded { uuid, index } = &self.excluded;
-        let is_named = uuid.iter().any(|id| id.trim().eq_ignore_ascii_case(&found.id));
-        let memory = if found.memory == 0 { self.assumed_memory } else { found.memory };
-        (!is_named && !index.contains(&found.index)).then(|| Card {
-            found: found.clone(),
+        let is_named = uuid.iter().any(|id| id.trim().eq_ignore_ascii_case(&detected.id));
+        let memory = if detected.memory == 0 { self.assumed_memory } else { detected.memory };
+        (!is_named && !index.contains(&detected.index)).then(|| Card {
+            detected: detected.clone(),
             slots: self.split_count,
             memory: scale(memory, self.memory_scaling),
             cores: scale(profile.units.whole_cores, self.core_scaling),
@@ -192,8 +192,9 @@ mod tests {
         let sharing =
             Sharing::of([&config, &flags, &Overrides::of_node(&source(file), "n1").unwrap()]);
         let offer = |id: &str, index| {
-            let found = Found { id: id.into(), index, memory: 1000, ..Found::default() };
-            sharing.offer(&nvidia(), &found).map(|card| (card.slots, card.memory, card.cores))
+            let detected =
+                DetectedCard { id: id.into(), index, memory: 1000, ..DetectedCard::default() };
+            sharing.offer(&nvidia(), &detected).map(|card| (card.slots, card.memory, card.cores))
         };
         assert_eq!(offer("GPU-a", 0), Some((6, 2000, 115)));
         assert_eq!((offer("GPU-b", 1), offer("GPU-c", 2)), (None, None));

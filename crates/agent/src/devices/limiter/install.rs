@@ -13,8 +13,8 @@ use stowage_api::profile::CorePolicy;
 use stowage_limiter_files::limits::{Limits, Policy, Slice};
 use stowage_limiter_files::{LIBRARY, LIMITS, STATE, turn_file};
 
-use crate::devices::enforcement::Tenant;
-use crate::devices::handover::{Handover, Mount, Share};
+use crate::devices::container_edits::{CardShare, ContainerEdits, Mount};
+use crate::devices::enforcement::ContainerSetup;
 
 /// Where containers find the files.
 const HOME: &str = "/usr/local/stowage";
@@ -53,17 +53,17 @@ impl Limiter {
 
     pub(in crate::devices) fn apply(
         &self,
-        tenant: &Tenant,
-        handover: &mut Handover,
+        container: &ContainerSetup,
+        edits: &mut ContainerEdits,
     ) -> io::Result<()> {
-        let slice = |Share { card, slice }: &Share| Slice {
-            card: card.found.id.to_string(),
+        let slice = |CardShare { card, slice }: &CardShare| Slice {
+            card: card.detected.id.to_string(),
             mib: slice.memory.into(),
             percent: slice.cores,
         };
         let limits =
-            Limits { policy: self.policy, slices: tenant.shares.iter().map(slice).collect() };
-        handover.mounts.extend(self.install(&limits, tenant.folder, tenant.state)?);
+            Limits { policy: self.policy, slices: container.shares.iter().map(slice).collect() };
+        edits.mounts.extend(self.install(&limits, container.folder, container.state)?);
         Ok(())
     }
 

@@ -1,9 +1,9 @@
 //! Our own limiter: puts it into containers, and reads what they use.
 
-mod gauges;
 mod install;
+mod metrics;
 mod state;
-mod watch;
+mod usage;
 
 pub use install::Limiter;
-pub use watch::watch_usage;
+pub use usage::watch_usage;

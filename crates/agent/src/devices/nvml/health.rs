@@ -1,4 +1,4 @@
-//! Whether one card works.
+//! Checks one card's health, from its Xid events and its readings.
 
 use nvml_wrapper::bitmasks::event::EventTypes;
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
@@ -7,17 +7,17 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, EventSet, Nvml};
 use tracing::{info, warn};
 
-use crate::devices::card::Load;
+use crate::devices::card::Utilization;
 
 /// Xids that a program causes, and that leave the card fit for others.
 const APPLICATION_XIDS: [u64; 6] = [13, 31, 43, 45, 68, 109];
 /// A program that faults without end must not keep us from the other cards.
-const MOST_EVENTS_PER_POLL: usize = 1000;
+const MAX_EVENTS_PER_POLL: usize = 1000;
 
 pub(super) struct Monitor<'a> {
     pub id: String,
     pub device: Device<'a>,
-    /// A set of its own, as the card in an event may no longer say who it is.
+    /// Each card has its own event set, as a failed card in an event may no longer report its id.
     events: Option<EventSet<'a>>,
 }
 
@@ -33,7 +33,7 @@ impl<'a> Monitor<'a> {
     /// The first fault among the events since the last call.
     pub fn new_fault(&self) -> Option<String> {
         let set = self.events.as_ref()?;
-        let events = std::iter::from_fn(|| set.wait(0).ok()).take(MOST_EVENTS_PER_POLL);
+        let events = std::iter::from_fn(|| set.wait(0).ok()).take(MAX_EVENTS_PER_POLL);
         events.filter_map(|event| event.event_data).find_map(|xid| match xid {
             XidError::Value(xid) if APPLICATION_XIDS.contains(&xid) => {
                 info!("a program on card {} has caused Xid {xid}", self.id);
@@ -46,20 +46,20 @@ impl<'a> Monitor<'a> {
         })
     }
 
-    /// What it is doing, or why it cannot say.
-    pub fn load(&self) -> Result<Load, String> {
+    /// Fails only if the card is lost or needs a reset.
+    pub fn utilization(&self) -> Result<Utilization, String> {
         let memory = unless_broken(self.device.memory_info())?;
         let rates = unless_broken(self.device.utilization_rates())?;
-        Ok(Load {
+        Ok(Utilization {
             memory_bytes: memory.map(|memory| memory.used),
             compute_percent: rates.as_ref().map(|rates| rates.gpu),
             memory_controller_percent: rates.map(|rates| rates.memory),
         })
     }
 
-    /// Whether it can be given out. After a fault, any damaged memory needs a reset first.
+    /// Whether the card can be allocated. After a fault, any damaged memory needs a reset first.
     pub fn check(&self, has_faulted: bool) -> Result<(), String> {
-        self.load()?;
+        self.utilization()?;
         if self.device.mig_mode().is_ok_and(|mode| mode.current != 0) {
             return Err("it is in MIG mode, which needs HAMi's device plugin".to_owned());
         }

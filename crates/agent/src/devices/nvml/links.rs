@@ -8,18 +8,21 @@ use nvml_wrapper::enum_wrappers::device::TopologyLevel;
 use super::health::Monitor;
 
 const PER_NVLINK: u32 = 100;
-const MOST_NVLINKS: u32 = 18;
+const MAX_NVLINKS: u32 = 18;
 
 /// For each card, its score with every other.
 pub(super) fn scores(cards: &[Monitor]) -> Vec<BTreeMap<String, u32>> {
     let addresses: Vec<_> =
         cards.iter().map(|it| Some(it.device.pci_info().ok()?.bus_id)).collect();
-    let far_ends: Vec<_> = cards.iter().map(|card| far_ends(&card.device)).collect();
+    let remote_addresses: Vec<_> =
+        cards.iter().map(|card| remote_addresses(&card.device)).collect();
     // A link that ends at no card ends at a switch, through which it reaches all the others.
-    let switched =
-        |card: usize| far_ends[card].iter().filter(|end| !is_among(end, &addresses)).count();
+    let switched = |card: usize| {
+        remote_addresses[card].iter().filter(|end| !is_among(end, &addresses)).count()
+    };
     let score = |from: usize, to: usize| {
-        let direct = far_ends[from].iter().filter(|end| is_among(end, &addresses[to..=to])).count();
+        let direct =
+            remote_addresses[from].iter().filter(|end| is_among(end, &addresses[to..=to])).count();
         let nvlinks = direct + switched(from).min(switched(to));
         pci_score(&cards[from].device, &cards[to]).unwrap_or(0) + PER_NVLINK * nvlinks as u32
     };
@@ -35,8 +38,8 @@ fn is_among(end: &Option<String>, addresses: &[Option<String>]) -> bool {
 }
 
 /// The PCI address at the other end of each active NVLink, where that is told.
-fn far_ends(device: &Device) -> Vec<Option<String>> {
-    let links = (0..MOST_NVLINKS).map(|link| device.link_wrapper_for(link));
+fn remote_addresses(device: &Device) -> Vec<Option<String>> {
+    let links = (0..MAX_NVLINKS).map(|link| device.link_wrapper_for(link));
     let active = links.filter(|link| link.is_active().unwrap_or(false));
     active.map(|link| Some(link.remote_pci_info().ok()?.bus_id)).collect()
 }

@@ -1,4 +1,4 @@
-//! Answers `Allocate`.
+//! Answers the kubelet's `Allocate` call.
 
 use std::time::Duration;
 
@@ -6,17 +6,20 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tonic::Status;
 use tracing::{info, warn};
 
-use super::proto::{AllocateRequest, AllocateResponse};
-use super::scene::{Caller, Scene};
+use super::node_view::{NodeView, StartingContainer};
+use super::proto::device_plugin::{
+    AllocateRequest, AllocateResponse, ContainerAllocateResponse, DeviceSpec, Mount,
+};
 use super::{Plugin, kubelet};
-use crate::devices::enforcement::Tenant;
+use crate::devices::container_edits::ContainerEdits;
+use crate::devices::enforcement::ContainerSetup;
 use crate::devices::folders;
-use crate::devices::handover::Handover;
 
-/// How long the scene may stay unclear. The kubelet starts no other pod meanwhile.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// How long it may take to read.
-const DEADLINE: Duration = Duration::from_secs(30);
+/// How long to keep trying to tell which container is starting. The kubelet starts no other pod
+/// meanwhile.
+const IDENTIFY_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long the API server and the kubelet may take to answer.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_millis(200);
 
 impl Plugin {
@@ -29,17 +32,18 @@ impl Plugin {
         };
         let started = Instant::now();
         loop {
-            let scene = timeout_at(started + DEADLINE, self.read_scene()).await;
-            let scene = scene.unwrap_or_else(|_| Err("the API server does not answer".to_owned()));
-            let answer = scene.and_then(|scene| {
-                scene.caller(container.device_ids.len()).map(|caller| self.answer(&scene, &caller))
+            let view = timeout_at(started + READ_TIMEOUT, self.read_node_view()).await;
+            let view = view.unwrap_or_else(|_| Err("the API server does not answer".to_owned()));
+            let answer = view.and_then(|view| {
+                view.starting_container(container.device_ids.len())
+                    .map(|starting| self.answer(&view, &starting))
             });
             match answer {
                 Ok(answer) => return answer,
-                Err(_) if started.elapsed() < PATIENCE => sleep(RETRY_AFTER).await,
-                Err(doubt) => {
+                Err(_) if started.elapsed() < IDENTIFY_TIMEOUT => sleep(RETRY_AFTER).await,
+                Err(cause) => {
                     self.allocations.unidentified.inc();
-                    let message = format!("Stowage cannot tell which pod is starting: {doubt}");
+                    let message = format!("Stowage cannot tell which pod is starting: {cause}");
                     warn!("{message}");
                     return Err(Status::unavailable(message));
                 }
@@ -47,26 +51,30 @@ impl Plugin {
         }
     }
 
-    /// The watch will not do for the pods: one that lags could show a predecessor of the same name.
-    async fn read_scene(&self) -> Result<Scene<'_>, String> {
+    /// The pods are listed afresh, as a lagging watch could show an earlier pod of the same name.
+    async fn read_node_view(&self) -> Result<NodeView<'_>, String> {
         let context = &self.context;
         let (listed, pods) = tokio::join!(kubelet::pods(&context.paths), context.list_pods());
-        Ok(Scene {
+        Ok(NodeView {
             translator: &context.translator,
             kind: self.kind,
             pods: pods.map_err(|error| format!("cannot list the node's pods: {error}"))?,
             listed: listed?,
-            served: kubelet::served(&context.paths, self.resource())?,
+            allocated: kubelet::allocated_containers(&context.paths, self.resource())?,
         })
     }
 
-    fn answer(&self, scene: &Scene, caller: &Caller) -> Result<AllocateResponse, Status> {
-        let (pod, container) = (caller.pod.metadata.key(), &caller.container.name);
-        match self.prepare(scene, caller) {
-            Ok(handover) => {
+    fn answer(
+        &self,
+        view: &NodeView,
+        starting: &StartingContainer,
+    ) -> Result<AllocateResponse, Status> {
+        let (pod, container) = (starting.pod.metadata.key(), &starting.container.name);
+        match self.prepare(view, starting) {
+            Ok(edits) => {
                 self.allocations.granted.inc();
                 info!(%pod, %container, "granted {}", self.resource());
-                Ok(AllocateResponse { container_responses: vec![handover.into()] })
+                Ok(AllocateResponse { container_responses: vec![to_response(edits)] })
             }
             Err(cause) => {
                 self.allocations.refused.inc();
@@ -76,18 +84,40 @@ impl Plugin {
         }
     }
 
-    fn prepare(&self, scene: &Scene, caller: &Caller) -> Result<Handover, String> {
-        let cards = self.stock.borrow().get(&self.kind).cloned().unwrap_or_default();
-        let shares = &scene.shares(caller, &cards)?;
+    fn prepare(
+        &self,
+        view: &NodeView,
+        starting: &StartingContainer,
+    ) -> Result<ContainerEdits, String> {
+        let cards = self.offered.borrow().get(&self.kind).cloned().unwrap_or_default();
+        let shares = &view.shares(starting, &cards)?;
         let profile = self.profile().agent.clone().unwrap_or_default();
-        let mut handover = Handover::new(&profile, shares)?;
+        let mut edits = ContainerEdits::new(&profile, shares)?;
         if profile.nvml {
-            let (state, uid) = (&self.context.paths.state, &caller.pod.metadata.uid);
-            let enforce = folders::create(state, uid, &caller.container.name).and_then(|folder| {
-                self.enforcement.apply(&Tenant { shares, folder: &folder, state }, &mut handover)
-            });
+            let (state, uid) = (&self.context.paths.state, &starting.pod.metadata.uid);
+            let enforce =
+                folders::create(state, uid, &starting.container.name).and_then(|folder| {
+                    self.enforcement
+                        .apply(&ContainerSetup { shares, folder: &folder, state }, &mut edits)
+                });
             enforce.map_err(|error| format!("its limits cannot be set up: {error}"))?;
         }
-        Ok(handover)
+        Ok(edits)
     }
+}
+
+fn to_response(
+    ContainerEdits { env, devices, mounts }: ContainerEdits,
+) -> ContainerAllocateResponse {
+    let mounts = mounts.into_iter().map(|mount| Mount {
+        container_path: mount.container_path,
+        host_path: mount.host_path,
+        read_only: !mount.writable,
+    });
+    let devices = devices.into_iter().map(|path| DeviceSpec {
+        container_path: path.clone(),
+        host_path: path,
+        permissions: "rw".to_owned(),
+    });
+    ContainerAllocateResponse { envs: env, mounts: mounts.collect(), devices: devices.collect() }
 }

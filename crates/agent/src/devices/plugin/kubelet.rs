@@ -4,82 +4,73 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use http::uri::PathAndQuery;
-use prost::Message;
 use serde::Deserialize;
 use stowage_client::RequestError;
 use stowage_core::model::{Name, ObjectKey};
-use tonic::client::Grpc;
 use tonic::transport::{Channel, Endpoint};
-use tonic_prost::ProstCodec;
 
-use super::proto::{self, ListPodResourcesResponse, RegisterRequest};
+use super::proto;
+use super::proto::device_plugin::RegisterRequest;
+use super::proto::device_plugin::registration_client::RegistrationClient;
+use super::proto::pod_resources::ListPodResourcesRequest;
+use super::proto::pod_resources::pod_resources_lister_client::PodResourcesListerClient;
 use crate::Paths;
 
-const DEADLINE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The containers whose devices the kubelet has on record: each pod's uid, and the name.
-pub(super) type Served = BTreeSet<(Name, Name)>;
+pub(super) type AllocatedContainers = BTreeSet<(Name, Name)>;
 
-/// A connection to one of the kubelet's sockets.
-pub(super) struct Line {
+/// A connection to the socket on which device plugins register.
+pub(super) struct Registrar {
     socket: PathBuf,
-    client: Grpc<Channel>,
+    client: RegistrationClient<Channel>,
 }
 
-impl Line {
-    async fn open(socket: PathBuf) -> Result<Self, String> {
-        let connect = async {
-            Endpoint::from_shared(format!("unix://{}", socket.display()))?.connect().await
-        };
-        Ok(Self { client: Grpc::new(in_time(&socket, connect).await?), socket })
-    }
-
-    /// The line on which device plugins register.
-    pub async fn to_registrar(paths: &Paths) -> Result<Self, String> {
-        Self::open(paths.device_plugins.join("kubelet.sock")).await
+impl Registrar {
+    pub async fn connect(paths: &Paths) -> Result<Self, String> {
+        let socket = paths.device_plugins.join("kubelet.sock");
+        Ok(Self { client: RegistrationClient::new(connect(&socket).await?), socket })
     }
 
     /// Tells the kubelet that `resource` is served at the socket called `endpoint`.
-    pub async fn register(self, resource: &str, endpoint: &str) -> Result<(), String> {
+    pub async fn register(mut self, resource: &str, endpoint: &str) -> Result<(), String> {
         let request = RegisterRequest {
             version: proto::VERSION.to_owned(),
             endpoint: endpoint.to_owned(),
             resource_name: resource.to_owned(),
         };
-        self.call(proto::REGISTER, request).await
-    }
-
-    async fn call<Q, A>(mut self, method: &'static str, question: Q) -> Result<A, String>
-    where
-        Q: Message + 'static,
-        A: Message + Default + 'static,
-    {
-        in_time(&self.socket, self.client.ready()).await?;
-        let (request, method) = (tonic::Request::new(question), PathAndQuery::from_static(method));
-        let answer = self.client.unary(request, method, ProstCodec::default());
-        in_time(&self.socket, answer).await.map(tonic::Response::into_inner)
+        with_timeout(&self.socket, self.client.register(request)).await.map(drop)
     }
 }
 
-async fn in_time<T, E: std::error::Error>(
+async fn connect(socket: &Path) -> Result<Channel, String> {
+    let url = format!("unix://{}", socket.display());
+    with_timeout(socket, async { Endpoint::from_shared(url)?.connect().await }).await
+}
+
+async fn with_timeout<T, E: std::error::Error>(
     socket: &Path,
     step: impl Future<Output = Result<T, E>>,
 ) -> Result<T, String> {
-    let outcome = tokio::time::timeout(DEADLINE, step).await.map_err(RequestError::local);
+    let outcome = tokio::time::timeout(TIMEOUT, step).await.map_err(RequestError::local);
     let outcome = outcome.and_then(|outcome| outcome.map_err(RequestError::local));
     outcome.map_err(|error| format!("{}: {error}", socket.display()))
 }
 
-/// The pods that the kubelet has taken up, the one that it is admitting among them.
+/// The pods that the kubelet knows, including the one that it is admitting.
 pub(super) async fn pods(paths: &Paths) -> Result<BTreeSet<ObjectKey>, String> {
-    let line = Line::open(paths.kubelet.join("pod-resources/kubelet.sock")).await?;
-    let list: ListPodResourcesResponse = line.call(proto::LIST_PODS, ()).await?;
+    let socket = paths.kubelet.join("pod-resources/kubelet.sock");
+    let mut client = PodResourcesListerClient::new(connect(&socket).await?);
+    let list = with_timeout(&socket, client.list(ListPodResourcesRequest {})).await?.into_inner();
     Ok(list.pod_resources.into_iter().map(|pod| ObjectKey::new(pod.namespace, pod.name)).collect())
 }
 
 /// Reads the checkpoint, which the kubelet writes after each container's allocation.
-pub(super) fn served(paths: &Paths, resource: &str) -> Result<Served, String> {
+pub(super) fn allocated_containers(
+    paths: &Paths,
+    resource: &str,
+) -> Result<AllocatedContainers, String> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Checkpoint {

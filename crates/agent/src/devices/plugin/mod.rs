@@ -5,10 +5,10 @@
 
 mod allocate;
 mod kubelet;
+mod node_view;
 mod proto;
-mod scene;
+mod service;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,20 +19,15 @@ use stowage_core::device::KindId;
 use tokio::net::UnixListener;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
-use tokio_stream::StreamExt;
-use tokio_stream::wrappers::{UnixListenerStream, WatchStream};
-use tonic::body::Body;
-use tonic::server::Grpc;
-use tonic::{Request, Response, Status};
-use tonic_prost::ProstCodec;
-use tower::service_fn;
+use tokio_stream::wrappers::UnixListenerStream;
 use tracing::{info, warn};
 
-use self::proto::{Device, ListAndWatchResponse};
-use super::gauges::Allocations;
-use super::{Enforcement, Stock};
+use self::proto::device_plugin::device_plugin_server::DevicePluginServer;
+use self::service::Service;
+use super::metrics::AllocationCounters;
+use super::{Enforcement, OfferedCards};
 use crate::Context;
-use crate::health::Gate;
+use crate::health::Condition;
 
 const POLL_EVERY: Duration = Duration::from_secs(1);
 /// A kubelet that has just started fails every device pod that it admits before we are back.
@@ -40,19 +35,19 @@ const EAGER_POLL: Duration = Duration::from_millis(20);
 const EAGER_FOR: Duration = Duration::from_secs(60);
 const WATCH_BEGINS_WITHIN: Duration = Duration::from_secs(10);
 /// Keeps the list within the size of one message.
-const MOST_DEVICES: u32 = 100_000;
+const MAX_DEVICES: u32 = 100_000;
 
 pub(super) struct Plugin {
     pub context: Context,
     pub kind: KindId,
-    pub stock: watch::Receiver<Stock>,
+    pub offered: watch::Receiver<OfferedCards>,
     pub enforcement: Arc<Enforcement>,
-    pub allocations: Allocations,
+    pub allocations: AllocationCounters,
 }
 
-struct Gates {
-    ready: Gate,
-    lease: Gate,
+struct Conditions {
+    ready: Condition,
+    lease: Condition,
 }
 
 impl Plugin {
@@ -65,36 +60,36 @@ impl Plugin {
     }
 
     fn slots(&self) -> u32 {
-        let stock = self.stock.borrow();
-        let slots = stock.get(&self.kind).into_iter().flatten().map(|card| card.slots);
-        slots.sum::<u32>().min(MOST_DEVICES)
+        let offered = self.offered.borrow();
+        let slots = offered.get(&self.kind).into_iter().flatten().map(|card| card.slots);
+        slots.sum::<u32>().min(MAX_DEVICES)
     }
 
-    /// Registers with the kubelet, and anew with each one that starts.
+    /// Registers with the kubelet, and again with each new one that starts.
     pub fn start(self) {
         let (readiness, resource) = (&self.context.readiness, self.resource());
-        let gates = Gates {
-            ready: readiness.gate(format!("the kubelet has not taken {resource}")),
-            lease: readiness.lease_gate(resource),
+        let conditions = Conditions {
+            ready: readiness.condition(format!("the kubelet has not taken {resource}")),
+            lease: readiness.lease_condition(resource),
         };
-        tokio::spawn(Arc::new(self).run(gates));
+        tokio::spawn(Arc::new(self).run(conditions));
     }
 
-    async fn run(self: Arc<Self>, gates: Gates) {
+    async fn run(self: Arc<Self>, conditions: Conditions) {
         let resource = self.resource();
-        let (mut complaint, mut lost) = (None, None);
+        let (mut warning, mut lost) = (None, None);
         loop {
             self.until_published().await;
-            let cause = self.serve(&gates).await.err();
+            let cause = self.serve(&conditions).await.err();
             match &cause {
                 None => lost = Some(Instant::now()),
-                Some(text) if cause != complaint => warn!("cannot register {resource}: {text}"),
+                Some(text) if cause != warning => warn!("cannot register {resource}: {text}"),
                 Some(_) => {}
             }
-            complaint = cause;
-            gates.ready.set(false);
+            warning = cause;
+            conditions.ready.set(false);
             // A kubelet that has never had our devices says so itself, in the node's status.
-            gates.lease.set(lost.is_none());
+            conditions.lease.set(lost.is_none());
             let is_eager = lost.is_some_and(|lost| lost.elapsed() < EAGER_FOR);
             sleep(if is_eager { EAGER_POLL } else { POLL_EVERY }).await;
         }
@@ -110,10 +105,10 @@ impl Plugin {
     }
 
     /// Registers, and serves until the kubelet has gone.
-    async fn serve(self: &Arc<Self>, gates: &Gates) -> Result<(), String> {
+    async fn serve(self: &Arc<Self>, conditions: &Conditions) -> Result<(), String> {
         let (paths, resource) = (&self.context.paths, self.resource());
         // A kubelet that starts removes every socket in the folder, and only then opens its own.
-        let registrar = kubelet::Line::to_registrar(paths).await?;
+        let registrar = kubelet::Registrar::connect(paths).await?;
         let endpoint = format!("stowage-{}.sock", resource.replace('/', "-"));
         let socket = paths.device_plugins.join(&endpoint);
         // If one is left and cannot be removed, binding says so.
@@ -124,12 +119,10 @@ impl Plugin {
         // Each receiver is a kubelet that watches the devices.
         let slots = Arc::new(watch::Sender::new(self.slots()));
         let is_watched = Arc::new(Notify::new());
-        let (plugin, offered, watcher) = (self.clone(), Arc::downgrade(&slots), is_watched.clone());
-        let routes = service_fn(move |request: http::Request<Body>| {
-            let is_watch = request.uri().path() == proto::LIST_AND_WATCH;
-            let slots = offered.upgrade().filter(|_| is_watch).map(|slots| slots.subscribe());
-            slots.iter().for_each(|_| watcher.notify_one());
-            plugin.clone().route(request, slots)
+        let routes = DevicePluginServer::new(Service {
+            plugin: self.clone(),
+            slots: Arc::downgrade(&slots),
+            is_watched: is_watched.clone(),
         });
         let incoming = UnixListenerStream::new(listener);
         let server = tonic::transport::Server::builder().serve_with_incoming(routes, incoming);
@@ -138,8 +131,8 @@ impl Plugin {
             info!("registered {resource} with the kubelet");
             // The kubelet begins to watch a moment after it has answered.
             let _ = timeout(WATCH_BEGINS_WITHIN, is_watched.notified()).await;
-            gates.ready.set(true);
-            gates.lease.set(true);
+            conditions.ready.set(true);
+            conditions.lease.set(true);
             while timeout(POLL_EVERY, slots.closed()).await.is_err() {
                 let now = self.slots();
                 slots.send_if_modified(|shown| std::mem::replace(shown, now) != now);
@@ -152,37 +145,4 @@ impl Plugin {
             Err(error) = server => Err(error.to_string()),
         }
     }
-
-    async fn route(
-        self: Arc<Self>,
-        request: http::Request<Body>,
-        slots: Option<watch::Receiver<u32>>,
-    ) -> Result<http::Response<Body>, Infallible> {
-        Ok(match (request.uri().path(), slots) {
-            (proto::GET_OPTIONS, _) => {
-                let none = service_fn(async |_: Request<()>| Ok(Response::new(())));
-                Grpc::new(ProstCodec::default()).unary(none, request).await
-            }
-            (proto::LIST_AND_WATCH, Some(slots)) => {
-                let list = service_fn(move |_: Request<()>| {
-                    let lists = WatchStream::new(slots.clone()).map(|slots| Ok(devices(slots)));
-                    std::future::ready(Ok(Response::new(lists)))
-                });
-                Grpc::new(ProstCodec::default()).server_streaming(list, request).await
-            }
-            (proto::ALLOCATE, _) => {
-                let allocate = service_fn(move |request: Request<proto::AllocateRequest>| {
-                    let plugin = self.clone();
-                    async move { plugin.allocate(request.into_inner()).await.map(Response::new) }
-                });
-                Grpc::new(ProstCodec::default()).unary(allocate, request).await
-            }
-            (path, _) => Status::unimplemented(path).into_http(),
-        })
-    }
-}
-
-fn devices(slots: u32) -> ListAndWatchResponse {
-    let device = |slot| Device { id: format!("slot-{slot}"), health: "Healthy".to_owned() };
-    ListAndWatchResponse { devices: (0..slots).map(device).collect() }
 }

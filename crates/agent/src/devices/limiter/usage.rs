@@ -13,7 +13,7 @@ use stowage_limiter_files::{LIMITS, STATE};
 use tokio::sync::watch;
 use tracing::warn;
 
-use super::gauges::Gauges;
+use super::metrics::ContainerMetrics;
 use super::state::{self, CardState};
 use crate::devices::folders;
 use crate::{Context, Pods};
@@ -21,15 +21,15 @@ use crate::{Context, Pods};
 const READ_EVERY: Duration = Duration::from_secs(5);
 
 /// One container's slice of one card.
-pub struct Reading {
+pub struct SliceUsage {
     pub pod: Arc<Pod>,
-    /// Init containers first.
+    /// The container's position in its pod, counting init containers first.
     pub position: usize,
     pub container: String,
-    /// The slice's place among the container's.
+    /// The slice's position among the container's slices.
     pub index: usize,
     pub slice: Slice,
-    /// Missing if the state file is spoilt.
+    /// Missing if the state file is corrupt.
     pub state: Option<CardState>,
     /// The percentage of the card's time since the last reading.
     pub percent: Option<f64>,
@@ -38,16 +38,17 @@ pub struct Reading {
 /// Gives the value for the Lease's annotation. Containers that an earlier agent has set up are read
 /// too, whatever enforces slices now.
 pub fn watch_usage(context: &Context) -> prometheus::Result<watch::Receiver<Option<String>>> {
-    let (gauges, (report, reported)) = (Gauges::new(&context.registry)?, watch::channel(None));
+    let (metrics, (report, reported)) =
+        (ContainerMetrics::new(&context.registry)?, watch::channel(None));
     let (pods, state) = (context.pods.clone(), context.paths.state.clone());
     // A thread, because a read can hang with the host's disk.
     std::thread::spawn(move || {
-        let mut reader = Reader { state, last: HashMap::new() };
+        let mut reader = UsageReader { state, last: HashMap::new() };
         loop {
             let pods = pods.borrow().clone().unwrap_or_default();
             let readings = reader.read(&pods, Instant::now());
-            gauges.show(&readings);
-            let slices: Vec<Usage> = readings.iter().filter_map(Reading::usage).collect();
+            metrics.update(&readings);
+            let slices: Vec<Usage> = readings.iter().filter_map(SliceUsage::usage).collect();
             report.send_replace(usage::write(&slices));
             std::thread::sleep(READ_EVERY);
         }
@@ -55,7 +56,7 @@ pub fn watch_usage(context: &Context) -> prometheus::Result<watch::Receiver<Opti
     Ok(reported)
 }
 
-impl Reading {
+impl SliceUsage {
     fn usage(&self) -> Option<Usage> {
         Some(Usage {
             pod: self.pod.metadata.uid.to_string(),
@@ -67,14 +68,14 @@ impl Reading {
     }
 }
 
-struct Reader {
+struct UsageReader {
     state: PathBuf,
     /// For each container's folder: when it was last read, and each card's state if that went well.
     last: HashMap<PathBuf, (Instant, Option<Vec<CardState>>)>,
 }
 
-impl Reader {
-    fn read(&mut self, pods: &Pods, now: Instant) -> Vec<Reading> {
+impl UsageReader {
+    fn read(&mut self, pods: &Pods, now: Instant) -> Vec<SliceUsage> {
         let (last, mut readings) = (std::mem::take(&mut self.last), Vec::new());
         for pod in pods.values().filter(|pod| !pod.is_terminal()) {
             for (position, container) in pod.all_containers().enumerate() {
@@ -95,7 +96,7 @@ impl Reader {
                     });
 
                     let (pod, container) = (pod.clone(), container.name.to_string());
-                    readings.push(Reading {
+                    readings.push(SliceUsage {
                         pod,
                         position,
                         container,
@@ -112,7 +113,7 @@ impl Reader {
     }
 }
 
-/// Nothing for launches that were not timed, as under the policy `disable`.
+/// `None` for launches that were not timed, as under the policy `disable`.
 fn percent(before: CardState, after: CardState, span: Duration) -> Option<f64> {
     let busy = after.busy_nanoseconds.saturating_sub(before.busy_nanoseconds);
     let is_timed = after.busy_nanoseconds > 0 || after.last_launch == 0;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use stowage_api::config::Config;
 
 use super::*;
-use crate::devices::card::Found;
+use crate::devices::card::DetectedCard;
 
 static TRANSLATOR: LazyLock<Translator> = LazyLock::new(|| {
     let config = Config::default();
@@ -38,20 +38,20 @@ fn with(mut pod: Value, pointer: &str, value: Value) -> Value {
 }
 
 /// Answers a call for one device on a node with one card of 1000 MiB and three slots.
-fn allocate(pods: &[Value], listed: &[&str], served: &[(&str, &str)]) -> String {
+fn allocate(pods: &[Value], listed: &[&str], allocated: &[(&str, &str)]) -> String {
     let pods = pods.iter().map(|pod| serde_json::from_value::<Pod>(pod.clone()).unwrap());
-    let scene = Scene {
+    let view = NodeView {
         translator: &TRANSLATOR,
         kind: KindId(TRANSLATOR.profiles().iter().position(|it| it.name == "nvidia").unwrap()),
         pods: pods.map(|pod| (pod.metadata.uid.0.clone(), Arc::new(pod))).collect(),
         listed: listed.iter().map(|name| ObjectKey::new("ns", *name)).collect(),
-        served: served.iter().map(|(uid, name)| ((*uid).into(), (*name).into())).collect(),
+        allocated: allocated.iter().map(|(uid, name)| ((*uid).into(), (*name).into())).collect(),
     };
-    let found = Found { id: "a".into(), ..Found::default() };
-    let cards = [Card { found, slots: 3, memory: 1000, cores: 100 }];
-    let answer = scene.caller(1).and_then(|caller| {
-        let mib = scene.shares(&caller, &cards)?[0].slice.memory;
-        Ok(format!("{}/{} gets {mib}", caller.pod.metadata.name, caller.container.name))
+    let detected = DetectedCard { id: "a".into(), ..DetectedCard::default() };
+    let cards = [Card { detected, slots: 3, memory: 1000, cores: 100 }];
+    let answer = view.starting_container(1).and_then(|starting| {
+        let mib = view.shares(&starting, &cards)?[0].slice.memory;
+        Ok(format!("{}/{} gets {mib}", starting.pod.metadata.name, starting.container.name))
     });
     answer.unwrap_or_else(|refusal| refusal)
 }

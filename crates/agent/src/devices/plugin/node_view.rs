@@ -14,36 +14,37 @@ use stowage_core::Event;
 use stowage_core::device::{CardUse, Grant, KindId, Role, Take, peak};
 use stowage_core::model::{ObjectKey, PodState};
 
-use super::kubelet::Served;
+use super::kubelet::AllocatedContainers;
 use crate::Pods;
 use crate::devices::card::Card;
-use crate::devices::handover::Share;
+use crate::devices::container_edits::CardShare;
 
 /// The node during one call of `Allocate`. All of it was read after the call began.
-pub(super) struct Scene<'a> {
+pub(super) struct NodeView<'a> {
     pub translator: &'a Translator,
     pub kind: KindId,
     pub pods: Pods,
+    /// The pods that the kubelet lists.
     pub listed: BTreeSet<ObjectKey>,
-    pub served: Served,
+    pub allocated: AllocatedContainers,
 }
 
 /// The container that is being admitted.
-pub(super) struct Caller<'a> {
+pub(super) struct StartingContainer<'a> {
     pub pod: &'a Pod,
-    /// Among the pod's containers, init containers first.
+    /// The container's position in its pod, counting init containers first.
     position: usize,
     pub container: &'a Container,
 }
 
 /// What a pod's record gives it.
 #[derive(Default)]
-struct Holding {
+struct RecordedGrants {
     grants: Vec<Grant>,
     is_initialised: bool,
 }
 
-impl Scene<'_> {
+impl NodeView<'_> {
     fn resource(&self) -> &str {
         &self.translator.profiles()[self.kind.0].resources.count
     }
@@ -54,46 +55,57 @@ impl Scene<'_> {
         count.and_then(|count| count.units().try_into().ok()).unwrap_or(0)
     }
 
-    fn is_served(&self, pod: &Pod, container: &Container) -> bool {
-        self.served.contains(&(pod.metadata.uid.0.clone(), container.name.0.clone()))
+    fn is_allocated(&self, pod: &Pod, container: &Container) -> bool {
+        self.allocated.contains(&(pod.metadata.uid.0.clone(), container.name.0.clone()))
     }
 
     /// The one container that a call for `count` devices can be for.
-    pub fn caller(&self, count: usize) -> Result<Caller<'_>, String> {
+    pub fn starting_container(&self, count: usize) -> Result<StartingContainer<'_>, String> {
         let is_arriving =
             |pod: &&Pod| !pod.is_admitted() && self.listed.contains(&pod.metadata.key());
-        let callers = self.pods.values().map(|pod| &**pod).filter(is_arriving).filter_map(|pod| {
-            let is_next = |own: &Container| self.count(own) > 0 && !self.is_served(pod, own);
-            let (position, container) =
-                pod.all_containers().enumerate().find(|it| is_next(it.1))?;
-            (self.count(container) == count).then_some(Caller { pod, position, container })
-        });
-        let mut callers: Vec<Caller> = callers.collect();
-        if callers.len() > 1 {
+        let candidates =
+            self.pods.values().map(|pod| &**pod).filter(is_arriving).filter_map(|pod| {
+                let is_next = |own: &Container| self.count(own) > 0 && !self.is_allocated(pod, own);
+                let (position, container) =
+                    pod.all_containers().enumerate().find(|it| is_next(it.1))?;
+                (self.count(container) == count).then_some(StartingContainer {
+                    pod,
+                    position,
+                    container,
+                })
+            });
+        let mut candidates: Vec<StartingContainer> = candidates.collect();
+        if candidates.len() > 1 {
             let names: Vec<_> =
-                callers.iter().map(|it| it.pod.metadata.key().to_string()).collect();
+                candidates.iter().map(|it| it.pod.metadata.key().to_string()).collect();
             return Err(format!("it could be any of {}", names.join(", ")));
         }
-        callers.pop().ok_or_else(|| format!("no new pod here asks for {count} {}", self.resource()))
+        candidates
+            .pop()
+            .ok_or_else(|| format!("no new pod here asks for {count} {}", self.resource()))
     }
 
-    /// The caller's slices, unless they would promise more of a card than it has.
-    pub fn shares(&self, caller: &Caller, cards: &[Card]) -> Result<Vec<Share>, String> {
-        let holding = self.holding(caller.pod);
-        let own = holding.grants.iter().filter(|grant| grant.container == caller.position);
+    /// The container's slices, unless they would overcommit a card.
+    pub fn shares(
+        &self,
+        starting: &StartingContainer,
+        cards: &[Card],
+    ) -> Result<Vec<CardShare>, String> {
+        let recorded = self.recorded(starting.pod);
+        let own = recorded.grants.iter().filter(|grant| grant.container == starting.position);
         let share = |grant: &Grant| {
             let card = position(cards, grant).map(|position| &cards[position]);
             let card = card.ok_or_else(|| format!("the node has no card {}", grant.card))?;
-            match &card.found.fault {
+            match &card.detected.fault {
                 Some(fault) => Err(format!("card {} is out of service: {fault}", grant.card)),
-                None => Ok(Share { card: card.clone(), slice: grant.slice }),
+                None => Ok(CardShare { card: card.clone(), slice: grant.slice }),
             }
         };
-        let shares: Vec<Share> = own.map(share).collect::<Result<_, _>>()?;
-        if shares.len() != self.count(caller.container) {
+        let shares: Vec<CardShare> = own.map(share).collect::<Result<_, _>>()?;
+        if shares.len() != self.count(starting.container) {
             return Err("it has no usable record of its cards: Stowage must place it".to_owned());
         }
-        let used = self.use_with(caller.pod, cards)?;
+        let used = self.card_use_with(starting.pod, cards)?;
         let checks = self.translator.profiles()[self.kind.0].kind().checks;
         for (card, used) in cards.iter().zip(used) {
             let excess = [
@@ -104,27 +116,27 @@ impl Scene<'_> {
             let excess =
                 excess.into_iter().find(|&(counts, used, has, _)| counts && used > has.into());
             if let Some((_, used, has, unit)) = excess
-                && shares.iter().any(|share| share.card.found.id == card.found.id)
+                && shares.iter().any(|share| share.card.detected.id == card.detected.id)
             {
-                let id = &card.found.id;
+                let id = &card.detected.id;
                 return Err(format!("card {id} would be overcommitted: {used} of {has} {unit}"));
             }
         }
         Ok(shares)
     }
 
-    /// What is taken of each card by the pods that have been served, and by `newcomer`.
-    fn use_with(&self, newcomer: &Pod, cards: &[Card]) -> Result<Vec<CardUse>, String> {
-        let is_tenant = |pod: &Pod| {
+    /// What is taken of each card by the pods that have been served, and by `new_pod`.
+    fn card_use_with(&self, new_pod: &Pod, cards: &[Card]) -> Result<Vec<CardUse>, String> {
+        let holds_cards = |pod: &Pod| {
             let mut asking = pod.all_containers().filter(|container| self.count(container) > 0);
-            !pod.is_terminal() && asking.any(|own| pod.is_admitted() || self.is_served(pod, own))
+            !pod.is_terminal() && asking.any(|own| pod.is_admitted() || self.is_allocated(pod, own))
         };
         let mut used = vec![CardUse::default(); cards.len()];
         for pod in self.pods.values() {
-            if pod.metadata.uid != newcomer.metadata.uid && !is_tenant(pod) {
+            if pod.metadata.uid != new_pod.metadata.uid && !holds_cards(pod) {
                 continue;
             }
-            let Holding { grants, is_initialised } = self.holding(pod);
+            let RecordedGrants { grants, is_initialised } = self.recorded(pod);
             if grants.is_empty() {
                 return Err(format!(
                     "pod {} has cards, and no record of which",
@@ -147,18 +159,20 @@ impl Scene<'_> {
     }
 
     /// Reads the record as the scheduler does.
-    fn holding(&self, pod: &Pod) -> Holding {
+    fn recorded(&self, pod: &Pod) -> RecordedGrants {
         let context = Context { ours: false, epoch: Timestamp::UNIX_EPOCH, offline: false };
-        let Event::Pod(pod) = self.translator.pod(pod, context) else { return Holding::default() };
-        let PodState::Bound(mut bound) = pod.state else { return Holding::default() };
+        let Event::Pod(pod) = self.translator.pod(pod, context) else {
+            return RecordedGrants::default();
+        };
+        let PodState::Bound(mut bound) = pod.state else { return RecordedGrants::default() };
         bound.grants.retain(|grant| grant.kind == self.kind);
-        Holding { grants: bound.grants, is_initialised: bound.initialised }
+        RecordedGrants { grants: bound.grants, is_initialised: bound.initialised }
     }
 }
 
 fn position(cards: &[Card], grant: &Grant) -> Option<usize> {
-    let by_id = cards.iter().position(|card| *card.found.id == *grant.card);
-    by_id.or_else(|| cards.iter().position(|card| Some(card.found.index) == grant.index))
+    let by_id = cards.iter().position(|card| *card.detected.id == *grant.card);
+    by_id.or_else(|| cards.iter().position(|card| Some(card.detected.index) == grant.index))
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
-//! Divides the node's CPUs among its pods.
+//! Works out which CPUs and NUMA nodes each pod on the node may use.
 //!
-//! A pod's record is a claim. It is believed as the scheduler believes it, and then only for CPUs
-//! that are neither reserved nor claimed by a pod that started earlier.
+//! A pod's owner can edit the annotation that records its CPUs. So the record is validated as the
+//! scheduler validates it, and then counts only for CPUs that are neither reserved nor recorded for
+//! a pod that started earlier.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,92 +19,95 @@ use crate::Pods;
 
 /// Where a pod's containers may run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Confinement {
+pub(super) struct PodCpuset {
     pub cpus: CpuSet,
     /// The NUMA nodes that their memory comes from. `None` for any.
     pub memory: Option<CpuSet>,
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Division {
+pub(super) struct CpuAssignment {
     pub kubelet: KubeletPolicy,
     pub kubelet_pins: Vec<KubeletPin>,
     pub reservation: Reservation,
     pub system: SystemCpus,
-    /// The CPUs that nobody has alone. It may be empty.
+    /// The CPUs that are not reserved or exclusive to any pod. There may be none.
     pub shared: CpuSet,
-    /// Those, and the CPUs of pods that lend theirs to best-effort pods.
+    /// The shared CPUs, and the exclusive CPUs of `LSR` pods, which best-effort pods may use too.
     pub best_effort: CpuSet,
-    /// The pods that do not run on [`Self::others`], by uid.
-    pub special: BTreeMap<Name, Confinement>,
-    pub others: Confinement,
-    /// Some pod is kept off some CPU or NUMA node.
-    pub confines: bool,
-    pub complaints: Vec<String>,
+    /// The pods that do not run on [`Self::shared_cpuset`], by uid.
+    pub by_pod: BTreeMap<Name, PodCpuset>,
+    pub shared_cpuset: PodCpuset,
+    /// At least one pod may not use every CPU and NUMA node.
+    pub restricts_any_pod: bool,
+    pub warnings: Vec<String>,
 }
 
-struct Tenant<'a> {
+struct PodCpus<'a> {
     pod: &'a Pod,
     requested_cpu: Amount,
     grant: CpuGrant,
-    /// The CPUs of its grant that it really gets.
-    own: CpuSet,
+    /// The CPUs of its grant that are in fact free for it.
+    exclusive: CpuSet,
 }
 
-impl Division {
+impl CpuAssignment {
     pub fn new(machine: &Machine, kubelet: &Kubelet, node: &Node, pods: &Pods) -> Self {
         let all: CpuSet = machine.processors.iter().map(|own| own.cpu).collect();
-        let mut tenants: Vec<Tenant> =
-            pods.values().filter(|pod| !pod.is_terminal()).map(|pod| Tenant::new(pod)).collect();
-        let mut division = Self::default();
-        division.set_aside(machine, kubelet, node);
-        division.kubelet_pins = tenants.iter().filter_map(|own| own.kubelet_pin(kubelet)).collect();
+        let mut entries: Vec<PodCpus> =
+            pods.values().filter(|pod| !pod.is_terminal()).map(|pod| PodCpus::new(pod)).collect();
+        let mut assignment = Self::default();
+        assignment.read_reservations(machine, kubelet, node);
+        assignment.kubelet_pins =
+            entries.iter().filter_map(|own| own.kubelet_pin(kubelet)).collect();
 
-        let pinned = division.kubelet_pins.iter().flat_map(|pin| &pin.cpuset.0);
-        let reserved = pinned.chain(&division.reservation.reserved_cpus.0).copied();
-        let open = &all.0 - &reserved.chain(division.system.exclusive()).collect();
-        (division.shared, division.best_effort) = (CpuSet(open.clone()), CpuSet(open));
-        tenants.sort_by_key(|Tenant { pod, .. }| {
+        let pinned = assignment.kubelet_pins.iter().flat_map(|pin| &pin.cpuset.0);
+        let reserved = pinned.chain(&assignment.reservation.reserved_cpus.0).copied();
+        let open = &all.0 - &reserved.chain(assignment.system.exclusive()).collect();
+        (assignment.shared, assignment.best_effort) = (CpuSet(open.clone()), CpuSet(open));
+        entries.sort_by_key(|PodCpus { pod, .. }| {
             (
                 pod.status.start_time.is_none(),
                 pod.status.start_time,
                 pod.metadata.creation_timestamp,
             )
         });
-        tenants.iter_mut().for_each(|tenant| division.honour(tenant));
+        entries.iter_mut().for_each(|entry| assignment.grant_exclusive_cpus(entry));
 
-        if division.shared.0.is_empty() {
-            let complaint = "every CPU is exclusive or reserved, so the other pods run on all of \
+        if assignment.shared.0.is_empty() {
+            let warning = "every CPU is exclusive or reserved, so the other pods run on all of \
                 them; set the kubelet's reservedSystemCPUs or kubeReserved to keep some shared";
-            division.complaints.push(complaint.to_owned());
+            assignment.warnings.push(warning.to_owned());
         }
-        division.others.cpus = or_else(division.shared.clone(), &all);
-        for tenant in &tenants {
-            let confinement = division.confine(tenant, machine);
-            if confinement != division.others {
-                division.special.insert(tenant.pod.metadata.uid.0.clone(), confinement);
+        assignment.shared_cpuset.cpus = or_else(assignment.shared.clone(), &all);
+        for entry in &entries {
+            let cpuset = assignment.cpuset_for(entry, machine);
+            if cpuset != assignment.shared_cpuset {
+                assignment.by_pod.insert(entry.pod.metadata.uid.0.clone(), cpuset);
             }
         }
-        // Anyone can call a pod a static pod's mirror, so that earns nothing but the system's CPUs.
-        for tenant in tenants.iter().filter(|own| own.has_class("SYSTEM")) {
-            let cpus = CpuSet(&division.system.cpuset.0 & &all.0);
-            if !(cpus.0.is_empty() || pods.contains_key(tenant.kubelet_uid())) {
-                let confinement = Confinement { cpus, memory: None };
-                division.special.insert(tenant.kubelet_uid().into(), confinement);
+        // Anyone can annotate a pod as a static pod's mirror, so the static pod gets the system's
+        // CPUs at most, and never a record's.
+        for entry in entries.iter().filter(|own| own.has_class("SYSTEM")) {
+            let cpus = CpuSet(&assignment.system.cpuset.0 & &all.0);
+            if !(cpus.0.is_empty() || pods.contains_key(entry.kubelet_uid())) {
+                let cpuset = PodCpuset { cpus, memory: None };
+                assignment.by_pod.insert(entry.kubelet_uid().into(), cpuset);
             }
         }
-        division.confines = division.others.cpus != all || !division.special.is_empty();
-        division
+        assignment.restricts_any_pod =
+            assignment.shared_cpuset.cpus != all || !assignment.by_pod.is_empty();
+        assignment
     }
 
-    /// Notes what the kubelet and the node's operator keep from pods.
-    fn set_aside(&mut self, machine: &Machine, kubelet: &Kubelet, node: &Node) {
+    /// Reads which CPUs the kubelet and the node's operator have reserved.
+    fn read_reservations(&mut self, machine: &Machine, kubelet: &Kubelet, node: &Node) {
         let annotations = &node.metadata.annotations;
-        let mut complain = |cause| self.complaints.push(format!("the node's {cause}"));
+        let mut warn = |cause| self.warnings.push(format!("the node's {cause}"));
         self.system =
-            cpus::read(annotations, cpus::SYSTEM_CPUS).map_err(&mut complain).unwrap_or_default();
+            cpus::read(annotations, cpus::SYSTEM_CPUS).map_err(&mut warn).unwrap_or_default();
         self.reservation =
-            cpus::read(annotations, cpus::RESERVATION).map_err(&mut complain).unwrap_or_default();
+            cpus::read(annotations, cpus::RESERVATION).map_err(&mut warn).unwrap_or_default();
         if self.reservation.reserved_cpus.0.is_empty() {
             let wanted = self.reservation.resources.get("cpu");
             let wanted = wanted.and_then(|text| quantity::amount("cpu", text).ok());
@@ -111,36 +115,35 @@ impl Division {
         }
         self.kubelet = kubelet.policy.clone();
         if self.kubelet.is_static() && self.kubelet.reserved_cpus.0.is_empty() {
-            self.kubelet.reserved_cpus = lowest_cores(machine, kept_by_kubelet(node, "cpu"));
+            self.kubelet.reserved_cpus = lowest_cores(machine, reserved_by_kubelet(node, "cpu"));
         }
     }
 
-    fn honour(&mut self, tenant: &mut Tenant) {
+    fn grant_exclusive_cpus(&mut self, entry: &mut PodCpus) {
         let is_free =
             |cpu: &u32| self.shared.0.contains(cpu) && !self.kubelet.reserved_cpus.0.contains(cpu);
-        let (own, denied): (BTreeSet<u32>, _) =
-            tenant.grant.cpus.iter().copied().partition(is_free);
+        let (own, denied): (BTreeSet<u32>, _) = entry.grant.cpus.iter().copied().partition(is_free);
         if !denied.is_empty() {
-            let (pod, denied) = (tenant.pod.metadata.key(), CpuSet(denied));
-            self.complaints.push(format!(
+            let (pod, denied) = (entry.pod.metadata.key(), CpuSet(denied));
+            self.warnings.push(format!(
                 "pod {pod} does not get CPUs {denied} of its record: they are offline, reserved or another pod's"
             ));
         }
         self.shared.0.retain(|cpu| !own.contains(cpu));
-        if !tenant.has_class("LSR") {
+        if !entry.has_class("LSR") {
             self.best_effort.0.retain(|cpu| !own.contains(cpu));
         }
-        tenant.own = CpuSet(own);
+        entry.exclusive = CpuSet(own);
     }
 
-    fn confine(&self, tenant: &Tenant, machine: &Machine) -> Confinement {
-        let shares = &tenant.grant.shares;
+    fn cpuset_for(&self, entry: &PodCpus, machine: &Machine) -> PodCpuset {
+        let shares = &entry.grant.shares;
         let online = machine.processors.iter();
-        let cpus = if !tenant.own.0.is_empty() {
-            tenant.own.clone()
-        } else if tenant.has_class("SYSTEM") {
+        let cpus = if !entry.exclusive.0.is_empty() {
+            entry.exclusive.clone()
+        } else if entry.has_class("SYSTEM") {
             online.map(|own| own.cpu).filter(|cpu| self.system.cpuset.0.contains(cpu)).collect()
-        } else if tenant.has_class("BE") && tenant.requested_cpu == 0 {
+        } else if entry.has_class("BE") && entry.requested_cpu == 0 {
             self.best_effort.clone()
         } else {
             let is_near = |node| shares.iter().any(|share| share.zone == node && share.cpu > 0);
@@ -153,16 +156,16 @@ impl Division {
         // A pod that may outgrow its request could run out of memory while the node has plenty.
         let binds = !zones.0.is_empty()
             && zones.0.iter().all(exists)
-            && tenant.pod.all_containers().all(is_held_to_its_memory_request);
-        Confinement { cpus: or_else(cpus, &self.others.cpus), memory: binds.then_some(zones) }
+            && entry.pod.all_containers().all(has_memory_limit_equal_to_request);
+        PodCpuset { cpus: or_else(cpus, &self.shared_cpuset.cpus), memory: binds.then_some(zones) }
     }
 }
 
-impl<'a> Tenant<'a> {
+impl<'a> PodCpus<'a> {
     fn new(pod: &'a Pod) -> Self {
         let requests = pod_requests(pod).unwrap_or_default();
         let grant = recorded_cpus(pod, &requests).as_deref().cloned().unwrap_or_default();
-        Self { pod, requested_cpu: requests.cpu, grant, own: CpuSet::default() }
+        Self { pod, requested_cpu: requests.cpu, grant, exclusive: CpuSet::default() }
     }
 
     fn has_class(&self, class: &str) -> bool {
@@ -176,7 +179,7 @@ impl<'a> Tenant<'a> {
         meta.annotations.get("kubernetes.io/config.mirror").unwrap_or(&meta.uid)
     }
 
-    /// A pod with a cpuset of ours is counted by that, and not twice.
+    /// The CPUs to which the kubelet has pinned the pod, unless we have granted it some ourselves.
     fn kubelet_pin(&self, kubelet: &Kubelet) -> Option<KubeletPin> {
         let meta = &self.pod.metadata;
         let cpuset = kubelet.pins.get(self.kubelet_uid()).filter(|_| self.grant.cpus.is_empty())?;
@@ -198,13 +201,13 @@ fn amount(list: &TextMap, resource: &str) -> Option<Amount> {
     quantity::amount(resource, list.get(resource)?).ok()
 }
 
-fn is_held_to_its_memory_request(container: &Container) -> bool {
+fn has_memory_limit_equal_to_request(container: &Container) -> bool {
     let [request, limit] = [&container.resources.requests, &container.resources.limits];
     amount(limit, "memory").is_some_and(|limit| amount(request, "memory").unwrap_or(limit) == limit)
 }
 
 /// The part of the node's capacity that is not allocatable.
-pub(super) fn kept_by_kubelet(node: &Node, resource: &str) -> Amount {
+pub(super) fn reserved_by_kubelet(node: &Node, resource: &str) -> Amount {
     let amounts =
         amount(&node.status.capacity, resource).zip(amount(&node.status.allocatable, resource));
     amounts.map_or(0, |(capacity, allocatable)| (capacity - allocatable).max(0))

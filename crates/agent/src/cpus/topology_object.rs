@@ -10,7 +10,7 @@ use stowage_core::cpu::ONE_CPU;
 use stowage_core::model::Amount;
 use stowage_topology::{CpuSet, Machine, Processor};
 
-use super::division::{Division, kept_by_kubelet};
+use super::assignment::{CpuAssignment, reserved_by_kubelet};
 
 pub(super) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub(super) const STOWAGE: &str = "stowage";
@@ -18,9 +18,9 @@ pub(super) const STOWAGE: &str = "stowage";
 const SPREAD_RESERVATION: &str = "node.koordinator.sh/enable-numa-reservation";
 const HUGE_PAGES: [(&str, u32); 2] = [("hugepages-1Gi", 1 << 20), ("hugepages-2Mi", 2 << 10)];
 
-pub(super) fn document(
+pub(super) fn topology_object(
     machine: &Machine,
-    division: &Division,
+    assignment: &CpuAssignment,
     node: &Node,
     topology_policy: &str,
 ) -> Value {
@@ -31,20 +31,20 @@ pub(super) fn document(
         node: own.node.unwrap_or(0),
     };
     let caches = grouped(machine, |own| own.caches.get("L3").map(|l3| (own.socket, *l3)));
-    let pins = Some(&division.kubelet_pins).filter(|pins| !pins.is_empty());
+    let pins = Some(&assignment.kubelet_pins).filter(|pins| !pins.is_empty());
     let annotations = [
         (
             cpus::CPU_TOPOLOGY,
             json!(CpuTopology { detail: machine.processors.iter().map(detail).collect() }),
         ),
         (cpus::L3_GROUPS, json!(caches.into_values().collect::<Vec<_>>())),
-        (cpus::KUBELET_POLICY, json!(division.kubelet)),
+        (cpus::KUBELET_POLICY, json!(assignment.kubelet)),
         (cpus::KUBELET_PINS, json!(pins)),
-        (cpus::RESERVATION, json!(division.reservation)),
-        (cpus::SYSTEM_CPUS, json!(division.system)),
+        (cpus::RESERVATION, json!(assignment.reservation)),
+        (cpus::SYSTEM_CPUS, json!(assignment.system)),
         ("node.koordinator.sh/cpu-basic-info", machine.basic_info()),
-        ("node.koordinator.sh/cpu-shared-pools", pools(machine, &division.shared)),
-        ("node.koordinator.sh/be-cpu-shared-pools", pools(machine, &division.best_effort)),
+        ("node.koordinator.sh/cpu-shared-pools", pools(machine, &assignment.shared)),
+        ("node.koordinator.sh/be-cpu-shared-pools", pools(machine, &assignment.best_effort)),
     ];
     let annotations = BTreeMap::from(annotations.map(|(key, value)| (key, value.to_string())));
     let (meta, (api_version, kind, _)) = (&node.metadata, ObjectKind::Topology.names());
@@ -87,7 +87,7 @@ fn zones(machine: &Machine, node: &Node) -> Value {
     let members = grouped(machine, |own| Some(own.node.unwrap_or(0)));
     let spreads = node.metadata.labels.get(SPREAD_RESERVATION) == Some("true");
     let resource = |(name, capacity): (&str, Amount)| {
-        let kept = if spreads { kept_by_kubelet(node, name) } else { 0 };
+        let kept = if spreads { reserved_by_kubelet(node, name) } else { 0 };
         let zones = members.len() as Amount;
         let allocatable = (capacity - (kept + zones - 1) / zones).max(0);
         let [capacity, allocatable] =

@@ -1,4 +1,4 @@
-//! Keeps a copy of this node and its pods.
+//! Watches this node and its pods, and keeps a copy of them for the other parts.
 
 use std::sync::Arc;
 
@@ -10,13 +10,18 @@ use tracing::warn;
 use crate::Pods;
 use crate::health::Readiness;
 
-const BACKLOG: usize = 16;
+const CHANNEL_CAPACITY: usize = 16;
 
-fn follow(api: &Api, kind: ObjectKind, field: &str, node: &str) -> mpsc::Receiver<WatchEvent> {
-    let (sender, changes) = mpsc::channel(BACKLOG);
-    let reflector = Reflector::new(api.clone(), kind, sender, |_, change| change);
+fn start_reflector(
+    api: &Api,
+    kind: ObjectKind,
+    field: &str,
+    node: &str,
+) -> mpsc::Receiver<WatchEvent> {
+    let (sender, events) = mpsc::channel(CHANNEL_CAPACITY);
+    let reflector = Reflector::new(api.clone(), kind, sender, |_, event| event);
     tokio::spawn(reflector.with_field(field, node).run());
-    changes
+    events
 }
 
 pub(crate) fn node(
@@ -24,14 +29,14 @@ pub(crate) fn node(
     name: &str,
     readiness: &Readiness,
 ) -> watch::Receiver<Option<Arc<Node>>> {
-    let mut changes = follow(api, ObjectKind::Node, "metadata.name", name);
-    let gate = readiness.gate(format!("the node {name} has not been found"));
+    let mut events = start_reflector(api, ObjectKind::Node, "metadata.name", name);
+    let condition = readiness.condition(format!("the node {name} has not been found"));
     let (current, receiver) = watch::channel(None);
     let name = name.to_owned();
     tokio::spawn(async move {
         let mut is_listed = false;
-        while let Some(change) = changes.recv().await {
-            match change {
+        while let Some(event) = events.recv().await {
+            match event {
                 WatchEvent::ListBegins => is_listed = false,
                 WatchEvent::Present(Object::Node(node)) => {
                     is_listed = true;
@@ -45,21 +50,21 @@ pub(crate) fn node(
                 WatchEvent::Unreadable(_, error) => warn!("the node cannot be read: {error}"),
                 WatchEvent::Present(_) | WatchEvent::Bookmark(_) => {}
             }
-            gate.set(current.borrow().is_some());
+            condition.set(current.borrow().is_some());
         }
     });
     receiver
 }
 
 pub(crate) fn pods(api: &Api, node: &str, readiness: &Readiness) -> watch::Receiver<Option<Pods>> {
-    let mut changes = follow(api, ObjectKind::Pod, "spec.nodeName", node);
-    let gate = readiness.gate("the node's pods have not been listed yet");
+    let mut events = start_reflector(api, ObjectKind::Pod, "spec.nodeName", node);
+    let condition = readiness.condition("the node's pods have not been listed yet");
     let (current, receiver) = watch::channel(None);
     tokio::spawn(async move {
-        // A list is shown only once it is whole, as a pod that is missing counts as gone.
+        // A list is published only once it is complete, as a missing pod counts as deleted.
         let mut list: Option<Pods> = None;
-        while let Some(change) = changes.recv().await {
-            let pod: Arc<Pod> = match change {
+        while let Some(event) = events.recv().await {
+            let pod: Arc<Pod> = match event {
                 WatchEvent::Present(Object::Pod(pod)) => pod.into(),
                 WatchEvent::Unreadable(stub, error) => {
                     warn!("pod {} cannot be read: {error}", stub.metadata.key());
@@ -71,7 +76,7 @@ pub(crate) fn pods(api: &Api, node: &str, readiness: &Readiness) -> watch::Recei
                 }
                 WatchEvent::ListEnds(_) => {
                     current.send_replace(list.take());
-                    gate.set(true);
+                    condition.set(true);
                     continue;
                 }
                 WatchEvent::Deleted(meta) => {

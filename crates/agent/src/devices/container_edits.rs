@@ -1,4 +1,4 @@
-//! What a container is given, as its profile says.
+//! The variables, devices and mounts that a container gets for its cards, as its profile says.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,14 +12,14 @@ const POSITION: &str = "{position}";
 
 /// One container's part of one card.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Share {
+pub(super) struct CardShare {
     pub card: Card,
     pub slice: Slice,
 }
 
 /// What the runtime adds to a container.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Handover {
+pub(super) struct ContainerEdits {
     pub env: BTreeMap<String, String>,
     pub devices: Vec<String>,
     pub mounts: Vec<Mount>,
@@ -43,23 +43,23 @@ impl Mount {
     }
 }
 
-impl Handover {
+impl ContainerEdits {
     /// Fails if a card lacks a detail that the profile names.
-    pub fn new(profile: &Agent, shares: &[Share]) -> Result<Self, String> {
-        let mut handover = Self::default();
+    pub fn new(profile: &Agent, shares: &[CardShare]) -> Result<Self, String> {
+        let mut edits = Self::default();
         for (position, share) in shares.iter().enumerate() {
             let fill_in = |template| share.fill_in(template, position);
             for (name, template) in &profile.env {
                 let is_constant = template.0.iter().all(|piece| matches!(piece, Piece::Text(_)));
                 let name = name.replace(POSITION, &position.to_string());
-                let value = match handover.env.get(&name).filter(|_| !is_constant) {
+                let value = match edits.env.get(&name).filter(|_| !is_constant) {
                     Some(earlier) => format!("{earlier},{}", fill_in(template)?),
                     None => fill_in(template)?,
                 };
-                handover.env.insert(name, value);
+                edits.env.insert(name, value);
             }
             for device in &profile.devices {
-                push_once(&mut handover.devices, fill_in(device)?);
+                push_once(&mut edits.devices, fill_in(device)?);
             }
             for mount in &profile.mounts {
                 let mount = Mount {
@@ -69,10 +69,10 @@ impl Handover {
                     )?,
                     writable: mount.writable,
                 };
-                push_once(&mut handover.mounts, mount);
+                push_once(&mut edits.mounts, mount);
             }
         }
-        Ok(handover)
+        Ok(edits)
     }
 }
 
@@ -82,9 +82,9 @@ fn push_once<T: PartialEq>(list: &mut Vec<T>, item: T) {
     }
 }
 
-impl Share {
+impl CardShare {
     fn fill_in(&self, template: &Template<SliceFact>, position: usize) -> Result<String, String> {
-        let card = &self.card.found;
+        let card = &self.card.detected;
         let piece = |piece: &Piece<SliceFact>| match piece {
             Piece::Text(text) => Ok(text.clone()),
             Piece::Detail(name) => card.details.get(name).cloned().ok_or_else(|| {
@@ -104,14 +104,15 @@ impl Share {
 mod tests {
     use serde_json::json;
 
-    use super::super::card::Found;
+    use super::super::card::DetectedCard;
     use super::*;
 
-    fn share(index: u32) -> Share {
+    fn share(index: u32) -> CardShare {
         let details = [("minor".to_owned(), (index + 10).to_string())].into();
-        let found = Found { id: format!("X-{index}"), index, details, ..Found::default() };
+        let detected =
+            DetectedCard { id: format!("X-{index}"), index, details, ..DetectedCard::default() };
         let slice = Slice { memory: 500, cores: 30, ..Slice::default() };
-        Share { card: Card { found, ..Card::default() }, slice }
+        CardShare { card: Card { detected, ..Card::default() }, slice }
     }
 
     #[test]
@@ -121,16 +122,16 @@ mod tests {
             "devices": ["/dev/x{detail.minor}", "/dev/xctl"],
             "mounts": [{"hostPath": "/opt/x"}],
         }));
-        let handover = Handover::new(&profile.unwrap(), &[share(3), share(1)]).unwrap();
+        let edits = ContainerEdits::new(&profile.unwrap(), &[share(3), share(1)]).unwrap();
         let env = json!({"IDS": "X-3,X-1", "MIB": "500,500", "CORES_0": "30%", "CORES_1": "30%", "ON": "1"});
-        assert_eq!(json!(handover.env), env);
-        assert_eq!(handover.devices, ["/dev/x13", "/dev/xctl", "/dev/x11"]);
-        assert_eq!(handover.mounts, [Mount::read_only(Path::new("/opt/x"), "/opt/x")]);
+        assert_eq!(json!(edits.env), env);
+        assert_eq!(edits.devices, ["/dev/x13", "/dev/xctl", "/dev/x11"]);
+        assert_eq!(edits.mounts, [Mount::read_only(Path::new("/opt/x"), "/opt/x")]);
     }
 
     #[test]
     fn a_missing_detail_is_an_error_and_not_a_shorter_path() {
         let profile = serde_json::from_value(json!({"devices": ["/dev/x/{detail.bus}"]})).unwrap();
-        assert!(Handover::new(&profile, &[share(0)]).unwrap_err().contains("detail bus"));
+        assert!(ContainerEdits::new(&profile, &[share(0)]).unwrap_err().contains("detail bus"));
     }
 }

@@ -8,14 +8,14 @@ use prometheus::proto::MetricFamily;
 use prometheus::{GaugeVec, Opts, Registry};
 use stowage_limiter_files::state::Purpose;
 
-use super::watch::Reading;
+use super::usage::SliceUsage;
 
 const LABELS: [&str; 5] = ["namespace", "pod", "container", "vdevice_index", "device_uuid"];
 
 /// A slice's value. Where it has none, it has no series.
-type Value = fn(&Reading) -> Option<f64>;
+type GaugeValue = fn(&SliceUsage) -> Option<f64>;
 
-const GAUGES: [(&str, &str, Value); 8] = [
+const GAUGES: [(&str, &str, GaugeValue); 8] = [
     ("hami_vgpu_memory_limit_bytes", "The container's slice of the card's memory", |it| {
         Some(it.slice.mib as f64 * f64::from(1 << 20))
     }),
@@ -40,33 +40,33 @@ const GAUGES: [(&str, &str, Value); 8] = [
     }),
 ];
 
-fn used(reading: &Reading) -> Option<f64> {
+fn used(reading: &SliceUsage) -> Option<f64> {
     reading.state.map(|state| state.used_bytes() as f64)
 }
 
-fn held(reading: &Reading, purpose: Purpose) -> Option<f64> {
+fn held(reading: &SliceUsage, purpose: Purpose) -> Option<f64> {
     reading.state.map(|state| state.bytes[purpose as usize] as f64)
 }
 
 /// A scrape sees all of one reading, and never gauges that are half filled in.
 #[derive(Clone)]
-pub struct Gauges {
-    gauges: Vec<(GaugeVec, Value)>,
-    shown: Arc<Mutex<Vec<MetricFamily>>>,
+pub struct ContainerMetrics {
+    gauges: Vec<(GaugeVec, GaugeValue)>,
+    published: Arc<Mutex<Vec<MetricFamily>>>,
 }
 
-impl Gauges {
+impl ContainerMetrics {
     pub fn new(registry: &Registry) -> prometheus::Result<Self> {
-        let gauge = |(name, help, value): (&str, &str, Value)| {
+        let gauge = |(name, help, value): (&str, &str, GaugeValue)| {
             let options = Opts::new(name, help).const_label("zone", "vGPU");
             GaugeVec::new(options, &LABELS).map(|gauge| (gauge, value))
         };
         let gauges = GAUGES.into_iter().map(gauge).collect::<Result<_, _>>()?;
-        let own = Self { gauges, shown: Arc::default() };
+        let own = Self { gauges, published: Arc::default() };
         registry.register(Box::new(own.clone())).map(|()| own)
     }
 
-    pub fn show(&self, readings: &[Reading]) {
+    pub fn update(&self, readings: &[SliceUsage]) {
         for (gauge, value) in &self.gauges {
             gauge.reset();
             for it in readings {
@@ -76,16 +76,16 @@ impl Gauges {
             }
         }
         let families = self.gauges.iter().flat_map(|(gauge, _)| gauge.collect()).collect();
-        *self.shown.lock().unwrap_or_else(PoisonError::into_inner) = families;
+        *self.published.lock().unwrap_or_else(PoisonError::into_inner) = families;
     }
 }
 
-impl Collector for Gauges {
+impl Collector for ContainerMetrics {
     fn desc(&self) -> Vec<&Desc> {
         self.gauges.iter().flat_map(|(gauge, _)| gauge.desc()).collect()
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        self.shown.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.published.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 }
