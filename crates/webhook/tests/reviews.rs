@@ -119,6 +119,7 @@ fn the_shipped_configuration_covers_every_built_in_profile() {
     let manifest = include_str!("../../../deploy/webhook.yaml");
     for name in translator().profiles().iter().flat_map(|profile| profile.resources.all()) {
         let domain = name.split('/').next().unwrap();
-        assert!(manifest.contains(&format!("'{domain}'")), "{domain} is missing");
+        let pattern = format!("{}/", domain.replace('.', "[.]"));
+        assert!(manifest.contains(&pattern), "{domain} is missing");
     }
 }

@@ -54,6 +54,22 @@ fn the_chart_passes_lint_and_has_the_version_of_the_binary() {
 }
 
 #[test]
+fn the_manifest_for_installs_by_hand_registers_the_webhook_as_the_chart_does() {
+    if !has_helm() {
+        return;
+    }
+    let objects = render("stowage", "");
+    let mut of_chart =
+        find(&objects, "MutatingWebhookConfiguration", "stowage")["webhooks"].clone();
+    // These two are for whoever installs by hand to fill in.
+    of_chart[0]["clientConfig"]["caBundle"] = json!("");
+    of_chart[0]["clientConfig"]["service"]["namespace"] = json!("kube-system");
+    let manifest = fs::read_to_string(format!("{CHART}/../../deploy/webhook.yaml")).unwrap();
+    let manifest: Value = serde_saphyr::from_str(&manifest).unwrap();
+    assert_eq!(manifest["webhooks"], of_chart, "copy the output of `helm template` into it");
+}
+
+#[test]
 fn monitors_look_where_the_metrics_are_served() {
     if !has_helm() {
         return;
