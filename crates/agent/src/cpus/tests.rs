@@ -1,4 +1,4 @@
-//! The division of CPUs, with folders in place of the kubelet's and the kernel's.
+//! The assignment of CPUs, with folders in place of the kubelet's and the kernel's.
 
 use std::fs;
 use std::path::{Path, PathBuf};

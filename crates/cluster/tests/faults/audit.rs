@@ -17,7 +17,7 @@ use crate::world::World;
 pub struct Usage {
     machines: Vec<Load>,
     teams: BTreeMap<Name, u64>,
-    has_hoarders: bool,
+    has_reservations: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -65,8 +65,8 @@ impl World {
     pub fn snapshot(&self) -> Usage {
         let idle = |machine: &Machine| Load { cpus: 0, cards: vec![(0, 0); machine.cards.len()] };
         let machines = self.machines.iter().map(idle).collect();
-        let has_hoarders = self.hoarders().next().is_some();
-        let mut usage = Usage { machines, teams: BTreeMap::new(), has_hoarders };
+        let has_reservations = self.reserving_gangs().next().is_some();
+        let mut usage = Usage { machines, teams: BTreeMap::new(), has_reservations };
         self.server.pods().filter(|pod| holds(pod)).for_each(|pod| self.charge(&mut usage, pod));
         usage
     }
@@ -215,7 +215,7 @@ impl World {
         let has_started = members.clone().any(|it| holds(it) || *it.status.phase == *"Succeeded");
         let needed = template.gang.as_ref().filter(|_| !has_started).map_or(1, |it| it.minimum);
         let is_complete = needed == 1 || members.filter(|it| waits(it)).count() >= needed;
-        let is_kept_out = self.hoarders().any(|other| other.gang != template.gang);
+        let is_kept_out = self.reserving_gangs().any(|other| other.gang != template.gang);
         (is_complete && !is_kept_out && self.fits(usage, template, needed))
             .then(|| format!("{key} fits but waits: {message}"))
     }
@@ -272,7 +272,7 @@ impl World {
     }
 
     /// Room is rightly kept idle for a gang that has waited long. These are its members.
-    fn hoarders(&self) -> impl Iterator<Item = &Template> {
+    fn reserving_gangs(&self) -> impl Iterator<Item = &Template> {
         let keeps_room = |pod: &&Pod| message(pod).is_some_and(|it| it.contains("waited long"));
         self.server.pods().filter(keeps_room).map(|pod| self.template_of(pod))
     }
@@ -313,7 +313,7 @@ impl World {
             return None;
         } else if !ran.any(is_of_job) {
             return Some(format!("{victim} was evicted for {key}, which never ran"));
-        } else if before.has_hoarders {
+        } else if before.has_reservations {
             return None;
         } else if self.fits(before, job, self.members(job).count().max(1)) {
             return Some(format!("{victim} was evicted for {key}, which had room"));

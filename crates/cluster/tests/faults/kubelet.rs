@@ -5,7 +5,7 @@ use stowage_api::objects::{Object, ObjectKind, Pod};
 use stowage_cluster::protocol::{ObjectRef, WatchEvent};
 
 use crate::hardware::{Plugin, shares};
-use crate::world::{Happening, World};
+use crate::world::{SimEvent, World};
 
 /// How far the admission of one pod has come. A kubelet admits one at a time.
 #[derive(Clone)]
@@ -30,7 +30,7 @@ impl World {
                 if pod.metadata.deletion_timestamp.is_some() {
                     let most = self.pick(&[20, 1000, 10_000]);
                     let delay = self.up_to_millis(most);
-                    self.after(delay, Happening::Stop(ObjectRef::of(&pod.metadata)));
+                    self.after(delay, SimEvent::Stop(ObjectRef::of(&pod.metadata)));
                 }
                 &pod.spec.node_name
             }
@@ -38,7 +38,7 @@ impl World {
         };
         if let Some(index) = self.machines.iter().position(|it| it.name == **node && !it.is_due) {
             self.machines[index].is_due = true;
-            self.soon(Happening::Kubelet(index));
+            self.soon(SimEvent::Kubelet(index));
         }
     }
 
@@ -74,7 +74,7 @@ impl World {
                 self.admit(index, pod)
             }
         };
-        self.soon(Happening::Kubelet(index));
+        self.soon(SimEvent::Kubelet(index));
     }
 
     fn admit(&mut self, index: usize, pod: ObjectRef) -> Option<Admission> {

@@ -7,7 +7,7 @@ use stowage_api::keys;
 use stowage_cluster::Request;
 use stowage_cluster::protocol::{Call, Failure, Outcome};
 
-use crate::world::{Happening, World};
+use crate::world::{SimEvent, World};
 
 /// The API server abandons a request after a minute.
 const LONGEST_FLIGHT_MILLIS: u64 = 50_000;
@@ -21,12 +21,12 @@ impl World {
         // A crash matters most while a write is on its way.
         if matches!(call, Call::Bind { .. } | Call::DeletePod(_)) && self.chance(self.storm / 4.0) {
             let delay = self.up_to_millis(3000);
-            self.after(delay, Happening::Land(call, None));
-            self.after(Duration::ZERO, Happening::Crash);
-            return self.soon(Happening::Reply(process, request, unknown));
+            self.after(delay, SimEvent::Land(call, None));
+            self.after(Duration::ZERO, SimEvent::Crash);
+            return self.soon(SimEvent::Reply(process, request, unknown));
         }
         if !self.chance(self.storm) {
-            return self.soon(Happening::Land(call, Some((process, request))));
+            return self.soon(SimEvent::Land(call, Some((process, request))));
         }
         // The driver gives up on this mark when it is forbidden, and the plugin would suffer.
         let may_refuse = !matches!(call, Call::AnnotatePod { key: keys::BIND_PHASE, .. });
@@ -35,19 +35,19 @@ impl World {
             0 | 1 => Outcome::Failed(Failure::TryLater, "too many requests".into()),
             2 => unknown,
             3 => {
-                self.soon(Happening::Land(call, None));
+                self.soon(SimEvent::Land(call, None));
                 unknown
             }
             _ => {
                 self.count("late writes");
                 let most = self.pick(&[500, 5000, LONGEST_FLIGHT_MILLIS]);
                 let delay = self.up_to_millis(most);
-                self.after(delay, Happening::Land(call, None));
+                self.after(delay, SimEvent::Land(call, None));
                 unknown
             }
         };
         self.trace(|| format!("  and hears {outcome:?}"));
-        self.soon(Happening::Reply(process, request, outcome));
+        self.soon(SimEvent::Reply(process, request, outcome));
     }
 
     pub fn land(&mut self, call: &Call, sender: Option<(u32, Request)>) {
@@ -61,7 +61,7 @@ impl World {
             _ => {}
         }
         if let Some((process, request)) = sender {
-            self.soon(Happening::Reply(process, request, outcome));
+            self.soon(SimEvent::Reply(process, request, outcome));
         }
     }
 }

@@ -10,7 +10,7 @@ use stowage_cluster::protocol::{Outcome, ResourceVersion, WatchEvent};
 use stowage_cluster::{Driver, DriverConfig, Handover, Request, Scheduling};
 
 use crate::hardware::TRANSLATOR;
-use crate::world::{EPOCH, Happening, World};
+use crate::world::{EPOCH, SimEvent, World};
 
 pub const SCHEDULER: &str = "stowage";
 /// More polls than this at one instant are a busy loop.
@@ -59,7 +59,7 @@ impl World {
             let pending = self.list(kind);
             if kind == ObjectKind::Pod || self.server.all(kind).next().is_some() {
                 streams.insert(kind, Stream { pending, ..Stream::default() });
-                self.soon(Happening::Feed(process, kind));
+                self.soon(SimEvent::Feed(process, kind));
             } else {
                 pending.into_iter().for_each(|change| driver.observe(kind, change, now));
             }
@@ -74,7 +74,7 @@ impl World {
             let (process, stream) = (replica.process, replica.streams.entry(kind).or_default());
             stream.pending.push_back(change.clone());
             if stream.pending.len() == 1 {
-                self.soon(Happening::Feed(process, kind));
+                self.soon(SimEvent::Feed(process, kind));
             }
         }
     }
@@ -103,7 +103,7 @@ impl World {
             driver.observe(kind, change, now);
         }
         if !stream.pending.is_empty() {
-            self.soon(Happening::Feed(process, kind));
+            self.soon(SimEvent::Feed(process, kind));
         }
         if relists {
             self.count("relists");
@@ -138,7 +138,7 @@ impl World {
             let sooner = wake.filter(is_later).filter(|at| replica.alarm.is_none_or(|it| *at < it));
             if let Some(alarm) = sooner {
                 replica.alarm = Some(alarm);
-                self.after(alarm - now.moment, Happening::Poll(process));
+                self.after(alarm - now.moment, SimEvent::Poll(process));
             }
             for request in requests {
                 if !leads {
@@ -181,7 +181,7 @@ impl World {
         leader.retiring = true;
         leader.driver.retire();
         let (process, delay) = (leader.process, self.up_to_millis(100));
-        self.after(delay, Happening::Exit(process));
+        self.after(delay, SimEvent::Exit(process));
     }
 
     pub fn exit(&mut self, process: u32) {
@@ -195,6 +195,6 @@ impl World {
         self.start_replica();
         let most = self.pick(&[20, 500, 12_000]);
         let delay = self.up_to_millis(most);
-        self.after(delay, Happening::Lead(handover));
+        self.after(delay, SimEvent::Lead(handover));
     }
 }

@@ -9,7 +9,7 @@ use stowage_cluster::protocol::ObjectRef;
 use stowage_core::model::ObjectKey;
 
 use crate::hardware::{Machine, Plugin};
-use crate::world::{Happening, World};
+use crate::world::{SimEvent, World};
 
 const STORM: Duration = Duration::from_secs(20);
 /// Longer than any backoff, any flight of a request, and the life of a lock that names no pod.
@@ -27,7 +27,7 @@ impl World {
             // Trouble comes in clusters, so that one fault meets the aftermath of another.
             let second = Duration::from_secs(self.pick(&[0, 1, 2, 7, 8, 15]));
             let delay = second + self.up_to_millis(400);
-            self.after(delay, Happening::Disturb);
+            self.after(delay, SimEvent::Disturb);
         }
         self.run_until(STORM);
         self.storm = 0.0;
@@ -74,7 +74,7 @@ impl World {
         for _ in 0..self.rng.random_range(1..=2) {
             self.start_replica();
         }
-        self.soon(Happening::Lead(Handover::Clean));
+        self.soon(SimEvent::Lead(Handover::Clean));
     }
 
     pub fn disturb(&mut self) {
@@ -107,7 +107,7 @@ impl World {
                 self.server.remove(ObjectKind::Node, &ObjectKey::new("", node));
                 let most = self.pick(&[20, 3000]);
                 let delay = self.up_to_millis(most);
-                self.after(delay, Happening::Rejoin(index));
+                self.after(delay, SimEvent::Rejoin(index));
             }
             (8, _) => self.crash(),
             (9, _) => self.terminate(),

@@ -11,7 +11,7 @@ use stowage_core::model::{Name, ObjectKey};
 
 use crate::hardware::{ANONYMOUS, NVIDIA, Plugin};
 use crate::replica::SCHEDULER;
-use crate::world::{Happening, World};
+use crate::world::{SimEvent, World};
 
 pub const TEAMS: [&str; 2] = ["red", "blue"];
 
@@ -191,7 +191,7 @@ impl World {
     pub fn controller_notices(&mut self, change: &WatchEvent) {
         if let WatchEvent::Deleted(meta) = change {
             let index = self.workload.templates.iter().position(|it| it.key == meta.key());
-            self.soon(Happening::Replace(index.unwrap()));
+            self.soon(SimEvent::Replace(index.unwrap()));
         }
     }
 

@@ -1,4 +1,4 @@
-//! Simulated time, and the happenings that are due in it.
+//! Simulated time, and the events that are due in it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -26,7 +26,7 @@ pub struct Rules {
 
 /// Processes are numbered, and what is addressed to one that has died is lost.
 #[derive(Debug)]
-pub enum Happening {
+pub enum SimEvent {
     Poll(u32),
     Feed(u32, ObjectKind),
     /// A call reaches the server. Its sender may have stopped waiting.
@@ -56,7 +56,7 @@ pub struct World {
     pub violation: Option<String>,
     pub tally: BTreeMap<&'static str, u64>,
     pub last_write: Duration,
-    agenda: BTreeMap<(Duration, u64), Happening>,
+    timeline: BTreeMap<(Duration, u64), SimEvent>,
     scheduled: u64,
     /// How much of the server's log the rest of the world has reacted to.
     noticed: usize,
@@ -79,7 +79,7 @@ impl World {
             violation: None,
             tally: BTreeMap::new(),
             last_write: Duration::ZERO,
-            agenda: BTreeMap::new(),
+            timeline: BTreeMap::new(),
             scheduled: 0,
             noticed: 0,
         }
@@ -121,39 +121,37 @@ impl World {
         self.up_to_millis(most)
     }
 
-    pub fn after(&mut self, delay: Duration, happening: Happening) {
+    pub fn after(&mut self, delay: Duration, event: SimEvent) {
         self.scheduled += 1;
-        self.agenda.insert((self.now + delay, self.scheduled), happening);
+        self.timeline.insert((self.now + delay, self.scheduled), event);
     }
 
-    pub fn soon(&mut self, happening: Happening) {
+    pub fn soon(&mut self, event: SimEvent) {
         let delay = self.latency();
-        self.after(delay, happening);
+        self.after(delay, event);
     }
 
     /// Plays everything that is due by `end`, unless something goes wrong first.
     pub fn run_until(&mut self, end: Duration) {
         self.react();
         while self.violation.is_none()
-            && let Some(next) = self.agenda.first_entry().filter(|next| next.key().0 <= end)
+            && let Some(next) = self.timeline.first_entry().filter(|next| next.key().0 <= end)
         {
-            let ((time, _), happening) = next.remove_entry();
+            let ((time, _), event) = next.remove_entry();
             (self.now, self.server.wall) = (time, EPOCH + time);
-            match happening {
-                Happening::Poll(process) => self.alarm(process),
-                Happening::Feed(process, kind) => self.feed(process, kind),
-                Happening::Land(call, sender) => self.land(&call, sender),
-                Happening::Reply(process, request, outcome) => {
-                    self.reply(process, request, outcome)
-                }
-                Happening::Lead(handover) => self.elect(handover),
-                Happening::Crash => self.crash(),
-                Happening::Exit(process) => self.exit(process),
-                Happening::Kubelet(machine) => self.kubelet_step(machine),
-                Happening::Rejoin(machine) => self.rejoin(machine),
-                Happening::Stop(pod) => self.stop(&pod),
-                Happening::Replace(template) => self.submit(template),
-                Happening::Disturb => self.disturb(),
+            match event {
+                SimEvent::Poll(process) => self.alarm(process),
+                SimEvent::Feed(process, kind) => self.feed(process, kind),
+                SimEvent::Land(call, sender) => self.land(&call, sender),
+                SimEvent::Reply(process, request, outcome) => self.reply(process, request, outcome),
+                SimEvent::Lead(handover) => self.elect(handover),
+                SimEvent::Crash => self.crash(),
+                SimEvent::Exit(process) => self.exit(process),
+                SimEvent::Kubelet(machine) => self.kubelet_step(machine),
+                SimEvent::Rejoin(machine) => self.rejoin(machine),
+                SimEvent::Stop(pod) => self.stop(&pod),
+                SimEvent::Replace(template) => self.submit(template),
+                SimEvent::Disturb => self.disturb(),
             }
             self.react();
         }
