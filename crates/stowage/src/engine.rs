@@ -1,6 +1,6 @@
 //! The flags of every command that schedules.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use stowage_api::config::Config;
 use stowage_api::file::Source;
@@ -51,6 +51,11 @@ pub struct EngineArgs {
 }
 
 impl EngineArgs {
+    /// The config and the profiles that the flags name.
+    pub fn input_files(&self) -> impl Iterator<Item = &Path> {
+        self.files.config.iter().chain(&self.files.profiles).map(PathBuf::as_path)
+    }
+
     pub fn translator(&self) -> Result<Translator, Failure> {
         self.files.translator(&self.config()?)
     }

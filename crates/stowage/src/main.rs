@@ -8,6 +8,7 @@ mod failure;
 mod format;
 mod inspect;
 mod invocation;
+mod output_file;
 mod profile;
 mod replay;
 mod scheduler;

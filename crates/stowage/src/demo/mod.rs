@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use stowage_api::file::Source;
+use stowage_observe::console::saved_page;
 use stowage_sim::manifest::Manifests;
 
 use crate::engine::EngineArgs;
@@ -26,6 +27,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
+    let report = args.console.report_file(args.engine.input_files())?;
     let nodes = nodes::all().map(|node| format!("---\n{node}\n"));
     let text = nodes.chain(["---\n".to_owned(), WORKLOADS.to_owned()]).collect::<String>();
     if args.manifests {
@@ -34,8 +36,8 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let (translator, mut manifests) = (Arc::new(args.engine.translator()?), Manifests::default());
     manifests.add(&Source { name: "the demo cluster".to_owned(), text })?;
     let mut outcome = simulate::outcome(&translator, manifests)?;
-    match args.console.report {
-        Some(_) => args.console.save(&mut outcome.scheduler, &translator),
+    match report {
+        Some(report) => report.write(&saved_page(&mut outcome.scheduler, &translator)),
         None => args.console.serve(&mut outcome.scheduler, translator),
     }
 }

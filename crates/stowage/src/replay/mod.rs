@@ -8,12 +8,13 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
-use stowage_api::file::{FileError, Source};
+use stowage_api::file::Source;
 use stowage_api::wording::counted;
 use stowage_sim::replay::{Figure, Policy, Protocol, SIZE_LIMIT, Summary, Trace, WHOLE, replay};
 
 use crate::failure::Failure;
 use crate::format::Format;
+use crate::output_file::OutputFile;
 use crate::table::{self, printable};
 
 #[derive(clap::Args)]
@@ -39,7 +40,7 @@ pub struct Args {
     #[arg(long)]
     departures: bool,
     /// Also draw the unallocated GPUs against the arrived demand
-    #[arg(long, value_name = "FILE.svg", value_parser = plot::path)]
+    #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
     /// How to print the result
     #[arg(short, long, value_enum, default_value_t = Format::Table)]
@@ -53,9 +54,14 @@ fn policy() -> impl TypedValueParser<Value = Policy> {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
+    let check = |path| OutputFile::check(path, &plot::FORMAT, [&*args.nodes, &*args.pods]);
+    let plot_file = args.plot.as_deref().map(check).transpose()?;
     let (nodes, pods) =
         (Source::open(&args.nodes, SIZE_LIMIT)?, Source::open(&args.pods, SIZE_LIMIT)?);
     let trace = Trace::read(&nodes, &pods)?;
+    for warning in trace.warnings() {
+        eprintln!("warning: {}", printable(warning));
+    }
     for model in trace.unknown_models() {
         eprintln!("warning: pods name the model {}, which no node has", printable(model));
     }
@@ -63,10 +69,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let summaries = run_all(args, &trace, protocol)?;
 
     // The result is worth having even if the plot cannot be written, and the other way round.
-    let plotted = args.plot.as_ref().map_or(Ok(()), |path| {
-        let written = std::fs::write(path, plot::draw(&summaries, protocol)?);
-        written.map_err(|error| Failure::from(FileError::new(path.display(), error)))
-    });
+    let plotted = plot_file.map_or(Ok(()), |file| file.write(&plot::draw(&summaries, protocol)?));
     let printed = print(args, &trace, protocol, &summaries);
     plotted.and(printed.map_err(Failure::from))
 }

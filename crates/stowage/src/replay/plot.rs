@@ -1,12 +1,12 @@
 //! Draws each policy's unallocated GPUs against the demand that has arrived.
 
 use std::error::Error;
-use std::path::PathBuf;
 
 use plotters::prelude::*;
 use stowage_sim::replay::{Protocol, Summary};
 
 use crate::failure::Failure;
+use crate::output_file::OutputFormat;
 
 const SIZE: (u32, u32) = (760, 440);
 /// Until here nearly every pod fits, whatever the policy.
@@ -20,12 +20,15 @@ const COLOURS: [RGBColor; 5] = [
     RGBColor(213, 94, 0),
 ];
 
-/// Refuses a name that promises another format, or that of an input.
-pub fn path(text: &str) -> Result<PathBuf, &'static str> {
-    let path = PathBuf::from(text);
-    let is_svg = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("svg"));
-    if is_svg { Ok(path) } else { Err("the plot is SVG, so its name must end in .svg") }
-}
+const X_AXIS_LABEL: &str = "Demand arrived, of GPU capacity";
+
+pub const FORMAT: OutputFormat = OutputFormat {
+    flag: "--plot",
+    noun: "plot",
+    extensions: &["svg"],
+    prefix: "<svg",
+    signature: X_AXIS_LABEL,
+};
 
 pub fn draw(summaries: &[Summary], protocol: Protocol) -> Result<String, Failure> {
     let mut svg = String::new();
@@ -56,7 +59,7 @@ fn draw_into(svg: &mut String, summaries: &[Summary], last: f64) -> Result<(), B
         .label_style(font)
         .x_label_formatter(&percent)
         .y_label_formatter(&percent)
-        .x_desc("Demand arrived, of GPU capacity")
+        .x_desc(X_AXIS_LABEL)
         .y_desc("GPUs unallocated (lower is better)")
         .draw()?;
     for (summary, colour) in summaries.iter().zip(COLOURS.iter().cycle()) {

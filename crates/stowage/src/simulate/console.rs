@@ -1,23 +1,31 @@
 //! Shows the end of a simulation in the console, or saves it as one page.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use stowage_api::Translator;
 use stowage_core::Scheduler;
 use stowage_observe::{Role, Window, console};
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::failure::Failure;
-use crate::service::address;
+use crate::output_file::{OutputFile, OutputFormat};
+use crate::service::{address, termination};
+
+const REPORT: OutputFormat = OutputFormat {
+    flag: "--report",
+    noun: "report",
+    extensions: &["html", "htm"],
+    prefix: "<!DOCTYPE html>",
+    signature: "<title>Simulation · Stowage</title>",
+};
 
 #[derive(clap::Args)]
 pub struct ConsoleArgs {
     /// Save the console as one page that needs no server
     #[arg(long, value_name = "FILE.html")]
-    pub report: Option<PathBuf>,
+    report: Option<PathBuf>,
     /// Where to serve the console; port 0 takes any that is free
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:10252", value_parser = address)]
     console_listen: SocketAddr,
@@ -27,15 +35,12 @@ pub struct ConsoleArgs {
 }
 
 impl ConsoleArgs {
-    /// Writes the report, if one is wanted.
-    pub fn save(
+    /// Where the report goes, if one is wanted. Refuses a path at which it would destroy a file.
+    pub fn report_file<'i>(
         &self,
-        scheduler: &mut Scheduler,
-        translator: &Arc<Translator>,
-    ) -> Result<(), Failure> {
-        let Some(path) = &self.report else { return Ok(()) };
-        std::fs::write(path, console::saved_page(scheduler, translator))
-            .map_err(|error| Failure::Other(format!("cannot write {}: {error}", path.display())))
+        inputs: impl IntoIterator<Item = &'i Path>,
+    ) -> Result<Option<OutputFile<'_>>, Failure> {
+        self.report.as_deref().map(|path| OutputFile::check(path, &REPORT, inputs)).transpose()
     }
 
     /// Serves until SIGINT or SIGTERM arrives.
@@ -46,8 +51,7 @@ impl ConsoleArgs {
     ) -> Result<(), Failure> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async {
-            let mut terminate = signal(SignalKind::terminate())?;
-            let mut interrupt = signal(SignalKind::interrupt())?;
+            let mut stop = std::pin::pin!(termination()?);
             let listener = TcpListener::bind(self.console_listen).await.map_err(|error| {
                 let (address, hint) =
                     (self.console_listen, "--console-listen takes another address");
@@ -63,8 +67,7 @@ impl ConsoleArgs {
             loop {
                 tokio::select! {
                     Some(look) = host.next() => look.answer(scheduler),
-                    _ = terminate.recv() => return Ok(()),
-                    _ = interrupt.recv() => return Ok(()),
+                    () = &mut stop => return Ok(()),
                 }
             }
         })

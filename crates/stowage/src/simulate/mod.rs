@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use stowage_api::Translator;
 use stowage_api::file::Source;
+use stowage_observe::console::saved_page;
 use stowage_sim::Outcome;
 use stowage_sim::manifest::{Manifests, SIZE_LIMIT};
 
@@ -36,9 +37,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
+    let inputs = args.paths.iter().map(PathBuf::as_path).chain(args.engine.input_files());
+    let report = args.console.report_file(inputs)?;
     let translator = Arc::new(args.engine.translator()?);
     let mut outcome = outcome(&translator, read(&args.paths)?)?;
-    args.console.save(&mut outcome.scheduler, &translator)?;
+    if let Some(report) = report {
+        report.write(&saved_page(&mut outcome.scheduler, &translator))?;
+    }
     let mut out = BufWriter::new(io::stdout().lock());
     match args.output {
         Format::Table => tables::print(&mut out, &outcome, translator.profiles())?,
@@ -51,7 +56,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     if args.serve { args.console.serve(&mut outcome.scheduler, translator) } else { Ok(()) }
 }
 
-/// Reads files, folders and standard input, and says what it skipped.
+/// Reads files, folders and standard input, and says what it skipped or ignored.
 pub fn read(paths: &[PathBuf]) -> Result<Manifests, Failure> {
     let mut manifests = Manifests::default();
     for path in paths {
@@ -64,6 +69,9 @@ pub fn read(paths: &[PathBuf]) -> Result<Manifests, Failure> {
     let skipped = manifests.skipped.iter().map(|(kind, count)| format!("{count} {kind}"));
     if !manifests.skipped.is_empty() {
         eprintln!("skipped: {}", printable(&skipped.collect::<Vec<_>>().join(", ")));
+    }
+    for warning in manifests.warnings() {
+        eprintln!("warning: {}", printable(&warning));
     }
     Ok(manifests)
 }
