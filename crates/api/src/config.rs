@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 use stowage_core::Settings;
 
 use crate::file::{FileError, Source};
-use crate::objects::Unreadable;
 use crate::profile::{Profile, document};
 use crate::spelling;
 
@@ -112,13 +111,9 @@ impl Config {
             let cause = "the config is empty: leave out --config to use the defaults";
             return Err(FileError::new(&source.name, cause));
         }
-        let own =
-            sections.get(OWN_SECTION).map(Unreadable::guard).transpose().map_err(|error| {
-                FileError::new(
-                    &source.name,
-                    format_args!("{OWN_SECTION}.{}", spelling::advise(&error.0)),
-                )
-            })?;
+        let own = sections.get(OWN_SECTION).map(spelling::read).transpose();
+        let own = own
+            .map_err(|cause| FileError::new(&source.name, format_args!("{OWN_SECTION}.{cause}")))?;
         Ok(Self { scheduling: own.unwrap_or_default(), file: source.name.clone(), sections })
     }
 

@@ -6,6 +6,8 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 
+use crate::yaml;
+
 /// The largest config or profile, in bytes.
 const SETTINGS_LIMIT: u64 = 4 << 20;
 
@@ -24,12 +26,6 @@ impl FileError {
     /// An error about the file as a whole.
     pub fn new(file: impl fmt::Display, cause: impl fmt::Display) -> Self {
         Self { file: file.to_string(), line: None, cause: cause.to_string() }
-    }
-
-    /// An error of the YAML reader.
-    pub fn from_yaml(file: impl fmt::Display, error: &serde_saphyr::Error) -> Self {
-        let line = error.location().map(|location| location.line());
-        Self { line, ..Self::new(file, error.without_snippet()) }
     }
 }
 
@@ -84,7 +80,8 @@ impl Source {
 
     /// The text as one YAML document.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, FileError> {
-        serde_saphyr::from_str(&self.text).map_err(|error| FileError::from_yaml(&self.name, &error))
+        serde_saphyr::from_str_with_options(&self.text, yaml::options(self))
+            .map_err(|error| yaml::explain(self, &error))
     }
 }
 

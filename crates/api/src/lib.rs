@@ -14,9 +14,10 @@ pub mod profile;
 pub mod protocol;
 pub mod quantity;
 pub mod request;
-mod spelling;
+pub mod spelling;
 pub mod translate;
 pub mod wording;
+pub mod yaml;
 
 pub use profile::{Lock, Profile};
 pub use translate::{Context, Translator};

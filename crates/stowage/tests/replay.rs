@@ -70,6 +70,15 @@ fn the_plot_has_a_line_for_each_policy() {
 }
 
 #[test]
+fn a_misspelt_optional_heading_is_warned_about() {
+    let pods = tempfile::NamedTempFile::new().unwrap();
+    let text = fs::read_to_string(repository().join(PODS)).unwrap();
+    fs::write(&pods, text.replace("gpu_spec", "gpu_specs")).unwrap();
+    let (status, _, warning) = replay(&["--nodes", NODES, "--pods", pods.path().to_str().unwrap()]);
+    assert!(status == 0 && warning.ends_with("did you mean gpu_spec?\n"), "{warning}");
+}
+
+#[test]
 fn bad_usage_and_unreadable_input_exit_with_2_and_print_no_result() {
     let bad = tempfile::NamedTempFile::new().unwrap();
     fs::write(&bad, "cpu_milli;memory_mib;gpu\n8000;32Gi;1\n").unwrap();

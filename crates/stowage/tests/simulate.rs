@@ -113,6 +113,18 @@ fn bad_usage_and_unreadable_input_exit_with_2_and_print_no_result() {
 }
 
 #[test]
+fn an_unknown_field_is_named_in_a_refusal_or_a_warning() {
+    let input = "{kind: Node, metadata: {name: n}}
+---
+{kind: Pod, metadata: {name: typo}, spec: {nodeselector: {pool: none}}}
+---
+{kind: Pod, metadata: {name: newer}, spec: {teleport: true}}";
+    let (status, table, warnings) = on_text(input, &[]);
+    assert!(status == 0 && table.contains("unknown field `spec.nodeselector`"), "{table}");
+    assert_eq!(warnings, "warning: Pod default/newer: ignored the unknown field `spec.teleport`\n");
+}
+
+#[test]
 fn a_file_past_the_size_limit_is_refused_without_being_read() {
     let file = tempfile::NamedTempFile::new().unwrap();
     file.as_file().set_len(5 << 30).unwrap();

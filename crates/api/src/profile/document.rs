@@ -3,7 +3,6 @@
 use serde_json::{Map, Value};
 
 use super::Profile;
-use crate::objects::Unreadable;
 use crate::spelling;
 
 /// Lays `over` on `base`: maps are merged, and anything else is replaced.
@@ -33,7 +32,7 @@ pub(crate) fn read(document: &mut Value) -> Result<Profile, String> {
     if let Some(Value::Object(rules)) = document.get_mut("rules") {
         rules.values_mut().filter(|own| own.is_null()).for_each(|own| *own = Map::new().into());
     }
-    Unreadable::guard(&*document).map_err(|error| spelling::advise(&error.0))
+    spelling::read(document)
 }
 
 fn fill_in(value: &mut Value, word: &str) {

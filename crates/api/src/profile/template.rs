@@ -2,8 +2,9 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde::de::value::Error;
-use serde::de::{DeserializeOwned, IntoDeserializer};
+use serde::de::DeserializeOwned;
+
+use crate::spelling;
 
 /// Text in which a placeholder in braces stands for a fact of the placement.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -55,10 +56,10 @@ pub enum Placeholder {
 }
 
 impl<F: DeserializeOwned> TryFrom<String> for Template<F> {
-    type Error = Error;
+    type Error = String;
 
     /// Braces around anything but a name are text, so a value can be JSON.
-    fn try_from(text: String) -> Result<Self, Error> {
+    fn try_from(text: String) -> Result<Self, String> {
         let is_name = |name: &str| {
             !name.is_empty() && name.chars().all(|own| own.is_ascii_alphanumeric() || own == '.')
         };
@@ -72,7 +73,7 @@ impl<F: DeserializeOwned> TryFrom<String> for Template<F> {
             };
             pieces.push(match name.strip_prefix("detail.") {
                 Some(detail) => Piece::Detail(detail.to_owned()),
-                None => Piece::Fact(F::deserialize(name.into_deserializer())?),
+                None => Piece::Fact(spelling::read(&name.into())?),
             });
             pieces.push(Piece::Text(rest.to_owned()));
         }

@@ -8,6 +8,7 @@ pub use stowage_topology::CpuSet;
 
 use super::is_default;
 use crate::objects::{Text, TextMap, Unreadable};
+use crate::spelling;
 
 /// On a pod, as a label: its class of service.
 pub const QOS_CLASS: &str = "koordinator.sh/qosClass";
@@ -37,10 +38,12 @@ pub fn read<T: DeserializeOwned + Default>(annotations: &TextMap, key: &str) -> 
         return Ok(T::default());
     };
     let mut json = serde_json::Deserializer::from_str(text);
-    let value: Result<Option<T>, String> = Unreadable::guard(&mut json).map_err(|error| error.0);
+    let value: Result<Option<T>, String> = Unreadable::guard(&mut json).map_err(|error| {
+        let tree = serde_json::from_str(text).ok();
+        tree.and_then(|tree| spelling::suggestion::<T>(&tree)).unwrap_or(spelling::plain(error))
+    });
     let whole = value.and_then(|value| json.end().map(|()| value).map_err(|e| e.to_string()));
-    let explain =
-        |cause: String| format!("{key} cannot be read: {}", crate::spelling::advise(&cause));
+    let explain = |cause: String| format!("{key} cannot be read: {cause}");
     whole.map(Option::unwrap_or_default).map_err(explain)
 }
 

@@ -1,53 +1,56 @@
-//! One document: an object, or a list whose items are slimmed down one by one as they are read.
+//! Parses one document: an object, or a list of objects.
 
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
-use stowage_api::objects::{Meta, Object, ObjectKind, PriorityClass, Unreadable, Workload};
 
-use super::tree::Tree;
+use super::item::{Item, Kind, is_from_cluster, text};
+use super::unknown_fields::IgnoredFields;
+use super::value::ValueReader;
 
-const WORKLOADS: [(&str, &str); 4] =
-    [("apps", "Deployment"), ("apps", "ReplicaSet"), ("apps", "StatefulSet"), ("batch", "Job")];
-
-pub(crate) enum Item {
-    Object(Object),
-    Workload(Box<Workload>),
-    PriorityClass(Box<PriorityClass>),
-    Unreadable(Box<Broken>),
-    /// Of this kind, which has no bearing on scheduling.
-    Skipped(String),
-    /// Its kind is missing, unless the list around it gives one.
-    Kindless(Map<String, Value>),
-    /// Plain text or a number, where an object belongs.
-    Stray,
+#[derive(Default)]
+pub(super) struct Document {
+    pub items: Vec<Item>,
+    pub ignored_fields: IgnoredFields,
 }
 
-pub(crate) struct Broken {
-    pub kind: String,
-    pub known_as: Option<ObjectKind>,
-    pub meta: Meta,
-    pub cause: Unreadable,
-}
+impl Document {
+    fn of(object: Map<String, Value>) -> Self {
+        let mut ignored_fields = IgnoredFields::default();
+        Self { items: vec![Item::read(object, &mut ignored_fields)], ignored_fields }
+    }
 
-pub(super) struct Document<const YAML: bool>(pub Vec<Item>);
-
-impl<'de, const YAML: bool> Deserialize<'de> for Document<YAML> {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Self(Vec::new()))
+    /// The API's own lists, such as a PodList, name the kind once for all items.
+    fn inherit_kind(mut self, list: &Map<String, Value>) -> Self {
+        let kind = text(list, "kind").strip_suffix("List").filter(|kind| !kind.is_empty());
+        let Some(kind) = kind else { return self };
+        let inherit = |item: Item| {
+            let Item::Kindless(mut object) = item else { return item };
+            object.insert("kind".to_owned(), kind.into());
+            object.insert("apiVersion".to_owned(), text(list, "apiVersion").into());
+            Item::read(object, &mut self.ignored_fields)
+        };
+        self.items = self.items.into_iter().map(inherit).collect();
+        self
     }
 }
 
-macro_rules! strays {
+impl<'de> Deserialize<'de> for Document {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(Self::default())
+    }
+}
+
+macro_rules! scalars_are_strays {
     ($($method:ident: $type:ty),*) => {$(
         fn $method<E>(self, _: $type) -> Result<Self, E> {
-            Ok(Self(vec![Item::Stray]))
+            Ok(Self { items: vec![Item::Stray], ..self })
         }
     )*};
 }
 
-impl<'de, const YAML: bool> Visitor<'de> for Document<YAML> {
+impl<'de> Visitor<'de> for Document {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -58,89 +61,47 @@ impl<'de, const YAML: bool> Visitor<'de> for Document<YAML> {
         Ok(self)
     }
 
-    strays!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+    scalars_are_strays!(
+        visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str
+    );
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
-        while let Some(Self(more)) = items.next_element()? {
-            self.0.extend(more);
+        while let Some(Self { items, ignored_fields }) = items.next_element()? {
+            self.items.extend(items);
+            self.ignored_fields.merge(ignored_fields);
         }
         Ok(self)
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
-        let (mut object, mut is_list) = (Map::new(), false);
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self, A::Error> {
+        let (mut object, mut list, mut is_other_kind) = (Map::new(), None::<Self>, false);
         while let Some(key) = entries.next_key::<String>()? {
-            if key == "items" {
-                (self, is_list) = (entries.next_value()?, true);
-            } else if let Some(tree) = Tree::of_object(&key, YAML) {
-                object.insert(key, entries.next_value_seed(tree)?);
+            let names_kind = key == "kind" || key == "apiVersion";
+            let value = if is_other_kind && !names_kind {
+                entries.next_value::<IgnoredAny>().map(|_| Value::Null)?
+            } else if key == "items" {
+                list = Some(entries.next_value()?);
+                Value::Null
             } else {
-                entries.next_value::<IgnoredAny>()?;
+                entries.next_value_seed(ValueReader::top_level(&key, is_from_cluster(&object)))?
+            };
+            object.insert(key, value);
+            if names_kind {
+                is_other_kind = !may_be_list(&object) && Kind::of(&object).is_none();
             }
         }
-        if !is_list {
-            return Ok(Self(if object.is_empty() { Vec::new() } else { vec![item(object)] }));
-        }
-        // The API's own lists, such as a PodList, name the kind once for all items.
-        let kind = text(&object, "kind").strip_suffix("List").filter(|kind| !kind.is_empty());
-        let fill_in = |own: Item| match (own, kind) {
-            (Item::Kindless(mut own), Some(kind)) => {
-                own.insert("kind".to_owned(), kind.into());
-                own.insert("apiVersion".to_owned(), text(&object, "apiVersion").into());
-                item(own)
-            }
-            (own, _) => own,
-        };
-        Ok(Self(self.0.into_iter().map(fill_in).collect()))
+        Ok(match list {
+            Some(list) if may_be_list(&object) => list.inherit_kind(&object),
+            _ if object.is_empty() => self,
+            _ => Self::of(object),
+        })
     }
 }
 
-fn text<'a>(object: &'a Map<String, Value>, key: &str) -> &'a str {
-    object.get(key).and_then(Value::as_str).unwrap_or_default()
-}
-
-fn item(mut object: Map<String, Value>) -> Item {
-    let (version, kind) =
-        (text(&object, "apiVersion").to_owned(), text(&object, "kind").to_owned());
-    if kind.is_empty() {
-        return Item::Kindless(object);
-    }
-    let group = |version: &'_ str| version.split_once('/').map(|(group, _)| group.to_owned());
-    let is = |own_group: Option<String>, own_kind: &str| {
-        own_kind.eq_ignore_ascii_case(&kind) && (version.is_empty() || group(&version) == own_group)
-    };
-    let known_as = ObjectKind::ALL.into_iter().find(|own| is(group(own.names().0), own.names().1));
-    let is_workload = WORKLOADS.iter().any(|(group, kind)| is(Some((*group).to_owned()), kind));
-    fill_in_names(&mut object, is_workload || known_as.is_some_and(ObjectKind::is_namespaced));
-    let object = Value::Object(object);
-    let read = match known_as {
-        Some(known) => Object::read(known, &object).map(Item::Object),
-        None if is_workload => Unreadable::guard(&object).map(Item::Workload),
-        None if kind == "PriorityClass" => Unreadable::guard(&object).map(Item::PriorityClass),
-        None => return Item::Skipped(kind),
-    };
-    read.unwrap_or_else(|cause| {
-        let part =
-            |key: &str| Deserialize::deserialize(&object["metadata"][key]).unwrap_or_default();
-        let names = || Meta { name: part("name"), namespace: part("namespace"), ..Meta::default() };
-        let meta = Meta::deserialize(&object["metadata"]).unwrap_or_else(|_| names());
-        Item::Unreadable(Box::new(Broken { kind, known_as, meta, cause }))
-    })
-}
-
-/// Gives a namespace where one belongs. A name that ends in a dash is numbered later.
-fn fill_in_names(object: &mut Map<String, Value>, namespaced: bool) {
-    let Value::Object(meta) = object.entry("metadata").or_insert_with(|| Map::new().into()) else {
-        return;
-    };
-    let is_blank = |value: Option<&Value>| value.is_none_or(|own| own.is_null() || own == "");
-    if !namespaced {
-        meta.remove("namespace");
-    } else if is_blank(meta.get("namespace")) {
-        meta.insert("namespace".to_owned(), "default".into());
-    }
-    if is_blank(meta.get("name")) {
-        let stem = meta.get("generateName").and_then(Value::as_str).unwrap_or("unnamed");
-        meta.insert("name".to_owned(), format!("{}-", stem.trim_end_matches('-')).into());
-    }
+/// A custom resource may have a field called `items` too, and a kind such as AllowList. Unlike a
+/// list, it has a name.
+fn may_be_list(object: &Map<String, Value>) -> bool {
+    let kind = text(object, "kind");
+    let has_name = || object.get("metadata").is_some_and(|meta| meta["name"].is_string());
+    kind.is_empty() || kind == "List" || (kind.ends_with("List") && !has_name())
 }

@@ -1,30 +1,37 @@
 //! Reads manifests: files, folders or a stream; YAML or JSON; documents or lists.
+//!
+//! A dump of a large cluster is several gigabytes, so the items of a list are converted one by one
+//! as they are parsed, and only what scheduling needs is kept.
 
 mod document;
-mod tree;
+mod folder;
+mod item;
+mod schema;
+mod unknown_fields;
+mod value;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_saphyr::Spanned;
 use stowage_api::file::{FileError, Source};
+use stowage_api::yaml;
 
 use self::document::Document;
-pub(crate) use self::document::{Broken, Item};
+pub(crate) use self::item::{Broken, Item};
+use self::unknown_fields::IgnoredFields;
 
 /// The largest input, in bytes. A YAML dump of 5,000 nodes and 150,000 pods is about a gigabyte.
 pub const SIZE_LIMIT: u64 = 4 << 30;
-/// How deeply YAML may nest. JSON may nest 128 deep.
-const DEPTH_LIMIT: usize = 100;
-/// How many keys and values the aliases of one file may stand for.
-const ALIAS_LIMIT: usize = 5_000_000;
 
 /// Everything that was read, in the order in which it was read.
 #[derive(Default)]
 pub struct Manifests {
     pub(crate) items: Vec<Item>,
-    /// How many objects of each kind were passed over.
+    /// How many objects of each kind were skipped, because they have no bearing on scheduling.
     pub skipped: BTreeMap<String, usize>,
+    ignored_fields: IgnoredFields,
+    file_warnings: Vec<String>,
 }
 
 impl Manifests {
@@ -33,37 +40,33 @@ impl Manifests {
         if !path.is_dir() {
             return self.add(&Source::open(path, SIZE_LIMIT)?);
         }
-        let is_hidden = |entry: &walkdir::DirEntry| {
-            entry.depth() > 0 && entry.file_name().as_encoded_bytes().starts_with(b".")
-        };
-        let entries = walkdir::WalkDir::new(path).sort_by_file_name().into_iter();
-        let mut found = false;
-        for entry in entries.filter_entry(|entry| !is_hidden(entry)) {
-            let entry = entry.map_err(|error| FileError::new(path.display(), error))?;
-            let ending = entry.path().extension().unwrap_or_default().to_ascii_lowercase();
-            if ["yaml", "yml", "json"].iter().any(|known| ending == *known)
-                && entry.path().is_file()
-            {
-                // A folder may hold a config or a kustomization beside its manifests.
-                self.read(&Source::open(entry.path(), SIZE_LIMIT)?, true)?;
-                found = true;
-            }
+        for file in folder::manifest_files(path, &mut self.file_warnings)? {
+            // A folder may hold a config or a kustomization beside its manifests.
+            self.read(&Source::open(&file, SIZE_LIMIT)?, true)?;
         }
-        let nothing =
-            || FileError::new(path.display(), "the folder has no .yaml, .yml or .json file");
-        found.then_some(()).ok_or_else(nothing)
+        Ok(())
     }
 
     /// Reads text in which every document must be a Kubernetes object.
     pub fn add(&mut self, source: &Source) -> Result<(), FileError> {
+        if source.text.trim().is_empty() {
+            // A `kubectl get` that failed leaves an empty file behind.
+            self.file_warnings.push(format!("{} is empty", source.name));
+        }
         self.read(source, false)
     }
 
+    /// What may be missing from the input: broken links, empty files and unknown fields.
+    pub fn warnings(&self) -> Vec<String> {
+        self.file_warnings.iter().cloned().chain(self.ignored_fields.warnings()).collect()
+    }
+
     fn read(&mut self, source: &Source, skip_kindless: bool) -> Result<(), FileError> {
-        for (line, items) in documents(source)? {
+        for (line, document) in documents(source)? {
             let refuse =
                 |cause| Err(FileError { line: Some(line), ..FileError::new(&source.name, cause) });
-            for item in items {
+            self.ignored_fields.merge(document.ignored_fields);
+            for item in document.items {
                 match item {
                     Item::Stray => return refuse("expected a Kubernetes object, found plain text"),
                     Item::Kindless(_) if !skip_kindless => {
@@ -81,8 +84,8 @@ impl Manifests {
     }
 }
 
-/// Each document's first line and its items.
-type Documents = Vec<(u64, Vec<Item>)>;
+/// Each document, after the number of its first line.
+type Documents = Vec<(u64, Document)>;
 
 fn documents(source: &Source) -> Result<Documents, FileError> {
     let start = source.text.trim_start();
@@ -94,46 +97,26 @@ fn documents(source: &Source) -> Result<Documents, FileError> {
 }
 
 fn json_documents(source: &Source) -> Result<Documents, FileError> {
-    let mut stream =
-        serde_json::Deserializer::from_str(&source.text).into_iter::<Document<false>>();
+    let mut stream = serde_json::Deserializer::from_str(&source.text).into_iter::<Document>();
     let (mut documents, mut line, mut offset) = (Vec::new(), 1, 0);
     let lines = |text: &str| text.bytes().filter(|byte| *byte == b'\n').count() as u64;
     while let Some(document) = stream.next() {
         let document = document.map_err(|error| FileError {
             line: Some(error.line() as u64),
-            ..FileError::new(&source.name, error)
+            ..FileError::new(&source.name, format_args!("not valid JSON: {error}"))
         })?;
         let text = &source.text[offset..stream.byte_offset()];
-        documents.push((line + lines(text) - lines(text.trim_start()), document.0));
+        documents.push((line + lines(text) - lines(text.trim_start()), document));
         (line, offset) = (line + lines(text), stream.byte_offset());
     }
     Ok(documents)
 }
 
 fn yaml_documents(source: &Source) -> Result<Documents, FileError> {
-    // The file's size bounds everything but what aliases add.
-    let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! {
-            max_depth: DEPTH_LIMIT,
-            max_events: usize::MAX,
-            max_nodes: usize::MAX,
-            max_documents: usize::MAX,
-            max_aliases: ALIAS_LIMIT,
-            max_anchors: ALIAS_LIMIT,
-            max_merge_keys: ALIAS_LIMIT,
-            enforce_alias_anchor_ratio: false,
-            max_total_scalar_bytes: source.text.len() + (256 << 20),
-            max_total_comment_bytes: usize::MAX,
-        },
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: ALIAS_LIMIT },
-        strict_booleans: true,
-        with_snippet: false,
-    };
-    let documents: Vec<Spanned<Document<true>>> =
-        serde_saphyr::from_str_multiple_with_options(&source.text, options)
-            .map_err(|error| FileError::from_yaml(&source.name, &error))?;
-    Ok(documents
-        .into_iter()
-        .map(|document| (document.referenced.line(), document.value.0))
-        .collect())
+    let mut options = yaml::options(source);
+    options.strict_booleans = true;
+    let parse = || serde_saphyr::from_str_multiple_with_options(&source.text, options);
+    let documents: Vec<Spanned<Document>> =
+        value::YAML_SOURCE.set(source, parse).map_err(|error| yaml::explain(source, &error))?;
+    Ok(documents.into_iter().map(|document| (document.referenced.line(), document.value)).collect())
 }

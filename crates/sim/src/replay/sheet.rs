@@ -5,16 +5,22 @@ use std::fmt::Display;
 
 use csv::{ReaderBuilder, StringRecord, StringRecordsIntoIter, Trim};
 use stowage_api::file::{FileError, Source};
+use stowage_api::spelling;
 
 const SEPARATORS: [u8; 3] = [b',', b';', b'\t'];
 /// The header is looked for among this many rows.
 const HEADER_WITHIN: usize = 50;
+/// How many characters of a cell a message shows.
 const LONGEST_QUOTE: usize = 40;
+const MOST_NEAR_MISSES: usize = 3;
 
 struct Sheet<'a> {
     name: &'a str,
     text: &'a str,
     separator: u8,
+    /// As the file has them.
+    headings: StringRecord,
+    /// The same, made [`plain`].
     columns: Vec<String>,
 }
 
@@ -24,15 +30,32 @@ pub(super) struct Row<'a> {
     cells: &'a StringRecord,
 }
 
-/// What `read` makes of each row. The header must have the `required` columns.
+/// The columns that are read from a file. Any others are ignored.
+pub(super) struct Columns {
+    pub required: &'static [&'static str],
+    pub optional: &'static [&'static str],
+}
+
+/// What `read` makes of each of at most `most` rows. A heading that is probably meant as an
+/// optional column is reported in `warnings`.
 pub(super) fn read_rows<T>(
     source: &Source,
-    required: &[&str],
+    &Columns { required, optional }: &Columns,
     most: usize,
+    warnings: &mut Vec<String>,
     read: impl Fn(&Row<'_>) -> Result<T, FileError>,
 ) -> Result<Vec<T>, FileError> {
     let text = source.text.replace("\r\n", "\n").replace('\r', "\n");
     let (sheet, header_at) = Sheet::find(&source.name, &text, required)?;
+    let count = |column: &str| sheet.columns.iter().filter(|own| **own == plain(column)).count();
+    if let Some(twice) = required.iter().chain(optional).find(|column| count(column) > 1) {
+        return Err(FileError::new(sheet.name, format_args!("two columns are called {twice}")));
+    }
+    for column in optional.iter().filter(|column| count(column) == 0) {
+        warnings.extend(sheet.near_misses(column).map(|heading| {
+            format!("{}: ignored the column {heading:?}: did you mean {column}?", sheet.name)
+        }));
+    }
     let mut values = Vec::new();
     for cells in records(&text, sheet.separator).skip(header_at + 1) {
         let cells = &cells.map_err(|error| FileError::new(sheet.name, error))?;
@@ -66,8 +89,9 @@ impl<'a> Sheet<'a> {
         let candidates = SEPARATORS.into_iter().flat_map(|separator| {
             let rows = records(text, separator).take(HEADER_WITHIN).enumerate();
             rows.filter_map(move |(at, cells)| {
-                let columns = cells.ok()?.iter().map(plain).collect();
-                Some((Self { name, text, separator, columns }, at))
+                let headings = cells.ok()?;
+                let columns = headings.iter().map(plain).collect();
+                Some((Self { name, text, separator, headings, columns }, at))
             })
         });
         let lacking = |sheet: &Self| -> Vec<&str> {
@@ -85,13 +109,18 @@ impl<'a> Sheet<'a> {
             let cause = format_args!("the header has no column {}", lacking.join(" or "));
             return Err(FileError::new(name, cause));
         }
-        let count = |column: &&&str| sheet.columns.iter().filter(|c| **c == plain(column)).count();
-        match required.iter().find(|column| count(column) > 1) {
-            Some(twice) => {
-                Err(FileError::new(name, format_args!("two columns are called {twice}")))
-            }
-            None => Ok((sheet, at)),
-        }
+        Ok((sheet, at))
+    }
+
+    /// The headings that are `column` with a typo, or with more words, such as `gpu_model`.
+    fn near_misses(&self, column: &str) -> impl Iterator<Item = String> {
+        let column = plain(column);
+        let is_near = move |heading: &&str| {
+            let heading = plain(heading);
+            heading.contains(&column) || spelling::likely(&heading, [&*column]).is_some()
+        };
+        let quoted = |heading: &str| heading.chars().take(LONGEST_QUOTE).collect();
+        self.headings.iter().filter(is_near).map(quoted).take(MOST_NEAR_MISSES)
     }
 
     fn position(&self, column: &str) -> Option<usize> {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use stowage_api::file::{FileError, Source};
 
 use super::Protocol;
-use super::sheet::{Row, read_rows};
+use super::sheet::{Columns, Row, read_rows};
 
 /// The largest list, in bytes.
 pub const SIZE_LIMIT: u64 = 64 << 20;
@@ -16,6 +16,13 @@ const MOST_NODES: usize = 100_000;
 const MOST_PODS: usize = 1_000_000;
 const MOST_ARRIVALS: u64 = 5_000_000;
 const MOST_CARDS: u32 = 64;
+
+const NODE_COLUMNS: Columns =
+    Columns { required: &["cpu_milli", "memory_mib", "gpu"], optional: &["model"] };
+const POD_COLUMNS: Columns = Columns {
+    required: &["cpu_milli", "memory_mib", "num_gpu", "gpu_milli"],
+    optional: &["gpu_spec"],
+};
 
 /// A node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,14 +69,15 @@ pub struct Trace {
     machines: Vec<Machine>,
     jobs: Vec<Job>,
     capacity: u64,
+    warnings: Vec<String>,
 }
 
 impl Trace {
     /// Reads the two CSV files.
     pub fn read(nodes: &Source, pods: &Source) -> Result<Self, FileError> {
-        let machines = read_rows(nodes, &["cpu_milli", "memory_mib", "gpu"], MOST_NODES, machine)?;
-        let columns = ["cpu_milli", "memory_mib", "num_gpu", "gpu_milli"];
-        let jobs = read_rows(pods, &columns, MOST_PODS, job)?;
+        let mut warnings = Vec::new();
+        let machines = read_rows(nodes, &NODE_COLUMNS, MOST_NODES, &mut warnings, machine)?;
+        let jobs = read_rows(pods, &POD_COLUMNS, MOST_PODS, &mut warnings, job)?;
         let capacity: u64 = machines.iter().map(|machine| u64::from(machine.cards * WHOLE)).sum();
         let demand: u64 = jobs.iter().map(Job::demand).sum();
         if capacity == 0 {
@@ -83,7 +91,7 @@ impl Trace {
             let cause = "these pods ask for so little of the GPUs that a run could pass the limit of 5,000,000 arrivals";
             return Err(FileError::new(&pods.name, cause));
         }
-        Ok(Self { machines, jobs, capacity })
+        Ok(Self { machines, jobs, capacity, warnings })
     }
 
     /// The nodes.
@@ -99,6 +107,11 @@ impl Trace {
     /// Thousandths of a GPU on all nodes.
     pub fn capacity(&self) -> u64 {
         self.capacity
+    }
+
+    /// Columns that were ignored although they look like optional ones.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// Models that pods name and no node has.

@@ -69,6 +69,26 @@ fn a_bad_value_is_named_by_row_and_column() {
 }
 
 #[test]
+fn a_heading_that_is_nearly_an_optional_one_is_warned_about() {
+    let warnings = |model: &str, gpu_spec: &str| {
+        let pods = format!("{}p,1,1,1,500,T4", HEADER.replace("gpu_spec", gpu_spec));
+        read(&NODES.replace("model", model), pods.as_bytes()).unwrap().warnings().join("; ")
+    };
+    for heading in ["gpu_specs", "GPU sepc", "gpu_specification"] {
+        let expected = format!("pods.csv: ignored the column {heading:?}: did you mean gpu_spec?");
+        assert_eq!(warnings("model", heading), expected);
+    }
+    for heading in ["models", "modle", "GPU model"] {
+        let expected = format!("nodes.csv: ignored the column {heading:?}: did you mean model?");
+        assert_eq!(warnings(heading, "gpu_spec"), expected);
+    }
+    assert_eq!(warnings("Model", "GPU spec"), "");
+    assert_eq!(warnings("node", "qos"), "");
+    let twice = read(&NODES.replace("sn,", "model,"), HEADER.as_bytes()).unwrap_err();
+    assert_eq!(twice.cause, "two columns are called model");
+}
+
+#[test]
 fn a_run_that_would_never_end_is_refused() {
     let pods = format!("{HEADER}p,1,1,1,1\n{}", "q,1,1,0,0\n".repeat(200));
     assert!(read(NODES, pods.as_bytes()).unwrap_err().cause.contains("limit of 5,000,000"));
@@ -104,6 +124,20 @@ fn with_departures_room_is_given_back_and_used_again() {
         let Run { placed, dropped, at_end, .. } = run.unwrap();
         assert_eq!((placed, dropped, at_end), (60, 0, 100.0));
     }
+}
+
+#[test]
+fn fragmentation_leads_on_the_example_trace() {
+    let nodes = include_str!("../../../../examples/replay/nodes.csv");
+    let trace = read(nodes, include_bytes!("../../../../examples/replay/pods.csv")).unwrap();
+    let mean = |policy| {
+        let run = |seed| replay(&trace, Protocol::Fill, policy, seed, |_| {}).unwrap().at_100;
+        (0..10).map(run).sum::<f64>() / 10.0
+    };
+    let [ours, binpack, spread, fgd, best_fit] = Policy::ALL.map(mean);
+    let all = [ours, binpack, spread, fgd, best_fit];
+    assert!(ours > binpack + 0.3 && binpack > spread + 5.0, "{all:?}");
+    assert!(ours > fgd + 1.0 && fgd > best_fit && best_fit > spread + 5.0, "{all:?}");
 }
 
 /// One in `every` of the public trace's nodes, with one of its pod lists.

@@ -26,5 +26,6 @@ mod preemption;
 mod quota;
 mod records;
 mod reporting;
+mod schema;
 mod volumes;
 mod webhook;
