@@ -74,6 +74,95 @@ fn every_captured_machine_gives_its_known_answer() {
     }
 }
 
+/// A server with two sockets, each of two NUMA nodes of two cores. The second threads of all cores
+/// are numbered after the first ones, and CPU 15 is offline. With `masks` it has the files of an
+/// old kernel: bit masks in place of lists, and no ids for caches.
+fn two_socket_server(masks: bool) -> TempDir {
+    let root = tempfile::tempdir().unwrap();
+    let write = |file: String, text: &str| {
+        let file = root.path().join("sys").join(file);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(file, format!("{text}\n")).unwrap();
+    };
+    // Writes the online CPUs of `cores` cores in a row, one of which is `core`.
+    let write_cpus = |folder: &str, [list, mask]: [&str; 2], core: u32, cores: u32| {
+        let cpus = (0..15_u32).filter(|cpu| cpu % 8 / cores == core / cores);
+        if masks {
+            let bits: u32 = cpus.map(|cpu| 1 << cpu).sum();
+            write(format!("{folder}/{mask}"), &format!("00000000,{bits:08x}"));
+        } else {
+            let numbers = Vec::from_iter(cpus.map(|cpu| cpu.to_string()));
+            write(format!("{folder}/{list}"), &numbers.join(","));
+        }
+    };
+    write("devices/system/cpu/online".into(), "0-14");
+    write("devices/system/cpu/present".into(), "0-15");
+    for cpu in 0..15 {
+        let (folder, core) = (format!("devices/system/cpu/cpu{cpu}"), cpu % 8);
+        let topology = format!("{folder}/topology");
+        write_cpus(&topology, ["thread_siblings_list", "thread_siblings"], core, 1);
+        write_cpus(&topology, ["core_siblings_list", "core_siblings"], core, 4);
+        let caches = [("1", "Data", 1), ("1", "Instruction", 1), ("3", "Unified", 2)];
+        for (index, (level, kind, cores)) in caches.into_iter().enumerate() {
+            let cache = format!("{folder}/cache/index{index}");
+            write(format!("{cache}/level"), level);
+            write(format!("{cache}/type"), kind);
+            write_cpus(&cache, ["shared_cpu_list", "shared_cpu_map"], core, cores);
+            if !masks {
+                write(format!("{cache}/id"), &(core / cores).to_string());
+            }
+        }
+    }
+    for node in 0..4 {
+        let folder = format!("devices/system/node/node{node}");
+        write_cpus(&folder, ["cpulist", "cpumap"], 2 * node, 2);
+        write(format!("{folder}/meminfo"), &format!("Node {node} MemTotal:  {} kB", 1000 + node));
+        write(format!("{folder}/hugepages/hugepages-2048kB/nr_hugepages"), &node.to_string());
+    }
+    // A management chip's VGA controller, a GPU that calls itself one, and an accelerator.
+    let devices = [("0x030000", "0x1a03"), ("0x030000", "0x10de"), ("0x120000", "0x19e5")];
+    for (bus, (class, vendor)) in devices.into_iter().enumerate() {
+        let files =
+            [("class", class), ("vendor", vendor), ("device", "0x0001"), ("numa_node", "3")];
+        for (file, text) in files {
+            write(format!("bus/pci/devices/0000:0{bus}:00.0/{file}"), text);
+        }
+    }
+    root
+}
+
+#[test]
+fn a_two_socket_server_reads_the_same_from_lists_and_from_masks() {
+    let table = "\
+CPU NODE SOCKET CORE L1d:L1i:L3 ONLINE
+  0    0      0    0 0:0:0         yes
+  1    0      0    1 1:1:0         yes
+  2    1      0    2 2:2:1         yes
+  3    1      0    3 3:3:1         yes
+  4    2      1    4 4:4:2         yes
+  5    2      1    5 5:5:2         yes
+  6    3      1    6 6:6:3         yes
+  7    3      1    7 7:7:3         yes
+  8    0      0    0 0:0:0         yes
+  9    0      0    1 1:1:0         yes
+ 10    1      0    2 2:2:1         yes
+ 11    1      0    3 3:3:1         yes
+ 12    2      1    4 4:4:2         yes
+ 13    2      1    5 5:5:2         yes
+ 14    3      1    6 6:6:3         yes
+ 15    -      -    - -              no
+";
+    for masks in [false, true] {
+        let machine = Machine::read(two_socket_server(masks).path()).unwrap();
+        assert_eq!(machine.to_lscpu(), table, "masks: {masks}");
+        let accelerators = machine.accelerators.iter().map(|own| (own.kind, own.node));
+        assert_eq!(Vec::from_iter(accelerators), [("GPU", Some(3)), ("accelerator", Some(3))]);
+        let numa = &machine.to_json()["node_numa_info"];
+        assert_eq!(numa["numaInfos"][2]["hugePages"]["2048"]["numPages"], 2);
+        assert_eq!(numa["memInfoMap"]["3"]["mem_total"], 1003);
+    }
+}
+
 #[test]
 fn this_machine_matches_lscpu() {
     let lscpu = Command::new("lscpu")

@@ -1,4 +1,4 @@
-//! The webhook against cases taken from HAMi's.
+//! The webhook against the cases of HAMi's protocol.
 
 #![allow(clippy::unwrap_used)]
 
@@ -10,19 +10,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use stowage_api::config::Config;
 use stowage_api::{Translator, profile};
-use stowage_skip::reference_data;
+use stowage_hami_cases::cases;
 use stowage_webhook::{Routing, router};
 use tower::ServiceExt;
-
-fn vectors(kind: &str) -> Vec<Value> {
-    let Some(file) = reference_data("hami/vectors.json") else { return Vec::new() };
-    let text = std::fs::read(file).unwrap();
-    let all: Value = serde_json::from_slice(&text).unwrap();
-    let of_kind = all["vectors"].as_array().unwrap().iter().filter(|own| own["kind"] == kind);
-    let of_kind: Vec<Value> = of_kind.cloned().collect();
-    assert!(!of_kind.is_empty());
-    of_kind
-}
 
 async fn respond(pod: &Value) -> Value {
     let config = Config::default();
@@ -42,7 +32,7 @@ async fn respond(pod: &Value) -> Value {
 
 #[tokio::test]
 async fn pods_are_admitted_or_refused_as_hami_would() {
-    for vector in vectors("admission") {
+    for vector in cases("admission") {
         let input = &vector["input"];
         let mut pod = json!({"spec": {
             "schedulerName": input["scheduler_name"],

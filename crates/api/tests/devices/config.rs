@@ -5,6 +5,16 @@ use stowage_api::Profile;
 use crate::bench::load;
 use crate::reference;
 
+/// Some of our defaults, under the keys that HAMi's config has for them.
+const SOME_DEFAULTS: &str = "
+nvidia: {resourceMemoryName: nvidia.com/gpumem, defaultGPUNum: 1, defaultCores: 0, memoryFactor: 1}
+amd: {resourceCoreName: amd.com/gpucores}
+hygon: {resourceCountName: hygon.com/dcunum}
+kunlun: {resourceVMemoryName: kunlunxin.com/vxpu-memory}
+metax: {resourceVCountName: metax-tech.com/sgpu, sgpuTopologyAware: false}
+vnpus: {hamiVnpuCore: false}
+";
+
 fn profiles(config: &str) -> Vec<Profile> {
     load(config, &[]).unwrap().0
 }
@@ -15,7 +25,9 @@ fn named(config: &str, name: &str) -> Option<Profile> {
 
 #[test]
 fn built_in_profiles_equal_hamis_default_config() {
-    if let Some(config) = reference::read("device-config.yaml") {
+    for config in
+        [SOME_DEFAULTS.to_owned()].into_iter().chain(reference::read("device-config.yaml"))
+    {
         let (configured, built_in) = (profiles(&config), profiles(""));
         assert_eq!(configured.len(), built_in.len());
         configured.iter().zip(&built_in).for_each(|(one, other)| assert_eq!(one, other));

@@ -1,8 +1,8 @@
 //! HAMi's files, which are kept outside the repository.
 
-use stowage_skip::reference_data;
+use stowage_skip::optional_reference_data;
 
-/// The text of one. Without the reference data, says that the test is skipped.
+/// The text of one, if the reference data is at hand.
 pub fn read(name: &str) -> Option<String> {
-    Some(std::fs::read_to_string(reference_data("hami")?.join(name)).unwrap())
+    Some(std::fs::read_to_string(optional_reference_data("hami")?.join(name)).unwrap())
 }

@@ -1,4 +1,4 @@
-//! Cases taken from HAMi's source, with what it does or, where that is a defect, should do.
+//! The cases of HAMi's protocol that need no cluster.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -16,25 +16,14 @@ use stowage_core::model::{Node, Placement};
 use crate::bench::*;
 use crate::reference;
 
-fn all() -> Vec<Value> {
-    let file =
-        reference::read("vectors.json").map(|text| serde_json::from_str::<Value>(&text).unwrap());
-    file.map_or_else(Vec::new, |file| file["vectors"].as_array().unwrap().clone())
-}
-
-/// The id, the input and the right answer of each.
-fn vectors(kind: &str) -> Vec<(Value, Value, Value)> {
-    let all = all();
-    let parts = |own: &Value| {
-        (
-            own["id"].clone(),
-            own["input"].clone(),
-            own.get("intended").unwrap_or(&own["expected"]).clone(),
-        )
+/// The id, the input and the right answer of each case of a kind.
+fn cases(kind: &str) -> Vec<(Value, Value, Value)> {
+    let parts = |case: Value| {
+        // A case that records a defect of HAMi's has the right answer beside it.
+        let answer = case.get("intended").unwrap_or(&case["expected"]);
+        (case["id"].clone(), case["input"].clone(), answer.clone())
     };
-    let of_kind: Vec<_> = all.iter().filter(|own| own["kind"] == kind).map(parts).collect();
-    assert_eq!(of_kind.is_empty(), all.is_empty());
-    of_kind
+    stowage_hami_cases::cases(kind).into_iter().map(parts).collect()
 }
 
 fn text(value: &Value) -> &str {
@@ -49,6 +38,7 @@ fn number(value: &Value) -> u64 {
     value.as_u64().unwrap()
 }
 
+/// HAMi's default config. Without it the built-in profiles apply, which are the same.
 fn hami_config() -> String {
     reference::read("device-config.yaml").unwrap_or_default()
 }
@@ -59,9 +49,9 @@ fn backend<'a>(translator: &'a Translator, word: &Value) -> &'a Profile {
 
 /// HAMi's config, with these keys in one profile's section.
 fn config_with(section: &str, keys: &Value) -> String {
-    let mut config: Value = serde_saphyr::from_str(&hami_config()).unwrap();
+    let mut config: Value = serde_saphyr::from_str::<Option<Value>>(&hami_config()).unwrap().into();
     keys.as_object().unwrap().iter().for_each(|(key, value)| config[section][key] = value.clone());
-    config.to_string()
+    if config.is_null() { String::new() } else { config.to_string() }
 }
 
 fn described(card: &Card) -> Value {
@@ -97,24 +87,23 @@ fn limits(profile: &Profile, request: &Value) -> Value {
 }
 
 #[test]
-fn every_kind_of_vector_is_run_by_some_test() {
+fn every_kind_of_case_is_run_by_some_test() {
     let crates = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let files = [
         "api/tests/devices/vectors.rs",
         "cluster/tests/faults/vectors.rs",
-        "lab/src/plugin/vectors.rs",
+        "../testing/lab/src/plugin/vectors.rs",
         "webhook/tests/vectors.rs",
     ];
     let tests = files.map(|file| std::fs::read_to_string(crates.join(file)).expect(file)).concat();
-    for vector in all() {
-        let kind = &vector["kind"];
-        assert!(tests.contains(&format!("in vectors({kind})")), "no test runs the {kind} vectors");
+    for kind in stowage_hami_cases::kinds() {
+        assert!(tests.contains(&format!("in cases({kind:?})")), "no test runs the {kind} cases");
     }
 }
 
 #[test]
 fn register_annotations_are_read() {
-    for (id, input, expected) in vectors("register_decode") {
+    for (id, input, expected) in cases("register_decode") {
         let read = register::decode(text(&input["value"])).map_or(json!({"error": true}), |cards| {
             json!({"devices": cards.iter().map(|card| described(&card.into())).collect::<Value>()})
         });
@@ -124,7 +113,7 @@ fn register_annotations_are_read() {
 
 #[test]
 fn register_annotations_are_written() {
-    for (id, input, expected) in vectors("register_encode") {
+    for (id, input, expected) in cases("register_encode") {
         let cards: Vec<Registered> = serde_json::from_value(input["devices"].clone()).unwrap();
         let written = match text(&input["format"]) {
             "json" => serde_json::to_string(&cards).unwrap(),
@@ -136,7 +125,7 @@ fn register_annotations_are_written() {
 
 #[test]
 fn cards_follow_from_capacity() {
-    for (id, input, expected) in vectors("capacity_inventory") {
+    for (id, input, expected) in cases("capacity_inventory") {
         let translator = translator(&hami_config());
         let node = node(text(&input["node"]), json!({}), input["capacity"].clone());
         let (node, _) = translator.node(&serde_json::from_value(node).unwrap());
@@ -152,7 +141,7 @@ fn cards_follow_from_capacity() {
 
 #[test]
 fn records_are_read() {
-    for (id, input, expected) in vectors("pod_decode") {
+    for (id, input, expected) in cases("pod_decode") {
         let entry = |own: &Entry| json!({"id": own.id, "type": own.word, "memory": own.memory, "cores": own.cores});
         let read = record::decode(text(&input["value"])).map_or(json!({"error": true}), |slots| {
             json!({"slots": slots.iter().map(|slot| slot.iter().map(entry).collect::<Value>()).collect::<Value>()})
@@ -167,7 +156,7 @@ fn records_are_written() {
         let (memory, cores) = (number(&own["memory"]) as u32, number(&own["cores"]) as u32);
         Entry { id: text(&own["id"]), word: text(&own["type"]), memory, cores }
     }
-    for (id, input, expected) in vectors("pod_encode") {
+    for (id, input, expected) in cases("pod_encode") {
         let slots = list(&input["slots"]).iter().map(|slot| list(slot).iter().map(entry).collect());
         assert_eq!(record::encode(&slots.collect::<Vec<_>>()), expected["value"], "{id}");
     }
@@ -175,7 +164,7 @@ fn records_are_written() {
 
 #[test]
 fn a_pod_is_charged_its_peak() {
-    for (id, input, expected) in vectors("usage") {
+    for (id, input, expected) in cases("usage") {
         let slots = record::decode(text(&input["allocated"]).trim_end_matches(';')).unwrap();
         let limits = slots.iter().map(|slot| {
             json!({"nvidia.com/gpu": 1, "nvidia.com/gpumem": slot[0].memory, "nvidia.com/gpucores": slot[0].cores})
@@ -202,7 +191,7 @@ fn a_pod_is_charged_its_peak() {
 
 #[test]
 fn requests_are_derived() {
-    for (id, input, expected) in vectors("request") {
+    for (id, input, expected) in cases("request") {
         let section = backend(&translator(""), &input["backend"]).name.clone();
         let translator = translator(&config_with(&section, &input["config"]));
         let profile = backend(&translator, &input["backend"]);
@@ -272,7 +261,7 @@ fn node_with(translator: &Translator, profile: &Profile, input: &Value) -> Node 
 
 #[test]
 fn cards_are_chosen() {
-    for (id, input, expected) in vectors("fit") {
+    for (id, input, expected) in cases("fit") {
         let translator =
             translator(&config_with("scheduling", &json!({"devicePolicy": input["gpu_policy"]})));
         let profile = backend(&translator, &input["backend"]);
@@ -323,7 +312,7 @@ fn is_close(score: f64, expected: &Value) -> bool {
 
 #[test]
 fn cards_are_scored() {
-    for (id, input, expected) in vectors("device_score") {
+    for (id, input, expected) in cases("device_score") {
         let (card, used) = card_and_use(&input["device"]);
         let [memory, percent, cores] =
             ["memory", "percent", "cores"].map(|key| number(&input["request"][key]) as u32);
@@ -351,7 +340,7 @@ fn occupy(bench: &mut Bench, node: &str, device: &Value) {
 
 #[test]
 fn nodes_are_chosen() {
-    for (id, input, expected) in vectors("node_choice") {
+    for (id, input, expected) in cases("node_choice") {
         let nodes = input["nodes"].as_object().unwrap();
         let registered = nodes.iter().map(|(name, devices)| {
             node(name, json!({"hami.io/node-nvidia-register": devices.to_string()}), json!({}))
@@ -372,7 +361,7 @@ fn nodes_are_chosen() {
 /// A pod that HAMi would refuse for its quota waits here instead.
 #[test]
 fn quota_holds_pods_back() {
-    for (id, input, expected) in vectors("quota") {
+    for (id, input, expected) in cases("quota") {
         let config = config_with("nvidia", &input["config"]);
         let mut bench = Bench::configured(&config, [nvidia_node(alike(3, json!({})))]);
         bench.limit(input["hard"].clone());

@@ -1,25 +1,15 @@
-//! The lock and the handshake against cases taken from HAMi.
+//! The lock and the handshake against the cases of HAMi's protocol.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use stowage_api::objects::ObjectKind;
 use stowage_cluster::Handover;
-use stowage_skip::reference_data;
+use stowage_hami_cases::cases;
 
 use crate::bench::{Bench, LOCK, node, pod, slice};
 
-fn vectors(kind: &str) -> Vec<Value> {
-    let Some(file) = reference_data("hami/vectors.json") else { return Vec::new() };
-    let text = std::fs::read(file).unwrap();
-    let all: Value = serde_json::from_slice(&text).unwrap();
-    let of_kind = all["vectors"].as_array().unwrap().iter().filter(|it| it["kind"] == kind);
-    let of_kind: Vec<Value> = of_kind.cloned().collect();
-    assert!(!of_kind.is_empty());
-    of_kind
-}
-
 #[test]
 fn lock_is_taken_when_hami_would_take_it() {
-    for vector in vectors("lock") {
+    for vector in cases("lock") {
         let (input, expected, note) = (&vector["input"], &vector["expected"], &vector["note"]);
         let mut bench = Bench::new(input["now"].as_str().unwrap());
         let mut node = node();
@@ -44,7 +34,9 @@ fn lock_is_taken_when_hami_would_take_it() {
             assert_eq!(lock, expected["value"], "{note}");
         } else {
             // A lock that was there has had a second's grace, and ours is always written anew.
-            assert_eq!(lock, "2026-03-01T10:05:01Z,ml,train-1", "{note}");
+            let now: jiff::Timestamp = input["now"].as_str().unwrap().parse().unwrap();
+            let taken = now + jiff::SignedDuration::from_secs(1);
+            assert_eq!(lock, format!("{taken},ml,train-1"), "{note}");
         }
     }
 }
@@ -53,7 +45,7 @@ fn lock_is_taken_when_hami_would_take_it() {
 fn handshake_closes_cards_when_hami_would_drop_them() {
     const KEY: &str = "hami.io/node-handshake-mydevice";
     let civil = |text: &str| text.parse::<jiff::civil::DateTime>().ok();
-    for vector in vectors("handshake") {
+    for vector in cases("handshake") {
         let (input, expected, note) = (&vector["input"], &vector["expected"], &vector["note"]);
         let (now, value) =
             (civil(input["now"].as_str().unwrap()).unwrap(), input["value"].as_str());

@@ -1,10 +1,10 @@
-//! Real Jobs and the upstream CRDs, for the tests of gangs, quota and preemption.
+//! Real Jobs and CRDs, for the tests of gangs, quota and preemption.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use stowage_lab::*;
-use stowage_skip::reference_data;
+use stowage_skip::optional_reference_data;
 
 use crate::cluster::*;
 
@@ -13,18 +13,25 @@ pub const SIGS: &str = "scheduling.sigs.k8s.io";
 /// The API group of the current scheduler plugins.
 pub const X_K8S: &str = "scheduling.x-k8s.io";
 
-/// A CRD as its makers publish it.
-pub struct UpstreamCrd {
+/// The definition of a custom resource.
+pub struct Crd {
     file: PathBuf,
     group: &'static str,
     plural: &'static str,
 }
 
-impl UpstreamCrd {
-    /// Finds it in the reference data. Without that, says that the test is skipped.
-    pub fn find(group: &'static str, plural: &'static str) -> Option<Self> {
-        let file = reference_data(&format!("koordinator/crds/{group}_{plural}.yaml"))?;
-        Some(Self { file, group, plural })
+impl Crd {
+    /// The definition that Stowage ships.
+    pub fn ours(group: &'static str, plural: &'static str) -> Self {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy/crds");
+        Self { file: folder.join(format!("{plural}.{group}.yaml")), group, plural }
+    }
+
+    /// Ours and then, if the reference data is at hand, the one that its makers publish.
+    pub fn ours_and_upstream(group: &'static str, plural: &'static str) -> Vec<Self> {
+        let file = optional_reference_data(&format!("koordinator/crds/{group}_{plural}.yaml"));
+        let upstream = file.map(|file| Self { file, group, plural });
+        [Self::ours(group, plural)].into_iter().chain(upstream).collect()
     }
 
     pub fn install(&self, cluster: &Cluster) {

@@ -46,7 +46,12 @@ impl BindOrder {
 }
 
 fn check_hiccup(group: &'static str, status: u16) {
-    let Some(crd) = UpstreamCrd::find(group, "podgroups") else { return };
+    for crd in Crd::ours_and_upstream(group, "podgroups") {
+        check_hiccup_under(&crd, group, status);
+    }
+}
+
+fn check_hiccup_under(crd: &Crd, group: &'static str, status: u16) {
     let cluster = Cluster::with_cards(4, 16_000);
     let _controller = job_controller(&cluster);
     let (proxy, _scheduler) = cluster.proxied_scheduler();
@@ -94,7 +99,10 @@ fn gang_survives_being_throttled_twice_while_binding() {
 
 #[test]
 fn members_wait_for_their_pod_group_and_for_each_other() {
-    let Some(crd) = UpstreamCrd::find(X_K8S, "podgroups") else { return };
+    Crd::ours_and_upstream(X_K8S, "podgroups").iter().for_each(check_members_wait);
+}
+
+fn check_members_wait(crd: &Crd) {
     let cluster = Cluster::with_cards(4, 16_000);
     let _scheduler = cluster.scheduler();
     let named = |name: &str| member(X_K8S).with(json!({"metadata": {"name": name}}));

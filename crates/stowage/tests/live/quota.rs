@@ -15,7 +15,7 @@ pub fn quota(group: &str, team: &str, resource: &str, [min, max]: [u64; 2]) -> V
 }
 
 #[track_caller]
-pub fn await_used(cluster: &Cluster, crd: &UpstreamCrd, team: &str, resource: &str, used: &str) {
+pub fn await_used(cluster: &Cluster, crd: &Crd, team: &str, resource: &str, used: &str) {
     eventually(&format!("the quota of {team} shows {used} used"), || {
         let quota = cluster.api.get(&crd.path(team, team));
         quota["status"]["used"][resource].as_str().unwrap_or("0") == used
@@ -23,7 +23,12 @@ pub fn await_used(cluster: &Cluster, crd: &UpstreamCrd, team: &str, resource: &s
 }
 
 fn check_reclaim(group: &'static str) {
-    let Some(crd) = UpstreamCrd::find(group, "elasticquotas") else { return };
+    for crd in Crd::ours_and_upstream(group, "elasticquotas") {
+        check_reclaim_under(&crd, group);
+    }
+}
+
+fn check_reclaim_under(crd: &Crd, group: &'static str) {
     let cluster = Cluster::with_cards(8, 16_000);
     let _controller = job_controller(&cluster);
     let (proxy, _scheduler) = cluster.proxied_scheduler();
@@ -46,7 +51,7 @@ fn check_reclaim(group: &'static str) {
     };
     submit("borrower", "team-b", 8);
     await_job(&cluster, "borrower", 8, 0);
-    await_used(&cluster, &crd, "team-b", cards, "8");
+    await_used(&cluster, crd, "team-b", cards, "8");
 
     submit("first", "team-a", 3);
     await_job(&cluster, "first", 3, 0);
@@ -56,8 +61,8 @@ fn check_reclaim(group: &'static str) {
     await_job(&cluster, "second", 1, 2);
     await_job(&cluster, "borrower", 4, 4);
     throughout(3 * A_WHILE, "four were evicted and no more", || evictions() == 4);
-    await_used(&cluster, &crd, "team-a", cards, "4");
-    await_used(&cluster, &crd, "team-b", cards, "4");
+    await_used(&cluster, crd, "team-a", cards, "4");
+    await_used(&cluster, crd, "team-b", cards, "4");
     cluster.assert_sound();
 }
 
@@ -73,7 +78,7 @@ fn what_was_lent_comes_back_under_the_scheduler_plugins_quota() {
 
 #[test]
 fn pod_that_is_shutting_down_counts_against_its_quota_across_a_restart() {
-    let Some(crd) = UpstreamCrd::find(SIGS, "elasticquotas") else { return };
+    let crd = Crd::ours(SIGS, "elasticquotas");
     let cluster = Cluster::with_cards(2, 16_000);
     let memory = Vendor::NVIDIA.memory;
     crd.install(&cluster);

@@ -1,5 +1,5 @@
 //! HAMi's example pods, unchanged and under its default config and policies, on a node of each
-//! vendor's.
+//! vendor's. They are in the reference data; `pods` has the same test with pods of our own.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -90,7 +90,7 @@ fn expectations() -> Vec<(&'static str, Vec<String>)> {
     ]
 }
 
-fn nodes() -> Value {
+pub fn nodes() -> Value {
     let node = |name: &str, annotations: Value, capacity: Value| json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "annotations": annotations}, "status": {"capacity": capacity}});
     let listing = |name, key: &str, cards: String| node(name, json!({key: cards}), json!({}));
     let text = |memory: u32, cards: &[(&str, &str)]| {
@@ -157,7 +157,7 @@ fn files_under(folder: &Path) -> BTreeSet<PathBuf> {
 }
 
 /// Each pod's record, or its message if it does not run.
-fn outcomes(example: &Path, nodes: &str, config: &str) -> Vec<String> {
+pub fn outcomes(example: &Path, nodes: &str, config: &str) -> Vec<String> {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("nodes.json"), nodes).unwrap();
     fs::write(folder.path().join("config.yaml"), config).unwrap();
@@ -205,14 +205,9 @@ fn every_example_gets_what_it_asks_for() {
         }
     }
     assert_eq!(untried, BTreeSet::new());
-}
 
-#[test]
-fn the_mlu370_example_runs_once_the_config_has_its_names() {
-    let Some(hami) = reference_data("hami") else { return };
-    let config = fs::read_to_string(hami.join("device-config.yaml")).unwrap();
-    let [config, nodes] =
-        [config, nodes().to_string()].map(|text| text.replace("/mlu.smlu", "/mlu370.smlu"));
+    // The MLU370's example runs once the config and the node have its resource names.
+    let [config, nodes] = [config, nodes].map(|text| text.replace("/mlu.smlu", "/mlu370.smlu"));
     let outcomes = outcomes(&hami.join("examples/mlu/default_use.yaml"), &nodes, &config);
     assert_eq!(outcomes, ["mlu-cambricon-mlu-0,MLU,5120,10:;"]);
 }

@@ -5,6 +5,7 @@
 mod commands;
 mod examples;
 mod guide;
+mod pods;
 
 use std::path::Path;
 use std::process::Command;

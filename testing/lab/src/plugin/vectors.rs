@@ -1,19 +1,9 @@
-//! The stand-in against cases taken from NVIDIA's plugin in HAMi.
+//! The stand-in against the cases of HAMi's protocol.
 
-use stowage_skip::reference_data;
+use stowage_hami_cases::cases;
 
 use super::*;
 use crate::{Ask, ControlPlane, node, pod};
-
-fn vectors(kind: &str) -> Vec<Value> {
-    let Some(file) = reference_data("hami/vectors.json") else { return Vec::new() };
-    let text = std::fs::read(file).unwrap();
-    let all: Value = serde_json::from_slice(&text).unwrap();
-    let of_kind: Vec<_> =
-        all.items("/vectors").iter().filter(|own| own["kind"] == kind).cloned().collect();
-    assert!(!of_kind.is_empty());
-    of_kind
-}
 
 /// The environment that NVIDIA's plugin makes of these shares.
 fn environment(shares: &[Share]) -> Value {
@@ -30,7 +20,7 @@ fn the_stand_in_answers_allocate_as_the_real_plugin_does() {
     let plane = ControlPlane::start();
     let (api, vendor) = (plane.api(), Vendor::NVIDIA);
     api.create(node("n"));
-    for vector in vectors("allocate") {
+    for vector in cases("allocate") {
         let (name, input, expected) = (vector.text("/id"), &vector["input"], &vector["expected"]);
         let marked = pod(name, Ask::nothing()).annotation(BIND_PHASE, "allocating");
         api.create(marked.annotation(vendor.to_allocate, input.text("/to_allocate")));

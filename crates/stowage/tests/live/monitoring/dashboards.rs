@@ -8,7 +8,7 @@ use stowage_lab::*;
 use stowage_nvml_stand_in::Machine;
 
 use super::{DASHBOARDS, MIB, await_values, scrape, tools};
-use crate::batch::{SIGS, UpstreamCrd};
+use crate::batch::{Crd, SIGS};
 use crate::cluster::*;
 use crate::gangs::annotated_member;
 use crate::quota::quota;
@@ -49,7 +49,7 @@ fn of_quota(name: &str, pod: PodBuilder) -> PodBuilder {
     pod.label("quota.scheduling.koordinator.sh/name", name)
 }
 
-fn add_quotas(cluster: &Cluster, crd: &UpstreamCrd) {
+fn add_quotas(cluster: &Cluster, crd: &Crd) {
     crd.install(cluster);
     for (name, bounds) in [("lender", [1, 1]), ("borrower", [0, 9])] {
         cluster.api.create_namespace(name, json!({}));
@@ -161,8 +161,8 @@ const WHAT_HAPPENED: &[(&str, f64)] = &[
 #[test]
 fn every_query_of_every_dashboard_has_data() {
     let Some(tools) = tools() else { return };
-    let Some(crd) = UpstreamCrd::find(SIGS, "elasticquotas") else { return };
-    let theirs = stowage_skip::reference_data("koordinator/dashboards/scheduling.json").unwrap();
+    let crd = Crd::ours(SIGS, "elasticquotas");
+    let theirs = stowage_skip::optional_reference_data("koordinator/dashboards/scheduling.json");
 
     let mut one_broken = Card::row(2, 16_000);
     one_broken[1].healthy = false;
@@ -184,7 +184,7 @@ fn every_query_of_every_dashboard_has_data() {
     await_values(&prometheus, WHAT_HAPPENED);
 
     let ours = ["scheduling.json", "devices.json"].map(|name| Path::new(DASHBOARDS).join(name));
-    for file in ours.iter().chain([&theirs]) {
+    for file in ours.iter().chain(&theirs) {
         let mut queries = queries(file);
         queries.retain(|query| !query.contains(QUOTA_HOOKS));
         assert!(queries.len() > 15, "{} was misread", file.display());

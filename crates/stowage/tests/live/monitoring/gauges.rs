@@ -6,7 +6,7 @@ use stowage_lab::*;
 
 use super::{MIB, await_values, scrape, tools};
 use crate::accounting::while_the_watch_is_down;
-use crate::batch::{SIGS, UpstreamCrd};
+use crate::batch::{Crd, SIGS};
 use crate::cluster::*;
 use crate::quota::{await_used, quota};
 
@@ -71,7 +71,7 @@ fn gauges_of_cards_join_and_add_up_as_pods_come_and_go() {
 
 #[test]
 fn quota_and_gauges_show_the_successor_and_nothing_of_the_pod_that_is_over() {
-    let Some(crd) = UpstreamCrd::find(SIGS, "elasticquotas") else { return };
+    let crd = Crd::ours(SIGS, "elasticquotas");
     let cluster = Cluster::with_cards(8, 16_000);
     crd.install(&cluster);
     cluster.api.create(quota(SIGS, "default", Vendor::NVIDIA.count, [0, 64]));
