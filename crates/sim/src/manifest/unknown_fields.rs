@@ -102,21 +102,31 @@ impl UnknownField {
         if key == "apiVersion" || key == "kind" {
             return None;
         }
-        let below = |depth| Some(join(path, &path_to(*parent, key, depth)?));
-        let above = |depth| {
-            let mut ancestors = path.iter().enumerate().rev();
-            ancestors
-                .find_map(|(at, step)| Some(join(&path[..at], &path_to(step.parent, key, depth)?)))
-        };
         let similar = || Some(join(path, spelling::likely(key, parent.fields().keys().copied())?));
+        // Each Kubernetes release adds fields to `status` whose names are in use at other levels.
+        if path.first().is_some_and(|step| step.field == "status") {
+            return similar();
+        }
+        let below = |depth| Some(join(path, &path_to(*parent, key, depth)?));
+        let above = || {
+            let level = path.iter().rposition(|step| step.parent.fields().contains_key(&**key))?;
+            Some(join(&path[..level], key))
+        };
+        // Deeper down, common names such as `protocol` would match by chance.
+        let in_other_section = || {
+            let (last, outer) = path.split_last()?;
+            let is_section = matches!(last.field, "metadata" | "spec");
+            is_section.then(|| Some(join(outer, &path_to(last.parent, key, 1)?)))?
+        };
         let resource = || {
             let is_quantity = parent.name().ends_with("ResourceRequirements");
             is_quantity.then(|| join(path, &format!("limits.{key}")))
         };
-        (above(0).or_else(|| below(1)))
+        above()
+            .or_else(|| below(1))
             .or_else(similar)
             .or_else(|| below(SEARCH_DEPTH))
-            .or_else(|| above(1))
+            .or_else(in_other_section)
             .or_else(resource)
     }
 }
