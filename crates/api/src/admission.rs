@@ -2,68 +2,68 @@
 
 use crate::objects::{Container, Meta, Pod};
 use crate::profile::{CorePolicy, Measure, Profile};
-use crate::request::{Form, Stated};
+use crate::request::{RequestForm, Stated};
 
 /// A change to a pod. Containers are counted with the init containers first.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Edit {
     /// Sets a resource limit.
     Limit {
-        /// The container's position.
+        /// The index of the container whose limit is set.
         container: usize,
-        /// The resource.
+        /// The resource's name, such as `nvidia.com/gpucores`.
         resource: String,
-        /// The quantity.
+        /// The new limit, as a Kubernetes quantity.
         value: String,
     },
     /// Sets a resource request that is there already, as it must equal its limit.
     Request {
-        /// The container's position.
+        /// The index of the container whose request is set.
         container: usize,
-        /// The resource.
+        /// The resource's name, such as `nvidia.com/gpucores`.
         resource: String,
-        /// The quantity.
+        /// The new request, as a Kubernetes quantity.
         value: String,
     },
     /// Sets an environment variable.
     Env {
-        /// The container's position.
+        /// The index of the container that gets the variable.
         container: usize,
-        /// The variable.
+        /// The variable's name.
         name: String,
-        /// Its value.
+        /// The value, which replaces any that the container has.
         value: String,
     },
     /// Sets an environment variable, unless the container has one of that name.
     EnvIfMissing {
-        /// The container's position.
+        /// The index of the container that gets the variable.
         container: usize,
-        /// The variable.
+        /// The variable's name.
         name: String,
-        /// Its value.
+        /// The value to use if the container sets none.
         value: String,
     },
     /// Sets an annotation of the pod.
     Annotation {
-        /// Its key.
+        /// The annotation's key, with its prefix.
         key: String,
-        /// Its value.
+        /// The value, which replaces any that the pod has.
         value: String,
     },
     /// Sets the runtime class.
     RuntimeClass(String),
 }
 
-/// The outcome for a pod that is let in.
+/// The result of admission for a pod that is allowed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Admitted {
-    /// It asks for a device, so it must come to us.
+    /// Whether the pod asks for a device, and so must be routed to Stowage.
     pub uses_devices: bool,
-    /// What to change.
+    /// The changes to apply to the pod.
     pub edits: Vec<Edit>,
 }
 
-/// Judges a new pod. An error is the message of the refusal.
+/// Reviews a new pod. An error is the message of the refusal.
 pub fn review(profiles: &[Profile], pod: &Pod) -> Result<Admitted, String> {
     if pod.spec.containers.is_empty() {
         return Err("pod has no containers".to_owned());
@@ -174,7 +174,7 @@ fn set_limits(
     edits: &mut Vec<Edit>,
 ) {
     let (names, units) = (&profile.resources, &profile.units);
-    let own_form = !matches!(after.form, Form::Koordinator(_));
+    let own_form = !matches!(after.form, RequestForm::Koordinator(_));
     let changes = [
         (Measure::Count, Some(&names.count), before.count, after.count, 1),
         (
@@ -191,7 +191,8 @@ fn set_limits(
             changes.iter().find(|own| own.1.is_some_and(|name| name == resource))?;
         let total =
             u64::from(new.filter(|_| new != old)?) * u64::from(units.spread(*measure, after.count));
-        // Rounding down stays within the size, and so comes to that size again.
+        // Rounding down stays within the template, so a second admission picks the same template
+        // again.
         Some(total.checked_div((*unit).into())?.to_string())
     };
     let (limits, requests) = (&container.resources.limits, &container.resources.requests);

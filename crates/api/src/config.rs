@@ -13,7 +13,7 @@ use crate::spelling;
 
 const OWN_SECTION: &str = "scheduling";
 
-/// What a section's keys set, for a profile that does not say.
+/// The profile's paths and the config keys that set them, for a profile without `config.keys`.
 const USUAL_KEYS: [(&str, &str); 12] = [
     ("resources.count", "resourceCountName"),
     ("resources.memory", "resourceMemoryName"),
@@ -29,7 +29,8 @@ const USUAL_KEYS: [(&str, &str); 12] = [
     ("admission.corePolicy", "gpuCorePolicy"),
 ];
 
-/// Keys for HAMi's device plugins or its older releases. They set nothing here, and are no typos.
+/// Keys for HAMi's device plugins or its older releases. They set nothing here, and must not be
+/// reported as typos.
 const OTHER_KEYS: [&str; 16] = [
     "aiCPU",
     "aiCore",
@@ -49,32 +50,32 @@ const OTHER_KEYS: [&str; 16] = [
     "resourcePercentageName",
 ];
 
-/// The same for sections.
+/// Sections that are accepted and ignored for the same reason.
 const OTHER_SECTIONS: [&str; 1] = ["iluvatar"];
 
 /// A config file. The default is what applies without one.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
-    /// How to schedule.
+    /// The `scheduling` section.
     pub scheduling: Scheduling,
     file: String,
-    /// Changes to profiles.
+    /// All sections by name. Those of vendors change their profiles.
     sections: BTreeMap<String, Value>,
 }
 
-/// How to schedule.
+/// The config's `scheduling` section.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Scheduling {
-    /// The choice of node, unless a pod makes its own.
+    /// The policy for choosing a node, unless the pod's annotation names one.
     pub node_policy: Option<String>,
-    /// The choice of card, unless a pod makes its own.
+    /// The policy for choosing a card, unless the pod's annotation names one.
     pub device_policy: Option<String>,
-    /// Evict pods of lower priority.
+    /// Whether a pod may evict pods of lower priority.
     pub preemption: bool,
-    /// Evict pods that run on another quota's guarantee.
+    /// Whether a quota may evict pods that have borrowed from its guarantee.
     pub reclaim: bool,
-    /// How long a gang waits before freed room is kept for it.
+    /// How long a gang waits before freed capacity is reserved for it.
     #[serde(deserialize_with = "crate::duration::deserialize")]
     pub reserve_after: Duration,
 }
@@ -87,7 +88,7 @@ impl Default for Scheduling {
     }
 }
 
-/// What the config makes of one profile, or of one variant of a family.
+/// The config's changes to one profile, or to one variant of a family.
 pub(crate) struct Changes<'a> {
     /// The variant, which is laid over its file first.
     pub variant: Option<Value>,
@@ -174,7 +175,7 @@ impl Config {
     ) -> Result<Vec<Changes<'a>>, FileError> {
         let (name, keys) = (section_of(profile), keys_of(profile));
         let settings = |place: &str, section: &'a Value| {
-            // A key that is mentioned first counts most, so it is set last.
+            // Of several keys for one path the first wins, so it is applied last.
             let found =
                 keys.iter().rev().filter_map(|(path, key)| Some((*path, *key, section.get(key)?)));
             let filled = found.filter(|(.., value)| !value.is_null() && *value != "");
@@ -245,7 +246,7 @@ impl Config {
     }
 
     /// An error about the key that has this text as its value, if there is one.
-    pub(crate) fn blame_value(&self, text: &str, cause: &str) -> Option<FileError> {
+    pub(crate) fn error_about_value(&self, text: &str, cause: &str) -> Option<FileError> {
         fn find(value: &Value, text: &str) -> Option<String> {
             match value {
                 Value::Object(keys) => {
@@ -274,8 +275,9 @@ impl Changes<'_> {
         self.settings.iter().for_each(|(path, _, value)| document::set(profile, path, value));
     }
 
-    /// Restates an error that starts with a path in the profile, if the config set that or should.
-    pub fn blame(&self, cause: &str) -> Option<FileError> {
+    /// Rewrites an error about a path in the profile as one about the config key that set it, or
+    /// should have.
+    pub fn as_config_error(&self, cause: &str) -> Option<FileError> {
         let rest = |path| cause.strip_prefix(path).filter(|rest| rest.starts_with([':', '.', '[']));
         let mut settings = self.settings.iter().rev();
         let wrong = settings.find_map(|(path, key, _)| Some(format!("{key}{}", rest(path)?)));

@@ -18,7 +18,7 @@ pub struct FileError {
     pub file: String,
     /// The line, counted from one.
     pub line: Option<u64>,
-    /// What is wrong.
+    /// What is wrong, in words for the user.
     pub cause: String,
 }
 
@@ -45,7 +45,7 @@ impl std::error::Error for FileError {}
 pub struct Source {
     /// The file, as the user named it.
     pub name: String,
-    /// Its contents.
+    /// The contents, decoded and without a byte-order mark.
     pub text: String,
 }
 

@@ -12,9 +12,10 @@ pub const BIND_TIME: &str = "hami.io/bind-time";
 pub const NODE_POLICY: &str = "hami.io/node-scheduler-policy";
 /// On a pod: its own choice of device policy.
 pub const DEVICE_POLICY: &str = "hami.io/gpu-scheduler-policy";
-/// On a pod: what counts in a card's fullness.
+/// On a pod: the weights of slots, cores and memory in a card's score.
 pub const DEVICE_WEIGHTS: &str = "hami.io/device-scoring-weights";
-/// On a gang: a node label within one value of which it must sit.
+/// On a gang: a topology key. All members must be on nodes with the same value of that label.
 pub const GATHER_REQUIRED: &str = "stowage.dev/gather-required";
-/// On a gang: node labels, narrowest first, within one value of which it had better sit.
+/// On a gang: topology keys, narrowest first, within one domain of which the members should
+/// preferably be.
 pub const GATHER_PREFERRED: &str = "stowage.dev/gather-preferred";

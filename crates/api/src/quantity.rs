@@ -25,16 +25,16 @@ const DECIMAL: [(&str, i64); 10] = [
 /// A quantity that is not negative, rounded up to thousandths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Quantity {
-    /// Thousandths.
+    /// The value in thousandths.
     pub millis: Amount,
-    /// It was written with a unit such as `k` or `Gi`.
+    /// Whether it was written with a suffix such as `k` or `Gi`.
     pub has_unit: bool,
 }
 
 /// Text that is not a usable quantity.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadQuantity {
-    /// It does not have the form of one.
+    /// The text does not have the syntax of a quantity.
     #[error("{0:?} is not a quantity such as 2, 500m or 16Gi")]
     Form(String),
     /// It is below zero.

@@ -17,42 +17,42 @@ const SMALLEST_IN_BYTES: Amount = 1_000_000;
 /// The numbers that a container states, before any default. The amounts are for each card.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stated {
-    /// Cards.
+    /// The number of cards.
     pub count: Option<u32>,
-    /// MiB; zero counts as not stated.
+    /// Memory in MiB. Zero counts as not stated.
     pub memory: Option<u32>,
     /// Percent of a card's memory; zero counts as not stated.
     pub percent: Option<u32>,
-    /// Cores.
+    /// Compute, in the vendor's cores.
     pub cores: Option<u32>,
-    /// How it puts that.
-    pub form: Form,
+    /// Which resources the container uses to say this.
+    pub form: RequestForm,
 }
 
-/// The resources in which a container puts its request.
+/// The ways in which a container can state its request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Form {
+pub enum RequestForm {
     /// A count of cards, with or without amounts.
     #[default]
     Cards,
     /// So many slots of one card; zero where it gives amounts instead.
     Slots(u32),
-    /// Cores alone. The count is of lots of them.
+    /// Cores alone. The count is then the number of groups of cores.
     Cores,
-    /// Koordinator's, which come to so many cards.
+    /// Koordinator's GPU resources, which add up to this many cards.
     Koordinator(u32),
 }
 
 /// A container's request. The amounts are for each card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Request {
-    /// Cards.
+    /// The number of cards.
     pub count: u32,
-    /// Memory.
+    /// Memory, in MiB or in percent of the card.
     pub memory: Memory,
-    /// Cores.
+    /// Compute, in the vendor's cores.
     pub cores: u32,
-    /// Slots, if it names them.
+    /// How many slots of one card it asks for, or zero.
     pub slots: u32,
     /// How many of the count resource the kubelet sees.
     pub counted: u32,
@@ -77,10 +77,10 @@ impl Stated {
         let cores =
             number(&names.cores, LARGEST)?.map(|total| total / units.spread(Measure::Cores, count));
         let (memory, percent) = (positive(memory), positive(number(&names.memory_percent, 100)?));
-        let mut stated = Self { count, memory, percent, cores, form: Form::Cards };
+        let mut stated = Self { count, memory, percent, cores, form: RequestForm::Cards };
 
         if units.count_in_slots && (count > Some(0) || stated.names_a_share()) {
-            (stated.count, stated.form) = (Some(1), Form::Slots(count.unwrap_or(0)));
+            (stated.count, stated.form) = (Some(1), RequestForm::Slots(count.unwrap_or(0)));
         } else if let Some(lot) = units.core_lots {
             stated.cores = None;
             if let (None, Some(cores @ 1..)) = (count, cores) {
@@ -89,7 +89,7 @@ impl Stated {
                     return Err(invalid(container, names.cores.as_deref(), &cause));
                 }
                 (stated.count, stated.cores) = (Some(cores.div_ceil(lot)), Some(cores.min(lot)));
-                stated.form = Form::Cores;
+                stated.form = RequestForm::Cores;
             }
         } else if names.koordinator {
             stated.read_koordinator(profile, container)?;
@@ -120,7 +120,13 @@ impl Stated {
             return Err(invalid(container, Some(&profile.resources.count), &cause));
         }
         let koordinator::Share { count, memory, percent, cores } = share;
-        *self = Self { count: self.count, memory, percent, cores, form: Form::Koordinator(count) };
+        *self = Self {
+            count: self.count,
+            memory,
+            percent,
+            cores,
+            form: RequestForm::Koordinator(count),
+        };
         Ok(())
     }
 
@@ -135,11 +141,11 @@ impl Stated {
         (self.memory.is_none() || self.memory == all_memory)
             && self.percent.is_none_or(|percent| percent == 100)
             && self.cores.is_none_or(|cores| cores >= profile.units.whole_cores)
-            && !matches!(self.form, Form::Slots(_) | Form::Cores)
+            && !matches!(self.form, RequestForm::Slots(_) | RequestForm::Cores)
     }
 
-    /// As admission would leave it, or why admission would refuse it. Doing this twice changes
-    /// nothing, so a request is the same whether or not the webhook has run.
+    /// The request as admission would leave it, or why admission would refuse it. This is
+    /// idempotent, so a request is the same whether or not the webhook has run.
     pub fn admitted(
         mut self,
         profile: &Profile,
@@ -148,7 +154,7 @@ impl Stated {
     ) -> Result<Self, String> {
         let Profile { resources, units, defaults, admission, .. } = profile;
         self.check_positive(profile, container)?;
-        if let Form::Koordinator(count) = self.form {
+        if let RequestForm::Koordinator(count) = self.form {
             self.count = Some(count);
         } else if self.count.is_none() && self.names_a_share() && defaults.count > 0 {
             self.count = Some(defaults.count);
@@ -252,9 +258,9 @@ impl Stated {
             (memory, cores) = (Memory::Mib(rounded), share.checked_div(sizes.whole.into())? as u32);
         }
         let (slots, counted) = match self.form {
-            Form::Cards | Form::Koordinator(_) => (0, count),
-            Form::Slots(slots) => (slots, slots),
-            Form::Cores => (0, 0),
+            RequestForm::Cards | RequestForm::Koordinator(_) => (0, count),
+            RequestForm::Slots(slots) => (slots, slots),
+            RequestForm::Cores => (0, 0),
         };
         Some(Request { count, memory, cores, slots, counted })
     }
@@ -274,7 +280,7 @@ fn read(
     amount.map(Some).map_err(|cause| invalid(container, Some(name), &cause))
 }
 
-/// In HAMi's words, which users may already look for.
+/// The message is worded like HAMi's, which users' scripts may already match.
 fn invalid(container: &Container, name: Option<&str>, cause: &str) -> String {
     let name = name.unwrap_or_default();
     let text = container.stated(name).unwrap_or_default();

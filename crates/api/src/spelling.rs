@@ -17,7 +17,8 @@ pub fn likely<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> Op
 
 /// Reads a `T`. An error starts with the path of the key, and suggests the fix for a typo.
 pub(crate) fn read<T: DeserializeOwned>(json: &serde_json::Value) -> Result<T, String> {
-    Unreadable::guard(json).map_err(|error| suggestion::<T>(json).unwrap_or_else(|| plain(error)))
+    Unreadable::deserialize(json)
+        .map_err(|error| suggestion::<T>(json).unwrap_or_else(|| plain(error)))
 }
 
 /// The message of an error, without the path if that is the root.

@@ -1,4 +1,5 @@
-//! The files through which the agent and the limiter talk. In a container they lie in one folder.
+//! The files through which the agent and the limiter communicate. In a container they are in one
+//! folder.
 //!
 //! A container keeps the library that it started with while the agent is upgraded, so no format
 //! here ever changes: a new one gets a new version number, and the agent goes on reading the old.

@@ -13,13 +13,13 @@ use core::str::FromStr;
 
 use crate::MAX_CARDS;
 
-/// The size beyond which a file is no limit file.
+/// A larger file is not read as a limits file.
 pub const MAX_BYTES: usize = 16 << 10;
 
 /// A container's slices, in the order that the state file follows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// When shares of time apply.
+    /// When the limits on compute time are enforced.
     pub policy: Policy,
     /// One slice for each card.
     pub slices: Vec<Slice>,
@@ -32,19 +32,20 @@ pub struct Slice {
     pub card: String,
     /// The most memory that the container's processes may hold together.
     pub mib: u64,
-    /// Their share of the card's time. With 0, or 100 and above, they have no limit.
+    /// Their share of the card's time, in percent. With 0, or 100 and above, they have no limit.
     pub percent: u32,
 }
 
-/// When a share of time applies. The names are those of HAMi's `GPU_CORE_UTILIZATION_POLICY`.
+/// When a limit on compute time is enforced. The names are those of HAMi's
+/// `GPU_CORE_UTILIZATION_POLICY`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Policy {
-    /// While another container uses the card too.
+    /// The limit is enforced only while another container uses the card too.
     #[default]
     Default,
-    /// Always.
+    /// The limit is enforced even on an otherwise idle card.
     Force,
-    /// Never.
+    /// The limit is not enforced.
     Disable,
 }
 
@@ -68,7 +69,7 @@ impl Policy {
     }
 }
 
-/// Why a text is no limit file.
+/// Why a text is not a valid limits file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Error {
     /// The first line is missing, or names another version.
@@ -115,7 +116,7 @@ impl FromStr for Limits {
 }
 
 impl Limits {
-    /// The place of a card among the slices.
+    /// The index of a card in `slices`.
     pub fn position(&self, card: &str) -> Option<usize> {
         self.slices.iter().position(|slice| slice.card.eq_ignore_ascii_case(card))
     }

@@ -28,9 +28,11 @@ const CARD_WORDS: usize = 4;
 /// What is kept for each card. Times are nanoseconds, and instants are those of `CLOCK_MONOTONIC`.
 #[derive(Clone, Copy, Debug)]
 pub enum CardField {
-    /// Counts grants of memory, so that of two processes that saw the same room only one gets it.
+    /// Counts allocations, so that if two processes see the same free memory only one of them gets
+    /// it.
     Grants = 0,
-    /// The instant at which the container's share will have paid for the time it has used.
+    /// The instant at which the container's share of time will have caught up with the time that it
+    /// has used.
     PaidUntil = 1,
     /// The card time used so far.
     Busy = 2,
@@ -41,11 +43,11 @@ pub enum CardField {
 /// What a process holds memory for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
-    /// Its contexts, as large as they were when made.
+    /// Its CUDA contexts, at the size that they had when they were created.
     Context = 0,
-    /// Whatever else the driver has taken on its behalf, which is mostly loaded code.
+    /// Whatever else the driver has allocated for the process, which is mostly loaded code.
     Module = 1,
-    /// What it has allocated.
+    /// The memory that the program itself has allocated.
     Buffer = 2,
 }
 
@@ -54,7 +56,7 @@ impl Purpose {
     pub const ALL: [Self; 3] = [Self::Context, Self::Module, Self::Buffer];
 }
 
-/// The word that holds a field of the card at this place in the limits.
+/// The word that holds a field of the card at this index in the limits.
 pub const fn card(card: usize, field: CardField) -> usize {
     FIRST_CARD + card * CARD_WORDS + field as usize
 }

@@ -1,6 +1,6 @@
 //! One card, as one process sees it.
 
-use crate::compute::Meter;
+use crate::compute::Throttle;
 use crate::memory::Account;
 use crate::memory::contexts::Contexts;
 use crate::settings::{Limit, Settings};
@@ -10,11 +10,11 @@ use crate::sys::Mutex;
 pub struct Card {
     pub account: Account,
     pub contexts: Mutex<Contexts>,
-    pub meter: Mutex<Meter>,
+    pub throttle: Mutex<Throttle>,
 }
 
 impl Card {
-    /// `place` is the card's place in the limits, and so in the state file.
+    /// `place` is the card's index in the limits, which is also its index in the state file.
     pub fn new(
         state: &'static State,
         settings: &'static Settings,
@@ -25,7 +25,7 @@ impl Card {
         Self {
             account: Account::new(state, place, uuid, limit.bytes),
             contexts: Mutex::default(),
-            meter: Mutex::new(Meter::new(state, settings, place, uuid, limit.percent)),
+            throttle: Mutex::new(Throttle::new(state, settings, place, uuid, limit.percent)),
         }
     }
 }

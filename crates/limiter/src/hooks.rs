@@ -1,13 +1,13 @@
-//! Every function of the driver that we take the place of, with its signature.
+//! Every driver function that the limiter intercepts, with its signature.
 
 #![expect(unsafe_code, reason = "exports the driver's names")]
 
 use core::ffi::{c_char, c_int, c_void};
 
-use crate::compute::{self, Work};
+use crate::compute::{self, KernelKey};
 use crate::driver::types::{
-    Address, Array, Context, Device, FlatArray, Graph, GraphExec, LaunchConfig, Memory, MemoryV2,
-    NvmlDevice, Opaque, Placement, Pointer, Pool, Stream,
+    Address, AllocationProperties, Array, Context, Device, FlatArray, Graph, GraphExec,
+    LaunchConfig, Memory, MemoryV2, NvmlDevice, Opaque, Pointer, Pool, Stream,
 };
 use crate::driver::{Outcome, Status, Symbol, invoke};
 use crate::lookup;
@@ -38,13 +38,15 @@ impl Call<'_> {
         (self.original)()
     }
 
-    /// The name of the call's stream that means the same in every function.
+    /// A handle for the call's stream that means the same in every function, with or without
+    /// `_ptsz`.
     fn stream(self, stream: Stream) -> Stream {
         if self.per_thread && stream == Stream::DEFAULT { Stream::PER_THREAD } else { stream }
     }
 }
 
-/// Defines hooks and a table of them. Each body is run through the gate, which gives it `$given`.
+/// Defines hooks and a table of them. Each body runs inside the gate function, which passes it
+/// `$given`.
 macro_rules! hooks {
     ($table:ident: $library:ident, $gate:ident, |$call:ident, $given:pat_param|
      $($($name:ident)|+ : fn $arguments:tt => $body:expr;)*) => {
@@ -100,7 +102,7 @@ hooks! { NVML_HOOKS: NVML, if_nvml_is_limited, |call, session|
 }
 
 hooks! { CUDA_HOOKS: CUDA, if_cuda_is_limited, |call, session|
-    // The gate is all that this needs: it fails if the limits cannot be read.
+    // This hook needs no body: its gate already fails the call if the limits cannot be read.
     cuInit: fn(flags: u32) => { let _ = session; call.pass_on() };
     cuDeviceTotalMem_v2: fn(total: Pointer<u64>, device: Device)
         => view::total(session, call, device, total);
@@ -144,7 +146,7 @@ hooks! { CUDA_HOOKS: CUDA, if_cuda_is_limited, |call, session|
     cuArrayDestroy | cuMipmappedArrayDestroy: fn(array: Opaque)
         => arrays::destroy(session, call, array);
 
-    cuMemCreate: fn(handle: Pointer<Opaque>, bytes: u64, placement: Pointer<Placement>, flags: u64)
+    cuMemCreate: fn(handle: Pointer<Opaque>, bytes: u64, placement: Pointer<AllocationProperties>, flags: u64)
         => mappings::create(session, call, handle, bytes, placement);
     cuMemRetainAllocationHandle: fn(handle: Pointer<Opaque>, address: Address)
         => mappings::retain(session, call, handle, address);
@@ -154,7 +156,7 @@ hooks! { CUDA_HOOKS: CUDA, if_cuda_is_limited, |call, session|
     cuMemUnmap: fn(address: Address, bytes: u64)
         => mappings::unmap(session, call, address, bytes);
 
-    cuMemPoolCreate: fn(pool: Pointer<Pool>, placement: Pointer<Placement>)
+    cuMemPoolCreate: fn(pool: Pointer<Pool>, placement: Pointer<AllocationProperties>)
         => pools::create(session, call, pool, placement);
     cuMemPoolDestroy: fn(pool: Pool) => pools::destroy(session, call, pool);
     cuMemPoolTrimTo: fn(pool: Pool, bytes_to_keep: u64) => pools::trim(session, call);
@@ -179,21 +181,21 @@ hooks! { CUDA_HOOKS: CUDA, if_cuda_is_limited, |call, session|
         => graphs::upload(session, call, graph, call.stream(stream));
     cuGraphLaunch | cuGraphLaunch_ptsz: fn(graph: GraphExec, stream: Stream) => {
         let stream = call.stream(stream);
-        let launch = || compute::launch(session, call, Work::graph(graph), stream);
+        let launch = || compute::launch(session, call, KernelKey::graph(graph), stream);
         graphs::launch(session, graph, stream, launch)
     };
 
     cuLaunchKernel | cuLaunchKernel_ptsz: fn(
         function: Opaque, x: u32, y: u32, z: u32, block_x: u32, block_y: u32, block_z: u32,
         shared_bytes: u32, stream: Stream, parameters: Opaque, extra: Opaque
-    ) => compute::launch(session, call, Work::kernel(function, [x, y, z]), call.stream(stream));
+    ) => compute::launch(session, call, KernelKey::kernel(function, [x, y, z]), call.stream(stream));
     cuLaunchCooperativeKernel | cuLaunchCooperativeKernel_ptsz: fn(
         function: Opaque, x: u32, y: u32, z: u32, block_x: u32, block_y: u32, block_z: u32,
         shared_bytes: u32, stream: Stream, parameters: Opaque
-    ) => compute::launch(session, call, Work::kernel(function, [x, y, z]), call.stream(stream));
+    ) => compute::launch(session, call, KernelKey::kernel(function, [x, y, z]), call.stream(stream));
     cuLaunchKernelEx | cuLaunchKernelEx_ptsz:
         fn(config: Pointer<LaunchConfig>, function: Opaque, parameters: Opaque, extra: Opaque) => {
         let Some(LaunchConfig { grid, stream, .. }) = config.read() else { return call.pass_on() };
-        compute::launch(session, call, Work::kernel(function, grid), call.stream(stream))
+        compute::launch(session, call, KernelKey::kernel(function, grid), call.stream(stream))
     };
 }

@@ -1,4 +1,5 @@
-//! Hands out hooks to programs that look the driver's functions up instead of linking to them.
+//! Returns hooks to programs that look up the driver's functions at run time instead of linking to
+//! them.
 
 #![expect(unsafe_code, reason = "takes the place of glibc's dlsym")]
 
@@ -59,7 +60,7 @@ unsafe extern "C" fn find_hook(handle: *mut c_void, name: *const c_char) -> *mut
     // SAFETY: the arguments are those of a call to `dlsym`.
     unsafe {
         let Some(hook) = hook_named(name) else { return glibc_dlsym()(handle, name) };
-        // The caller's own lookup comes last, so that `dlerror` speaks of it.
+        // The caller's own lookup comes last, so that `dlerror` reports on that one.
         let original = hook.original.address();
         let found = glibc_dlsym()(handle, name);
         match original {

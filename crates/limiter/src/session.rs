@@ -1,4 +1,4 @@
-//! All that the library knows in one process, made at the first call to CUDA or NVML.
+//! The library's state in one process, created at the first call to CUDA or NVML.
 
 use alloc::string::String;
 
@@ -7,8 +7,8 @@ use stowage_limiter_files::MAX_CARDS;
 use crate::card::Card;
 use crate::driver::types::Device;
 use crate::driver::{Outcome, Status, cuda, nvml};
-use crate::housekeeper::Housekeeper;
-use crate::memory::Holdings;
+use crate::memory::Allocations;
+use crate::refresher::Refresher;
 use crate::settings::Settings;
 use crate::state::State;
 use crate::sys::{self, Once};
@@ -18,7 +18,7 @@ const MAX_DEVICES: usize = 64;
 
 static SESSION: Once<Result<Option<Session>, Broken>> = Once::new();
 
-/// The limits cannot be known, and the user has been told why.
+/// The limits cannot be read, and the reason has been printed.
 pub struct Broken;
 
 pub struct Session {
@@ -28,8 +28,8 @@ pub struct Session {
     cards: [Once<Card>; MAX_CARDS],
     /// By CUDA's ordinal, which `CUDA_VISIBLE_DEVICES` makes each process's own.
     devices: [Once<Option<&'static Card>>; MAX_DEVICES],
-    pub holdings: Holdings,
-    pub housekeeper: Housekeeper,
+    pub allocations: Allocations,
+    pub refresher: Refresher,
 }
 
 /// The session, or nothing if the process has no limits.
@@ -37,7 +37,7 @@ pub fn current() -> Result<Option<&'static Session>, &'static Broken> {
     let session = SESSION.get_or_init(|| {
         sys::in_forked_children(forget);
         Session::open().map_err(|cause| {
-            sys::complain(format_args!("{cause}. CUDA will not start."));
+            sys::warn(format_args!("{cause}. CUDA will not start."));
             Broken
         })
     });
@@ -62,8 +62,8 @@ impl Session {
             settings,
             cards: [const { Once::new() }; _],
             devices: [const { Once::new() }; _],
-            holdings: Holdings::default(),
-            housekeeper: Housekeeper::default(),
+            allocations: Allocations::default(),
+            refresher: Refresher::default(),
         }))
     }
 
@@ -94,7 +94,7 @@ impl Session {
         Some(self.cards.get(place)?.get_or_init(make))
     }
 
-    /// The cards that this process has touched.
+    /// The cards that this process has used.
     pub fn cards(&self) -> impl Iterator<Item = &'static Card> {
         self.cards.iter().filter_map(Once::get)
     }

@@ -1,7 +1,7 @@
-//! The container's shared account of memory and time.
+//! The container's usage of memory and time, which its processes share.
 //!
-//! Each process writes only its own slot, and there is no lock around the figures, so a process
-//! that is stopped or killed at any point holds up no other and leaves nothing half done.
+//! Each process writes only its own slot, and no lock guards the counts. So a process that is
+//! stopped or killed at any point blocks no other, and leaves nothing half done.
 
 use alloc::format;
 use alloc::string::String;
@@ -17,7 +17,7 @@ pub struct State {
     words: &'static [AtomicU64],
     /// This process's slot, once it has held memory.
     slot: Once<usize>,
-    /// Record locks do not keep a process's own threads apart.
+    /// POSIX record locks do not exclude the threads of one process from each other.
     locking: Mutex<()>,
 }
 
@@ -43,7 +43,8 @@ impl State {
         self.word(layout::card(card, field))
     }
 
-    /// The bytes that all processes hold on a card, the dead ones included until they are buried.
+    /// The bytes that all processes hold on a card. Dead processes count until their slots are
+    /// cleared.
     pub fn used(&self, card: usize) -> u64 {
         (0..self.slots_taken())
             .flat_map(|slot| Purpose::ALL.map(|purpose| layout::held(slot, card, purpose)))
@@ -73,10 +74,10 @@ impl State {
     }
 
     /// Empties the slots of dead processes.
-    pub fn bury_the_dead(&self) {
+    pub fn clear_dead_slots(&self) {
         let _alone = self.locking.lock();
         for slot in (0..self.slots_taken()).filter(|slot| Some(slot) != self.slot.get()) {
-            // A shared lock keeps a new owner out, and lets a sibling bury the same slot.
+            // A shared lock keeps a new owner out, and lets another process clear the same slot.
             if self.slot_words(slot).any(|word| word.load(SeqCst) != 0)
                 && self.lock(slot, Lock::Shared)
             {
@@ -87,7 +88,7 @@ impl State {
     }
 
     fn take_slot(&self) -> Option<usize> {
-        self.bury_the_dead();
+        self.clear_dead_slots();
         let _alone = self.locking.lock();
         if let Some(&slot) = self.slot.get() {
             return Some(slot);

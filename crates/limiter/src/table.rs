@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::mem;
 
 pub struct Table<V> {
-    /// A power of two of them, or none.
+    /// The number of buckets is zero or a power of two.
     buckets: Vec<Vec<(u64, V)>>,
     len: usize,
 }
@@ -55,7 +55,7 @@ impl<V> Table<V> {
     }
 
     fn bucket(&mut self, key: u64) -> Option<&mut Vec<(u64, V)>> {
-        // Addresses end in zeroes, so the place comes from the product's top bits.
+        // The low bits of addresses are zero, so the index comes from the top bits of the product.
         let bits = self.buckets.len().checked_ilog2()?;
         self.buckets.get_mut((key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - bits)) as usize)
     }

@@ -1,5 +1,6 @@
-//! What looking costs: on the scheduler's thread, and for whole pages. Each figure is the median
-//! of five. `STOWAGE_NODES` changes the size of the cluster, which has 8 cards and 30 pods a node.
+//! Measures what the console costs, on the scheduler's thread and for whole pages. Each figure is
+//! the median of five runs. `STOWAGE_NODES` changes the size of the cluster, which has 8 cards and
+//! 30 pods on each node.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use stowage_api::file::Source;
 use stowage_api::{Translator, profile};
 use stowage_core::model::ObjectKey;
 use stowage_core::{Event, Scheduler};
-use stowage_observe::{Role, Window, console, report};
+use stowage_observe::{Role, SnapshotChannel, console, report};
 use stowage_sim::manifest::Manifests;
 use tower::ServiceExt;
 
@@ -22,7 +23,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const RUNS: usize = 5;
 const TEAMS: usize = 30;
-/// Longer than a snapshot is shared, so that every page pays for a new one.
+/// This is longer than a snapshot is cached, so that every page has to take a new one.
 const PAUSE: Duration = Duration::from_millis(600);
 const PAGES: [&str; 4] = ["/", "/node?name=gpu-7", "/waiting", "/search?q=app-17"];
 
@@ -59,8 +60,8 @@ async fn pages(
     scheduler: &mut Scheduler,
     translator: Arc<Translator>,
 ) -> Result<(), Box<dyn Error>> {
-    let (window, mut host) = Window::open(translator, Role::Simulation);
-    let router = console::router(window, Vec::new());
+    let (channel, mut snapshot_server) = SnapshotChannel::open(translator, Role::Simulation);
+    let router = console::router(channel, Vec::new());
     let visit = async move {
         for page in PAGES {
             let (mut times, mut size) = (Vec::new(), 0);
@@ -78,8 +79,8 @@ async fn pages(
         Ok(())
     };
     let answer = async {
-        while let Some(look) = host.next().await {
-            look.answer(scheduler);
+        while let Some(request) = snapshot_server.next().await {
+            request.answer(scheduler);
         }
     };
     tokio::join!(visit, answer).0
@@ -95,7 +96,11 @@ fn cluster(nodes: usize) -> Value {
             "status": {"allocatable": {"cpu": 128, "memory": "1Ti"}},
         })
     };
-    let workload = |namespace: &str, name: &str, pods: usize, memory: usize, annotations: Value| {
+    let pending_work = |namespace: &str,
+                        name: &str,
+                        pods: usize,
+                        memory: usize,
+                        annotations: Value| {
         let limits = json!({"cpu": 2, "memory": "8Gi", "nvidia.com/gpumem": memory, "nvidia.com/gpucores": 10});
         let spec = json!({"containers": [{"resources": {"limits": limits}}]});
         json!({
@@ -106,15 +111,15 @@ fn cluster(nodes: usize) -> Value {
     };
     let spread = json!({"hami.io/node-scheduler-policy": "spread", "hami.io/gpu-scheduler-policy": "spread"});
     let team =
-        |at| workload(&format!("team-{at}"), "app", nodes, 10_000 + 300 * at, spread.clone());
+        |at| pending_work(&format!("team-{at}"), "app", nodes, 10_000 + 300 * at, spread.clone());
     let members = nodes.min(1024);
     let gang = json!({
         "gang.scheduling.koordinator.sh/name": "gang",
         "gang.scheduling.koordinator.sh/min-available": members.to_string(),
     });
     let late = [
-        workload("late", "large", 100, 79_000, json!({})),
-        workload("late", "gang", members, 79_000, gang),
+        pending_work("late", "large", 100, 79_000, json!({})),
+        pending_work("late", "gang", members, 79_000, gang),
     ];
     (0..nodes).map(node).chain((0..TEAMS).map(team)).chain(late).collect()
 }

@@ -43,11 +43,11 @@ fn main() -> Result<(), Box<dyn Error>> {
 
 /// Fills an empty cluster to 90%.
 fn fill(catalog: &Catalog, observed: bool) -> Result<(Fleet<'_>, Duration), Box<dyn Error>> {
-    // The quickest policy, beside which the metrics weigh most.
+    // This is the fastest policy, so the metrics are the largest share of its time.
     let policy = (NodePolicy::Binpack, CardKey::Fullest);
     let mut fleet = Fleet::new(Setup { catalog, policy, jobs: &[] }, NODES);
     if observed {
-        fleet.scheduler.set_observer(Box::new(Metrics::new(&["stowage".into()])?.stopwatch()?));
+        fleet.scheduler.set_observer(Box::new(Metrics::new(&["stowage".into()])?.attempt_timer()?));
     }
     let pods = fleet.mix(NODES * CARDS_PER_NODE * 9 / 10);
     let time = fleet.arrive(pods);

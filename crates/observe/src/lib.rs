@@ -1,11 +1,11 @@
-//! What the scheduler shows of itself: metrics, explanations and the console.
+//! The scheduler's metrics, explanations and web console.
 
 #![forbid(unsafe_code)]
 
+mod channel;
 pub mod console;
 pub mod metrics;
 pub mod report;
-mod window;
 
+pub use channel::{Closed, Role, SchedulerRequest, SnapshotChannel, SnapshotServer};
 pub use stowage_core::snapshot::Snapshot;
-pub use window::{Closed, Host, Look, Role, Window};

@@ -1,18 +1,19 @@
-//! Keeps the picture of a machine fresh, at the cost of a few small files a tick.
+//! Keeps a machine's topology up to date, by reading only a few small files on each tick.
 
 use std::path::PathBuf;
 
-use crate::cpu::{self, Telltales};
+use crate::cpu::{self, ChangeIndicators};
 use crate::{Error, Machine, NumaNode, numa};
 
-/// Reads a machine again and again. After a failure it still has the last good picture.
+/// Reads a machine's topology periodically. After a failure it keeps the last good result.
 #[derive(Debug)]
 pub struct Collector {
     root: PathBuf,
-    known: Option<(Telltales, Machine)>,
+    known: Option<(ChangeIndicators, Machine)>,
 }
 
-/// How one tick went. If one step fails, nothing is taken from the other.
+/// The result of one tick, which reads the CPUs and the NUMA nodes. If either fails, both are
+/// discarded.
 #[derive(Debug)]
 pub enum Tick {
     /// Both steps succeeded, and nothing but the use of memory has changed.
@@ -38,14 +39,14 @@ impl Collector {
 
     /// Reads the NUMA nodes, and each CPU's files only if CPUs have come, gone or moved.
     pub fn tick(&mut self) -> Tick {
-        // These go first, so that a change during the long read is seen by the next tick.
-        let telltales = cpu::telltales(&self.root);
+        // These are read first, so that a change during the long read is seen by the next tick.
+        let change_indicators = cpu::change_indicators(&self.root);
         let nodes = match self.nodes() {
             Ok(nodes) => nodes,
             Err(error) => return Tick::NumaFailed(error),
         };
         if let Some((before, machine)) = &mut self.known
-            && *before == telltales
+            && *before == change_indicators
             && agree(&machine.nodes, &nodes, |a, b| (a.id, &a.cpus) == (b.id, &b.cpus))
         {
             let same_size = agree(&machine.nodes, &nodes, |a, b| {
@@ -56,7 +57,7 @@ impl Collector {
         }
         match Machine::read_with(&self.root, nodes) {
             Ok(machine) => {
-                self.known = Some((telltales, machine));
+                self.known = Some((change_indicators, machine));
                 Tick::Changed
             }
             Err(error) => Tick::CpusFailed(error),

@@ -21,9 +21,9 @@ pub struct Basics {
     pub model: Option<String>,
     /// The vendor's id.
     pub vendor: Option<String>,
-    /// Cores run more than one thread.
+    /// Whether cores run more than one thread.
     pub hyper_threading: bool,
-    /// Intel's turbo mode is known to be on.
+    /// Whether Intel's turbo mode is known to be on.
     pub turbo: bool,
     /// The ways of the L3 cache that can be allocated, in hexadecimal.
     pub l3_mask: Option<String>,
@@ -35,11 +35,11 @@ pub struct Basics {
 /// The kernel's own ids repeat, have gaps, and can be negative.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Processor {
-    /// The kernel's number for it.
+    /// The kernel's number for this CPU, as used in cpusets.
     pub cpu: u32,
-    /// Its core.
+    /// The core's number, which the threads of one core share.
     pub core: u32,
-    /// Its socket.
+    /// The number of the socket that holds the core.
     pub socket: u32,
     /// The kernel's id for its NUMA node.
     pub node: Option<u32>,
@@ -69,10 +69,10 @@ impl Numbering {
     }
 }
 
-/// The few files that change whenever anything about the CPUs does.
-pub(crate) type Telltales = [Option<String>; 4];
+/// The contents of a few small files, at least one of which changes whenever the CPU topology does.
+pub(crate) type ChangeIndicators = [Option<String>; 4];
 
-pub(crate) fn telltales(root: &Path) -> Telltales {
+pub(crate) fn change_indicators(root: &Path) -> ChangeIndicators {
     let folder = root.join(CPUS);
     ["online", "present", SMT_SWITCH, TURBO_SWITCH].map(|file| sysfs::text(&folder.join(file)))
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// Several times what the kernel can be built for.
+/// A bound on CPU numbers, several times the most that a kernel can be built for.
 const MOST_CPUS: u32 = 1 << 16;
 
 /// A set of CPU numbers. It reads and prints as a list such as `0-3,8`.

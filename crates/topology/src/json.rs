@@ -77,7 +77,8 @@ impl Machine {
 
     fn numa_info(&self) -> Value {
         let (mut infos, mut memories, mut pages) = (Vec::new(), Map::new(), Map::new());
-        // A node can be an initiator and have CPUs as well; only a bare one is left out.
+        // A node can be a generic initiator and have CPUs as well. Only one that is nothing else is
+        // left out.
         for node in
             self.nodes.iter().filter(|node| !node.generic_initiator || !node.cpus.0.is_empty())
         {

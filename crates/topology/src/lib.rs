@@ -24,14 +24,14 @@ pub use numa::NumaNode;
 pub use pci::Accelerator;
 pub use sysfs::Error;
 
-/// One machine.
+/// The topology of one machine.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Machine {
     /// Facts about its CPUs as a whole.
     pub basics: Basics,
     /// The CPUs that are online, in order of number.
     pub processors: Vec<Processor>,
-    /// Those that are present but offline.
+    /// The CPUs that are present but offline.
     pub offline: CpuSet,
     /// Its NUMA nodes, in order of id. The ids may have gaps.
     pub nodes: Vec<NumaNode>,

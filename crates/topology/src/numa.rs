@@ -11,15 +11,15 @@ pub(crate) const NODES: &str = "sys/devices/system/node";
 /// One NUMA node. It may have no CPUs, or no memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NumaNode {
-    /// The kernel's id for it.
+    /// The kernel's id for the node: the N of its folder `nodeN`.
     pub id: u32,
-    /// Its CPUs.
+    /// The CPUs that belong to the node.
     pub cpus: CpuSet,
     /// The lines of its `meminfo` under the kernel's names, mostly in KiB. `None` if that is unknown.
     pub memory: Option<BTreeMap<String, u64>>,
     /// How many huge pages it has, by their size in KiB.
     pub huge_pages: BTreeMap<u32, u64>,
-    /// It stands for a device that reaches memory, not for CPUs or memory of its own.
+    /// Whether it is a generic initiator: a node for a device that accesses memory, such as a GPU.
     pub generic_initiator: bool,
 }
 

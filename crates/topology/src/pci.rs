@@ -10,13 +10,13 @@ const GPU_VENDORS: [u32; 2] = [0x10de, 0x1002];
 /// A GPU or other accelerator.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Accelerator {
-    /// Its PCI address.
+    /// The PCI address, such as `0000:3b:00.0`.
     pub address: String,
-    /// What its PCI class says that it is.
+    /// `GPU`, `co-processor` or `accelerator`, according to its PCI class.
     pub kind: &'static str,
-    /// Its PCI vendor id.
+    /// The PCI vendor id, such as 0x10de for NVIDIA.
     pub vendor: u32,
-    /// Its PCI device id.
+    /// The PCI device id, which identifies the model among the vendor's.
     pub device: u32,
     /// The NUMA node that it is attached to.
     pub node: Option<u32>,

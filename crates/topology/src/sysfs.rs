@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 
 use crate::CpuSet;
 
-/// More than any of these files holds, `/proc/cpuinfo`'s first CPU included.
+/// No more is read of any file. Of `/proc/cpuinfo` only the first CPU is needed.
 const READ_LIMIT: u64 = 64 << 10;
 
 /// A file that every machine has is missing or makes no sense.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", file.display())]
 pub struct Error {
-    /// The file.
+    /// The path of the file, with the root folder.
     pub file: PathBuf,
     /// What is wrong with it.
     pub cause: String,

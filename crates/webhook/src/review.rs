@@ -90,7 +90,7 @@ fn review_pod(
     if !creates_a_pod {
         return Ok(Decision::Allow);
     }
-    let pod: Pod = Unreadable::guard(&request.object)?;
+    let pod: Pod = Unreadable::deserialize(&request.object)?;
     let name = &*pod.spec.scheduler_name;
     let named = routing.scheduler_names.iter().any(|ours| ours == name);
     let unclaimed = name.is_empty() || (routing.take_default && name == DEFAULT_SCHEDULER);

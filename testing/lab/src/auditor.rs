@@ -15,7 +15,7 @@ use crate::{Api, Change, Object, Vendor, Watch, eventually, locked, node_path};
 
 /// Something on a node that can run out.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Supply {
+enum NodeResource {
     /// In thousandths.
     Resource(&'static str),
     CardMemory(&'static str, String),
@@ -23,19 +23,19 @@ enum Supply {
     CardSlots(&'static str, String),
 }
 
-type Amounts = BTreeMap<Supply, u64>;
+type Amounts = BTreeMap<NodeResource, u64>;
 
 const NODE_RESOURCES: [&str; 4] = ["cpu", "memory", Vendor::NVIDIA.count, Vendor::MYDEVICE.count];
 
 /// Follows all pods until it is dropped.
 pub struct Auditor {
     api: Api,
-    books: Arc<Mutex<Books>>,
+    accounting: Arc<Mutex<Accounting>>,
     watch: Watch,
 }
 
 #[derive(Default)]
-struct Books {
+struct Accounting {
     /// Each pod as it was first seen bound, and whether its init containers are done.
     holders: HashMap<String, HashMap<String, (Value, bool)>>,
     /// The node of each holder, by UID.
@@ -50,32 +50,32 @@ struct Books {
 impl Auditor {
     /// Starts auditing the pods whose scheduler is `stowage`. Other pods only count as load.
     pub fn start(api: &Api) -> Self {
-        let books = Arc::new(Mutex::new(Books::default()));
-        let (kept, reader) = (Arc::clone(&books), api.clone());
+        let accounting = Arc::new(Mutex::new(Accounting::default()));
+        let (kept, reader) = (Arc::clone(&accounting), api.clone());
         let watch =
             Watch::start(api, "/api/v1/pods", move |changes| locked(&kept).enter(&reader, changes));
-        Self { api: api.clone(), books, watch }
+        Self { api: api.clone(), accounting, watch }
     }
 
     /// How many binds it has checked.
     pub fn binds(&self) -> usize {
         self.catch_up();
-        locked(&self.books).binds
+        locked(&self.accounting).binds
     }
 
     /// Every overcommitment, and every record that differs from its pod's request, up to now.
     pub fn violations(&self) -> Vec<String> {
         self.catch_up();
-        locked(&self.books).violations.iter().cloned().collect()
+        locked(&self.accounting).violations.iter().cloned().collect()
     }
 
     fn catch_up(&self) {
         eventually("the auditor has seen the pods as they are", || {
             assert!(self.watch.is_alive(), "the auditor has crashed");
             let pods = self.api.pods();
-            let books = locked(&self.books);
-            pods.len() == books.versions.len()
-                && pods.iter().all(|pod| books.versions.get(pod.uid()) >= Some(&revision(pod)))
+            let accounting = locked(&self.accounting);
+            pods.len() == accounting.versions.len()
+                && pods.iter().all(|pod| accounting.versions.get(pod.uid()) >= Some(&revision(pod)))
         });
     }
 }
@@ -84,7 +84,7 @@ fn revision(object: &Value) -> u64 {
     object.version().parse().expect("a revision of etcd")
 }
 
-impl Books {
+impl Accounting {
     fn enter(&mut self, api: &Api, changes: &[Change]) {
         let mut arrivals = Vec::new();
         for change in changes {
@@ -148,16 +148,20 @@ impl Books {
             add(&mut used, &holding(holder, *initialized));
         }
         let (_, initialized) = self.holders[node_name][pod.uid()];
-        let overcommitted = holding(pod, initialized).into_iter().filter_map(|(supply, own)| {
-            let (used, capacity) = (used[&supply], capacity.get(&supply).copied().unwrap_or(0));
-            (own > 0 && used > capacity).then(|| format!("{supply:?} is at {used} of {capacity}"))
-        });
+        let overcommitted =
+            holding(pod, initialized).into_iter().filter_map(|(node_resource, own)| {
+                let (used, capacity) =
+                    (used[&node_resource], capacity.get(&node_resource).copied().unwrap_or(0));
+                (own > 0 && used > capacity)
+                    .then(|| format!("{node_resource:?} is at {used} of {capacity}"))
+            });
         overcommitted.chain(record_errors(node, pod)).collect()
     }
 }
 
 fn capacity(node: &Value) -> Amounts {
-    let allocatable = |name| (Supply::Resource(name), milli(&node["status"]["allocatable"][name]));
+    let allocatable =
+        |name| (NodeResource::Resource(name), milli(&node["status"]["allocatable"][name]));
     let mut capacity: Amounts =
         NODE_RESOURCES.into_iter().chain(["pods"]).map(allocatable).collect();
     for vendor in Vendor::ALL {
@@ -168,9 +172,16 @@ fn capacity(node: &Value) -> Amounts {
     capacity
 }
 
-fn on_card(vendor: Vendor, card: &str, amounts: [u64; 3]) -> impl Iterator<Item = (Supply, u64)> {
-    let supplies = [Supply::CardMemory, Supply::CardCores, Supply::CardSlots];
-    supplies.map(|supply| supply(vendor.word, card.to_owned())).into_iter().zip(amounts)
+fn on_card(
+    vendor: Vendor,
+    card: &str,
+    amounts: [u64; 3],
+) -> impl Iterator<Item = (NodeResource, u64)> {
+    let supplies = [NodeResource::CardMemory, NodeResource::CardCores, NodeResource::CardSlots];
+    supplies
+        .map(|node_resource| node_resource(vendor.word, card.to_owned()))
+        .into_iter()
+        .zip(amounts)
 }
 
 /// The most that a pod can still need at any one time. Kubernetes counts the node's own resources
@@ -178,11 +189,11 @@ fn on_card(vendor: Vendor, card: &str, amounts: [u64; 3]) -> impl Iterator<Item 
 fn holding(pod: &Value, initialized: bool) -> Amounts {
     let init_containers = pod.items("/spec/initContainers").len();
     let records = Vendor::ALL.map(|vendor| (vendor, vendor.record(pod)));
-    let mut lasting = Amounts::from([(Supply::Resource("pods"), 1000)]);
+    let mut lasting = Amounts::from([(NodeResource::Resource("pods"), 1000)]);
     let mut peak = Amounts::new();
     for (index, container) in containers(pod).enumerate() {
         let is_passing = index < init_containers && !is_sidecar(container);
-        let request = |name| (Supply::Resource(name), milli_request(container, name));
+        let request = |name| (NodeResource::Resource(name), milli_request(container, name));
         let mut own = Amounts::from(NODE_RESOURCES.map(request));
         for (vendor, record) in records.iter().filter(|_| !(is_passing && initialized)) {
             for share in record.get(index).into_iter().flatten() {
@@ -196,8 +207,8 @@ fn holding(pod: &Value, initialized: bool) -> Amounts {
         if !is_passing {
             lasting.clone_from(&own);
         }
-        for (supply, amount) in own {
-            let highest = peak.entry(supply).or_default();
+        for (node_resource, amount) in own {
+            let highest = peak.entry(node_resource).or_default();
             *highest = amount.max(*highest);
         }
     }
@@ -205,8 +216,8 @@ fn holding(pod: &Value, initialized: bool) -> Amounts {
 }
 
 fn add(sum: &mut Amounts, more: &Amounts) {
-    for (supply, amount) in more {
-        *sum.entry(supply.clone()).or_default() += amount;
+    for (node_resource, amount) in more {
+        *sum.entry(node_resource.clone()).or_default() += amount;
     }
 }
 

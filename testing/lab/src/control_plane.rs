@@ -26,7 +26,7 @@ pub struct ControlPlane {
     api: Api,
     api_server: Process,
     etcd: Process,
-    site: Site,
+    setup: Setup,
 }
 
 /// The means to act as one service account.
@@ -52,7 +52,7 @@ impl MeteredScheduler {
 }
 
 /// What stays the same when the API server restarts.
-struct Site {
+struct Setup {
     folder: TempDir,
     api_port: Port,
     etcd_port: Port,
@@ -62,11 +62,11 @@ struct Site {
 impl ControlPlane {
     /// Starts one and waits until pods can be created in the default namespace.
     pub fn start() -> Self {
-        let site = Site::new();
-        let etcd = site.start_etcd();
-        let (api_server, api) = site.start_api_server();
+        let setup = Setup::new();
+        let etcd = setup.start_etcd();
+        let (api_server, api) = setup.start_api_server();
         api.create_default_account("default");
-        Self { api, api_server, etcd, site }
+        Self { api, api_server, etcd, setup }
     }
 
     /// A client that may do anything.
@@ -76,7 +76,7 @@ impl ControlPlane {
 
     /// A kubeconfig for the same user as [`ControlPlane::api`].
     pub fn kubeconfig(&self) -> PathBuf {
-        self.site.kubeconfig()
+        self.setup.kubeconfig()
     }
 
     /// The CPU time that the API server and etcd have used.
@@ -89,15 +89,15 @@ impl ControlPlane {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
         let request = json!({"spec": {"expirationSeconds": 24 * 3600}});
         let grant = self.api.call(Method::POST, &path, &request).expect("a token");
-        let kubeconfig = self.site.folder.path().join(format!("kubeconfig-{namespace}-{name}"));
-        self.site.write_kubeconfig(&kubeconfig, grant.text("/status/token"));
+        let kubeconfig = self.setup.folder.path().join(format!("kubeconfig-{namespace}-{name}"));
+        self.setup.write_kubeconfig(&kubeconfig, grant.text("/status/token"));
         Account { api: Api::from_kubeconfig(&kubeconfig).expect("a client"), kubeconfig }
     }
 
     /// Kills the API server, starts it again at the same address and waits until it is ready.
     pub fn restart_api_server(&mut self) {
         self.api_server.kill();
-        (self.api_server, self.api) = self.site.start_api_server();
+        (self.api_server, self.api) = self.setup.start_api_server();
     }
 
     /// Starts kube-scheduler as `default-scheduler`, with `settings` laid over its configuration.
@@ -110,7 +110,7 @@ impl ControlPlane {
 
     /// The same, serving its metrics.
     pub fn metered_kube_scheduler(&self, settings: Value) -> MeteredScheduler {
-        let (port, folder) = (Port::claim(), self.site.folder.path());
+        let (port, folder) = (Port::claim(), self.setup.folder.path());
         let mut command = self.kube_scheduler_command(settings);
         command
             .args(["--bind-address=127.0.0.1", "--authorization-always-allow-paths=/metrics"])
@@ -120,7 +120,7 @@ impl ControlPlane {
                 format!("--tls-private-key-file={}/pki/apiserver.key", folder.display()),
             ]);
         let kubeconfig = folder.join("kubeconfig-metrics");
-        write_kubeconfig(&kubeconfig, self.site.server_at(&port), json!({}));
+        write_kubeconfig(&kubeconfig, self.setup.server_at(&port), json!({}));
         let api = Api::from_kubeconfig(&kubeconfig).expect("a client");
         MeteredScheduler {
             api,
@@ -138,7 +138,7 @@ impl ControlPlane {
                 {"kubeconfig": self.kubeconfig(), "qps": CLIENT_QPS, "burst": CLIENT_QPS},
         });
         merge(&mut config, settings);
-        let file = self.site.folder.path().join("kube-scheduler.json");
+        let file = self.setup.folder.path().join("kube-scheduler.json");
         write_json(&file, &config);
         let mut command = program("kube-scheduler");
         // It is measured beside Stowage, so it collects its garbage as it does anywhere else.
@@ -153,7 +153,7 @@ impl ControlPlane {
         command.args(["--secure-port=0", "--leader-elect=false"]).args([
             format!("--kubeconfig={}", self.kubeconfig().display()),
             format!("--controllers={}", controllers.join(",")),
-            format!("--flex-volume-plugin-dir={}/flex", self.site.folder.path().display()),
+            format!("--flex-volume-plugin-dir={}/flex", self.setup.folder.path().display()),
             format!("--kube-api-qps={CLIENT_QPS}"),
             format!("--kube-api-burst={CLIENT_QPS}"),
         ]);
@@ -165,7 +165,7 @@ impl ControlPlane {
     pub fn kubectl(&self, arguments: &[&str]) -> String {
         let output = program("kubectl")
             .env("KUBECONFIG", self.kubeconfig())
-            .env("KUBECACHEDIR", self.site.folder.path().join("kubectl"))
+            .env("KUBECACHEDIR", self.setup.folder.path().join("kubectl"))
             .args(arguments)
             .output()
             .expect("kubectl");
@@ -175,21 +175,21 @@ impl ControlPlane {
     }
 }
 
-impl Site {
+impl Setup {
     fn new() -> Self {
-        let site = Self {
+        let setup = Self {
             folder: TempDir::with_prefix("stowage-lab-").expect("a temporary folder"),
             api_port: Port::claim(),
             etcd_port: Port::claim(),
             etcd_peer_port: Port::claim(),
         };
-        let folder = site.folder.path();
+        let folder = setup.folder.path();
         // A token of its own keeps a straggler from an earlier test off a port that is used again.
         let token = RandomState::new().hash_one(folder).to_string();
         fs::write(folder.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))
             .expect("a token file");
-        site.write_kubeconfig(&site.kubeconfig(), &token);
-        site
+        setup.write_kubeconfig(&setup.kubeconfig(), &token);
+        setup
     }
 
     fn write_kubeconfig(&self, path: &Path, token: &str) {

@@ -34,19 +34,19 @@ impl Watch {
     /// change, or all the differences that a list shows. It may call the API.
     pub fn start(api: &Api, path: &str, observe: impl FnMut(&[Change]) + Send + 'static) -> Self {
         let (stop, mut stopped) = oneshot::channel();
-        let mut follower = Follower {
+        let mut reflector = Reflector {
             api: api.clone(),
             path: path.to_owned(),
             observe: Box::new(observe),
             known: HashSet::new(),
             version: None,
         };
-        follower.list();
+        reflector.list();
         let thread = thread::spawn(move || {
             while stopped.try_recv() == Err(oneshot::error::TryRecvError::Empty) {
-                match follower.version.clone() {
-                    Some(version) => follower.watch(&version, &mut stopped),
-                    None => follower.list(),
+                match reflector.version.clone() {
+                    Some(version) => reflector.watch(&version, &mut stopped),
+                    None => reflector.list(),
                 }
                 thread::sleep(RETRY_PAUSE);
             }
@@ -69,7 +69,7 @@ impl Drop for Watch {
 
 type Observer = Box<dyn FnMut(&[Change]) + Send>;
 
-struct Follower {
+struct Reflector {
     api: Api,
     path: String,
     observe: Observer,
@@ -78,7 +78,7 @@ struct Follower {
     version: Option<String>,
 }
 
-impl Follower {
+impl Reflector {
     fn list(&mut self) {
         let Ok(list) = self.api.try_get(&self.path) else { return };
         let objects = list.items("/items");

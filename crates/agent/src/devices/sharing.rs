@@ -88,7 +88,7 @@ impl Overrides {
     }
 
     fn read(keys: Map<String, Value>) -> Result<Self, String> {
-        let own: Self = Unreadable::guard(Value::Object(keys)).map_err(|error| error.0)?;
+        let own: Self = Unreadable::deserialize(Value::Object(keys)).map_err(|error| error.0)?;
         own.check().map(|()| own)
     }
 

@@ -142,21 +142,23 @@ impl Object {
     /// Reads one object. An error names the field.
     pub fn read<'de, D: Deserializer<'de>>(kind: ObjectKind, from: D) -> Result<Self, Unreadable> {
         Ok(match kind {
-            ObjectKind::Namespace => Self::Namespace(Unreadable::guard(from)?),
-            ObjectKind::Node => Self::Node(Unreadable::guard(from)?),
-            ObjectKind::Pod => Self::Pod(Unreadable::guard(from)?),
-            ObjectKind::Claim => Self::Claim(Unreadable::guard(from)?),
-            ObjectKind::Volume => Self::Volume(Unreadable::guard(from)?),
-            ObjectKind::StorageClass => Self::StorageClass(Unreadable::guard(from)?),
-            ObjectKind::CsiNode => Self::CsiNode(Unreadable::guard(from)?),
-            ObjectKind::CsiDriver => Self::CsiDriver(Unreadable::guard(from)?),
-            ObjectKind::StorageCapacity => Self::StorageCapacity(Unreadable::guard(from)?),
-            ObjectKind::VolumeAttachment => Self::VolumeAttachment(Unreadable::guard(from)?),
-            ObjectKind::DisruptionBudget => Self::DisruptionBudget(Unreadable::guard(from)?),
-            ObjectKind::ResourceQuota => Self::ResourceQuota(Unreadable::guard(from)?),
-            ObjectKind::PodGroup(api) => Self::PodGroup(api, Unreadable::guard(from)?),
-            ObjectKind::ElasticQuota(api) => Self::ElasticQuota(api, Unreadable::guard(from)?),
-            ObjectKind::Topology => Self::Topology(Unreadable::guard(from)?),
+            ObjectKind::Namespace => Self::Namespace(Unreadable::deserialize(from)?),
+            ObjectKind::Node => Self::Node(Unreadable::deserialize(from)?),
+            ObjectKind::Pod => Self::Pod(Unreadable::deserialize(from)?),
+            ObjectKind::Claim => Self::Claim(Unreadable::deserialize(from)?),
+            ObjectKind::Volume => Self::Volume(Unreadable::deserialize(from)?),
+            ObjectKind::StorageClass => Self::StorageClass(Unreadable::deserialize(from)?),
+            ObjectKind::CsiNode => Self::CsiNode(Unreadable::deserialize(from)?),
+            ObjectKind::CsiDriver => Self::CsiDriver(Unreadable::deserialize(from)?),
+            ObjectKind::StorageCapacity => Self::StorageCapacity(Unreadable::deserialize(from)?),
+            ObjectKind::VolumeAttachment => Self::VolumeAttachment(Unreadable::deserialize(from)?),
+            ObjectKind::DisruptionBudget => Self::DisruptionBudget(Unreadable::deserialize(from)?),
+            ObjectKind::ResourceQuota => Self::ResourceQuota(Unreadable::deserialize(from)?),
+            ObjectKind::PodGroup(api) => Self::PodGroup(api, Unreadable::deserialize(from)?),
+            ObjectKind::ElasticQuota(api) => {
+                Self::ElasticQuota(api, Unreadable::deserialize(from)?)
+            }
+            ObjectKind::Topology => Self::Topology(Unreadable::deserialize(from)?),
         })
     }
 
@@ -203,7 +205,7 @@ impl Object {
 
 impl Unreadable {
     /// Reads any value, naming the field in an error.
-    pub fn guard<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<T, Self> {
+    pub fn deserialize<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<T, Self> {
         serde_path_to_error::deserialize(from).map_err(|error| Self(error.to_string()))
     }
 }

@@ -1,4 +1,5 @@
-//! The text that objects are made of, kept small: every waiting pod is held whole.
+//! Strings and string maps for objects. They are kept small, because every waiting pod stays in
+//! memory.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -10,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use stowage_core::model::{Labels, Name};
 
 const RECENT_TEXTS: usize = 2048;
-/// The longest label value. What is longer is seldom repeated.
+/// The longest label value. Longer text is seldom repeated, so it is not interned.
 const LONGEST_SHARED: usize = 63;
 
 /// A scalar as text. People leave numbers and booleans unquoted, and mean the same.
@@ -87,7 +88,7 @@ impl<'de> Deserialize<'de> for Text {
     }
 }
 
-/// Most text in an object was also in the one before, so a copy that was read lately is reused.
+/// Interns text in a small cache, since most text in an object was also in the one before.
 fn shared(text: &str) -> Name {
     thread_local! {
         static RECENT: RefCell<Vec<Name>> = RefCell::new(vec![Name::default(); RECENT_TEXTS]);
@@ -111,7 +112,7 @@ pub struct TextMap(Vec<(Text, Text)>);
 
 impl From<BTreeMap<Text, Text>> for TextMap {
     fn from(map: BTreeMap<Text, Text>) -> Self {
-        // `collect` would take room for four.
+        // `collect` would allocate space for at least four pairs.
         let mut pairs = Vec::with_capacity(map.len());
         pairs.extend(map);
         Self(pairs)

@@ -26,16 +26,16 @@ pub struct Agent {
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Mount {
-    /// Where it is on the host.
+    /// The path on the host.
     pub host_path: Template<SliceFact>,
-    /// Where it is in the container, if not at the same path.
+    /// The path in the container. If left out, it is the same as on the host.
     pub container_path: Option<Template<SliceFact>>,
-    /// The container may write to it.
+    /// Whether the container may write to it.
     #[serde(default)]
     pub writable: bool,
 }
 
-/// A fact of one of a container's slices.
+/// A placeholder for a property of one of a container's slices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum SliceFact {
@@ -45,8 +45,8 @@ pub enum SliceFact {
     Index,
     /// The card's number in the container.
     Position,
-    /// MiB.
+    /// The slice's memory, in MiB.
     Memory,
-    /// Cores.
+    /// The slice's compute, in the vendor's cores.
     Cores,
 }

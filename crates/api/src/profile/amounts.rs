@@ -11,11 +11,11 @@ use crate::objects::Meta;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Measure {
-    /// The count.
+    /// The number of cards.
     Count,
-    /// The memory.
+    /// The amount of device memory.
     Memory,
-    /// The cores.
+    /// The amount of compute.
     Cores,
 }
 
@@ -35,8 +35,8 @@ pub struct Units {
     pub totals: Vec<Measure>,
     /// The count is of the slots of one card, and memory or cores may stand in for it.
     pub count_in_slots: bool,
-    /// The kubelet counts cores too, so a container may ask for them alone. It gets them in lots
-    /// of this many, or as one smaller lot.
+    /// The kubelet counts cores too, so a container may ask for them alone. It gets them in groups
+    /// of this many, or as one smaller group.
     pub core_lots: Option<u32>,
 }
 
@@ -60,7 +60,7 @@ impl Units {
         self.memory.saturating_mul(self.memory_factor).max(self.memory)
     }
 
-    /// Among how many of `count` cards this number is shared out.
+    /// How many of `count` cards this number is divided among.
     pub fn spread(&self, measure: Measure, count: Option<u32>) -> u32 {
         count.filter(|_| self.totals.contains(&measure)).unwrap_or(1).max(1)
     }
@@ -70,13 +70,14 @@ impl Units {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Defaults {
-    /// Cards for a container that names only memory or cores. With 0 such a pod is refused.
+    /// The number of cards for a container that names only memory or cores. With 0 such a pod is
+    /// refused.
     pub count: u32,
-    /// MiB. With 0, the entire card.
+    /// The memory on each card, in MiB. With 0, the entire card.
     pub memory: u32,
     /// A container that names no memory takes none.
     pub no_memory: bool,
-    /// Cores.
+    /// The cores on each card.
     pub cores: u32,
     /// A container that asks for all of a card's memory and names no cores gets all the cores.
     pub whole_card_is_exclusive: bool,
@@ -86,7 +87,7 @@ pub struct Defaults {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Sizes {
-    /// The parts of a card.
+    /// The fixed sizes into which a card can be divided.
     pub templates: Vec<Size>,
     /// The MiB of an entire card, which is what any larger request gets.
     pub whole: u32,
@@ -100,13 +101,13 @@ pub struct Sizes {
     pub soft_mode: Option<SoftMode>,
 }
 
-/// A part of a card. Other keys are for the device plugin.
+/// One fixed size. Other keys are for the device plugin.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 pub struct Size {
-    /// What the device plugin calls it.
+    /// The device plugin's name for this size.
     #[serde(default)]
     pub name: String,
-    /// MiB.
+    /// The size's memory, in MiB.
     pub memory: u32,
 }
 
@@ -114,19 +115,19 @@ pub struct Size {
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct SoftMode {
-    /// Its name.
+    /// The value by which a pod's annotation selects the mode.
     pub name: String,
     /// The pod annotation that asks for it by that name.
     pub pod_annotation: String,
     /// The node annotation that says whether a node offers it.
     pub node_annotation: String,
-    /// Whether a node without that annotation does.
+    /// Whether a node without that annotation offers it.
     #[serde(default)]
     pub by_default: bool,
 }
 
 impl Sizes {
-    /// The size that a request for so many MiB comes to.
+    /// Rounds a request in MiB up to the next size.
     pub fn round(&self, memory: u32) -> u32 {
         let parts = self.templates.iter().map(|size| size.memory);
         parts.filter(|part| *part >= memory).min().unwrap_or(self.whole)
@@ -193,13 +194,14 @@ impl Default for Admission {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Several {
-    /// Nothing.
+    /// The request stays as it is.
     AsAsked,
-    /// It gets all the cores of each.
+    /// The container gets all the cores of each card.
     AllCores,
-    /// It gets all of each, as does one card without a memory figure. Needs `sizes`.
+    /// The container gets each card entirely, as does one that asks for one card and no memory.
+    /// Needs `sizes`.
     Entire,
-    /// It is refused unless it asks for all of each. Needs `sizes`.
+    /// The pod is refused unless it asks for each card entirely. Needs `sizes`.
     RefuseParts,
 }
 
@@ -207,10 +209,10 @@ pub enum Several {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum CorePolicy {
-    /// While another tenant is active.
+    /// Only while another container uses the card.
     Default,
-    /// Always.
+    /// Even on an otherwise idle card.
     Force,
-    /// Never.
+    /// The limit is not enforced.
     Disable,
 }

@@ -1,4 +1,4 @@
-//! What makes a profile unusable although every key in it can be read.
+//! Validates a profile after it has been parsed.
 
 use super::{ListFormat, Measure, Profile, Several};
 use crate::protocol::register;
@@ -6,7 +6,7 @@ use crate::protocol::register;
 /// A slice's marks have room for this many sharing policies, with some to spare.
 const MOST_POLICIES: usize = 32;
 
-/// An error starts with the path of the key.
+/// Validates one profile. An error starts with the path of the key.
 pub(super) fn check(profile: &Profile) -> Result<(), String> {
     let Profile { word, resources, units, sizes, inventory, rules, admission, .. } = profile;
     let capacity = inventory.capacity.as_ref();
@@ -80,7 +80,7 @@ pub(super) fn check(profile: &Profile) -> Result<(), String> {
         let known = register::FIELDS.join(", ");
         return Err(format!("inventory.fields.{field}: is not one of {known}"));
     }
-    let own = claims(profile);
+    let own = exclusive_names(profile);
     for (position, (path, name)) in own.iter().enumerate() {
         if path.starts_with("resources") && !name.contains('/') {
             return Err(format!("{path}: {name:?} needs a domain, as in example.com/{name}"));
@@ -104,7 +104,7 @@ pub(super) fn check(profile: &Profile) -> Result<(), String> {
 }
 
 /// The names that no two profiles may share, each with the path of its key.
-pub(super) fn claims(profile: &Profile) -> Vec<(&'static str, &str)> {
+pub(super) fn exclusive_names(profile: &Profile) -> Vec<(&'static str, &str)> {
     let Profile { resources, record, inventory, .. } = profile;
     let optional = [
         ("resources.memory", &resources.memory),
@@ -115,15 +115,16 @@ pub(super) fn claims(profile: &Profile) -> Vec<(&'static str, &str)> {
         ("record.toAllocate", &record.to_allocate),
         ("record.placements", &record.placements),
     ];
-    let mut claims =
+    let mut exclusive_names =
         vec![("resources.count", &*resources.count), ("record.allocated", &*record.allocated)];
-    claims.extend(optional.into_iter().filter_map(|(path, name)| Some((path, name.as_deref()?))));
+    exclusive_names
+        .extend(optional.into_iter().filter_map(|(path, name)| Some((path, name.as_deref()?))));
     if resources.koordinator {
-        claims.extend(
+        exclusive_names.extend(
             crate::protocol::koordinator::RESOURCES.map(|name| ("resources.koordinator", name)),
         );
     }
-    claims
+    exclusive_names
 }
 
 /// Whether it has the form of an annotation's key or a resource's name.

@@ -1,11 +1,11 @@
-//! A profile as a tree of plain values, on which variants and the config are laid before it is read.
+//! A profile as untyped JSON, into which variants and the config are merged before it is parsed.
 
 use serde_json::{Map, Value};
 
 use super::Profile;
 use crate::spelling;
 
-/// Lays `over` on `base`: maps are merged, and anything else is replaced.
+/// Merges `over` into `base`: maps are merged key by key, and anything else is replaced.
 pub(crate) fn merge(base: &mut Value, over: &Value) {
     match (base, over) {
         (Value::Object(base), Value::Object(over)) => {
@@ -28,7 +28,7 @@ pub(crate) fn read(document: &mut Value) -> Result<Profile, String> {
     if let Some(word) = document["word"].as_str().map(str::to_owned) {
         fill_in(document, &word);
     }
-    // A rule without settings may be named and no more.
+    // A rule without settings may be written as a bare key.
     if let Some(Value::Object(rules)) = document.get_mut("rules") {
         rules.values_mut().filter(|own| own.is_null()).for_each(|own| *own = Map::new().into());
     }

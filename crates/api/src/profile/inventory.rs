@@ -55,6 +55,6 @@ pub struct CapacitySource {
     /// The MiB of each, where no memory resource gives the node's total.
     #[serde(default)]
     pub memory: u32,
-    /// The NUMA nodes over which they lie, in order and evenly.
+    /// The number of NUMA nodes over which the cards are spread, evenly and in order.
     pub numa_nodes: Option<u32>,
 }

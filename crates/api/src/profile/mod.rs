@@ -32,7 +32,7 @@ use crate::protocol::koordinator;
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Profile {
-    /// Its name. A later profile of the same name replaces it.
+    /// The profile's name. A later profile of the same name replaces it.
     pub name: String,
     /// The keyword by which its device plugin knows it. `{word}` stands for it in the other values.
     #[serde(default)]
@@ -84,15 +84,15 @@ pub struct Profile {
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct ResourceNames {
-    /// How many cards.
+    /// The resource for the number of cards.
     pub count: String,
-    /// Memory on each.
+    /// The resource for the memory on each card.
     pub memory: Option<String>,
-    /// Memory on each, in percent of the card.
+    /// The resource for the memory on each card, in percent of the card.
     pub memory_percent: Option<String>,
-    /// Compute on each.
+    /// The resource for the compute on each card.
     pub cores: Option<String>,
-    /// Precedence among the tenants of a card. It plays no part in placement.
+    /// The resource for precedence among the containers on a card. It plays no part in placement.
     pub priority: Option<String>,
     /// Koordinator's GPU resources mean this device too. Only one profile can say so.
     #[serde(default)]
@@ -100,7 +100,7 @@ pub struct ResourceNames {
 }
 
 impl ResourceNames {
-    /// All of them, the count first.
+    /// All of the resource names, starting with the count.
     pub fn all(&self) -> impl Iterator<Item = &str> {
         let optional = [&self.memory, &self.memory_percent, &self.cores, &self.priority];
         let borrowed = if self.koordinator { &koordinator::RESOURCES[..] } else { &[] };
@@ -113,12 +113,12 @@ impl ResourceNames {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Lock {
-    /// The annotation.
+    /// The key of the node annotation.
     pub key: String,
-    /// Its value names the pod after the time, rather than being the time alone.
+    /// Whether the value has the pod's namespace and name after the time.
     #[serde(default = "yes")]
     pub names_pod: bool,
-    /// When a lock whose holder cannot be told is given up on.
+    /// How long a lock lasts if its holder cannot be identified.
     #[serde(default = "Lock::default_expiry", deserialize_with = "crate::duration::deserialize")]
     #[schemars(with = "String", extend("default" = "5m"))]
     pub expires: Duration,
@@ -138,9 +138,9 @@ fn yes() -> bool {
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a key or a list of keys")]
 pub enum Keys {
-    /// One.
+    /// A single key.
     One(String),
-    /// Any number.
+    /// A list of keys, which may be empty.
     Many(Vec<String>),
 }
 
@@ -179,7 +179,7 @@ pub struct FilterKeys {
     pub same_numa: Option<String>,
 }
 
-/// A check that a device can do without.
+/// A check of the allocator that a profile can turn off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Check {
@@ -187,7 +187,8 @@ pub enum Check {
     Memory,
     /// That the cores are free.
     Cores,
-    /// That all the cores go only to a sole tenant, and a card with none left takes nobody.
+    /// That a request for all the cores gets an unshared card, and that a card with no cores left
+    /// takes no more containers.
     Exclusive,
 }
 
@@ -195,14 +196,14 @@ pub enum Check {
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct RecordKeys {
-    /// The lasting record.
+    /// The annotation that records the allocation for the life of the pod.
     pub allocated: String,
-    /// The copy that the plugin works through.
+    /// A copy of it, from which the device plugin removes each container that it has served.
     pub to_allocate: Option<String>,
     /// Written as `false`. The plugin changes one of them when it has served the pod.
     #[serde(default)]
     pub served_flags: Keys,
-    /// Where on its card each partition lies.
+    /// The annotation that says where on its card each partition lies.
     pub placements: Option<String>,
     /// Entries carry the card's model in place of the word.
     #[serde(default)]
@@ -216,7 +217,7 @@ pub struct RecordKeys {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct ConfigKeys {
-    /// Its section, if that is not its name.
+    /// The name of the profile's section in the config, if that is not the profile's name.
     pub section: Option<String>,
     /// For a family: the section's key that lists the variants, unless the section is that list.
     pub list: Option<String>,

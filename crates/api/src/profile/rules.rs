@@ -11,7 +11,8 @@ use stowage_core::model::{Labels, Name};
 use crate::objects::Meta;
 use crate::protocol::boolean;
 
-/// Declares the rules in the order in which they have their say: name, field and settings.
+/// Declares the rules in the order in which they are applied, each with its name, field and
+/// settings.
 macro_rules! rules {
     ($($(#[$doc:meta])* $name:literal $field:ident: $settings:ty => $build:expr;)*) => {
         /// What else decides which cards a pod gets.
@@ -22,7 +23,7 @@ macro_rules! rules {
         }
 
         impl Rules {
-            /// The names of those that are in force.
+            /// The names of the rules that the profile turns on.
             pub fn names(&self) -> Vec<&'static str> {
                 [$(self.$field.as_ref().map(|_| $name)),*].into_iter().flatten().collect()
             }
@@ -46,11 +47,11 @@ rules! {
         small_figures_are_gib: own.small_figures_are_gib,
     };
     /// Cores are given out by number, and recorded as a bit mask.
-    "core-mask" core_mask: Plain => |_| rules::CoreMask;
+    "core-mask" core_mask: NoSettings => |_| rules::CoreMask;
     /// A card in use takes only slices of the size that it already has.
-    "uniform-slices" uniform_slices: Plain => |_| rules::UniformSlices;
+    "uniform-slices" uniform_slices: NoSettings => |_| rules::UniformSlices;
     /// A later container may use only cards that the earlier ones took.
-    "same-device" same_device: Plain => |_| rules::SameDevice;
+    "same-device" same_device: NoSettings => |_| rules::SameDevice;
     /// The tenants of a card must agree in class and sharing policy.
     "tenant-classes" tenant_classes: TenantClasses => |own| rules::TenantClasses {
         policies: own.policies.iter().map(|policy| policy.as_str().into()).collect(),
@@ -72,7 +73,7 @@ rules! {
     /// Several cards come as entire modules.
     "modules" modules: Modules => |own| rules::Modules { size: own.size };
     /// Eight cards in two wings of four are given out as 1, 2, 4 or 8.
-    "wings" wings: Plain => |_| rules::Wings;
+    "wings" wings: NoSettings => |_| rules::Wings;
     /// Several cards are an unbroken run of idle ones.
     "contiguous" contiguous: Contiguous => |own| rules::Contiguous {
         aligned_lengths: own.aligned_lengths.clone(),
@@ -84,7 +85,7 @@ rules! {
 /// A rule without settings.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Plain {}
+pub struct NoSettings {}
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -224,7 +225,7 @@ impl TenantClasses {
         (class, policy.filter(|_| class != Some(rules::TenantClasses::ONLINE)))
     }
 
-    /// Judges the pod of a container that asks for `count` cards.
+    /// Validates the annotations of a pod with a container that asks for `count` cards.
     pub(crate) fn check(&self, pod: &Meta, count: u32) -> Result<(), String> {
         let Self { class_annotation, policy_annotation, policies, .. } = self;
         let classes = [rules::TenantClasses::ONLINE, rules::TenantClasses::OFFLINE];

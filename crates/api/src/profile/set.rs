@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use super::check::{check, claims};
+use super::check::{check, exclusive_names};
 use super::{Profile, document};
 use crate::config::Config;
 use crate::file::{FileError, Source};
@@ -39,13 +39,13 @@ const BUILT_IN: &[(&str, &str)] = files![
 /// A profile in force, and where it came from.
 #[derive(Clone, Debug)]
 pub struct Loaded {
-    /// The profile.
+    /// The profile, with its variant and the config applied.
     pub profile: Profile,
     /// The name in its file, which the variants of a family share.
     pub family: String,
-    /// Its file.
+    /// The file that defines it.
     pub source: Source,
-    /// A file that would give it with no variants and no config.
+    /// A document that gives the same profile without variants or a config.
     pub document: Value,
 }
 
@@ -62,7 +62,7 @@ pub fn load(files: &[Source], config: &Config) -> Result<Vec<Profile>, FileError
     Ok(load_with_sources(files, config)?.into_iter().map(|loaded| loaded.profile).collect())
 }
 
-/// The same as [`load`], for those who show profiles.
+/// Like [`load`], but keeps each profile's source for `stowage profile`.
 pub fn load_with_sources(files: &[Source], config: &Config) -> Result<Vec<Loaded>, FileError> {
     static PARSED: LazyLock<Result<Vec<Family>, FileError>> =
         LazyLock::new(|| built_in().map(parse).collect());
@@ -87,7 +87,7 @@ pub fn load_with_sources(files: &[Source], config: &Config) -> Result<Vec<Loaded
     Ok(all)
 }
 
-/// A file, before its variants and the config are laid on it.
+/// A profile's file, before its variants and the config are merged into it.
 struct Family {
     source: Source,
     tree: Value,
@@ -101,7 +101,7 @@ fn parse(source: Source) -> Result<Family, FileError> {
         return Err(FileError::new(&source.name, cause));
     }
     let written = document::read(&mut tree.clone()).map_err(|cause| FileError {
-        // A tree has no lines, but the YAML reader stops at the same key.
+        // Untyped JSON has no line numbers, but parsing the YAML again fails at the same key.
         line: source.parse::<Profile>().err().and_then(|error| error.line),
         ..FileError::new(&source.name, cause)
     })?;
@@ -127,7 +127,7 @@ fn expand(family: &Family, config: &Config) -> Result<Vec<Loaded>, FileError> {
         let read = document::read(&mut document).and_then(|own| check(&own).map(|()| own));
         let profile = read.map_err(|cause| {
             let in_file = || FileError::new(&source.name, format_args!("{within}{cause}"));
-            changes.blame(&cause).unwrap_or_else(in_file)
+            changes.as_config_error(&cause).unwrap_or_else(in_file)
         })?;
         expanded.push(Loaded {
             profile,
@@ -142,12 +142,12 @@ fn expand(family: &Family, config: &Config) -> Result<Vec<Loaded>, FileError> {
 fn check_clashes(all: &[Loaded], config: &Config) -> Result<(), FileError> {
     let mut owners: HashMap<&str, &Loaded> = HashMap::new();
     for loaded in all {
-        for (path, name) in claims(&loaded.profile) {
+        for (path, name) in exclusive_names(&loaded.profile) {
             let Some(other) = owners.insert(name, loaded) else { continue };
             let (one, two) = (&other.profile.name, &loaded.profile.name);
             let in_config = || {
                 let both = format!("{name} would belong to both {one} and {two}: rename it");
-                config.blame_value(name, &both)
+                config.error_about_value(name, &both)
             };
             let in_file = || {
                 let cause = format!(

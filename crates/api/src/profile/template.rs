@@ -12,10 +12,10 @@ use crate::spelling;
 #[schemars(with = "String", bound = "")]
 pub struct Template<F = Placeholder>(pub Vec<Piece<F>>);
 
-/// A stretch of a template.
+/// Literal text or one placeholder of a template.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Piece<F = Placeholder> {
-    /// Text as it is.
+    /// Literal text.
     Text(String),
     /// `{detail.NAME}`: a detail of the first card.
     Detail(String),
@@ -63,12 +63,11 @@ impl<F: DeserializeOwned> TryFrom<String> for Template<F> {
         let is_name = |name: &str| {
             !name.is_empty() && name.chars().all(|own| own.is_ascii_alphanumeric() || own == '.')
         };
-        let mut stretches = text.split('{');
-        let mut pieces = vec![Piece::Text(stretches.next().unwrap_or_default().to_owned())];
-        for stretch in stretches {
-            let Some((name, rest)) = stretch.split_once('}').filter(|(name, _)| is_name(name))
-            else {
-                pieces.push(Piece::Text(format!("{{{stretch}")));
+        let mut parts = text.split('{');
+        let mut pieces = vec![Piece::Text(parts.next().unwrap_or_default().to_owned())];
+        for part in parts {
+            let Some((name, rest)) = part.split_once('}').filter(|(name, _)| is_name(name)) else {
+                pieces.push(Piece::Text(format!("{{{part}")));
                 continue;
             };
             pieces.push(match name.strip_prefix("detail.") {

@@ -17,7 +17,7 @@ const VERSION: u32 = 1;
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Mark {
     version: u32,
-    /// The count resource of each.
+    /// The count resource of each device that the agent serves.
     pub resources: Vec<String>,
 }
 

@@ -12,7 +12,7 @@ use crate::spelling;
 
 /// On a pod, as a label: its class of service.
 pub const QOS_CLASS: &str = "koordinator.sh/qosClass";
-/// On a pod: how it wants its CPUs to lie.
+/// On a pod: its policies for the choice of exclusive CPUs.
 pub const RESOURCE_SPEC: &str = "scheduling.koordinator.sh/resource-spec";
 /// On a pod: how it wants to be aligned on NUMA nodes.
 pub const NUMA_SPEC: &str = "scheduling.koordinator.sh/numa-topology-spec";
@@ -38,7 +38,7 @@ pub fn read<T: DeserializeOwned + Default>(annotations: &TextMap, key: &str) -> 
         return Ok(T::default());
     };
     let mut json = serde_json::Deserializer::from_str(text);
-    let value: Result<Option<T>, String> = Unreadable::guard(&mut json).map_err(|error| {
+    let value: Result<Option<T>, String> = Unreadable::deserialize(&mut json).map_err(|error| {
         let tree = serde_json::from_str(text).ok();
         tree.and_then(|tree| spelling::suggestion::<T>(&tree)).unwrap_or(spelling::plain(error))
     });
@@ -51,7 +51,7 @@ pub fn read<T: DeserializeOwned + Default>(annotations: &TextMap, key: &str) -> 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
-    /// Its own CPUs.
+    /// The pod's exclusive CPUs.
     #[serde(skip_serializing_if = "is_default")]
     pub cpuset: CpuSet,
     /// What it takes of each NUMA node.
@@ -63,7 +63,7 @@ pub struct Status {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct NumaResources {
-    /// The NUMA node.
+    /// The kernel's id of the NUMA node.
     pub node: u32,
     /// Quantities by resource.
     pub resources: BTreeMap<String, Text>,
@@ -81,13 +81,13 @@ pub struct CpuTopology {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct CpuDetail {
-    /// The kernel's number for it.
+    /// The kernel's number for this CPU, as used in cpusets.
     pub id: u32,
-    /// Its core.
+    /// The core's number, which the threads of one core share.
     pub core: u32,
-    /// Its socket.
+    /// The number of the socket that holds the core.
     pub socket: u32,
-    /// Its NUMA node.
+    /// The kernel's id of the CPU's NUMA node.
     pub node: u32,
 }
 
@@ -117,15 +117,15 @@ impl KubeletPolicy {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct KubeletPin {
-    /// The pod's namespace.
+    /// The pod's `metadata.namespace`.
     pub namespace: Text,
-    /// Its name.
+    /// The pod's `metadata.name`.
     pub name: Text,
-    /// Its identity.
+    /// The pod's `metadata.uid`.
     pub uid: Text,
     /// The CPUs of all its containers.
     pub cpuset: CpuSet,
-    /// Always true.
+    /// Always true. Koordinator's format has the field.
     pub managed_by_kubelet: bool,
 }
 
@@ -136,7 +136,7 @@ pub struct Reservation {
     /// Quantities by resource.
     #[serde(skip_serializing_if = "is_default")]
     pub resources: BTreeMap<String, Text>,
-    /// The CPUs.
+    /// The CPUs that pods must not use.
     #[serde(rename = "reservedCPUs", skip_serializing_if = "is_default")]
     pub reserved_cpus: CpuSet,
     /// Passed on for Koordinator's scheduler.
@@ -148,7 +148,7 @@ pub struct Reservation {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SystemCpus {
-    /// The CPUs.
+    /// The CPUs on which those pods run.
     #[serde(skip_serializing_if = "is_default")]
     pub cpuset: CpuSet,
     /// Other pods stay off them, unless this is false.
@@ -157,7 +157,7 @@ pub struct SystemCpus {
 }
 
 impl SystemCpus {
-    /// Those that other pods stay off.
+    /// The CPUs that other pods must not use.
     pub fn exclusive(&self) -> impl Iterator<Item = u32> {
         self.cpuset.0.iter().copied().filter(|_| self.cpuset_exclusive != Some(false))
     }

@@ -5,17 +5,17 @@ use serde::Deserialize;
 use crate::objects::TextMap;
 use crate::quantity::{self, Quantity};
 
-/// Percent of both cores and memory.
+/// The resource for a percentage of both cores and memory.
 pub const GPU: &str = "koordinator.sh/gpu";
-/// Percent of the cores.
+/// The resource for a percentage of the cores.
 pub const CORES: &str = "koordinator.sh/gpu-core";
-/// Bytes.
+/// The resource for memory in bytes.
 pub const MEMORY: &str = "koordinator.sh/gpu-memory";
-/// Percent of the memory.
+/// The resource for a percentage of the memory.
 pub const RATIO: &str = "koordinator.sh/gpu-memory-ratio";
-/// The number of cards among which the others are shared out.
+/// The resource for the number of cards among which the other amounts are divided.
 pub const SHARED: &str = "koordinator.sh/gpu.shared";
-/// All of them.
+/// All of Koordinator's GPU resources.
 pub const RESOURCES: [&str; 5] = [GPU, CORES, MEMORY, RATIO, SHARED];
 /// The pod annotation with the record.
 pub const RECORD: &str = "scheduling.koordinator.sh/device-allocated";
@@ -23,9 +23,9 @@ pub const RECORD: &str = "scheduling.koordinator.sh/device-allocated";
 /// A request, with its amounts for each card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Share {
-    /// Cards.
+    /// The number of cards.
     pub count: u32,
-    /// MiB.
+    /// The memory on each card, in MiB.
     pub memory: Option<u32>,
     /// Percent of the memory.
     pub percent: Option<u32>,
@@ -33,7 +33,8 @@ pub struct Share {
     pub cores: Option<u32>,
 }
 
-/// Makes sense of the amounts of [`RESOURCES`], the memory in MiB. `None` if there are none.
+/// Interprets the amounts of [`RESOURCES`], with the memory in MiB. `None` if the container has
+/// none.
 pub fn share(amounts: [Option<u32>; 5]) -> Result<Option<Share>, String> {
     let (cores, memory, percent, shared) = match amounts {
         [None, None, None, None, None] => return Ok(None),
@@ -74,15 +75,15 @@ pub fn share(amounts: [Option<u32>; 5]) -> Result<Option<Share>, String> {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Allocation {
-    /// Its number on the node.
+    /// The card's minor number on its node.
     pub minor: u32,
-    /// Its id, which older releases leave out.
+    /// The card's id, which older releases leave out.
     pub id: String,
     resources: TextMap,
 }
 
 impl Allocation {
-    /// MiB.
+    /// The allocated memory, in MiB.
     pub fn memory(&self) -> u32 {
         self.amount(MEMORY, 1 << 20)
     }

@@ -1,4 +1,5 @@
-//! The formats of cards that the hardware cuts: what a node offers, and where a pod's parts lie.
+//! The formats for cards that are partitioned in hardware, such as by MIG: what a node offers, and
+//! where a pod's partitions lie.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,48 +16,48 @@ const MOST_SIZES: usize = 256;
 /// A size in a card's register entry.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Offered {
-    /// Such as `1g.10gb`.
+pub struct OfferedPartition {
+    /// The partition profile's name, such as `1g.10gb`.
     pub name: String,
-    /// MiB.
+    /// The partition's memory, in MiB.
     #[serde(rename = "memoryMB")]
     pub memory: u32,
     /// Percent of the cores.
     pub core: u32,
-    /// Its compute slices.
+    /// How many of the card's compute slices it takes.
     pub slice_count: u32,
-    /// Where it can lie.
-    pub placements: Vec<Place>,
+    /// The positions on the card that it can take.
+    pub placements: Vec<SliceRange>,
 }
 
-/// A run of a card's parts.
+/// A range of a card's hardware slices.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default)]
-pub struct Place {
-    /// The first.
+pub struct SliceRange {
+    /// The index of the first slice.
     pub start: u32,
-    /// How many.
+    /// The number of slices.
     pub size: u32,
 }
 
-impl Place {
-    /// A bit for each part. `None` if it is empty or lies beyond any card.
+impl SliceRange {
+    /// A mask with a bit for each slice. `None` if the range is empty or lies beyond any card.
     pub fn mask(self) -> Option<u64> {
         (self.size > 0 && self.start.checked_add(self.size)? < u64::BITS)
             .then(|| ((1 << self.size) - 1) << self.start)
     }
 
-    /// The run that a mask stands for.
+    /// The range that a mask stands for.
     pub fn of(mask: u64) -> Self {
         Self { start: mask.trailing_zeros(), size: mask.count_ones() }
     }
 }
 
-/// The sizes that can lie somewhere, smallest first.
-pub fn offered(sizes: &[Offered]) -> Arc<[Partition]> {
-    let mut sizes: Vec<&Offered> = sizes.iter().take(MOST_SIZES).collect();
+/// The partition sizes that have a valid position, smallest first.
+pub fn offered(sizes: &[OfferedPartition]) -> Arc<[Partition]> {
+    let mut sizes: Vec<&OfferedPartition> = sizes.iter().take(MOST_SIZES).collect();
     sizes.sort_by_key(|size| (size.memory, size.slice_count));
-    let partition = |size: &Offered| {
+    let partition = |size: &OfferedPartition| {
         let mut places: Vec<u64> = size.placements.iter().filter_map(|own| own.mask()).collect();
         places.sort_unstable();
         places.dedup();
@@ -73,23 +74,23 @@ pub fn offered(sizes: &[Offered]) -> Arc<[Partition]> {
 /// One entry of the pod annotation that says where its partitions lie.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Placed {
+pub struct PlacedPartition {
     /// The container's slot in the record.
     pub container_index: usize,
     /// The entry's position in that slot.
     pub device_index: usize,
-    /// The card.
+    /// The id of the card.
     #[serde(rename = "gpuUUID")]
     pub card: String,
     /// The size's name.
     pub profile: String,
-    /// Where it lies.
-    pub placement: Place,
+    /// The slices of the card that the partition takes.
+    pub placement: SliceRange,
 }
 
 /// The entries in the order of the record. Empty if they cannot be read.
-pub fn decode_placed(text: &str) -> Vec<Placed> {
-    let mut placed: Vec<Placed> = serde_json::from_str(text).unwrap_or_default();
+pub fn decode_placed(text: &str) -> Vec<PlacedPartition> {
+    let mut placed: Vec<PlacedPartition> = serde_json::from_str(text).unwrap_or_default();
     placed.sort_by_key(|entry| (entry.container_index, entry.device_index));
     placed
 }

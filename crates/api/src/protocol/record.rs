@@ -6,16 +6,16 @@ use std::fmt::Write;
 
 use super::number;
 
-/// One slice.
+/// One container's slice of one card.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry<'a> {
-    /// The card.
+    /// The id of the card.
     pub id: &'a str,
     /// The device's keyword.
     pub word: &'a str,
-    /// MiB.
+    /// The slice's memory, in MiB.
     pub memory: u32,
-    /// Cores.
+    /// The slice's compute, in the vendor's cores.
     pub cores: u32,
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use stowage_core::device::Card;
 
-use super::partitions::{self, Offered};
+use super::partitions::{self, OfferedPartition};
 use super::{boolean, is_default, number};
 use crate::objects::Unreadable;
 
@@ -23,27 +23,27 @@ const DETAILS: &str = "custominfo";
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Registered {
-    /// Unique on the node.
+    /// The card's id, which is unique on the node.
     pub id: String,
-    /// Its number on the node.
+    /// The card's index on its node.
     #[serde(skip_serializing_if = "is_default")]
     pub index: u32,
     /// How many containers may share it.
     #[serde(skip_serializing_if = "is_default")]
     pub count: u32,
-    /// MiB.
+    /// The card's memory, in MiB.
     #[serde(skip_serializing_if = "is_default")]
     pub devmem: u32,
-    /// Cores.
+    /// The card's compute. For most vendors an entire card is 100.
     #[serde(skip_serializing_if = "is_default")]
     pub devcore: u32,
-    /// Its model.
+    /// The model's name, which pods' filters match.
     #[serde(rename = "type", skip_serializing_if = "is_default")]
     pub model: String,
-    /// Its NUMA node.
+    /// The id of the NUMA node that the card is attached to.
     #[serde(skip_serializing_if = "is_default")]
     pub numa: i32,
-    /// How it is shared.
+    /// The sharing mode, such as `hami-core` or `mig`.
     #[serde(skip_serializing_if = "is_default")]
     pub mode: String,
     /// The sizes into which it can be cut.
@@ -51,8 +51,8 @@ pub struct Registered {
         rename(serialize = "migProfiles", deserialize = "migprofiles"),
         skip_serializing_if = "is_default"
     )]
-    pub partitions: Vec<Offered>,
-    /// It works.
+    pub partitions: Vec<OfferedPartition>,
+    /// Whether the card is healthy. A missing key means that it is not.
     #[serde(skip_serializing_if = "is_default")]
     pub health: bool,
     /// Whatever else the vendor says of it.
@@ -119,7 +119,7 @@ fn decode_json(dialect: Dialect<'_>, text: &str) -> Result<Vec<Registered>, Stri
         }
         Value::Object(card)
     });
-    Unreadable::guard(normalised.collect::<Value>()).map_err(|error| error.0)
+    Unreadable::deserialize(normalised.collect::<Value>()).map_err(|error| error.0)
 }
 
 fn decode_text(text: &str) -> Result<Vec<Registered>, String> {

@@ -19,7 +19,7 @@ pub struct Usage {
     pub container: usize,
     /// The card's id.
     pub card: String,
-    /// In MiB.
+    /// The memory in use, in MiB.
     pub memory: u32,
     /// The percentage of the card's time in the last few seconds, if it was measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]

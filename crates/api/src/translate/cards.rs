@@ -52,7 +52,7 @@ pub(super) fn inventory(
             card.cores = profile.units.whole_cores;
         }
     }
-    settle_partitions(profile, &mut inventory, warnings);
+    restrict_partitions(profile, &mut inventory, warnings);
     inventory.facts = profile.rules.facts(&node.metadata, warnings);
     let scores = profile.rules.pair_score.as_ref().map(|rule| &rule.annotation);
     if let Some((key, text)) = scores.and_then(|key| Some((key, annotations.get(key)?))) {
@@ -107,7 +107,7 @@ fn listed(profile: &Profile, text: &str) -> Result<Vec<Card>, String> {
     }
     let dialect = Dialect { fields: &source.fields, details: &source.details };
     let mut cards: Vec<Card> = register::decode_in(dialect, text)?.iter().map(Card::from).collect();
-    // Some forms have no index.
+    // Some register formats have no index.
     if cards.iter().all(|card| card.index == 0) {
         cards.iter_mut().zip(0..).for_each(|(card, position)| card.index = position);
     }
@@ -177,8 +177,9 @@ fn named(profile: &Profile, node: &Node, mut cards: Vec<Card>) -> Result<Vec<Car
     Ok(cards)
 }
 
-/// Leaves partitions only on the cards that are cut, and takes out those that list none.
-fn settle_partitions(profile: &Profile, inventory: &mut Inventory, warnings: &mut Vec<String>) {
+/// Keeps partition sizes only on the cards that are in a partitioned mode, and takes such a card
+/// out of use if it lists none.
+fn restrict_partitions(profile: &Profile, inventory: &mut Inventory, warnings: &mut Vec<String>) {
     let mut unlisted = Vec::new();
     for card in &mut inventory.cards {
         let rule = profile.rules.partitions.as_ref();

@@ -117,11 +117,12 @@ pub(super) fn record(pod: &Pod, grant: Option<&CpuGrant>) -> Option<(String, Str
     Some((cpus::STATUS.to_owned(), serde_json::to_string(&status.unwrap_or_default()).ok()?))
 }
 
-/// What a bound pod's record says that it has, as far as its requests bear that out. The scheduler
-/// counts, and the agent applies, exactly this.
+/// The CPUs in a bound pod's record, as far as its requests justify them. The scheduler counts, and
+/// the agent applies, exactly this.
 ///
 /// A record that cannot be read, or that claims more CPUs than were requested, gives nothing: the
-/// pod then floats over the shared CPUs. Shares of NUMA nodes are made to add up to the requests.
+/// pod then runs on the shared CPUs. The shares of NUMA nodes are adjusted to add up to the
+/// requests.
 pub fn recorded_cpus(pod: &Pod, requests: &Resources) -> Option<Arc<CpuGrant>> {
     recorded(pod, requests, false)
 }
@@ -140,14 +141,14 @@ pub(super) fn recorded(pod: &Pod, requests: &Resources, trusted: bool) -> Option
             .insert(zone, Share { zone, cpu: amount("cpu").ok()?, memory: amount("memory").ok()? });
     }
     let mut shares: Vec<Share> = by_zone.into_values().collect();
-    square(shares.iter_mut().map(|share| &mut share.cpu), requests.cpu, trusted);
-    square(shares.iter_mut().map(|share| &mut share.memory), requests.memory, trusted);
+    adjust_to_total(shares.iter_mut().map(|share| &mut share.cpu), requests.cpu, trusted);
+    adjust_to_total(shares.iter_mut().map(|share| &mut share.memory), requests.memory, trusted);
     shares.retain(|share| share.cpu > 0 || share.memory > 0);
     (!(cpus.is_empty() && shares.is_empty())).then(|| Arc::new(CpuGrant { cpus, shares }))
 }
 
 /// Makes the parts that are not zero add up to `total`, or to more if they are `trusted`.
-fn square<'a>(parts: impl Iterator<Item = &'a mut Amount>, total: Amount, trusted: bool) {
+fn adjust_to_total<'a>(parts: impl Iterator<Item = &'a mut Amount>, total: Amount, trusted: bool) {
     let (mut left, mut last) = (total, None);
     for part in parts.filter(|part| **part > 0) {
         if !trusted {

@@ -11,13 +11,14 @@ use crate::keys;
 use crate::objects::{Meta, Pod};
 use crate::profile::{Keys, Profile};
 use crate::protocol::{boolean, list};
-use crate::request::{Form, Stated};
+use crate::request::{RequestForm, Stated};
 
 /// What a device resource belongs to.
 #[derive(Debug)]
 pub(super) enum Owner {
     Kind(KindId),
-    /// A generation that is not served, as described here.
+    /// A resource of a product that is no longer supported, with the message for pods that request
+    /// it.
     Retired(Name),
 }
 
@@ -72,7 +73,8 @@ impl Translator {
                 read.map_err(|cause| Blocker::Invalid(cause.into()))?;
                 self.read_wishes(profile, &pod.metadata, &mut demand)?;
             } else {
-                // Only for learning which models are scarce.
+                // A bound pod's filter is read only so that the packing policy can learn which
+                // models are scarce.
                 demand.filter.models = names(&pod.metadata, &profile.filters.models);
                 demand.filter.not_models = names(&pod.metadata, &profile.filters.not_models);
             }
@@ -159,7 +161,7 @@ fn read_asks(
             if !bound {
                 return Err(miscounted(profile, &container.name, written, admitted));
             }
-            if !matches!(written.form, Form::Koordinator(_)) {
+            if !matches!(written.form, RequestForm::Koordinator(_)) {
                 admitted.count = written.count;
             }
         }
@@ -175,7 +177,8 @@ fn read_asks(
             slots: request.slots,
         };
         if bound && context.offline {
-            // Defaults do not outweigh a record that the user has put in front of us.
+            // In a file that the user gave us, the record takes precedence over the profile's
+            // defaults.
             ask.cores = written.cores.map_or(0, |cores| cores.min(ask.cores));
             if written.memory.or(written.percent).is_none() {
                 ask.memory = Memory::Mib(0);

@@ -9,19 +9,19 @@ use stowage_core::device::{Card, Partition, Slice};
 use crate::objects::{Container, Pod};
 use crate::profile::{Piece, Placeholder, Profile, Template};
 use crate::protocol::is_default;
-use crate::protocol::partitions::{Place, Placed};
+use crate::protocol::partitions::{PlacedPartition, SliceRange};
 
 /// What one pod is given of one kind.
-pub(super) struct Given<'a> {
+pub(super) struct DeviceAllocation<'a> {
     pub profile: &'a Profile,
     pub pod: &'a Pod,
     pub node: &'a str,
     pub now: Timestamp,
-    /// One for each container.
+    /// The cards and slices of each container.
     pub slots: Vec<Vec<(&'a Card, Slice)>>,
 }
 
-impl Given<'_> {
+impl DeviceAllocation<'_> {
     pub fn fill_in(&self, template: &Template) -> String {
         let piece = |piece: &Piece| match piece {
             Piece::Text(text) => Some(text.clone()),
@@ -38,8 +38,8 @@ impl Given<'_> {
             placed.extend(slot.iter().enumerate().filter_map(|(device_index, (card, slice))| {
                 let profile =
                     partition(card, *slice).filter(|_| slice.marks != 0)?.name.to_string();
-                let (card, placement) = (card.id.to_string(), Place::of(slice.marks));
-                Some(Placed { container_index, device_index, card, profile, placement })
+                let (card, placement) = (card.id.to_string(), SliceRange::of(slice.marks));
+                Some(PlacedPartition { container_index, device_index, card, profile, placement })
             }));
         }
         Some(placed).filter(|placed| !placed.is_empty()).and_then(json).unwrap_or_default()

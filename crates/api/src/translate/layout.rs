@@ -19,7 +19,7 @@ const BINDS: [(&str, Option<Bind>); 3] = [
     ("SpreadByPCPUs", Some(Bind::OnePerCore)),
 ];
 const STRATEGIES: [(&str, bool); 2] = [("LeastAllocated", false), ("MostAllocated", true)];
-/// The kubelet's policies that speak of whole pods.
+/// The kubelet's topology policies that apply to a pod as a whole.
 const KUBELET_ALIGNMENTS: [(&str, Alignment); 3] = [
     ("BestEffort", Alignment::BestEffort),
     ("Restricted", Alignment::Restricted),
@@ -88,7 +88,7 @@ pub fn layout(topology: &Topology) -> Result<Option<Arc<Layout>>, String> {
     Ok(Some(Arc::new(layout)))
 }
 
-/// Takes in what the object's own zone says that pods may have.
+/// Applies the allocatable amounts that the object lists for the zone.
 fn limit(zone: &mut Zone, topology: &Topology) -> Result<(), String> {
     let name = format!("node-{}", zone.id);
     let listed = topology.zones.iter().filter(|listed| *listed.name == *name);

@@ -35,7 +35,7 @@ use crate::config::Config;
 use crate::objects::{Meta, Object, ObjectKind, Unreadable};
 use crate::profile::Profile;
 
-/// Reads objects in the light of the profiles and the config.
+/// Translates objects according to the profiles and the config.
 #[derive(Debug)]
 pub struct Translator {
     profiles: Vec<Profile>,
@@ -50,11 +50,12 @@ pub struct Translator {
 /// What reading a pod depends on, beside the pod.
 #[derive(Clone, Copy, Debug)]
 pub struct Context {
-    /// If it is unbound, it is ours to place.
+    /// Whether the pod is ours to place if it is unbound.
     pub ours: bool,
     /// The wall time of the core's time zero.
     pub epoch: Timestamp,
-    /// It comes from a file: admission is taken to have run, and a record holds what it says.
+    /// Whether the pod comes from a file. Admission is then assumed to have run, and its record is
+    /// trusted.
     pub offline: bool,
 }
 

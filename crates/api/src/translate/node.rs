@@ -1,4 +1,4 @@
-//! Nodes.
+//! Translates a Node into the core's view of it.
 
 use stowage_core::device::KindId;
 use stowage_core::model::{Node, Resources, Taint, TaintEffect};

@@ -34,11 +34,11 @@ pub(super) fn named_by(meta: &Meta) -> Option<Name> {
     (!BUILT_IN.contains(&name)).then(|| name.into())
 }
 
-/// Where a quota stands and whose it is: what is known even if its figures cannot be read.
+/// A quota's name, parent and namespaces, which are known even if its amounts cannot be read.
 pub(super) fn identity(api: QuotaApi, meta: &Meta) -> ElasticQuota {
     let Meta { name, namespace, labels, .. } = meta;
     ElasticQuota {
-        // These are known by namespace, so their names may repeat.
+        // Quotas of this API are identified by their namespace, so their names may repeat.
         name: if api == QuotaApi::XK8s { meta.key().to_string().into() } else { name.0.clone() },
         parent: labels
             .get(PARENT)

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use stowage_core::device::{Ask, Card, Demand, Grant, KindId, Role, Slice};
 use stowage_core::model::Placement;
 
-use super::extras::Given;
+use super::extras::DeviceAllocation;
 use super::{Context, Translator, cpus};
 use crate::objects::Pod;
 use crate::profile::{Lock, Profile};
@@ -26,7 +26,7 @@ impl Translator {
         now: Timestamp,
     ) -> BTreeMap<String, String> {
         let mut annotations = BTreeMap::from_iter(cpus::record(pod, placement.cpus.as_deref()));
-        // Whatever the pod came with would pass for ours once it is bound.
+        // A record that the pod was created with would be mistaken for ours once the pod is bound.
         let carried = &pod.metadata.annotations;
         for key in
             self.profiles.iter().flat_map(record_keys).filter(|key| carried.get(key).is_some())
@@ -43,8 +43,13 @@ impl Translator {
                     slot.push((card, grant.slice));
                 }
             }
-            let given =
-                Given { profile: &self.profiles[kind.0], pod, node: &node.name, now, slots };
+            let given = DeviceAllocation {
+                profile: &self.profiles[kind.0],
+                pod,
+                node: &node.name,
+                now,
+                slots,
+            };
             let worth_writing =
                 |(key, value): &(&str, String)| !value.is_empty() || carried.get(key).is_some();
             let written =
@@ -143,7 +148,7 @@ fn record_keys(profile: &Profile) -> impl Iterator<Item = &str> {
     own.chain(&*keys.served_flags).map(String::as_str).chain(foreign)
 }
 
-fn written<'a>(given: &Given<'a>, for_vendor: bool) -> Vec<(&'a str, String)> {
+fn written<'a>(given: &DeviceAllocation<'a>, for_vendor: bool) -> Vec<(&'a str, String)> {
     let (profile, keys) = (given.profile, &given.profile.record);
     let entry = |&(card, slice): &(&'a Card, Slice)| {
         let names_model = keys.names_model && !card.model.contains([',', ':', ';']);

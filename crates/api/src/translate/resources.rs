@@ -5,7 +5,8 @@ use stowage_core::model::Resources;
 use crate::objects::{Container, ContainerStatus, Pod, Requirements, TextMap};
 use crate::quantity;
 
-/// The most that the pod requests at any one time, with its overhead and its own place.
+/// The most that the pod requests at any one time, including its overhead and one of the node's
+/// `pods`.
 pub fn pod_requests(pod: &Pod) -> Result<Resources, String> {
     let (mut lasting, mut init_peak) = (Resources::default(), Resources::default());
     for container in &pod.spec.init_containers {
@@ -23,7 +24,8 @@ pub fn pod_requests(pod: &Pod) -> Result<Resources, String> {
     let mut total = lasting;
     total.raise_to(&init_peak);
 
-    // The pod's own figures replace its containers'. A limit stands in only where nobody requests.
+    // Pod-level resources replace the containers' sum. A pod-level limit counts only if neither the
+    // pod nor a container has a request.
     let Requirements { requests, limits } = &pod.spec.resources;
     for (name, text) in requests.iter().chain(limits.iter()) {
         let is_request = requests.get(name).is_some_and(|request| *request == **text);

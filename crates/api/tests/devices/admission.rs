@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::bench::*;
+use crate::harness::*;
 
 fn admitted(config: &str, pod: Value) -> Value {
     admit(&translator(config), pod).unwrap()
@@ -99,7 +99,7 @@ fn what_a_device_cannot_give_is_refused_with_the_cause() {
 #[test]
 fn a_retired_resource_that_slips_past_the_webhook_waits_with_the_cause() {
     let message =
-        Bench::new([]).submit_unreviewed(pod(json!({"enflame.com/vgcu": 1}))).unwrap_err();
+        Harness::new([]).submit_unreviewed(pod(json!({"enflame.com/vgcu": 1}))).unwrap_err();
     assert!(message.contains("replaced by DRS"), "{message}");
 }
 

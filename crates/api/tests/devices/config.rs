@@ -2,7 +2,7 @@
 
 use stowage_api::Profile;
 
-use crate::bench::load;
+use crate::harness::load;
 use crate::reference;
 
 /// Some of our defaults, under the keys that HAMi's config has for them.

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use stowage_api::objects::{ObjectKind, QuotaApi};
 
-use crate::bench::*;
+use crate::harness::*;
 
 /// A pod with these limits, all under Koordinator's domain.
 fn koord(limits: Value) -> Value {
@@ -11,8 +11,8 @@ fn koord(limits: Value) -> Value {
     pod(limits.map(|(name, amount)| (format!("koordinator.sh/{name}"), amount.clone())).collect())
 }
 
-fn two_cards() -> Bench {
-    Bench::new([nvidia_node(alike(2, json!({})))])
+fn two_cards() -> Harness {
+    Harness::new([nvidia_node(alike(2, json!({})))])
 }
 
 fn allocated(pod: Value, gpus: Value) -> Value {
@@ -52,7 +52,7 @@ fn other_mixes_are_refused_with_the_cause() {
         (pod(json!({"koordinator.sh/gpu": 50, "nvidia.com/gpumem": 9})), "not both"),
         (pod(json!({"koordinator.sh/gpu": 50, "nvidia.com/gpu": 2})), "come to 1"),
     ] {
-        two_cards().turns_down(pod, cause);
+        two_cards().assert_rejects(pod, cause);
     }
 }
 
@@ -64,9 +64,9 @@ fn without_the_webhook_the_pod_is_told_the_count_that_the_kubelet_needs() {
 
 #[test]
 fn both_kinds_of_pod_draw_on_the_same_cards() {
-    let mut bench = Bench::new([nvidia_node(alike(1, json!({})))]);
-    bench.submit(koord(json!({"gpu": 75}))).unwrap();
-    bench.turns_down(pod(json!({"nvidia.com/gpumem": 4001})), "the most free is 4,000");
+    let mut harness = Harness::new([nvidia_node(alike(1, json!({})))]);
+    harness.submit(koord(json!({"gpu": 75}))).unwrap();
+    harness.assert_rejects(pod(json!({"nvidia.com/gpumem": 4001})), "the most free is 4,000");
 }
 
 #[test]
@@ -82,29 +82,30 @@ fn a_pod_that_koordinator_bound_holds_what_its_record_says() {
         // A record is never believed for less than was asked.
         (json!({"gpu": 75}), json!({"minor": 0, "resources": resources}), [(12000, 75), (0, 0)]),
     ] {
-        let mut bench = two_cards();
-        bench.running("n", allocated(koord(limits), json!([gpu])));
+        let mut harness = two_cards();
+        harness.running("n", allocated(koord(limits), json!([gpu])));
         assert_eq!(
-            bench.used().iter().map(|used| (used.memory, used.cores)).collect::<Vec<_>>(),
+            harness.used().iter().map(|used| (used.memory, used.cores)).collect::<Vec<_>>(),
             expected
         );
-        bench.submit(pod(json!({"nvidia.com/gpu": 1}))).unwrap();
+        harness.submit(pod(json!({"nvidia.com/gpu": 1}))).unwrap();
     }
 }
 
 #[test]
 fn a_record_that_names_no_card_of_the_node_closes_its_cards() {
-    let mut bench = two_cards();
-    bench.running("n", allocated(koord(json!({"gpu": 50})), json!([{"minor": 7}])));
-    bench.turns_down(pod(json!({"nvidia.com/gpu": 1})), "without a usable allocation record");
+    let mut harness = two_cards();
+    harness.running("n", allocated(koord(json!({"gpu": 50})), json!([{"minor": 7}])));
+    harness.assert_rejects(pod(json!({"nvidia.com/gpu": 1})), "without a usable allocation record");
 }
 
 #[test]
 fn on_a_node_that_only_counts_its_entire_cards_are_counted() {
-    let mut bench = Bench::new([node("n", json!({}), json!({"nvidia.com/gpu": 3}))]);
-    bench.running("n", allocated(koord(json!({"gpu": 200})), json!([{"minor": 0}, {"minor": 1}])));
-    bench.submit(koord(json!({"gpu": 100}))).unwrap();
-    bench.turns_down(koord(json!({"gpu": 100})), "the most free is 0");
+    let mut harness = Harness::new([node("n", json!({}), json!({"nvidia.com/gpu": 3}))]);
+    harness
+        .running("n", allocated(koord(json!({"gpu": 200})), json!([{"minor": 0}, {"minor": 1}])));
+    harness.submit(koord(json!({"gpu": 100}))).unwrap();
+    harness.assert_rejects(koord(json!({"gpu": 100})), "the most free is 0");
 }
 
 #[test]
@@ -116,11 +117,11 @@ fn a_quota_in_either_vendors_resources_counts_both_kinds_of_pod() {
         ("koordinator.sh/gpu", "75"),
         ("koordinator.sh/gpu-core", "75"),
     ] {
-        let mut bench = two_cards();
+        let mut harness = two_cards();
         let quota = json!({"metadata": {"namespace": "team", "name": "team"}, "spec": {"max": {resource: max}}});
-        bench.add(ObjectKind::ElasticQuota(QuotaApi::Sigs), quota);
-        bench.submit(koord(json!({"gpu": 50}))).unwrap();
-        bench.submit(pod(json!({"nvidia.com/gpumem": 4000, "nvidia.com/gpucores": 25}))).unwrap();
-        bench.turns_down(koord(json!({"gpu": 1})), &format!("of {resource}"));
+        harness.add(ObjectKind::ElasticQuota(QuotaApi::Sigs), quota);
+        harness.submit(koord(json!({"gpu": 50}))).unwrap();
+        harness.submit(pod(json!({"nvidia.com/gpumem": 4000, "nvidia.com/gpucores": 25}))).unwrap();
+        harness.assert_rejects(koord(json!({"gpu": 1})), &format!("of {resource}"));
     }
 }

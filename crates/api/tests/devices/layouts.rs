@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::bench::*;
+use crate::harness::*;
 
 fn ask(resource: &str, count: u32) -> Value {
     pod(json!({resource: count}))
@@ -13,7 +13,7 @@ fn spread(pod: Value) -> Value {
 }
 
 /// Cards whose links are strong within each class of their indexes modulo `classes`.
-fn linked(count: usize, classes: usize) -> Bench {
+fn linked(count: usize, classes: usize) -> Harness {
     let row = |one: usize| {
         let score =
             |other| (format!("c{other}"), if one % classes == other % classes { 600 } else { 20 });
@@ -22,7 +22,7 @@ fn linked(count: usize, classes: usize) -> Bench {
     let mut node = nvidia_node(alike(count, json!({})));
     node["metadata"]["annotations"]["hami.io/node-nvidia-score"] =
         json!((0..count).map(row).collect::<Value>().to_string());
-    Bench::new([node])
+    Harness::new([node])
 }
 
 fn topology_aware(count: u32) -> Value {
@@ -50,7 +50,7 @@ fn unreadable_links_leave_the_cards_usable() {
     node["metadata"]["annotations"]["hami.io/node-nvidia-score"] = json!("{");
     let (_, warnings) = translator("").node(&serde_json::from_value(node.clone()).unwrap());
     assert!(warnings[0].starts_with("hami.io/node-nvidia-score cannot be read"));
-    assert_eq!(Bench::new([node]).indexes(topology_aware(1)), "1");
+    assert_eq!(Harness::new([node]).indexes(topology_aware(1)), "1");
 }
 
 fn ascend(name: &str, chip: &str, networks: &[u32]) -> Value {
@@ -63,28 +63,28 @@ fn ascend(name: &str, chip: &str, networks: &[u32]) -> Value {
 fn several_cards_come_from_one_network_under_either_node_policy() {
     let three = ask("huawei.com/Ascend910B3", 3);
     assert_eq!(
-        Bench::new([ascend("n", "Ascend910B3", &[0, 0, 0, 1, 1])]).indexes(three.clone()),
+        Harness::new([ascend("n", "Ascend910B3", &[0, 0, 0, 1, 1])]).indexes(three.clone()),
         "2 1 0"
     );
     for pod in [three.clone(), spread(three)] {
         let nodes =
             [ascend("a", "Ascend910B3", &[0, 0, 1, 1]), ascend("b", "Ascend910B3", &[0, 0, 0, 1])];
-        assert_eq!(Bench::new(nodes).node_of(pod), "b");
+        assert_eq!(Harness::new(nodes).node_of(pod), "b");
     }
 }
 
 #[test]
 fn cards_in_modules_are_given_out_only_as_entire_modules() {
-    let mut bench = Bench::new([ascend("n", "Ascend910C", &[0; 6])]);
+    let mut harness = Harness::new([ascend("n", "Ascend910C", &[0; 6])]);
     let without = |ids, count| {
         annotated(
             ask("huawei.com/Ascend910C", count),
             json!({"hami.io/no-use-Ascend910C-uuid": ids}),
         )
     };
-    bench.turns_down(without("c5,c2", 4), "not in a group that can work together");
-    assert_eq!(bench.indexes(without("c5", 1)), "3 2");
-    let message = bench.submit_unreviewed(without("", 1)).unwrap_err();
+    harness.assert_rejects(without("c5,c2", 4), "not in a group that can work together");
+    assert_eq!(harness.indexes(without("c5", 1)), "3 2");
+    let message = harness.submit_unreviewed(without("", 1)).unwrap_err();
     assert!(message.contains("use `huawei.com/Ascend910C: 2`"), "{message}");
 }
 
@@ -94,7 +94,7 @@ fn dies_of_one_board_go_together_and_mutex_wants_the_board() {
         let dies = ["a", "a", "b", "c"].map(
             |board| json!({"count": 1, "custominfo": {"AIC": board, "DeviceStrategy": strategy}}),
         );
-        Bench::new([node("n", json!({"hami.io/node-va-register": cards(dies)}), json!({}))])
+        Harness::new([node("n", json!({"hami.io/node-va-register": cards(dies)}), json!({}))])
     };
     assert_eq!(vastai("die").indexes(ask("vastaitech.com/va", 2)), "1 0");
     assert_eq!(vastai("card").indexes(ask("vastaitech.com/va", 2)), "3 2");
@@ -105,20 +105,20 @@ fn dies_of_one_board_go_together_and_mutex_wants_the_board() {
             json!({"vastaitech.com/use-gpuuuid": id, "hami.io/gpu-scheduler-policy": policy}),
         )
     };
-    let mut bench = vastai("die");
-    bench.submit(on("c0", "spread")).unwrap();
-    bench.turns_down(on("c1", "mutex"), "needs one to itself");
-    bench.submit(on("c1", "spread")).unwrap();
+    let mut harness = vastai("die");
+    harness.submit(on("c0", "spread")).unwrap();
+    harness.assert_rejects(on("c1", "mutex"), "needs one to itself");
+    harness.submit(on("c1", "spread")).unwrap();
 }
 
 fn kunlun(name: &str) -> Value {
     node(name, json!({}), json!({"kunlunxin.com/xpu": 8}))
 }
 
-fn occupy(bench: &mut Bench, node: &str, busy: &str) {
+fn occupy(harness: &mut Harness, node: &str, busy: &str) {
     for index in busy.chars() {
         let record = json!({"hami.io/kunlun-allocated": format!("{node}-kunlun-{index},kunlun,98304,100:;")});
-        bench.running(node, annotated(ask("kunlunxin.com/xpu", 1), record));
+        harness.running(node, annotated(ask("kunlunxin.com/xpu", 1), record));
     }
 }
 
@@ -137,13 +137,13 @@ fn wings_are_filled_tightly_and_then_crossed_in_opposite_pairs() {
         ("26", 4, Some("0 1 4 5")),
         ("0167", 4, None),
     ] {
-        let mut bench = Bench::new([kunlun("n")]);
-        occupy(&mut bench, "n", busy);
+        let mut harness = Harness::new([kunlun("n")]);
+        occupy(&mut harness, "n", busy);
         match expected {
             Some(indexes) => {
-                assert_eq!(bench.indexes(ask("kunlunxin.com/xpu", count)), indexes, "{busy}")
+                assert_eq!(harness.indexes(ask("kunlunxin.com/xpu", count)), indexes, "{busy}")
             }
-            None => bench.turns_down(ask("kunlunxin.com/xpu", count), "not in a group"),
+            None => harness.assert_rejects(ask("kunlunxin.com/xpu", count), "not in a group"),
         }
     }
 }
@@ -151,23 +151,23 @@ fn wings_are_filled_tightly_and_then_crossed_in_opposite_pairs() {
 #[test]
 fn the_node_whose_wings_suit_the_pod_wins_under_either_policy() {
     for pod in [ask("kunlunxin.com/xpu", 2), spread(ask("kunlunxin.com/xpu", 2))] {
-        let mut bench = Bench::new(["a", "b", "c"].map(kunlun));
-        occupy(&mut bench, "b", "0");
-        occupy(&mut bench, "c", "0123");
-        assert_eq!(bench.node_of(pod), "b");
+        let mut harness = Harness::new(["a", "b", "c"].map(kunlun));
+        occupy(&mut harness, "b", "0");
+        occupy(&mut harness, "c", "0123");
+        assert_eq!(harness.node_of(pod), "b");
     }
 }
 
 #[test]
 fn a_card_is_cut_into_equal_parts_only() {
     let register = alike(2, json!({"devmem": 98304, "count": 4}));
-    let mut bench =
-        Bench::new([node("n", json!({"hami.io/node-register-xpu": register}), json!({}))]);
+    let mut harness =
+        Harness::new([node("n", json!({"hami.io/node-register-xpu": register}), json!({}))]);
     let part = |memory| pod(json!({"kunlunxin.com/vxpu": 1, "kunlunxin.com/vxpu-memory": memory}));
-    assert_eq!(bench.record(part(100)), "c0,XPU,24576,25:;");
-    assert_eq!(bench.record(part(30_000)), "c1,XPU,49152,50:;");
-    assert_eq!(bench.record(part(49_152)), "c1,XPU,49152,50:;");
-    bench.turns_down(part(30_000), "tenants that it cannot share with");
+    assert_eq!(harness.record(part(100)), "c0,XPU,24576,25:;");
+    assert_eq!(harness.record(part(30_000)), "c1,XPU,49152,50:;");
+    assert_eq!(harness.record(part(49_152)), "c1,XPU,49152,50:;");
+    harness.assert_rejects(part(30_000), "tenants that it cannot share with");
 }
 
 #[test]
@@ -179,7 +179,7 @@ fn several_neuron_devices_are_a_run_that_the_instance_type_allows() {
             json!({"aws.amazon.com/neuron": 8, "aws.amazon.com/neuroncore": 16}),
         );
         node["metadata"]["labels"] = json!({"node.kubernetes.io/instance-type": instance});
-        Bench::new([node])
+        Harness::new([node])
     };
     let run = |count| {
         annotated(
@@ -189,7 +189,7 @@ fn several_neuron_devices_are_a_run_that_the_instance_type_allows() {
     };
     assert_eq!(neuron("Inf2.48xlarge").indexes(run(3)), "2 3 4");
     assert_eq!(neuron("trn1.32xlarge").indexes(run(4)), "4 5 6 7");
-    neuron("trn1.32xlarge").turns_down(run(2), "not in a group");
+    neuron("trn1.32xlarge").assert_rejects(run(2), "not in a group");
 }
 
 #[test]
@@ -208,6 +208,6 @@ fn binpack_takes_the_least_loss_and_spread_the_best_score() {
             rated("c", 100, 200),
         ]
     };
-    assert_eq!(Bench::new(nodes()).node_of(ask("metax-tech.com/gpu", 2)), "c");
-    assert_eq!(Bench::new(nodes()).node_of(spread(ask("metax-tech.com/gpu", 2))), "b");
+    assert_eq!(Harness::new(nodes()).node_of(ask("metax-tech.com/gpu", 2)), "c");
+    assert_eq!(Harness::new(nodes()).node_of(spread(ask("metax-tech.com/gpu", 2))), "b");
 }

@@ -3,8 +3,8 @@
 #![allow(clippy::unwrap_used)]
 
 mod admission;
-mod bench;
 mod config;
+mod harness;
 mod koordinator;
 mod layouts;
 mod partitions;

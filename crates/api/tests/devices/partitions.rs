@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::bench::*;
+use crate::harness::*;
 
 const PLACEMENTS: &str = "hami.io/vgpu-mig-allocations";
 
@@ -27,42 +27,42 @@ fn slice(memory: u32) -> Value {
 
 /// As in `2g.10gb at 4`.
 #[track_caller]
-fn place(bench: &mut Bench, pod: Value) -> String {
-    let placed: Value = serde_json::from_str(&bench.submit(pod).unwrap()[PLACEMENTS]).unwrap();
+fn place(harness: &mut Harness, pod: Value) -> String {
+    let placed: Value = serde_json::from_str(&harness.submit(pod).unwrap()[PLACEMENTS]).unwrap();
     format!("{} at {}", placed[0]["profile"].as_str().unwrap(), placed[0]["placement"]["start"])
 }
 
 #[test]
 fn instances_never_overlap_and_a_freed_place_is_used_again() {
-    let mut bench = Bench::new([nvidia_node(alike(1, a100()))]);
-    assert_eq!(place(&mut bench, slice(12_000)), "3g.20gb at 4");
-    assert_eq!(place(&mut bench, slice(5_000)), "2g.10gb at 0");
-    assert_eq!(place(&mut bench, slice(100)), "1g.5gb at 3");
-    bench.turns_down(slice(5_000), "without a free partition");
-    bench.end(3);
-    assert_eq!(place(&mut bench, slice(5_000)), "2g.10gb at 2");
+    let mut harness = Harness::new([nvidia_node(alike(1, a100()))]);
+    assert_eq!(place(&mut harness, slice(12_000)), "3g.20gb at 4");
+    assert_eq!(place(&mut harness, slice(5_000)), "2g.10gb at 0");
+    assert_eq!(place(&mut harness, slice(100)), "1g.5gb at 3");
+    harness.assert_rejects(slice(5_000), "without a free partition");
+    harness.end(3);
+    assert_eq!(place(&mut harness, slice(5_000)), "2g.10gb at 2");
 }
 
 #[test]
 fn seven_instances_fit_although_their_cores_are_rounded_up() {
-    let mut bench = Bench::new([nvidia_node(alike(1, a100()))]);
+    let mut harness = Harness::new([nvidia_node(alike(1, a100()))]);
     let seven =
         pod(json!({"nvidia.com/gpu": 7, "nvidia.com/gpumem": 1000, "nvidia.com/gpucores": 30}));
-    assert_eq!(bench.record(seven), "c0,NVIDIA,4864,15:".repeat(7) + ";");
+    assert_eq!(harness.record(seven), "c0,NVIDIA,4864,15:".repeat(7) + ";");
 }
 
 #[test]
 fn an_entire_card_is_its_largest_instance() {
-    let mut bench = Bench::new([nvidia_node(alike(1, a100()))]);
-    assert_eq!(place(&mut bench, pod(json!({"nvidia.com/gpu": 1}))), "7g.40gb at 0");
+    let mut harness = Harness::new([nvidia_node(alike(1, a100()))]);
+    assert_eq!(place(&mut harness, pod(json!({"nvidia.com/gpu": 1}))), "7g.40gb at 0");
 }
 
 #[test]
 fn a_pod_can_choose_between_cut_and_shared_cards() {
-    let mut bench = Bench::new([nvidia_node(cards([a100(), json!({"mode": "hami-core"})]))]);
+    let mut harness = Harness::new([nvidia_node(cards([a100(), json!({"mode": "hami-core"})]))]);
     let mode = |mode| annotated(slice(1000), json!({"nvidia.com/vgpu-mode": mode}));
-    assert_eq!(bench.record(mode("mig")), "c0,NVIDIA,4864,15:;");
-    assert!(!bench.submit(mode("hami-core")).unwrap().contains_key(PLACEMENTS));
+    assert_eq!(harness.record(mode("mig")), "c0,NVIDIA,4864,15:;");
+    assert!(!harness.submit(mode("hami-core")).unwrap().contains_key(PLACEMENTS));
 }
 
 #[test]
@@ -74,36 +74,38 @@ fn a_record_that_does_not_suit_its_card_fills_it() {
         (a100(), 19968, at_six, false),
         (json!({}), 4864, at_six, false),
     ] {
-        let mut bench = Bench::new([nvidia_node(alike(1, card))]);
+        let mut harness = Harness::new([nvidia_node(alike(1, card))]);
         let record = json!({"hami.io/vgpu-devices-allocated": "c0,NVIDIA,4864,15:;", PLACEMENTS: placements});
-        bench.running("n", annotated(slice(memory), record));
-        assert_eq!(bench.submit(slice(100)).is_ok(), has_room, "{memory} {placements}");
+        harness.running("n", annotated(slice(memory), record));
+        assert_eq!(harness.submit(slice(100)).is_ok(), has_room, "{memory} {placements}");
     }
 }
 
 #[test]
 fn cards_of_a_plugin_that_lists_no_placements_are_refused_with_the_reason() {
-    let mut bench =
-        Bench::new([nvidia_node("c0,7,40960,100,NVIDIA A100,0,true,0,mig:".to_owned())]);
-    bench.turns_down(slice(1000), "needs the device plugin of HAMi v2.10");
+    let mut harness =
+        Harness::new([nvidia_node("c0,7,40960,100,NVIDIA A100,0,true,0,mig:".to_owned())]);
+    harness.assert_rejects(slice(1000), "needs the device plugin of HAMi v2.10");
 }
 
-fn enflame() -> Bench {
+fn enflame() -> Harness {
     let table = r#"{"devices":[{"index":"0","minor":"0","capacity":"6"}],"profiles":{"1g.6gb":"0","3g.20gb":"1","6g.40gb":"2"}}"#;
-    Bench::new([node("n", json!({"enflame.com/gcu-drs-capacity": table}), json!({}))])
+    Harness::new([node("n", json!({"enflame.com/gcu-drs-capacity": table}), json!({}))])
 }
 
 #[test]
 fn slices_of_a_card_are_counted_until_all_are_gone() {
-    let (mut bench, slices) = (enflame(), |count| pod(json!({"enflame.com/drs-gcu": count})));
-    bench
-        .turns_down(slices(2), "needs 2 slots of one card; the cards are without a free partition");
+    let (mut harness, slices) = (enflame(), |count| pod(json!({"enflame.com/drs-gcu": count})));
+    harness.assert_rejects(
+        slices(2),
+        "needs 2 slots of one card; the cards are without a free partition",
+    );
     for count in [3, 1, 1] {
-        bench.submit(slices(count)).unwrap();
+        harness.submit(slices(count)).unwrap();
     }
-    bench.turns_down(slices(3), "needs 3 slots");
-    bench.submit(slices(1)).unwrap();
-    assert_eq!(bench.used()[0].slots, 6);
+    harness.assert_rejects(slices(3), "needs 3 slots");
+    harness.submit(slices(1)).unwrap();
+    assert_eq!(harness.used()[0].slots, 6);
 }
 
 #[test]
@@ -119,25 +121,25 @@ fn memory_and_cores_choose_the_smallest_partition_that_covers_both() {
     }
 }
 
-fn neuron(devices: u32, cores_each: u32) -> Bench {
+fn neuron(devices: u32, cores_each: u32) -> Harness {
     let capacity = json!({"aws.amazon.com/neuron": devices, "aws.amazon.com/neuroncore": devices * cores_each});
-    Bench::new([node("n", json!({}), capacity)])
+    Harness::new([node("n", json!({}), capacity)])
 }
 
 #[track_caller]
-fn cores(bench: &mut Bench, count: u32) -> String {
-    bench.submit(pod(json!({"aws.amazon.com/neuroncore": count}))).unwrap()["AWS_NEURON_IDS"]
+fn cores(harness: &mut Harness, count: u32) -> String {
+    harness.submit(pod(json!({"aws.amazon.com/neuroncore": count}))).unwrap()["AWS_NEURON_IDS"]
         .clone()
 }
 
 #[test]
 fn cores_are_given_out_by_number_and_never_twice() {
-    let mut bench = neuron(1, 4);
-    assert_eq!([1, 2, 1].map(|count| cores(&mut bench, count)), ["0", "2,3", "1"]);
-    bench.turns_down(pod(json!({"aws.amazon.com/neuroncore": 1})), "needs 1 cores");
-    bench.end(1);
-    bench.turns_down(pod(json!({"aws.amazon.com/neuron": 1})), "needs");
-    assert_eq!(cores(&mut bench, 1), "0");
+    let mut harness = neuron(1, 4);
+    assert_eq!([1, 2, 1].map(|count| cores(&mut harness, count)), ["0", "2,3", "1"]);
+    harness.assert_rejects(pod(json!({"aws.amazon.com/neuroncore": 1})), "needs 1 cores");
+    harness.end(1);
+    harness.assert_rejects(pod(json!({"aws.amazon.com/neuron": 1})), "needs");
+    assert_eq!(cores(&mut harness, 1), "0");
 }
 
 #[test]

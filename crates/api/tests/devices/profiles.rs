@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use stowage_api::profile;
 
-use crate::bench::load;
+use crate::harness::load;
 
 const OWN: &str = "\
 name: acme

@@ -3,14 +3,14 @@
 use serde_json::{Value, json};
 use stowage_core::model::Placement;
 
-use crate::bench::*;
+use crate::harness::*;
 
 const NANOSECONDS: &str = "1700000000000000005";
 
 /// Checks all annotations but those that every vendor gets.
 #[track_caller]
 fn check(node: Value, pod: Value, expected: Value) {
-    let mut written = Bench::new([node]).submit(pod).unwrap();
+    let mut written = Harness::new([node]).submit(pod).unwrap();
     for key in ["vgpu-node", "vgpu-time", "bind-time", "bind-phase"] {
         written.remove(&format!("hami.io/{key}")).unwrap();
     }
@@ -134,16 +134,18 @@ fn ascend_takes_any_size_only_on_nodes_with_its_soft_mode() {
     let limits = json!({"huawei.com/Ascend310P": 1, "huawei.com/Ascend310P-memory": 3072, "huawei.com/Ascend310P-core": 40});
     let soft = annotated(pod(limits), json!({"huawei.com/vnpu-mode": "hami-core"}));
 
-    let written = Bench::new([ascend("a", ""), ascend("b", "true")]).submit(soft.clone()).unwrap();
+    let written =
+        Harness::new([ascend("a", ""), ascend("b", "true")]).submit(soft.clone()).unwrap();
     assert_eq!(written["hami.io/vgpu-node"], "b");
     assert_eq!(written["huawei.com/Ascend310P"], r#"[{"UUID":"c0","memory":3072,"core":40}]"#);
     let by_default = "vnpus: {hamiVnpuCore: true}";
     assert_eq!(
-        Bench::configured(by_default, [ascend("a", "false"), ascend("b", "")])
+        Harness::configured(by_default, [ascend("a", "false"), ascend("b", "")])
             .node_of(soft.clone()),
         "b"
     );
-    Bench::new([ascend("a", "")]).turns_down(soft, "in a sharing mode that it accepts (hami-core)");
+    Harness::new([ascend("a", "")])
+        .assert_rejects(soft, "in a sharing mode that it accepts (hami-core)");
 }
 
 fn cambricon() -> (Value, Value) {
@@ -167,13 +169,13 @@ fn cambricon_gets_its_profile_and_both_spellings_of_its_flag() {
 #[test]
 fn cambricon_has_served_a_pod_once_it_changes_either_flag() {
     let (node, pod) = cambricon();
-    let mut bench = Bench::new([node]);
-    let mut bound = annotated(pod.clone(), json!(bench.submit(pod).unwrap()));
+    let mut harness = Harness::new([node]);
+    let mut bound = annotated(pod.clone(), json!(harness.submit(pod).unwrap()));
     bound["spec"]["nodeName"] = json!("n");
-    assert!(bench.translator.awaits_allocation(&slim(&bound)));
+    assert!(harness.translator.awaits_allocation(&slim(&bound)));
     for flag in ["CAMBRICON_DSMLU_ASSIGNED", "CAMBRICON_DSMLU_ASSIGHED"] {
         let served = annotated(bound.clone(), json!({flag: "true"}));
-        assert!(!bench.translator.awaits_allocation(&slim(&served)));
+        assert!(!harness.translator.awaits_allocation(&slim(&served)));
     }
 }
 
@@ -216,15 +218,15 @@ fn mthreads_containers_share_one_card() {
 
 #[test]
 fn several_mthreads_cards_are_entire_and_counted_in_an_annotation_even_without_the_webhook() {
-    let mut bench = Bench::new([offering(
+    let mut harness = Harness::new([offering(
         json!({"mthreads.com/sgpu-core": 64, "mthreads.com/sgpu-memory": 384}),
     )]);
     let two = pod(json!({"mthreads.com/vgpu": 2}));
     assert_eq!(
-        bench.record(two.clone()),
+        harness.record(two.clone()),
         "n-mthreads-3,Mthreads,49152,16:n-mthreads-2,Mthreads,49152,16:;"
     );
-    let written = bench.submit_unreviewed(two).unwrap();
+    let written = harness.submit_unreviewed(two).unwrap();
     assert_eq!(
         (&*written["mthreads.com/request-gpu-num"], &*written["mthreads.com/gpu-index"]),
         ("2", "1,0")
@@ -309,11 +311,11 @@ fn a_plain_plugins_devices_are_given_out_by_count() {
     let translator = translator("");
     let by_count = translator.profiles().iter().filter(|profile| !profile.units.count_in_slots);
     for count in by_count.map(|profile| &profile.resources.count) {
-        let mut bench = Bench::new([offering(json!({count: 4}))]);
+        let mut harness = Harness::new([offering(json!({count: 4}))]);
         // Another scheduler leaves no record.
-        bench.running("n", pod(json!({count: 2})));
-        bench.submit(pod(json!({count: 2}))).unwrap();
-        bench.turns_down(pod(json!({count: 2})), "the most free is 0");
+        harness.running("n", pod(json!({count: 2})));
+        harness.submit(pod(json!({count: 2}))).unwrap();
+        harness.assert_rejects(pod(json!({count: 2})), "the most free is 0");
     }
 }
 
@@ -325,13 +327,14 @@ fn records_that_a_pod_came_with_are_wiped() {
         "CAMBRICON_DSMLU_ASSIGNED",
     ];
     let annotations = forged.iter().map(|key| (*key, "false")).collect();
-    let mut bench = Bench::new([nvidia_node(alike(1, json!({})))]);
-    let written = bench.submit(annotated(pod(json!({"nvidia.com/gpu": 1})), annotations)).unwrap();
+    let mut harness = Harness::new([nvidia_node(alike(1, json!({})))]);
+    let written =
+        harness.submit(annotated(pod(json!({"nvidia.com/gpu": 1})), annotations)).unwrap();
     assert_eq!(forged.map(|key| &*written[key]), ["", "", ""]);
 }
 
 #[test]
 fn a_capacity_that_no_node_has_closes_the_cards() {
-    let mut bench = Bench::new([offering(json!({"metax-tech.com/gpu": "1E"}))]);
-    bench.turns_down(pod(json!({"metax-tech.com/gpu": 1})), "which no node has");
+    let mut harness = Harness::new([offering(json!({"metax-tech.com/gpu": "1E"}))]);
+    harness.assert_rejects(pod(json!({"metax-tech.com/gpu": 1})), "which no node has");
 }

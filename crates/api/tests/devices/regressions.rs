@@ -6,28 +6,28 @@ use serde_json::{Value, json};
 use stowage_api::objects::{Object, ObjectKind};
 use stowage_core::{Action, Event, Scheduler};
 
-use crate::bench::*;
+use crate::harness::*;
 
 fn slice(memory: u32) -> Value {
     json!({"nvidia.com/gpu": 1, "nvidia.com/gpumem": memory})
 }
 
-fn bench(count: usize) -> Bench {
-    Bench::new([nvidia_node(alike(count, json!({})))])
+fn harness(count: usize) -> Harness {
+    Harness::new([nvidia_node(alike(count, json!({})))])
 }
 
 #[test]
 fn containers_with_and_without_cards_keep_their_slots() {
     let mut pod = pod(json!([{}, slice(100), {}, slice(200), {}]));
     pod["spec"]["initContainers"] = json!([{"name": "setup"}]);
-    assert_eq!(bench(1).record(pod), ";;c0,NVIDIA,100,0:;;c0,NVIDIA,200,0:;;");
+    assert_eq!(harness(1).record(pod), ";;c0,NVIDIA,100,0:;;c0,NVIDIA,200,0:;;");
 }
 
 #[test]
 fn a_pod_without_cores_stays_off_a_card_whose_cores_are_gone() {
-    let mut bench = bench(1);
-    bench.submit(pod(json!({"nvidia.com/gpumem": 100, "nvidia.com/gpucores": 100}))).unwrap();
-    bench.turns_down(pod(slice(100)), "out of cores");
+    let mut harness = harness(1);
+    harness.submit(pod(json!({"nvidia.com/gpumem": 100, "nvidia.com/gpucores": 100}))).unwrap();
+    harness.assert_rejects(pod(slice(100)), "out of cores");
 }
 
 #[test]
@@ -36,8 +36,8 @@ fn no_device_that_registers_gives_out_an_unhealthy_card() {
     for profile in translator.profiles().iter().filter(|profile| !profile.units.count_in_slots) {
         let Some(key) = &profile.inventory.annotation else { continue };
         let register = alike(2, json!({"devmem": 98304, "health": false}));
-        let mut bench = Bench::new([node("n", json!({key: register}), json!({}))]);
-        bench.turns_down(pod(json!({&profile.resources.count: 1})), "unhealthy");
+        let mut harness = Harness::new([node("n", json!({key: register}), json!({}))]);
+        harness.assert_rejects(pod(json!({&profile.resources.count: 1})), "unhealthy");
     }
 }
 
@@ -53,7 +53,8 @@ fn both_lists_of_a_filter_apply_and_a_blank_one_is_none() {
         ),
     ] {
         assert_eq!(
-            Bench::new([nvidia_node(register.clone())]).indexes(annotated(pod(slice(1)), filters)),
+            Harness::new([nvidia_node(register.clone())])
+                .indexes(annotated(pod(slice(1)), filters)),
             expected
         );
     }
@@ -63,25 +64,25 @@ fn both_lists_of_a_filter_apply_and_a_blank_one_is_none() {
 fn no_percentage_comes_to_zero_which_would_mean_no_limit() {
     let percent =
         |percent| pod(json!({"nvidia.com/gpu": 1, "nvidia.com/gpumem-percentage": percent}));
-    assert_eq!(bench(1).record(percent(0)), "c0,NVIDIA,16000,100:;");
+    assert_eq!(harness(1).record(percent(0)), "c0,NVIDIA,16000,100:;");
     assert_eq!(
-        Bench::new([nvidia_node(alike(1, json!({"devmem": 50})))]).record(percent(1)),
+        Harness::new([nvidia_node(alike(1, json!({"devmem": 50})))]).record(percent(1)),
         "c0,NVIDIA,1,0:;"
     );
 }
 
 #[test]
 fn scaled_memory_does_not_wrap_around() {
-    let mut bench =
-        Bench::configured("nvidia: {memoryFactor: 1024}", [nvidia_node(alike(1, json!({})))]);
-    bench.turns_down(pod(slice(4_194_305)), "4,294,968,320 MiB");
+    let mut harness =
+        Harness::configured("nvidia: {memoryFactor: 1024}", [nvidia_node(alike(1, json!({})))]);
+    harness.assert_rejects(pod(slice(4_194_305)), "4,294,968,320 MiB");
 }
 
 #[test]
 fn a_quota_of_zero_admits_nothing() {
-    let mut bench = bench(1);
-    bench.limit(json!({"limits.nvidia.com/gpumem": 0}));
-    bench.turns_down(pod(slice(1)), "its cap is 0");
+    let mut harness = harness(1);
+    harness.limit(json!({"limits.nvidia.com/gpumem": 0}));
+    harness.assert_rejects(pod(slice(1)), "its cap is 0");
 }
 
 #[test]
@@ -108,19 +109,19 @@ fn quota_is_charged_once_however_often_a_pod_is_tried_and_comes_back_when_its_bi
 #[test]
 fn a_chip_is_not_mistaken_for_one_whose_name_starts_alike() {
     let register = alike(1, json!({"type": "Ascend910B4-1", "devmem": 65536}));
-    let mut bench = Bench::new([node(
+    let mut harness = Harness::new([node(
         "n",
         json!({"hami.io/node-register-Ascend910B4-1": register}),
         json!({}),
     )]);
-    bench.turns_down(pod(json!({"huawei.com/Ascend910B4": 1})), "no Ascend910B4 card");
+    harness.assert_rejects(pod(json!({"huawei.com/Ascend910B4": 1})), "no Ascend910B4 card");
 }
 
 #[test]
 fn memory_is_scaled_before_it_is_rounded_to_a_template() {
     let config = "vnpus: [{commonWord: Ascend910A, memoryFactor: 1000}]";
     let register = json!({"hami.io/node-register-Ascend910A": alike(1, json!({"devmem": 32768}))});
-    let mut bench = Bench::configured(config, [node("n", register, json!({}))]);
+    let mut harness = Harness::configured(config, [node("n", register, json!({}))]);
     let limits = json!({"huawei.com/Ascend910A": 1, "huawei.com/Ascend910A-memory": 3});
-    assert_eq!(bench.record(pod(limits)), "c0,Ascend910A,4369,0:;");
+    assert_eq!(harness.record(pod(limits)), "c0,Ascend910A,4369,0:;");
 }

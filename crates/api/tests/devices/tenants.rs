@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::bench::*;
+use crate::harness::*;
 
 fn metax(name: &str, zones: &[u32], policy: &str) -> Value {
     let card = |(index, zone)| {
@@ -42,42 +42,42 @@ fn who_may_join_whom() {
         ("online", "online", true),
         ("online", "offline", false),
     ] {
-        let mut bench = Bench::new([metax("n", &[0], "")]);
-        bench.submit(tenant(first, 30)).unwrap();
-        assert_eq!(bench.submit(tenant(second, 30)).is_ok(), may, "{second:?} after {first:?}");
-        bench.end(1);
-        bench.submit(tenant(second, 30)).unwrap();
+        let mut harness = Harness::new([metax("n", &[0], "")]);
+        harness.submit(tenant(first, 30)).unwrap();
+        assert_eq!(harness.submit(tenant(second, 30)).is_ok(), may, "{second:?} after {first:?}");
+        harness.end(1);
+        harness.submit(tenant(second, 30)).unwrap();
     }
 }
 
 #[test]
 fn an_idle_card_takes_any_policy_and_then_goes_by_its_tenants() {
-    let mut bench = Bench::new([metax("n", &[0], "fixed-share")]);
-    bench.submit(tenant("burst-share", 30)).unwrap();
-    bench.turns_down(tenant("fixed-share", 30), "cannot share with");
+    let mut harness = Harness::new([metax("n", &[0], "fixed-share")]);
+    harness.submit(tenant("burst-share", 30)).unwrap();
+    harness.assert_rejects(tenant("fixed-share", 30), "cannot share with");
 }
 
 #[test]
 fn an_online_pod_takes_no_cores_and_needs_none() {
-    let mut bench = Bench::new([metax("n", &[0], "")]);
-    bench.submit(tenant("offline", 100)).unwrap();
-    bench.turns_down(tenant("offline", 0), "out of cores");
-    assert_eq!(bench.record(tenant("online", 100)), "c0,Metax-SGPU,4096,0:;");
+    let mut harness = Harness::new([metax("n", &[0], "")]);
+    harness.submit(tenant("offline", 100)).unwrap();
+    harness.assert_rejects(tenant("offline", 0), "out of cores");
+    assert_eq!(harness.record(tenant("online", 100)), "c0,Metax-SGPU,4096,0:;");
 }
 
 #[test]
 fn an_online_pod_goes_where_it_disturbs_least_even_under_binpack() {
-    let mut bench = Bench::new([metax("a", &[0], ""), metax("b", &[0], "")]);
-    assert_eq!(bench.node_of(tenant("offline", 30)), "a");
-    assert_eq!(bench.node_of(tenant("online", 0)), "b");
-    assert_eq!(bench.node_of(tenant("online", 0)), "b");
+    let mut harness = Harness::new([metax("a", &[0], ""), metax("b", &[0], "")]);
+    assert_eq!(harness.node_of(tenant("offline", 30)), "a");
+    assert_eq!(harness.node_of(tenant("online", 0)), "b");
+    assert_eq!(harness.node_of(tenant("online", 0)), "b");
 }
 
 #[test]
 fn entire_cards_come_from_the_smallest_zone_that_is_enough() {
     for (count, expected) in [(1, "0"), (2, "2 1"), (3, "6 5 4"), (5, "6 5 4 3 2")] {
-        let mut bench = Bench::new([metax("n", &[0, 1, 1, 2, 2, 2, 2], "")]);
-        assert_eq!(bench.indexes(pod(json!({"metax-tech.com/sgpu": count}))), expected);
+        let mut harness = Harness::new([metax("n", &[0, 1, 1, 2, 2, 2, 2], "")]);
+        assert_eq!(harness.indexes(pod(json!({"metax-tech.com/sgpu": count}))), expected);
     }
 }
 
@@ -86,9 +86,9 @@ fn zones_choose_the_node_only_where_that_is_asked_for() {
     let nodes = || [metax("a", &[1, 2], ""), metax("b", &[1, 1], "")];
     let two = pod(json!({"metax-tech.com/sgpu": 2}));
     let asking = |wish| annotated(two.clone(), json!({"metax-tech.com/sgpu-topology-aware": wish}));
-    let configured = || Bench::configured("metax: {sgpuTopologyAware: true}", nodes());
-    assert_eq!(Bench::new(nodes()).node_of(two.clone()), "a");
-    assert_eq!(Bench::new(nodes()).node_of(asking("true")), "b");
+    let configured = || Harness::configured("metax: {sgpuTopologyAware: true}", nodes());
+    assert_eq!(Harness::new(nodes()).node_of(two.clone()), "a");
+    assert_eq!(Harness::new(nodes()).node_of(asking("true")), "b");
     assert_eq!(configured().node_of(two.clone()), "b");
     assert_eq!(configured().node_of(asking("false")), "a");
 }

@@ -13,7 +13,7 @@ use stowage_core::Event;
 use stowage_core::device::*;
 use stowage_core::model::{Node, Placement};
 
-use crate::bench::*;
+use crate::harness::*;
 use crate::reference;
 
 /// The id, the input and the right answer of each case of a kind.
@@ -178,9 +178,9 @@ fn a_pod_is_charged_its_peak() {
             pod["spec"]["containers"].as_array_mut().unwrap().drain(..inits).collect();
         pod["status"]["phase"] =
             json!(if input["init_finished"] == true { "Running" } else { "Pending" });
-        let mut bench = Bench::new([nvidia_node(alike(1, json!({"id": "GPU-a"})))]);
-        bench.running("n", pod);
-        let CardUse { slots, memory, cores, .. } = bench.used()[0];
+        let mut harness = Harness::new([nvidia_node(alike(1, json!({"id": "GPU-a"})))]);
+        harness.running("n", pod);
+        let CardUse { slots, memory, cores, .. } = harness.used()[0];
         assert_eq!(
             json!({"GPU-a": {"used": slots, "usedmem": memory, "usedcores": cores}}),
             expected,
@@ -326,7 +326,7 @@ fn cards_are_scored() {
 }
 
 /// Binds pods that together use what the device says is used.
-fn occupy(bench: &mut Bench, node: &str, device: &Value) {
+fn occupy(harness: &mut Harness, node: &str, device: &Value) {
     let (card, used) = card_and_use(device);
     for tenant in 1..=used.slots {
         let (memory, cores) =
@@ -334,7 +334,7 @@ fn occupy(bench: &mut Bench, node: &str, device: &Value) {
         let limits =
             json!({"nvidia.com/gpu": 1, "nvidia.com/gpumem": memory, "nvidia.com/gpucores": cores});
         let record = json!({"hami.io/vgpu-devices-allocated": format!("{},NVIDIA,{memory},{cores}:;", card.id)});
-        bench.running(node, annotated(pod(limits), record));
+        harness.running(node, annotated(pod(limits), record));
     }
 }
 
@@ -346,15 +346,15 @@ fn nodes_are_chosen() {
             node(name, json!({"hami.io/node-nvidia-register": devices.to_string()}), json!({}))
         });
         let config = config_with("scheduling", &json!({"nodePolicy": input["node_policy"]}));
-        let mut bench = Bench::configured(&config, registered);
+        let mut harness = Harness::configured(&config, registered);
         for (name, devices) in nodes {
             let cards: Vec<_> = list(devices).iter().map(card_and_use).collect();
             let score = node_score(cards.iter().map(|(card, used)| (card, used)));
             assert!(is_close(score, &expected["scores"][name]), "{id}: {score}");
-            list(devices).iter().for_each(|device| occupy(&mut bench, name, device));
+            list(devices).iter().for_each(|device| occupy(&mut harness, name, device));
         }
-        let limits = limits(backend(&bench.translator, &json!("NVIDIA")), &input["request"]);
-        assert_eq!(bench.node_of(pod(limits)), expected["node"], "{id}");
+        let limits = limits(backend(&harness.translator, &json!("NVIDIA")), &input["request"]);
+        assert_eq!(harness.node_of(pod(limits)), expected["node"], "{id}");
     }
 }
 
@@ -363,12 +363,12 @@ fn nodes_are_chosen() {
 fn quota_holds_pods_back() {
     for (id, input, expected) in cases("quota") {
         let config = config_with("nvidia", &input["config"]);
-        let mut bench = Bench::configured(&config, [nvidia_node(alike(3, json!({})))]);
-        bench.limit(input["hard"].clone());
+        let mut harness = Harness::configured(&config, [nvidia_node(alike(3, json!({})))]);
+        harness.limit(input["hard"].clone());
         let (memory, cores) = (number(&input["used"]["memory"]).max(1), &input["used"]["cores"]);
         let limits = json!({"nvidia.com/gpu": 1, "nvidia.com/gpumem": format!("{memory}Mi"), "nvidia.com/gpucores": cores});
-        bench.submit(pod(limits)).unwrap();
-        match bench.submit(pod(input["limits"].clone())) {
+        harness.submit(pod(limits)).unwrap();
+        match harness.submit(pod(input["limits"].clone())) {
             Ok(_) => assert_eq!(expected["allowed"], true, "{id}"),
             Err(message) => assert!(
                 expected["allowed"] == false && message.contains("quota"),

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 
 use stowage_api::objects::Lease;
 use stowage_api::protocol::usage;
-use stowage_observe::{Host, Window, console};
+use stowage_observe::{SnapshotChannel, SnapshotServer, console};
 use tokio::net::TcpListener;
 use tracing::{info, warn};
 
@@ -24,13 +24,13 @@ pub struct ConsoleOptions {
 }
 
 impl ConsoleOptions {
-    pub(super) async fn start(self, window: Window) -> Result<(), Error> {
+    pub(super) async fn start(self, channel: SnapshotChannel) -> Result<(), Error> {
         let address = self.listen.unwrap_or(DEFAULT_ADDRESS);
         match TcpListener::bind(address).await {
             Ok(listener) => {
                 info!("serving the console at http://{}", listener.local_addr()?);
                 tokio::spawn(
-                    axum::serve(listener, console::router(window, self.hosts)).into_future(),
+                    axum::serve(listener, console::router(channel, self.hosts)).into_future(),
                 );
             }
             // Another replica on this host may have the port, and that is no reason not to schedule.
@@ -44,7 +44,7 @@ impl ConsoleOptions {
 }
 
 /// Agents write on their Leases what containers really use. It is shown, and decides nothing.
-pub(super) fn forward_usage(host: &Host, event: &WatchEvent<Lease>) {
+pub(super) fn forward_usage(snapshot_server: &SnapshotServer, event: &WatchEvent<Lease>) {
     let (lease, report) = match event {
         WatchEvent::Present(Lease { metadata, .. }) => {
             (metadata, metadata.annotations.get(usage::KEY))
@@ -53,6 +53,6 @@ pub(super) fn forward_usage(host: &Host, event: &WatchEvent<Lease>) {
         _ => return,
     };
     if let Some(node) = node_of_lease(lease) {
-        host.set_usage(node, report);
+        snapshot_server.set_usage(node, report);
     }
 }

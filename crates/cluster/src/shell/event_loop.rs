@@ -6,8 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stowage_api::objects::{Lease, ObjectKind};
 use stowage_client::Reflector;
-use stowage_observe::metrics::{Journeys, Stages};
-use stowage_observe::{Host, Role};
+use stowage_observe::metrics::{PodLatencyTracker, Stages};
+use stowage_observe::{Role, SnapshotServer};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::info;
@@ -27,8 +27,8 @@ pub(super) struct EventLoop<F: FrontEnd> {
     pub api: Arc<RequestSender>,
     pub health: Arc<Health>,
     /// Where the metrics and the console ask about the core.
-    pub host: Host,
-    pub journeys: Journeys,
+    pub snapshot_server: SnapshotServer,
+    pub pod_latency_tracker: PodLatencyTracker,
     pub stages: Stages,
     pub origin: Instant,
     pub input_sender: mpsc::Sender<Input<F::Request>>,
@@ -77,12 +77,13 @@ impl<F: FrontEnd> EventLoop<F> {
             }
             let now = self.origin.elapsed();
             for ProgressEntry { uid, progress, at } in self.driver.take_progress() {
-                self.journeys.record(&uid, metrics::milestone(progress), at, now);
+                self.pod_latency_tracker.record(&uid, metrics::milestone(progress), at, now);
             }
-            self.host.set_role(self.role());
+            self.snapshot_server.set_role(self.role());
             if Instant::now() >= next_heartbeat {
                 self.health.record_heartbeat();
-                self.journeys.tally(metrics::workload(self.driver.in_progress()), now);
+                self.pod_latency_tracker
+                    .update_gauges(metrics::pending_work(self.driver.in_progress()), now);
                 next_heartbeat = Instant::now() + HEARTBEAT;
             }
             if !self.health.is_ready() && self.driver.is_synced() {
@@ -104,8 +105,8 @@ impl<F: FrontEnd> EventLoop<F> {
             };
             tokio::select! {
                 biased;
-                // The window spaces these out, so they cannot keep the inputs waiting.
-                Some(look) = self.host.next() => look.answer(self.driver.lend_core()),
+                // The channel spaces these out, so they cannot keep the inputs waiting.
+                Some(request) = self.snapshot_server.next() => request.answer(self.driver.lend_core()),
                 _ = self.inputs.recv_many(&mut batch, INPUT_CAPACITY) => {}
                 () = pause => {}
             }
@@ -138,7 +139,7 @@ impl<F: FrontEnd> EventLoop<F> {
                 }
             }
             Input::Lease(event) => {
-                console::forward_usage(&self.host, &event);
+                console::forward_usage(&self.snapshot_server, &event);
                 self.driver.observe_lease(event, self.now());
             }
             Input::Reply(reply) => self.driver.reply(reply.0, reply.1, self.now()),

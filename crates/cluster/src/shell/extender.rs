@@ -92,7 +92,7 @@ fn read<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
         serde_json::from_slice(body).map_err(|error| error.to_string())?;
     let fields: Value =
         fields.into_iter().map(|(key, value)| (key.to_ascii_lowercase(), value)).collect();
-    Unreadable::guard(fields).map_err(|error| error.0)
+    Unreadable::deserialize(fields).map_err(|error| error.0)
 }
 
 impl Handlers {
@@ -123,7 +123,7 @@ impl Handlers {
         let mut core = Scheduler::new(self.translator.catalog(), self.translator.settings());
         let mut names = Vec::new();
         for item in items {
-            let node: Node = Unreadable::guard(item).map_err(|error| error.0)?;
+            let node: Node = Unreadable::deserialize(item).map_err(|error| error.0)?;
             names.push(node.metadata.name.0.clone());
             core.handle(Event::Node(self.translator.node(&node).0));
         }

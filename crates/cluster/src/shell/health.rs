@@ -8,7 +8,7 @@ use axum::Router;
 use axum::extract::State;
 use axum::routing::get;
 use http::StatusCode;
-use stowage_observe::Window;
+use stowage_observe::SnapshotChannel;
 use stowage_observe::metrics::Metrics;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -23,18 +23,18 @@ pub(super) struct Health {
     write_deadline: watch::Sender<Option<Instant>>,
     has_election: bool,
     metrics: Metrics,
-    window: Window,
+    channel: SnapshotChannel,
 }
 
 impl Health {
-    pub fn new(has_election: bool, metrics: Metrics, window: Window) -> Self {
+    pub fn new(has_election: bool, metrics: Metrics, channel: SnapshotChannel) -> Self {
         Self {
             ready: watch::Sender::new(false),
             heartbeat: watch::Sender::new(Instant::now()),
             write_deadline: watch::Sender::new(None),
             has_election,
             metrics,
-            window,
+            channel,
         }
     }
 
@@ -80,7 +80,7 @@ impl Health {
             answer(health.is_ready(), "the cluster has not been read yet\n")
         };
         let metrics = async |State(health): State<Arc<Self>>| {
-            health.metrics.scrape(&health.window, health.may_write()).await
+            health.metrics.scrape(&health.channel, health.may_write()).await
         };
         let router = Router::new().route("/healthz", get(healthz)).route("/readyz", get(readyz));
         router.route("/metrics", get(metrics)).with_state(self)

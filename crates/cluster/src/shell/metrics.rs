@@ -1,6 +1,6 @@
 //! Converts the driver's plain reports into the values that the metrics take.
 
-use stowage_observe::metrics::{Milestone, Workload};
+use stowage_observe::metrics::{Milestone, PendingWork};
 
 use crate::{InProgress, PodProgress};
 
@@ -9,7 +9,7 @@ pub(super) fn milestone(progress: PodProgress) -> Milestone {
         PodProgress::Pending { scheduler, gated, placing } => {
             Milestone::Seen { scheduler, gated, placing }
         }
-        PodProgress::Unschedulable(reason) => Milestone::Told(reason),
+        PodProgress::Unschedulable(reason) => Milestone::Unschedulable(reason),
         PodProgress::Placed => Milestone::Placed,
         PodProgress::VolumeFailed => Milestone::VolumeFailed,
         PodProgress::BindingSent => Milestone::Sent,
@@ -20,6 +20,8 @@ pub(super) fn milestone(progress: PodProgress) -> Milestone {
     }
 }
 
-pub(super) fn workload(InProgress { backlog, binds, evictions, requests }: InProgress) -> Workload {
-    Workload { backlog, binds, evictions, requests }
+pub(super) fn pending_work(
+    InProgress { backlog, binds, evictions, requests }: InProgress,
+) -> PendingWork {
+    PendingWork { backlog, binds, evictions, requests }
 }

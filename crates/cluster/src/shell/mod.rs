@@ -25,7 +25,7 @@ use stowage_api::protocol::agent;
 use stowage_client::{Api, ConnectError, Reflector, own_namespace};
 use stowage_core::model::{Name, ObjectKey};
 use stowage_observe::metrics::Metrics;
-use stowage_observe::{Role, Window};
+use stowage_observe::{Role, SnapshotChannel};
 use tokio::net::TcpListener;
 use tokio::runtime::{self, Builder};
 use tokio::sync::{mpsc, oneshot};
@@ -113,9 +113,9 @@ pub fn run_scheduler<S: Future<Output = ()>>(
     block_on(async |side| {
         let stop = on_stop()?;
         let front_end = Scheduling::default();
-        let Process { mut event_loop, window, side_api, identity } =
+        let Process { mut event_loop, channel, side_api, identity } =
             Process::start(front_end, "scheduler", translator, &options, side).await?;
-        side.spawn(console.start(window)).await??;
+        side.spawn(console.start(channel)).await??;
         event_loop.watch(&ObjectKind::ALL);
 
         let (resign, resigned) = oneshot::channel();
@@ -180,7 +180,7 @@ fn block_on(main: impl AsyncFnOnce(&runtime::Handle) -> Result<(), Error>) -> Re
 /// What the scheduler and the extender set up alike.
 struct Process<F: FrontEnd> {
     event_loop: EventLoop<F>,
-    window: Window,
+    channel: SnapshotChannel,
     /// A client whose connections the side runtime serves.
     side_api: Api,
     identity: Name,
@@ -197,17 +197,18 @@ impl<F: FrontEnd> Process<F> {
     ) -> Result<Self, Error> {
         let Options { kubeconfig, scheduler_names, metrics_listen, election, liveness } = options;
         let metrics = Metrics::new(scheduler_names)?;
-        metrics.announce(mode)?;
+        metrics.register_build_info(mode)?;
         let component = scheduler_names.first().cloned().unwrap_or_default();
         let api = Api::connect(kubeconfig.clone()).await?;
         let api = Arc::new(RequestSender::new(api, component, &metrics)?);
         // A client's connections are served by the runtime in which it was made.
         let side_api = api.count(side.spawn(Api::connect(kubeconfig.clone())).await??);
 
-        let (journeys, stopwatch) = (metrics.journeys()?, metrics.stopwatch()?);
+        let (pod_latency_tracker, attempt_timer) =
+            (metrics.pod_latency_tracker()?, metrics.attempt_timer()?);
         let stages = metrics.stages().clone();
-        let (window, host) = Window::open(translator.clone(), Role::Starting);
-        let health = Arc::new(Health::new(election.is_some(), metrics, window.clone()));
+        let (channel, snapshot_server) = SnapshotChannel::open(translator.clone(), Role::Starting);
+        let health = Arc::new(Health::new(election.is_some(), metrics, channel.clone()));
         side.spawn(start_probes(*metrics_listen, health.clone())).await??;
 
         let (identity, origin) = (identity(), Instant::now());
@@ -218,7 +219,7 @@ impl<F: FrontEnd> Process<F> {
             epoch: Timestamp::now(),
         };
         let mut driver = Driver::new(front_end, config);
-        driver.set_observer(Box::new(stopwatch));
+        driver.set_observer(Box::new(attempt_timer));
         driver.check_agent_liveness(liveness.clone());
 
         let (input_sender, inputs) = mpsc::channel(INPUT_CAPACITY);
@@ -229,15 +230,15 @@ impl<F: FrontEnd> Process<F> {
             driver,
             api,
             health,
-            host,
-            journeys,
+            snapshot_server,
+            pod_latency_tracker,
             stages,
             origin,
             input_sender,
             inputs,
             leases,
         };
-        Ok(Self { event_loop, window, side_api, identity })
+        Ok(Self { event_loop, channel, side_api, identity })
     }
 }
 

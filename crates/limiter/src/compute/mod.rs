@@ -1,32 +1,37 @@
-//! The share of a card's time.
+//! Enforces a container's share of a card's time.
 //!
-//! A launch is billed at once for what that kernel took before ([`estimates`]), and the bill is put
-//! right when events around it have measured it ([`timer`]). Events go around single launches and
-//! never around a batch, so the gaps between launches cost nothing. A container that has run ahead
-//! of its share sleeps before its next launch ([`budget`]), and containers on one card launch in
-//! turns, so that none is billed for another's time ([`turns`]).
+//! A launch is charged at once for the time that its kernel took before ([`estimates`]), and the
+//! charge is corrected when CUDA events around it have measured it ([`timer`]). Events go around
+//! single launches and never around a batch, so the gaps between launches cost nothing. A container
+//! that has used more than its share sleeps before its next launch ([`budget`]), and containers on
+//! one card launch in turns, so that none is charged for another's time ([`turns`]).
 //!
-//! A launch waits for the clock and never for the card, so kernels that wait for later launches, as
-//! those of collectives do, cannot deadlock on us.
+//! A launch waits for the clock and never for the card. So the limiter cannot deadlock kernels that
+//! wait for later launches, as those of collective operations do.
 
 mod budget;
 mod estimates;
-mod meter;
+mod throttle;
 mod timer;
 mod turns;
 
-pub use estimates::Work;
-pub use meter::Meter;
+pub use estimates::KernelKey;
+pub use throttle::Throttle;
 
-use self::meter::Admission;
+use self::throttle::LaunchDecision;
 use crate::driver::types::Stream;
 use crate::driver::{Outcome, cuda};
 use crate::hooks::Call;
 use crate::session::Session;
 use crate::sys;
 
-pub fn launch(session: &'static Session, call: Call<'_>, work: Work, stream: Stream) -> Outcome {
-    // A captured launch runs, and is billed, with its graph.
+pub fn launch(
+    session: &'static Session,
+    call: Call<'_>,
+    kernel_key: KernelKey,
+    stream: Stream,
+) -> Outcome {
+    // A launch that is being captured does not run now. It is charged when its graph is launched.
     if cuda::is_capturing(stream) {
         return call.pass_on();
     }
@@ -34,13 +39,13 @@ pub fn launch(session: &'static Session, call: Call<'_>, work: Work, stream: Str
         return call.pass_on();
     };
     loop {
-        let admission = card.meter.lock().admit(work, stream);
+        let admission = card.throttle.lock().decide(kernel_key, stream);
         match admission {
-            Admission::Wait(span) => sys::sleep(span),
-            Admission::Go => return call.pass_on(),
-            Admission::Time(mut trial) => {
-                let outcome = trial.around(stream, || call.pass_on());
-                card.meter.lock().await_result(trial);
+            LaunchDecision::Wait(span) => sys::sleep(span),
+            LaunchDecision::Go => return call.pass_on(),
+            LaunchDecision::Time(mut timed_launch) => {
+                let outcome = timed_launch.around(stream, || call.pass_on());
+                card.throttle.lock().await_result(timed_launch);
                 return outcome;
             }
         }

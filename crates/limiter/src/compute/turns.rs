@@ -1,23 +1,24 @@
 //! The file through which the containers on one card see each other and take turns.
 //!
-//! A turn is not a lock but a booking: a short stretch of time, after the last one booked. Nobody
-//! has to give it back, so a tenant that idles, stops or dies costs its neighbours that stretch and
-//! no more. Neighbours can write anything here, so the file is read and not mapped, and every value
-//! has a harmless meaning. Two bookings at the same moment may overlap, which is harmless too.
+//! A turn is not a lock but a booking: a short time slice that starts when the last booked one
+//! ends. Nobody has to release it, so a tenant that idles, stops or dies costs the others that
+//! slice and no more. Other containers can write anything here, so the file is read and not mapped,
+//! and every value has a harmless meaning. Two bookings at the same moment may overlap, which is
+//! harmless too.
 
 use crate::sys::{File, MILLISECOND, Nanos, SECOND};
 
-/// The longest stretch that one launch books, however long it runs.
+/// The longest turn that one launch books, however long it runs.
 pub const LONGEST_TURN: Nanos = 50 * MILLISECOND;
-/// Bookings that reach further than this are not believed.
+/// A booking that ends further in the future than this is treated as corrupt.
 const LONGEST_QUEUE: Nanos = 500 * MILLISECOND;
 /// How long a tenant counts as active after it last wanted to launch.
 const ACTIVE_FOR: Nanos = 5 * SECOND;
 
-/// The offset of: the end of the last booking, and the process that made it.
+/// The offset of two words: the end of the last booking, and the process that made it.
 const BOOKING: usize = 0;
-/// The offset of: the tenant last seen and when, when two were last seen together, and when one
-/// with a share was last seen.
+/// The offset of four words: the tenant that was seen last, when that was, when two tenants were
+/// last seen together, and when one with a limit was last seen.
 const PRESENCE: usize = 16;
 
 pub struct Turns {
@@ -26,17 +27,17 @@ pub struct Turns {
     process: u64,
 }
 
-/// Who is using the card.
-pub struct Company {
-    /// More than one container.
+/// What the turn file says about the card's current tenants.
+pub struct Contention {
+    /// Whether more than one container is active.
     pub contended: bool,
-    /// A container that has a share.
+    /// Whether any active container has a limit.
     pub any_share: bool,
 }
 
 pub struct Booking {
     pub starts: Nanos,
-    /// Whether the time before it is this process's too.
+    /// Whether the previous turn is this process's too.
     pub follows_own: bool,
 }
 
@@ -45,8 +46,8 @@ impl Turns {
         Self { file, tenant, process }
     }
 
-    /// Says that this container wants the card.
-    pub fn announce(&self, has_share: bool, now: Nanos) -> Company {
+    /// Records that this container is using the card.
+    pub fn mark_active(&self, has_share: bool, now: Nanos) -> Contention {
         let recent = |instant: Nanos| instant != 0 && now.abs_diff(instant) < ACTIVE_FOR;
         let [tenant, seen_at, mut contended_at, mut share_at] = self.read(PRESENCE);
         if tenant != self.tenant && recent(seen_at) {
@@ -56,11 +57,11 @@ impl Turns {
             share_at = now;
         }
         self.write(PRESENCE, [self.tenant, now, contended_at, share_at]);
-        Company { contended: recent(contended_at), any_share: recent(share_at) }
+        Contention { contended: recent(contended_at), any_share: recent(share_at) }
     }
 
-    /// Books the next free stretch. What is left of this process's own last turn, from the instant
-    /// at which its queued work ends, is free again.
+    /// Books the next free time slice. The rest of this process's own last turn is reused from the
+    /// instant at which its queued work ends.
     pub fn book(&self, length: Nanos, work_ends: Nanos, now: Nanos) -> Booking {
         let [booked_until, process] = self.read(BOOKING);
         let follows_own = process == self.process;

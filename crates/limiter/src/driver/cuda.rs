@@ -1,4 +1,4 @@
-//! What we ask of CUDA. Every function is in CUDA 11.4 or older.
+//! The limiter's own calls to CUDA. All of these functions exist in CUDA 11.4.
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -46,8 +46,9 @@ imports! { CUDA:
     pub fn cuMemPoolTrimTo(pool: Pool, bytes_to_keep: u64);
 }
 
-/// Runs calls that would otherwise spoil a stream capture, be it this thread's or another's.
-pub fn beside_captures<T>(calls: impl FnOnce() -> T) -> T {
+/// Runs calls in relaxed capture mode. Otherwise they would invalidate a stream capture in this or
+/// another thread.
+pub fn with_relaxed_capture<T>(calls: impl FnOnce() -> T) -> T {
     const RELAXED: c_int = 2;
     let mut mode = RELAXED;
     let exchanged = cuThreadExchangeStreamCaptureMode(&mut mode).is_ok();
@@ -59,7 +60,7 @@ pub fn beside_captures<T>(calls: impl FnOnce() -> T) -> T {
 }
 
 /// Runs calls with a context current.
-pub fn within<T>(context: Context, calls: impl FnOnce() -> T) -> Outcome<T> {
+pub fn with_context<T>(context: Context, calls: impl FnOnce() -> T) -> Outcome<T> {
     if current_context() == Ok(context) {
         return Ok(calls());
     }
@@ -83,11 +84,12 @@ pub fn context_of(stream: Stream) -> Outcome<Context> {
 pub fn device_of(stream: Stream) -> Outcome<Device> {
     match stream {
         Stream::DEFAULT | Stream::LEGACY | Stream::PER_THREAD => current_device(),
-        _ => within(context_of(stream)?, current_device)?,
+        _ => with_context(context_of(stream)?, current_device)?,
     }
 }
 
-/// Whether work put on a stream goes into a graph, or nowhere, instead of to the card.
+/// Whether work on a stream is being captured into a graph, or discarded, instead of running on the
+/// card.
 pub fn is_capturing(stream: Stream) -> bool {
     !matches!(stream, Stream::DEFAULT | Stream::LEGACY)
         && fetch(|status| cuStreamIsCapturing(stream, status)) != Ok(0)

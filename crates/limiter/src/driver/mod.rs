@@ -1,4 +1,4 @@
-//! NVIDIA's two libraries, found at run time, and the calls that we make on our own account.
+//! Finds libcuda and NVML at run time, and declares the calls that the limiter itself makes.
 
 #![expect(unsafe_code, reason = "calls into the driver")]
 
@@ -17,7 +17,7 @@ pub static NVML: Library = Library::new(c"libnvidia-ml.so.1", Status::NVML_FUNCT
 
 pub struct Library {
     soname: &'static CStr,
-    /// What a call gives if the library lacks the function.
+    /// The status that a call returns if the library lacks the function.
     pub missing: Status,
     handle: AtomicPtr<c_void>,
 }
@@ -38,7 +38,7 @@ impl Library {
 /// A function of the driver.
 pub struct Symbol {
     library: &'static Library,
-    /// With a NUL at its end.
+    /// The function's name, ending in a NUL.
     name: &'static str,
     address: AtomicPtr<c_void>,
 }
@@ -52,7 +52,7 @@ impl Symbol {
         self.name.trim_end_matches('\0').as_bytes()
     }
 
-    /// Where it is, if the program has loaded the library.
+    /// The function's address, if the program has loaded the library.
     #[inline]
     pub fn address(&self) -> Option<NonNull<c_void>> {
         cached(&self.address, || match self.library.open(libc::RTLD_NOLOAD) {
@@ -65,8 +65,8 @@ impl Symbol {
 
 pub type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 
-/// The `dlsym` that ours hides. Takes no lock and no memory of its own, as it may run before
-/// anything else in the process is ready.
+/// glibc's `dlsym`, which ours shadows. This takes no lock and allocates nothing, as it may run
+/// before anything else in the process is initialised.
 pub fn glibc_dlsym() -> Dlsym {
     const FIRST_VERSION: &CStr =
         if cfg!(target_arch = "x86_64") { c"GLIBC_2.2.5" } else { c"GLIBC_2.17" };

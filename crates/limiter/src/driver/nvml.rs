@@ -1,4 +1,4 @@
-//! What we ask of NVML. A container need not have it.
+//! The limiter's own calls to NVML, which may be missing in a container.
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -21,7 +21,7 @@ static RETIRED: AtomicBool = AtomicBool::new(false);
 
 /// Stops listing processes. The CUDA runtime releases its contexts as the process ends, when
 /// NVML's destructors may have run.
-pub fn retire() {
+pub fn stop_listing_processes() {
     RETIRED.store(true, Ordering::Relaxed);
 }
 

@@ -25,7 +25,8 @@ impl Status {
     }
 }
 
-/// A pointer that the program has passed to a hook. It vouches for it as it would to the driver.
+/// A pointer that the program has passed to a hook. The program guarantees that it is valid, as it
+/// would to the driver.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Pointer<T>(*mut T);
@@ -89,10 +90,10 @@ impl Location {
     }
 }
 
-/// How both `CUmemAllocationProp` and `CUmemPoolProps` begin.
+/// The fields with which both `CUmemAllocationProp` and `CUmemPoolProps` begin.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub struct Placement {
+pub struct AllocationProperties {
     kinds: [c_int; 2],
     pub location: Location,
 }
@@ -101,7 +102,7 @@ pub struct Placement {
 #[derive(Default)]
 #[repr(C)]
 pub struct AllocationNode {
-    pub placement: Placement,
+    pub placement: AllocationProperties,
     rest_of_pool_properties: [u64; 9],
     access: [u64; 2],
     pub bytes: u64,
@@ -169,10 +170,10 @@ pub struct Process {
     instances: [u32; 2],
 }
 
-// As a C compiler lays out the headers' structs.
+// Checks that the layouts match those that a C compiler gives the headers' structs.
 const _: () = {
     use core::mem::offset_of;
-    assert!(offset_of!(Placement, location) == 8);
+    assert!(offset_of!(AllocationProperties, location) == 8);
     assert!(offset_of!(AllocationNode, bytes) == 104 && size_of::<AllocationNode>() == 120);
     assert!(offset_of!(LaunchConfig, stream) == 32);
     assert!(size_of::<FlatArray>() == 24 && offset_of!(Array, flags) == 32);

@@ -1,4 +1,4 @@
-//! One process's part of one card's cap.
+//! One process's accounting against the container's memory limit on one card.
 
 use core::mem;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -8,11 +8,12 @@ use stowage_limiter_files::state::Purpose;
 
 use super::MIB;
 use super::caches::{Cache, Caches};
-use super::witness::Witness;
+use super::nvml_usage::NvmlUsage;
 use crate::driver::{Outcome, Status};
 use crate::state::State;
 
-/// With less room than this, what the driver has taken unseen may decide a request.
+/// With less than this free, the driver's own allocations, which we do not see, can decide whether
+/// a request fits.
 const TIGHT: u64 = 1024 * MIB;
 /// From this size on, the driver takes so long that asking NVML first costs little.
 const LARGE: u64 = 2 * MIB;
@@ -22,7 +23,7 @@ pub struct Account {
     place: usize,
     pub(super) limit: u64,
     pub(super) caches: Caches,
-    pub(super) witness: Witness,
+    pub(super) nvml_usage: NvmlUsage,
     /// The part of our buffers that is managed memory, which NVML leaves out.
     managed: AtomicU64,
     changes_begun: AtomicU64,
@@ -45,7 +46,7 @@ impl Account {
             place,
             limit,
             caches: Caches::default(),
-            witness: Witness::new(uuid),
+            nvml_usage: NvmlUsage::new(uuid),
             managed: AtomicU64::new(0),
             changes_begun: AtomicU64::new(0),
             changes_ended: AtomicU64::new(0),
@@ -53,12 +54,13 @@ impl Account {
         }
     }
 
-    /// Takes bytes from the container's slice. Keep the [`Change`] until the driver has answered.
+    /// Reserves bytes within the container's limit. Keep the [`Change`] until the driver has
+    /// answered.
     pub(super) fn reserve(&'static self, kind: Kind, bytes: u64) -> Outcome<(Charge, Change)> {
         self.take(kind, bytes, None)
     }
 
-    /// The same for a cache's growth, which counts on what the cache holds already.
+    /// Reserves bytes for a cache's growth, on top of what the cache already holds.
     pub(super) fn reserve_growth(
         &'static self,
         cache: Cache,
@@ -94,25 +96,25 @@ impl Account {
         Ok((Charge { account: self, count, kind, bytes }, change))
     }
 
-    /// Checks the cap after the driver has taken more than was reserved.
-    /// What lies in the `needed` cache may look unused to the driver, and must stay.
+    /// Checks the limit after the driver has allocated more than was reserved. The `needed` cache
+    /// is not trimmed, because its contents may look unused to the driver.
     pub(super) fn check(&'static self, needed: Option<Cache>) -> Outcome {
-        let within = || self.state.used(self.place) <= self.limit;
-        if !within() {
+        let with_context = || self.state.used(self.place) <= self.limit;
+        if !with_context() {
             self.make_room(needed);
         }
-        within().then_some(()).ok_or(Status::OUT_OF_MEMORY)
+        with_context().then_some(()).ok_or(Status::OUT_OF_MEMORY)
     }
 
-    /// What the container's living processes hold, with this one's figures brought up to date.
+    /// What the container's live processes hold, after updating this process's own counts.
     pub(super) fn used(&'static self) -> u64 {
-        self.state.bury_the_dead();
+        self.state.clear_dead_slots();
         self.reconcile();
         self.state.used(self.place)
     }
 
-    /// The housekeeper's round. NVML is left alone while the process is idle.
-    pub fn catch_up(&'static self, launched: bool) {
+    /// The periodic refresh. NVML is not queried while the process is idle.
+    pub fn refresh_usage(&'static self, launched: bool) {
         if self.changed_lately.swap(false, SeqCst) || launched {
             self.reconcile();
         } else {
@@ -120,7 +122,7 @@ impl Account {
         }
     }
 
-    /// Marks a span in which our figures and the driver's may differ.
+    /// Marks a period in which our counts and the driver's may differ.
     pub(super) fn change(&'static self) -> Change {
         self.changes_begun.fetch_add(1, SeqCst);
         Change(self)
@@ -131,7 +133,9 @@ impl Account {
         self.caches.refresh();
         let ended = self.changes_ended.load(SeqCst);
         let undisturbed = || self.changes_begun.load(SeqCst) == ended;
-        let Some(seen) = undisturbed().then(|| self.witness.own_bytes()).flatten() else { return };
+        let Some(seen) = undisturbed().then(|| self.nvml_usage.own_bytes()).flatten() else {
+            return;
+        };
         let [Some(contexts), Some(modules), Some(buffers)] =
             Purpose::ALL.map(|purpose| self.state.own(self.place, purpose))
         else {
@@ -144,9 +148,9 @@ impl Account {
         }
     }
 
-    /// Does what the driver does on a full card, and looks for figures that are too high.
+    /// Trims caches, as the driver does on a full card, and corrects counts that are too high.
     fn make_room(&'static self, needed: Option<Cache>) {
-        self.state.bury_the_dead();
+        self.state.clear_dead_slots();
         self.caches.trim(needed);
         self.reconcile();
     }
@@ -165,7 +169,7 @@ impl Drop for Change {
     }
 }
 
-/// Bytes taken from a slice. Dropping it credits the card that was charged.
+/// Bytes that count against the limit. Dropping this releases them on the card that was charged.
 pub struct Charge {
     pub account: &'static Account,
     count: &'static AtomicU64,
@@ -178,7 +182,7 @@ impl Charge {
         self.bytes
     }
 
-    /// Records what the driver has in fact taken, be there room for it or not.
+    /// Sets the charge to what the driver has actually allocated, even if that exceeds the limit.
     pub fn correct(&mut self, bytes: u64) {
         let difference = bytes.wrapping_sub(mem::replace(&mut self.bytes, bytes));
         self.count.fetch_add(difference, SeqCst);

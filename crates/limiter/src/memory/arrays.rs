@@ -8,9 +8,9 @@ use crate::driver::types::{Array, FlatArray, Opaque, Pointer};
 use crate::hooks::Call;
 use crate::session::Session;
 
-/// Depth counts layers or faces, which every level has as many of.
+/// With these flags the depth counts layers or faces, and is the same at every mipmap level.
 const LAYERED_OR_CUBEMAP: u32 = 0x01 | 0x04;
-/// The memory is made by `cuMemCreate`, and charged there.
+/// With these flags the memory is allocated by `cuMemCreate`, and is charged there.
 const SPARSE_OR_DEFERRED: u32 = 0x40 | 0x80;
 
 impl From<FlatArray> for Array {
@@ -27,11 +27,11 @@ pub fn create(
     levels: u32,
 ) -> Outcome {
     let bytes = shape.map_or(0, |shape| size(shape, levels));
-    buffers::create(session, &session.holdings.arrays, call, array, Kind::Buffer, bytes)
+    buffers::create(session, &session.allocations.arrays, call, array, Kind::Buffer, bytes)
 }
 
 pub fn destroy(session: &'static Session, call: Call<'_>, array: Opaque) -> Outcome {
-    buffers::destroy(&session.holdings.arrays, array, || call.pass_on())
+    buffers::destroy(&session.allocations.arrays, array, || call.pass_on())
 }
 
 fn size(array: Array, levels: u32) -> u64 {
@@ -49,7 +49,7 @@ fn size(array: Array, levels: u32) -> u64 {
     all.saturating_mul(element_bytes(array))
 }
 
-/// By `CUarray_format`. Compressed and video formats count as one byte.
+/// The size of one element, by `CUarray_format`. Compressed and video formats count as one byte.
 fn element_bytes(array: Array) -> u64 {
     let channel = match array.format {
         0x01 | 0x08 | 0xc0..=0xc2 | 0xc6..=0xc8 => 1,

@@ -12,7 +12,7 @@ use crate::table::Table;
 /// The driver's alignment for small blocks and for rows.
 const ALIGNMENT: u64 = 512;
 
-/// Memory that goes when it is freed, or with its context.
+/// Memory that is released when it is freed, or when its context is destroyed.
 pub struct Buffer {
     pub context: Context,
     charge: Charge,
@@ -29,7 +29,7 @@ pub fn allocate(
     address: Pointer<Address>,
     bytes: u64,
 ) -> Outcome {
-    create(session, &session.holdings.buffers, call, address, Kind::Buffer, bytes)
+    create(session, &session.allocations.buffers, call, address, Kind::Buffer, bytes)
 }
 
 pub fn allocate_managed(
@@ -38,7 +38,7 @@ pub fn allocate_managed(
     address: Pointer<Address>,
     bytes: u64,
 ) -> Outcome {
-    create(session, &session.holdings.buffers, call, address, Kind::Managed, bytes)
+    create(session, &session.allocations.buffers, call, address, Kind::Managed, bytes)
 }
 
 pub fn allocate_pitched(
@@ -52,21 +52,22 @@ pub fn allocate_pitched(
     let expected = round_up(width, ALIGNMENT);
     allocate(session, call, address, expected.saturating_mul(height))?;
     let Some((address, pitch)) = address.read().zip(pitch.read()) else { return Ok(()) };
-    let account = session.holdings.buffers.lock().get_mut(address).map(|buffer| {
+    let account = session.allocations.buffers.lock().get_mut(address).map(|buffer| {
         buffer.charge.correct(footprint(pitch.saturating_mul(height)));
         buffer.charge.account
     });
     account.filter(|_| pitch > expected).map_or(Ok(()), |it| it.check(None)).inspect_err(|_| {
-        let _ = destroy(&session.holdings.buffers, address, || cuda::cuMemFree_v2(address));
+        let _ = destroy(&session.allocations.buffers, address, || cuda::cuMemFree_v2(address));
     })
 }
 
 pub fn free(session: &'static Session, call: Call<'_>, address: Address) -> Outcome {
-    session.holdings.graphs.lock().note_freed(address);
-    destroy(&session.holdings.buffers, address, || call.pass_on())
+    session.allocations.graphs.lock().note_freed(address);
+    destroy(&session.allocations.buffers, address, || call.pass_on())
 }
 
-/// Charges the current card, and files the charge under whatever the call makes.
+/// Charges the current card, and stores the charge under the address or handle that the call
+/// returns.
 pub(super) fn create(
     session: &'static Session,
     table: &Mutex<Table<Buffer>>,
@@ -90,7 +91,8 @@ pub(super) fn destroy(
     key: u64,
     free: impl FnOnce() -> Outcome,
 ) -> Outcome {
-    // Taken out first: once the driver has freed it, another thread may get the same address.
+    // The entry is removed first: once the driver has freed the memory, another thread may get the
+    // same address.
     let Some(buffer) = table.lock().remove(key) else { return free() };
     let _change = buffer.charge.account.change();
     let outcome = free();

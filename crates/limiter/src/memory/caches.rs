@@ -62,14 +62,14 @@ impl Caches {
     /// Has the driver give back what it keeps and does not use.
     pub fn trim(&self, except: Option<Cache>) {
         for entry in self.0.lock().iter_mut().filter(|entry| Some(entry.0) != except) {
-            let _ = cuda::beside_captures(|| entry.0.trim());
+            let _ = cuda::with_relaxed_capture(|| entry.0.trim());
             measure(entry);
         }
     }
 }
 
 fn measure((cache, charge): &mut (Cache, Charge)) {
-    if let Ok(bytes) = cuda::beside_captures(|| cache.reserved_bytes())
+    if let Ok(bytes) = cuda::with_relaxed_capture(|| cache.reserved_bytes())
         && bytes != charge.bytes()
     {
         let _change = charge.account.change();

@@ -1,4 +1,4 @@
-//! Contexts, which take hundreds of MiB each, and take their buffers with them when they go.
+//! CUDA contexts. Each takes hundreds of MiB, and destroying one frees its buffers.
 
 use alloc::vec::Vec;
 
@@ -72,10 +72,10 @@ pub fn create(
 
 pub fn destroy(session: &'static Session, call: Call<'_>, context: Context) -> Outcome {
     let card =
-        cuda::within(context, cuda::current_device).flatten().and_then(|it| session.card(it));
+        cuda::with_context(context, cuda::current_device).flatten().and_then(|it| session.card(it));
     let Ok(card) = card else { return call.pass_on() };
     let mut contexts = card.contexts.lock();
-    card.meter.lock().drop_timers(|timed| timed == context);
+    card.throttle.lock().drop_timers(|timed| timed == context);
     call.pass_on()?;
     contexts.created.retain(|(created, _)| *created != context);
     credit_contents(session, card, context);
@@ -84,14 +84,14 @@ pub fn destroy(session: &'static Session, call: Call<'_>, context: Context) -> O
 
 /// A green context has no memory of its own, but our events may be in it.
 pub fn destroy_green(session: &'static Session, call: Call<'_>) -> Outcome {
-    session.cards().for_each(|card| card.meter.lock().drop_timers(|_| true));
+    session.cards().for_each(|card| card.throttle.lock().drop_timers(|_| true));
     call.pass_on()
 }
 
 fn permitted_card(session: &'static Session, device: Device) -> Outcome<&'static Card> {
     session.card(device).inspect_err(|&status| {
         if let (Status::NOT_PERMITTED, Ok(uuid)) = (status, cuda::uuid(device)) {
-            sys::complain(format_args!("this container was given no slice of {uuid}"));
+            sys::warn(format_args!("this container was given no slice of {uuid}"));
         }
     })
 }
@@ -105,17 +105,17 @@ fn make(
 ) -> Outcome<(Context, Charge)> {
     let account = &card.account;
     let (mut charge, change) = account.reserve(Kind::Context, SMALLEST)?;
-    let before = account.witness.processes();
+    let before = account.nvml_usage.processes();
     call.pass_on()?;
     let context = made.read().unwrap_or_default();
-    let measured = before.and_then(|before| account.witness.growth_since(&before));
+    let measured = before.and_then(|before| account.nvml_usage.growth_since(&before));
     charge.correct(measured.unwrap_or(ASSUMED));
     drop(change);
     if let Err(refusal) = account.check(None) {
         let _ = undo(context);
         return Err(refusal);
     }
-    session.housekeeper.start();
+    session.refresher.start();
     Ok((context, charge))
 }
 
@@ -126,8 +126,9 @@ fn end_primary(
     device: Device,
     contexts: &mut Contexts,
 ) -> Outcome {
-    // The driver may take these down with the context. They are found again when next used.
-    card.meter.lock().drop_timers(|_| true);
+    // The driver may destroy our events with the context. The timers are created again when they
+    // are next needed.
+    card.throttle.lock().drop_timers(|_| true);
     card.account.caches.forget(|cache| match cache {
         Cache::Pool(pool) => cuda::device_with_default(pool).is_some(),
         Cache::Graphs(_) => true,
@@ -142,7 +143,7 @@ fn end_primary(
 }
 
 fn credit_contents(session: &Session, card: &Card, context: Context) {
-    for table in [&session.holdings.buffers, &session.holdings.arrays] {
+    for table in [&session.allocations.buffers, &session.allocations.arrays] {
         table.lock().retain(|buffer| buffer.context != context);
     }
     card.account.reconcile();

@@ -21,7 +21,7 @@ use crate::table::Table;
 
 #[derive(Default)]
 pub struct Graphs {
-    /// Of the executable graphs that allocate or free.
+    /// What each executable graph allocates and frees, for those that do either.
     plans: Table<Arc<Plan>>,
     /// What launched graphs have allocated and nothing has freed yet.
     live: BTreeMap<Address, Allocation>,
@@ -95,15 +95,15 @@ pub fn instantiate(
     graph: Graph,
 ) -> Outcome {
     call.pass_on()?;
-    let plan = cuda::beside_captures(|| Plan::of(graph));
+    let plan = cuda::with_relaxed_capture(|| Plan::of(graph));
     if let Some(made) = made.read().filter(|_| plan.allocates.len() + plan.frees.len() > 0) {
-        session.holdings.graphs.lock().plans.insert(made.0, Arc::new(plan));
+        session.allocations.graphs.lock().plans.insert(made.0, Arc::new(plan));
     }
     Ok(())
 }
 
 pub fn destroy(session: &'static Session, call: Call<'_>, graph: GraphExec) -> Outcome {
-    session.holdings.graphs.lock().plans.remove(graph.0);
+    session.allocations.graphs.lock().plans.remove(graph.0);
     call.pass_on()
 }
 
@@ -132,21 +132,22 @@ pub fn launch(
         reserved = reserve(session, &plan)?;
     }
     launch()?;
-    let mut graphs = session.holdings.graphs.lock();
+    let mut graphs = session.allocations.graphs.lock();
     plan.frees.iter().for_each(|address| graphs.note_freed(*address));
     graphs.live.extend(plan.leaves());
     drop(graphs);
-    // Memory that the driver could not reuse after all shows only now. The next launch is tried first.
+    // Memory that the driver could not reuse shows only now. If it did not fit, the next launch is
+    // checked by an upload first.
     plan.has_fitted.store(settle(reserved).is_ok(), Ordering::Relaxed);
     Ok(())
 }
 
 fn plan_for(session: &Session, graph: GraphExec, stream: Stream) -> Option<Arc<Plan>> {
-    let plan = session.holdings.graphs.lock().plans.get_mut(graph.0).cloned();
+    let plan = session.allocations.graphs.lock().plans.get_mut(graph.0).cloned();
     plan.filter(|_| !cuda::is_capturing(stream))
 }
 
-/// Room for one card's graph memory to grow.
+/// A reservation for the growth of one card's graph memory.
 struct Growth {
     cache: Cache,
     charge: Charge,
@@ -154,7 +155,7 @@ struct Growth {
 }
 
 fn reserve(session: &'static Session, plan: &Plan) -> Outcome<Vec<Growth>> {
-    let needs = session.holdings.graphs.lock().least_needed(plan);
+    let needs = session.allocations.graphs.lock().least_needed(plan);
     let reserve_on = |(device, bytes): (Device, u64)| {
         let (account, cache) = (&session.card(device)?.account, Cache::Graphs(device));
         let growth = bytes.saturating_sub(account.caches.charged(cache).unwrap_or(0));

@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 
 use super::account::{Change, Charge, Kind};
 use crate::driver::Outcome;
-use crate::driver::types::{Address, Opaque, Placement, Pointer};
+use crate::driver::types::{Address, AllocationProperties, Opaque, Pointer};
 use crate::hooks::Call;
 use crate::session::Session;
 use crate::table::Table;
@@ -16,7 +16,7 @@ use crate::table::Table;
 pub struct Mappings {
     /// One entry for each reference that the program has to a handle.
     handles: Table<Vec<Arc<Charge>>>,
-    /// By first address, with the length.
+    /// The mappings by their first address, each with its length.
     mapped: BTreeMap<Address, (u64, Arc<Charge>)>,
 }
 
@@ -42,7 +42,7 @@ pub fn create(
     call: Call<'_>,
     handle: Pointer<Opaque>,
     bytes: u64,
-    placement: Pointer<Placement>,
+    placement: Pointer<AllocationProperties>,
 ) -> Outcome {
     let Some(device) = placement.read().and_then(|it| it.location.device()) else {
         return call.pass_on();
@@ -50,7 +50,7 @@ pub fn create(
     let (charge, _change) = session.card(device)?.account.reserve(Kind::Buffer, bytes)?;
     call.pass_on()?;
     if let Some(handle) = handle.read() {
-        session.holdings.mappings.lock().add_reference(handle, Arc::new(charge));
+        session.allocations.mappings.lock().add_reference(handle, Arc::new(charge));
     }
     Ok(())
 }
@@ -62,7 +62,7 @@ pub fn retain(
     address: Address,
 ) -> Outcome {
     call.pass_on()?;
-    let mut mappings = session.holdings.mappings.lock();
+    let mut mappings = session.allocations.mappings.lock();
     if let Some((start, (bytes, memory))) = mappings.mapped.range(..=address).next_back()
         && address - start < *bytes
         && let Some(handle) = handle.read()
@@ -74,7 +74,7 @@ pub fn retain(
 }
 
 pub fn release(session: &'static Session, call: Call<'_>, handle: Opaque) -> Outcome {
-    let mappings = &session.holdings.mappings;
+    let mappings = &session.allocations.mappings;
     let Some(memory) = mappings.lock().take_reference(handle) else { return call.pass_on() };
     let _change = memory.account.change();
     call.pass_on().inspect_err(move |_| mappings.lock().add_reference(handle, memory))
@@ -88,7 +88,7 @@ pub fn map(
     handle: Opaque,
 ) -> Outcome {
     call.pass_on()?;
-    let mut mappings = session.holdings.mappings.lock();
+    let mut mappings = session.allocations.mappings.lock();
     if let Some(memory) = mappings.handles.get_mut(handle).and_then(|it| it.last().cloned()) {
         mappings.mapped.insert(address, (bytes, memory));
     }
@@ -97,7 +97,7 @@ pub fn map(
 
 /// One call may undo several adjacent mappings.
 pub fn unmap(session: &'static Session, call: Call<'_>, address: Address, bytes: u64) -> Outcome {
-    let mappings = &session.holdings.mappings;
+    let mappings = &session.allocations.mappings;
     let range = address..address.saturating_add(bytes);
     let undone: Vec<_> = mappings.lock().mapped.extract_if(range, |_, _| true).collect();
     let _changes: Vec<Change> = undone.iter().map(|(_, (_, it))| it.account.change()).collect();

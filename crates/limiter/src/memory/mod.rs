@@ -1,5 +1,5 @@
-//! The cap on memory. Whatever can be foreseen is charged before the driver is asked, and the rest
-//! is found by comparing our figures with the driver's.
+//! Enforces the memory limit. Whatever can be predicted is charged before the driver is called, and
+//! the rest is found by comparing our counts with the driver's.
 
 mod account;
 pub mod arrays;
@@ -8,9 +8,9 @@ mod caches;
 pub mod contexts;
 pub mod graphs;
 pub mod mappings;
+mod nvml_usage;
 pub mod pools;
 pub mod view;
-mod witness;
 
 pub use account::Account;
 
@@ -19,9 +19,10 @@ use crate::table::Table;
 
 const MIB: u64 = 1 << 20;
 
-/// What the process holds, on all cards: a free names no card, and may come from any context.
+/// The process's allocations on all cards. They are in one place because a free names no card, and
+/// may come from any context.
 #[derive(Default)]
-pub struct Holdings {
+pub struct Allocations {
     buffers: Mutex<Table<buffers::Buffer>>,
     arrays: Mutex<Table<buffers::Buffer>>,
     mappings: Mutex<mappings::Mappings>,

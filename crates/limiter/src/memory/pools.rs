@@ -4,7 +4,7 @@ use super::account::Kind;
 use super::caches::Cache;
 use super::{MIB, round_up};
 use crate::card::Card;
-use crate::driver::types::{Address, Placement, Pointer, Pool, Stream};
+use crate::driver::types::{Address, AllocationProperties, Pointer, Pool, Stream};
 use crate::driver::{Outcome, cuda};
 use crate::hooks::Call;
 use crate::session::Session;
@@ -16,7 +16,7 @@ pub fn create(
     session: &'static Session,
     call: Call<'_>,
     pool: Pointer<Pool>,
-    placement: Pointer<Placement>,
+    placement: Pointer<AllocationProperties>,
 ) -> Outcome {
     let Some(device) = placement.read().and_then(|it| it.location.device()) else {
         return call.pass_on();
@@ -57,11 +57,11 @@ pub fn allocate(
     if cuda::is_capturing(stream) {
         return call.pass_on();
     }
-    let Some((card, pool)) = cuda::beside_captures(|| source(session, pool, stream))? else {
+    let Some((card, pool)) = cuda::with_relaxed_capture(|| source(session, pool, stream))? else {
         return call.pass_on();
     };
     let (account, cache) = (&card.account, Cache::Pool(pool));
-    let spare = cuda::beside_captures(|| spare_bytes(pool)).unwrap_or(0);
+    let spare = cuda::with_relaxed_capture(|| spare_bytes(pool)).unwrap_or(0);
     let growth = round_up(bytes.saturating_sub(spare), GROWTH);
     let (reserved, change) = account.reserve_growth(cache, growth)?;
     call.pass_on()?;

@@ -1,4 +1,4 @@
-//! Shows the slice as the card's size.
+//! Makes CUDA and NVML report the container's limit as the card's total memory.
 
 use super::Account;
 use crate::driver::types::{Device, Memory, MemoryV2, NvmlDevice, Pointer};

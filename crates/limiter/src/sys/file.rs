@@ -76,14 +76,15 @@ impl File {
         unsafe { libc::fcntl(self.0, libc::F_SETLK, &range) == 0 }
     }
 
-    /// Maps the first words of the file for good. Their disk space is taken first, because a write
-    /// to a hole on a full disk would end the program.
+    /// Maps the first words of the file for the life of the process. Their disk space is allocated
+    /// first, because a write to a hole on a full disk would kill the program.
     pub fn map(&self, words: usize) -> Result<&'static [AtomicU64], OsError> {
         let bytes = words * size_of::<AtomicU64>();
         let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: the mapping is aligned, never unmapped, and reached only through atomics.
         unsafe {
-            // glibc's `posix_fallocate` would fall back on writing zeroes over a sibling's figures.
+            // glibc's `posix_fallocate` would fall back on writing zeroes, over another process's
+            // counts.
             let sized = libc::fallocate(self.0, 0, 0, bytes as _) == 0
                 || (OsError::last().0 != libc::ENOSPC && libc::ftruncate(self.0, bytes as _) == 0);
             if !sized {

@@ -63,7 +63,7 @@ pub fn own_folder() -> Option<String> {
 }
 
 /// Writes one line to standard error.
-pub fn complain(message: fmt::Arguments<'_>) {
+pub fn warn(message: fmt::Arguments<'_>) {
     let line = format!("stowage-limiter: {message}\n");
     // SAFETY: the pointer and the length are those of `line`.
     unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };

@@ -1,4 +1,4 @@
-//! What std would provide: memory, and an end to a panic.
+//! The allocator and the panic handler, which std would otherwise provide.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::panic::PanicInfo;
@@ -26,7 +26,7 @@ unsafe impl GlobalAlloc for Malloc {
 #[global_allocator]
 static ALLOCATOR: Malloc = Malloc;
 
-/// The lints leave one way here: the host has no memory left.
+/// The lints forbid every other cause of a panic, so this runs only if the host is out of memory.
 #[panic_handler]
 fn panic(_: &PanicInfo<'_>) -> ! {
     const MESSAGE: &str = "stowage-limiter: out of host memory, or a fault of its own\n";

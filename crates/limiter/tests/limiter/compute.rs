@@ -35,8 +35,8 @@ fn side_by_side<T: Send>(cases: impl IntoIterator<Item = T>, check: impl Fn(T) +
     thread::scope(|scope| cases.into_iter().for_each(|case| drop(scope.spawn(|| check(case)))));
 }
 
-/// The microseconds that the limiter has billed on the first card.
-fn billed(container: &Container<'_>) -> f64 {
+/// The microseconds that the limiter has charged on the first card.
+fn charged(container: &Container<'_>) -> f64 {
     let state = fs::read(container.file("state")).expect("a state file");
     u64::from_le_bytes(state[80..88].try_into().expect("a word")) as f64 / 1e3
 }
@@ -125,7 +125,7 @@ fn the_default_policy_limits_only_while_a_neighbour_is_active_and_disable_never(
 }
 
 #[test]
-fn gaps_and_overlaps_are_not_billed() {
+fn gaps_and_overlaps_are_not_charged() {
     let cases = [
         "us=1500 per-step=2 rest-us=25000",
         "us=30 gap-us=200 per-step=100",
@@ -138,7 +138,7 @@ fn gaps_and_overlaps_are_not_billed() {
         let mut tenant = done(working(&container, "runtime", &format!("ms=4000 {work}")));
         let busy = tenant.must("busy 0 100000")[0] as f64;
         tenant.finish();
-        assert_within(92.0..=115.0, 100.0 * billed(&container) / busy, work);
+        assert_within(92.0..=115.0, 100.0 * charged(&container) / busy, work);
     });
 }
 
@@ -199,7 +199,7 @@ fn a_capture_survives_launches_pools_and_measurements_around_it() {
         let mut tenant = container.tenant(route);
         tenant.must("capture-amid-work");
         // Two batches of 30 ms and the graph, whose capture costs nothing.
-        eventually(|| (85e3..110e3).contains(&billed(&container)));
+        eventually(|| (85e3..110e3).contains(&charged(&container)));
         assert_eq!(tenant.finish(), "");
     });
 }

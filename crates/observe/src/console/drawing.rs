@@ -5,17 +5,17 @@ use stowage_api::wording::Figure;
 use stowage_core::model::Amount;
 use stowage_core::snapshot::{CardView, NodeView, Tenant, Tenure};
 
-use super::digest::{Digest, counted_holders, extent};
+use super::summary::{FleetSummary, card_fraction, counted_holders};
 use crate::report::{Usage, card_status};
 
-/// Nodes with few cards keep the width of column that others have.
+/// A node with fewer cards is drawn as if it had this many, so that all columns are equally wide.
 const FEWEST_COLUMNS: usize = 8;
-/// A count of devices can be any number.
+/// A node can report any count of devices, so no more than this many are drawn.
 const MOST_COUNTED: Amount = 64;
 const COLUMN_HEIGHT: f64 = 64.0;
 
 /// One card, ready to be drawn.
-pub(super) struct Bay<'a> {
+pub(super) struct CardGlyph<'a> {
     title: String,
     status: &'static str,
     cores: Option<Usage>,
@@ -29,14 +29,14 @@ struct Piece<'a> {
     amount: String,
 }
 
-impl<'a> Bay<'a> {
+impl<'a> CardGlyph<'a> {
     pub fn of(own @ CardView { card, used, .. }: CardView<'a>) -> Self {
-        let sum: f64 = own.slices().map(|(_, grant)| extent(card, grant.slice)).sum();
+        let sum: f64 = own.slices().map(|(_, grant)| card_fraction(card, grant.slice)).sum();
         let mut slices: Vec<_> = own.slices().collect();
         slices.sort_by_key(|(tenant, _)| (tenant.pod.team(), &tenant.pod.key));
         let mut start = 0.0;
         let pieces = slices.into_iter().map(|(tenant, grant)| {
-            let size = extent(card, grant.slice) / sum.max(1.0);
+            let size = card_fraction(card, grant.slice) / sum.max(1.0);
             start += size;
             let amount = slice(grant.slice.memory, grant.slice.cores);
             Piece { tenant, start: start - size, size, amount }
@@ -50,7 +50,8 @@ impl<'a> Bay<'a> {
         }
     }
 
-    /// Every card of a node. Of those that are only counted, the first stand for the taken ones.
+    /// Every card of a node. Where the node reports only a count, the first cards are drawn as the
+    /// allocated ones.
     pub fn all_of(view: &'a NodeView) -> Vec<Self> {
         let mut holders = counted_holders(view)
             .flat_map(|(tenant, cards)| (0..cards.min(MOST_COUNTED)).map(move |_| tenant));
@@ -67,11 +68,11 @@ impl<'a> Bay<'a> {
 }
 
 impl Piece<'_> {
-    fn class(&self, digest: &Digest, only: Option<&str>) -> String {
+    fn class(&self, summary: &FleetSummary, only: Option<&str>) -> String {
         let team = self.tenant.pod.team();
         let is_faded =
             only.is_some_and(|only| *only != **team) || self.tenant.tenure != Tenure::Active;
-        format!("slice {}{}", digest.colour(team), if is_faded { " faded" } else { "" })
+        format!("slice {}{}", summary.colour(team), if is_faded { " faded" } else { "" })
     }
 
     fn title(&self) -> Markup {
@@ -81,22 +82,26 @@ impl Piece<'_> {
 
 /// Cards as columns that fill from the bottom, each above a line for its compute. Slices of teams
 /// other than `only` are faded.
-pub(super) fn columns(digest: &Digest, bays: &[Bay<'_>], only: Option<&str>) -> Markup {
-    let pitch = 1.0 / bays.len().max(FEWEST_COLUMNS) as f64;
+pub(super) fn columns(
+    summary: &FleetSummary,
+    glyphs: &[CardGlyph<'_>],
+    only: Option<&str>,
+) -> Markup {
+    let pitch = 1.0 / glyphs.len().max(FEWEST_COLUMNS) as f64;
     let pixels = |part: f64| format!("{:.1}", part * COLUMN_HEIGHT);
     html! {
         svg.columns role="img" aria-label="Cards and their slices" {
-            @for (at, bay) in bays.iter().enumerate() {
+            @for (at, glyph) in glyphs.iter().enumerate() {
                 svg x=(percent(pitch * (at as f64 + 0.07))) width=(percent(pitch * 0.86)) {
-                    rect class={ "bay " (bay.status) } width="100%" height=(COLUMN_HEIGHT) {
-                        title { (bay.title) }
+                    rect class={ "bay " (glyph.status) } width="100%" height=(COLUMN_HEIGHT) {
+                        title { (glyph.title) }
                     }
-                    @for piece in &bay.pieces {
+                    @for piece in &glyph.pieces {
                         @let size = piece.size.max(0.04);
-                        rect class=(piece.class(digest, only)) width="100%" height=(pixels(size))
+                        rect class=(piece.class(summary, only)) width="100%" height=(pixels(size))
                             y=(pixels((1.0 - piece.start - size).max(0.0))) { (piece.title()) }
                     }
-                    @if let Some(cores) = bay.cores.filter(|cores| cores.total > 0) {
+                    @if let Some(cores) = glyph.cores.filter(|cores| cores.total > 0) {
                         rect.gauge y="68" width="100%" height="3" {}
                         rect.compute y="68" width=(percent(cores.fraction())) height="3" {}
                     }
@@ -107,12 +112,12 @@ pub(super) fn columns(digest: &Digest, bays: &[Bay<'_>], only: Option<&str>) -> 
 }
 
 /// One card as a bar that fills from the left.
-pub(super) fn beam(digest: &Digest, bay: &Bay<'_>) -> Markup {
+pub(super) fn horizontal_bar(summary: &FleetSummary, glyph: &CardGlyph<'_>) -> Markup {
     html! {
-        svg.beam role="img" aria-label=(bay.title) {
-            rect class={ "bay " (bay.status) } width="100%" height="100%" { title { (bay.title) } }
-            @for piece in &bay.pieces {
-                rect class=(piece.class(digest, None)) x=(percent(piece.start))
+        svg.beam role="img" aria-label=(glyph.title) {
+            rect class={ "bay " (glyph.status) } width="100%" height="100%" { title { (glyph.title) } }
+            @for piece in &glyph.pieces {
+                rect class=(piece.class(summary, None)) x=(percent(piece.start))
                     width=(percent(piece.size.max(0.005))) height="100%" { (piece.title()) }
             }
         }
@@ -129,7 +134,7 @@ pub(super) fn meter(usage: Usage) -> Markup {
     }
 }
 
-/// A figure in a box, with a line below it and perhaps a bar.
+/// A headline number in a box, with a line of detail and perhaps a bar.
 pub(super) fn stat(label: &str, value: &str, detail: &str, usage: Option<Usage>) -> Markup {
     html! {
         .stat {
@@ -142,8 +147,8 @@ pub(super) fn stat(label: &str, value: &str, detail: &str, usage: Option<Usage>)
 }
 
 /// A team's name in its colour.
-pub(super) fn team(digest: &Digest, team: &str) -> Markup {
-    html! { span.team { i class={ "dot " (digest.colour(team)) } {} (team) } }
+pub(super) fn team(summary: &FleetSummary, team: &str) -> Markup {
+    html! { span.team { i class={ "dot " (summary.colour(team)) } {} (team) } }
 }
 
 /// An SVG length.
@@ -159,7 +164,7 @@ pub(super) fn slice(memory: u32, cores: u32) -> String {
     format!("{} MiB, {cores} cores", Figure::from(memory))
 }
 
-/// "12 of 80 GiB", from amounts of which `per_gib` make one.
+/// Formats "12 of 80 GiB" from amounts in a unit of which `per_gib` make one GiB.
 pub(super) fn gibibytes(usage: Usage, per_gib: Amount) -> String {
     let whole = |amount: Amount| Figure((amount + per_gib / 2) / per_gib);
     format!("{} of {} GiB", whole(usage.used), whole(usage.total))

@@ -3,7 +3,7 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::drawing::figure;
-use super::pages::Canvas;
+use super::pages::PageContext;
 use super::{LOGO, STYLE};
 use crate::Role;
 
@@ -20,7 +20,7 @@ pub(super) enum Tab {
 }
 
 impl Tab {
-    /// Its title, its path, and its id in a saved page.
+    /// The tab's title, its URL path, and its id in a saved page.
     pub fn names(self) -> (&'static str, &'static str, &'static str) {
         match self {
             Self::Fleet => ("Fleet", "/", "fleet"),
@@ -37,7 +37,7 @@ impl Tab {
 }
 
 pub(super) fn served(
-    canvas: Canvas<'_>,
+    context: PageContext<'_>,
     role: Role,
     tab: Tab,
     title: &str,
@@ -55,7 +55,7 @@ pub(super) fn served(
         }
     };
     let body = html! {
-        (header(canvas, role, Some(tab), &search))
+        (header(context, role, Some(tab), &search))
         main #main data-live {
             @if role == Role::Starting {
                 p.notice { "The scheduler is still reading the cluster, so this is not all of it." }
@@ -66,13 +66,13 @@ pub(super) fn served(
     document(title, &head, &body)
 }
 
-pub(super) fn saved(canvas: Canvas<'_>, parts: &Markup) -> Markup {
+pub(super) fn saved(context: PageContext<'_>, parts: &Markup) -> Markup {
     let head = html! {
         meta http-equiv="Content-Security-Policy" content=(SAVED_POLICY);
         style { (PreEscaped(STYLE)) }
     };
     let body = html! {
-        (header(canvas, Role::Simulation, None, &Markup::default()))
+        (header(context, Role::Simulation, None, &Markup::default()))
         main.saved { (parts) }
     };
     document("Simulation", &head, &body)
@@ -93,8 +93,8 @@ fn document(title: &str, head: &Markup, body: &Markup) -> Markup {
     }
 }
 
-fn header(canvas: Canvas<'_>, role: Role, current: Option<Tab>, search: &Markup) -> Markup {
-    let snapshot = &canvas.digest.snapshot;
+fn header(context: PageContext<'_>, role: Role, current: Option<Tab>, search: &Markup) -> Markup {
+    let snapshot = &context.summary.snapshot;
     let tabs = [
         (Tab::Fleet, snapshot.nodes.len()),
         (Tab::Waiting, snapshot.waiting.len()),
@@ -102,7 +102,7 @@ fn header(canvas: Canvas<'_>, role: Role, current: Option<Tab>, search: &Markup)
         (Tab::Quotas, snapshot.quotas.len() + snapshot.caps.len()),
     ];
     let target = |tab: Tab| match tab.names() {
-        (_, path, _) if canvas.links.is_served() => path.to_owned(),
+        (_, path, _) if context.links.is_served() => path.to_owned(),
         (.., id) => format!("#{id}"),
     };
     let (class, status) = match role {

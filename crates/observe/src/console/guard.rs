@@ -42,7 +42,8 @@ pub(super) async fn guard(
     response
 }
 
-/// A stranger's page can point its own name at our address, but cannot have an address for a name.
+/// Guards against DNS rebinding: another site can point its own host name at our address, but its
+/// `SnapshotServer` header then has that name, and not an IP address.
 fn is_ours(host: &[u8], names: &[String]) -> bool {
     let Ok(authority) = Authority::try_from(host) else { return false };
     let host = authority.host().trim_end_matches('.');

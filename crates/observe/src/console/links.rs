@@ -7,7 +7,7 @@ use stowage_core::model::{Name, ObjectKey};
 
 pub(super) enum Links {
     Served,
-    /// The nodes and pods that have a part of their own.
+    /// Only these nodes and pods have a section in the saved page, and can be linked to.
     Saved {
         nodes: BTreeSet<Name>,
         pods: BTreeSet<ObjectKey>,

@@ -1,6 +1,5 @@
 //! The read-only console. Pages are rendered here, whole; a small script only fetches them again.
 
-mod digest;
 mod drawing;
 mod frame;
 mod guard;
@@ -8,6 +7,7 @@ mod links;
 mod pages;
 mod routes;
 mod saved;
+mod summary;
 
 pub use routes::router;
 pub use saved::saved_page;

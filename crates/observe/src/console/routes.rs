@@ -1,4 +1,4 @@
-//! What is served where.
+//! The console's HTTP routes.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -12,21 +12,21 @@ use serde::{Deserialize, Serialize};
 use stowage_core::model::ObjectKey;
 use tokio::sync::Semaphore;
 
-use super::digest::Digest;
 use super::frame::{self, Tab};
 use super::links::Links;
-use super::pages::{self, Canvas, Filter};
+use super::pages::{self, Filter, PageContext};
+use super::summary::FleetSummary;
 use super::{LOGO, SCRIPT, STYLE, guard};
-use crate::report::{self, Explained};
-use crate::{Closed, Window};
+use crate::report::{self, PodExplanation};
+use crate::{Closed, SnapshotChannel};
 
 /// The console. It answers to `localhost`, to IP addresses, and to `allowed_hosts`.
-pub fn router(window: Window, allowed_hosts: Vec<String>) -> Router {
+pub fn router(channel: SnapshotChannel, allowed_hosts: Vec<String>) -> Router {
     let asset = |kind: &'static str, text: &'static str| {
         get(move || async move { ([(header::CONTENT_TYPE, kind)], text) })
     };
     let console =
-        Console { window, digest: Mutex::default(), painter: Arc::new(Semaphore::new(1)) };
+        Console { channel, summary: Mutex::default(), render_permit: Arc::new(Semaphore::new(1)) };
     Router::new()
         .route("/", get(fleet))
         .route("/node", get(node))
@@ -48,11 +48,11 @@ pub fn router(window: Window, allowed_hosts: Vec<String>) -> Router {
 }
 
 struct Console {
-    window: Window,
-    /// That of the latest snapshot.
-    digest: Mutex<Option<Arc<Digest>>>,
-    /// Pages are made one at a time, so that visitors can take one CPU at most.
-    painter: Arc<Semaphore>,
+    channel: SnapshotChannel,
+    /// The summary of the latest snapshot.
+    summary: Mutex<Option<Arc<FleetSummary>>>,
+    /// Pages are rendered one at a time, so that visitors can use one CPU at most.
+    render_permit: Arc<Semaphore>,
 }
 
 type Shared = State<Arc<Console>>;
@@ -76,18 +76,19 @@ impl IntoResponse for Closed {
 }
 
 impl Console {
-    /// Works away from the threads that also serve the scheduler's watches and its lease.
-    async fn paint(
+    /// Renders on a blocking thread, so that the threads of the scheduler's watches and lease are
+    /// not delayed.
+    async fn render(
         self: Arc<Self>,
-        work: impl FnOnce(&Digest) -> Response + Send + 'static,
+        work: impl FnOnce(&FleetSummary) -> Response + Send + 'static,
     ) -> Answer {
-        let turn = self.painter.clone().acquire_owned().await.map_err(|_| Closed)?;
-        let snapshot = self.window.snapshot().await?;
+        let turn = self.render_permit.clone().acquire_owned().await.map_err(|_| Closed)?;
+        let snapshot = self.channel.snapshot().await?;
         let painted = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            let mut latest = self.digest.lock().unwrap_or_else(PoisonError::into_inner);
-            latest.take_if(|digest| !Arc::ptr_eq(&digest.snapshot, &snapshot));
-            let fresh = || Arc::new(Digest::new(snapshot, self.window.translator().clone()));
+            let mut latest = self.summary.lock().unwrap_or_else(PoisonError::into_inner);
+            latest.take_if(|summary| !Arc::ptr_eq(&summary.snapshot, &snapshot));
+            let fresh = || Arc::new(FleetSummary::new(snapshot, self.channel.translator().clone()));
             work(latest.get_or_insert_with(fresh))
         });
         painted.await.map_err(|_| Closed)
@@ -97,16 +98,16 @@ impl Console {
     async fn page(
         self: Arc<Self>,
         (tab, title): (Tab, String),
-        body: impl FnOnce(Canvas<'_>) -> Option<Markup> + Send + 'static,
+        body: impl FnOnce(PageContext<'_>) -> Option<Markup> + Send + 'static,
     ) -> Answer {
-        let role = self.window.role();
-        self.paint(move |digest| {
-            let canvas = Canvas { digest, links: &Links::Served };
-            let (status, body) = match body(canvas) {
+        let role = self.channel.role();
+        self.render(move |summary| {
+            let context = PageContext { summary, links: &Links::Served };
+            let (status, body) = match body(context) {
                 Some(body) => (StatusCode::OK, body),
                 None => (StatusCode::NOT_FOUND, pages::missing(&title)),
             };
-            (status, Html(frame::served(canvas, role, tab, &title, &body).0)).into_response()
+            (status, Html(frame::served(context, role, tab, &title, &body).0)).into_response()
         })
         .await
     }
@@ -114,30 +115,30 @@ impl Console {
     async fn rows<T: Serialize + 'static>(
         self: Arc<Self>,
         name: &'static str,
-        rows: fn(&Digest) -> T,
+        rows: fn(&FleetSummary) -> T,
     ) -> Answer {
-        self.paint(move |digest| Json(report::titled(name, rows(digest))).into_response()).await
+        self.render(move |summary| Json(report::titled(name, rows(summary))).into_response()).await
     }
 
-    async fn explain(&self, pod: ObjectKey) -> Result<Option<Explained>, Closed> {
-        let translator = self.window.translator().clone();
-        let found = self.window.ask(move |scheduler| {
+    async fn explain(&self, pod: ObjectKey) -> Result<Option<PodExplanation>, Closed> {
+        let translator = self.channel.translator().clone();
+        let found = self.channel.ask(move |scheduler| {
             report::explanation_of(scheduler, translator.profiles(), &pod, None)
         });
-        Ok(found.await?.map(|found| report::explain(self.window.translator().profiles(), found)))
+        Ok(found.await?.map(|found| report::explain(self.channel.translator().profiles(), found)))
     }
 }
 
 async fn fleet(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
     let filter = Filter { team: asked.team, model: asked.model };
-    let body = move |canvas: Canvas<'_>| Some(pages::fleet(canvas, &filter, asked.page));
+    let body = move |context: PageContext<'_>| Some(pages::fleet(context, &filter, asked.page));
     console.page(Tab::Fleet.titled(), body).await
 }
 
 async fn node(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
-    let (heading, real) = ((Tab::Fleet, asked.name.clone()), console.window.usage(&asked.name));
-    let body = move |canvas: Canvas<'_>| {
-        Some(pages::node(canvas, canvas.digest.node(&asked.name)?, &real))
+    let (heading, real) = ((Tab::Fleet, asked.name.clone()), console.channel.usage(&asked.name));
+    let body = move |context: PageContext<'_>| {
+        Some(pages::node(context, context.summary.node(&asked.name)?, &real))
     };
     console.page(heading, body).await
 }
@@ -147,42 +148,44 @@ async fn pod(State(console): Shared, Query(asked): Query<Parameters>) -> Answer 
     let explained = console.explain(key.clone()).await?;
     let is_placed = explained.as_ref().is_some_and(|own| own.state == report::PodState::Placed);
     let heading = (if is_placed { Tab::Fleet } else { Tab::Waiting }, key.to_string());
-    console.page(heading, move |canvas| Some(pages::pod(canvas, &explained?))).await
+    console.page(heading, move |context| Some(pages::pod(context, &explained?))).await
 }
 
 async fn waiting(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
     console
-        .page(Tab::Waiting.titled(), move |canvas| Some(pages::waiting(canvas, asked.page)))
+        .page(Tab::Waiting.titled(), move |context| Some(pages::waiting(context, asked.page)))
         .await
 }
 
 async fn gangs(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
-    console.page(Tab::Gangs.titled(), move |canvas| Some(pages::gangs(canvas, asked.page))).await
+    console.page(Tab::Gangs.titled(), move |context| Some(pages::gangs(context, asked.page))).await
 }
 
 async fn quotas(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
-    console.page(Tab::Quotas.titled(), move |canvas| Some(pages::quotas(canvas, asked.page))).await
+    console
+        .page(Tab::Quotas.titled(), move |context| Some(pages::quotas(context, asked.page)))
+        .await
 }
 
 async fn search(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
     let heading = (Tab::Search, asked.q.clone());
-    console.page(heading, move |canvas| Some(pages::search(canvas, &asked.q))).await
+    console.page(heading, move |context| Some(pages::search(context, &asked.q))).await
 }
 
 async fn node_rows(State(console): Shared) -> Answer {
-    console.rows("nodes", |digest| report::nodes(&digest.snapshot, digest.profiles())).await
+    console.rows("nodes", |summary| report::nodes(&summary.snapshot, summary.profiles())).await
 }
 
 async fn device_rows(State(console): Shared) -> Answer {
-    console.rows("devices", |digest| report::devices(&digest.snapshot)).await
+    console.rows("devices", |summary| report::devices(&summary.snapshot)).await
 }
 
 async fn quota_rows(State(console): Shared) -> Answer {
-    console.rows("quotas", |digest| report::quotas(&digest.snapshot)).await
+    console.rows("quotas", |summary| report::quotas(&summary.snapshot)).await
 }
 
 async fn gang_rows(State(console): Shared) -> Answer {
-    console.rows("gangs", |digest| report::gangs(&digest.snapshot, digest.profiles())).await
+    console.rows("gangs", |summary| report::gangs(&summary.snapshot, summary.profiles())).await
 }
 
 async fn explanation(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {

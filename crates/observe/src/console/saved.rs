@@ -1,4 +1,4 @@
-//! The console as one file. The style sheet shows the part that the address points to.
+//! The console as one HTML file. Its style sheet shows the section that the URL's fragment names.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,41 +8,42 @@ use stowage_api::Translator;
 use stowage_core::Scheduler;
 use stowage_core::model::ObjectKey;
 
-use super::digest::Digest;
 use super::frame::{self, Tab};
 use super::links::{Links, node_id, pod_id};
-use super::pages::{self, Canvas, Filter};
+use super::pages::{self, Filter, PageContext};
+use super::summary::FleetSummary;
 use crate::report;
 
-/// How many nodes, and how many pods, get a part of their own.
+/// At most this many nodes, and this many pods, get a section of their own.
 const MOST_PARTS: usize = 200;
 
 /// The state of a scheduler as a page that needs no server and runs no script.
 pub fn saved_page(scheduler: &mut Scheduler, translator: &Arc<Translator>) -> String {
-    let digest = &Digest::new(Arc::new(scheduler.snapshot()), translator.clone());
-    let nodes = &digest.nodes[..digest.nodes.len().min(MOST_PARTS)];
-    let lines = pages::lines(digest);
-    let firsts = lines.iter().map(|line| &line.pods[0].pod.key);
-    let others = lines.iter().flat_map(|line| &line.pods[1..]).map(|waiter| &waiter.pod.key);
+    let summary = &FleetSummary::new(Arc::new(scheduler.snapshot()), translator.clone());
+    let nodes = &summary.nodes[..summary.nodes.len().min(MOST_PARTS)];
+    let waiting_groups = pages::waiting_groups(summary);
+    let firsts = waiting_groups.iter().map(|group| &group.pods[0].pod.key);
+    let others =
+        waiting_groups.iter().flat_map(|group| &group.pods[1..]).map(|waiter| &waiter.pod.key);
     let placed = nodes.iter().flat_map(|node| &node.view.tenants).map(|tenant| &tenant.pod.key);
     let pods: BTreeSet<ObjectKey> =
         firsts.chain(others).chain(placed).take(MOST_PARTS).cloned().collect();
     let explain = |key| {
-        let found = report::explanation_of(scheduler, digest.profiles(), key, None)?;
-        Some((pod_id(key), report::explain(digest.profiles(), found)))
+        let found = report::explanation_of(scheduler, summary.profiles(), key, None)?;
+        Some((pod_id(key), report::explain(summary.profiles(), found)))
     };
     let explained: Vec<_> = pods.iter().filter_map(explain).collect();
 
     let links =
         Links::Saved { nodes: nodes.iter().map(|own| own.row.name.clone()).collect(), pods };
-    let canvas = Canvas { digest, links: &links };
+    let context = PageContext { summary, links: &links };
     let parts = html! {
-        section #(Tab::Fleet.names().2) { (pages::fleet(canvas, &Filter::default(), 1)) }
-        section #(Tab::Waiting.names().2) { (pages::waiting(canvas, 1)) }
-        section #(Tab::Gangs.names().2) { (pages::gangs(canvas, 1)) }
-        section #(Tab::Quotas.names().2) { (pages::quotas(canvas, 1)) }
-        @for node in nodes { section #(node_id(&node.row.name)) { (pages::node(canvas, node, &[])) } }
-        @for (id, pod) in &explained { section #(id) { (pages::pod(canvas, pod)) } }
+        section #(Tab::Fleet.names().2) { (pages::fleet(context, &Filter::default(), 1)) }
+        section #(Tab::Waiting.names().2) { (pages::waiting(context, 1)) }
+        section #(Tab::Gangs.names().2) { (pages::gangs(context, 1)) }
+        section #(Tab::Quotas.names().2) { (pages::quotas(context, 1)) }
+        @for node in nodes { section #(node_id(&node.row.name)) { (pages::node(context, node, &[])) } }
+        @for (id, pod) in &explained { section #(id) { (pages::pod(context, pod)) } }
     };
-    frame::saved(canvas, &parts).0
+    frame::saved(context, &parts).0
 }

@@ -1,22 +1,22 @@
 //! The scheduler's Prometheus metrics.
 //!
 //! ```text
-//! core ───── notes ───────▶ Stopwatch ─┐
-//! driver ─── milestones ──▶ Journeys ──┼─▶ counters and histograms ─┐
-//! client ─── requests ────▶ Requests ──┘                            ├─▶ /metrics
-//! core ───── a snapshot ──▶ state ─────────▶ gauges ────────────────┘
+//! core ───── phases ──────▶ AttemptTimer ──────┐
+//! driver ─── milestones ──▶ PodLatencyTracker ─┼─▶ counters and histograms ─┐
+//! client ─── requests ────▶ Requests ──────────┘                            ├─▶ /metrics
+//! core ───── a snapshot ──▶ state ───────────────▶ gauges ──────────────────┘
 //! ```
 //!
-//! What has happened is counted as it happens. What is so now is worked out from a snapshot at
+//! Events are counted as they happen. The current state is computed from a snapshot at
 //! each scrape, so a pod or card that is gone leaves no series behind.
 
-mod book;
-mod journeys;
+mod attempt_timer;
+mod pod_latency;
 mod reasons;
+mod registry;
 mod requests;
 mod stages;
 mod state;
-mod stopwatch;
 #[cfg(test)]
 mod tests;
 
@@ -30,20 +30,20 @@ use axum::response::{IntoResponse, Response};
 use prometheus::{IntGauge, TextEncoder};
 use stowage_core::model::Name;
 
-use self::book::Book;
-pub use self::journeys::{Journeys, Milestone, Workload};
+pub use self::attempt_timer::AttemptTimer;
+pub use self::pod_latency::{Milestone, PendingWork, PodLatencyTracker};
+use self::registry::MetricRegistry;
 pub use self::requests::Requests;
 pub use self::stages::Stages;
 pub use self::state::gauges;
-pub use self::stopwatch::Stopwatch;
-use crate::{Role, Window};
+use crate::{Role, SnapshotChannel};
 
-/// How long a scrape waits for a snapshot before it goes without.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a scrape waits for a snapshot before it answers without the cluster's gauges.
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The registry, and what answers a scrape.
 pub struct Metrics {
-    book: Book,
+    registry: MetricRegistry,
     profiles: Vec<Name>,
     stages: Stages,
     leader: IntGauge,
@@ -52,22 +52,25 @@ pub struct Metrics {
 impl Metrics {
     /// Metrics for a scheduler with these names.
     pub fn new(scheduler_names: &[Name]) -> prometheus::Result<Self> {
-        let book = Book::default();
+        let registry = MetricRegistry::default();
         #[cfg(target_os = "linux")]
-        book.0.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        registry
+            .0
+            .register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
         let leader = IntGauge::new("stowage_leader", "1 while this replica may bind pods")?;
         let first_name = scheduler_names.first().cloned().unwrap_or_default();
         Ok(Self {
-            stages: Stages::new(&book, first_name)?,
-            leader: book.add(leader)?,
+            stages: Stages::new(&registry, first_name)?,
+            leader: registry.add(leader)?,
             profiles: scheduler_names.to_vec(),
-            book,
+            registry,
         })
     }
 
-    /// Shows our version, and which command this process runs.
-    pub fn announce(&self, command: &str) -> prometheus::Result<()> {
-        let build = self.book.gauges("stowage_build_info", "Always 1", &["version", "command"])?;
+    /// Registers the metric that shows our version, and which command this process runs.
+    pub fn register_build_info(&self, command: &str) -> prometheus::Result<()> {
+        let build =
+            self.registry.gauges("stowage_build_info", "Always 1", &["version", "command"])?;
         build.with_label_values(&[env!("CARGO_PKG_VERSION"), command]).set(1.0);
         Ok(())
     }
@@ -77,31 +80,31 @@ impl Metrics {
         &self.stages
     }
 
-    /// The core's observer. There can be only one.
-    pub fn stopwatch(&self) -> prometheus::Result<Stopwatch> {
-        Stopwatch::new(&self.book, &self.stages)
+    /// The observer that times the core's attempts. A second call fails, as it registers metrics.
+    pub fn attempt_timer(&self) -> prometheus::Result<AttemptTimer> {
+        AttemptTimer::new(&self.registry, &self.stages)
     }
 
-    /// What follows each pod from its arrival to its bind. There can be only one.
-    pub fn journeys(&self) -> prometheus::Result<Journeys> {
-        Journeys::new(&self.book, &self.stages, &self.profiles)
+    /// The tracker that follows each pod from its arrival to its bind. A second call fails.
+    pub fn pod_latency_tracker(&self) -> prometheus::Result<PodLatencyTracker> {
+        PodLatencyTracker::new(&self.registry, &self.stages, &self.profiles)
     }
 
-    /// What counts the requests to the API server at `host`. There can be only one.
+    /// The metrics of requests to the API server at `host`. A second call fails.
     pub fn requests(&self, host: &str) -> prometheus::Result<Requests> {
-        Requests::new(&self.book, host)
+        Requests::new(&self.registry, host)
     }
 
     /// The counters and histograms, as text.
     pub fn counts(&self) -> prometheus::Result<String> {
-        TextEncoder::new().encode_to_string(&self.book.0.gather())
+        TextEncoder::new().encode_to_string(&self.registry.0.gather())
     }
 
     /// Answers a scrape. Only the leader describes the cluster, so that sums over replicas are true.
-    pub async fn scrape(&self, window: &Window, may_write: bool) -> Response {
+    pub async fn scrape(&self, channel: &SnapshotChannel, may_write: bool) -> Response {
         self.leader.set(may_write.into());
-        let snapshot = match may_write && window.role() == Role::Leader {
-            true => tokio::time::timeout(PATIENCE, window.snapshot()).await.ok(),
+        let snapshot = match may_write && channel.role() == Role::Leader {
+            true => tokio::time::timeout(SNAPSHOT_TIMEOUT, channel.snapshot()).await.ok(),
             false => None,
         };
         let counts = match self.counts() {
@@ -110,7 +113,7 @@ impl Metrics {
                 return (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response();
             }
         };
-        let catalog = window.translator().catalog();
+        let catalog = channel.translator().catalog();
         let state = snapshot.and_then(Result::ok).map(|snapshot| gauges(snapshot, catalog));
         // The text of a large cluster is made as it is sent, and is never in memory whole.
         let pieces = std::iter::once(counts).chain(state.into_iter().flatten());

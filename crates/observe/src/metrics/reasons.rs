@@ -1,9 +1,9 @@
-//! Sorts the reasons to wait into a few fixed label values.
+//! Maps the reasons for which pods wait to a few fixed label values.
 
 use stowage_core::reason::{Blocker, Cause, DeviceMiss, GangWait, Outlook, Reason, Rejection};
 
 /// The values of the label `reason`.
-pub(super) const SORTS: [&str; 12] = [
+pub(super) const REASON_LABELS: [&str; 12] = [
     "devices",
     "devices_unavailable",
     "resources",
@@ -18,7 +18,8 @@ pub(super) const SORTS: [&str; 12] = [
     "invalid",
 ];
 
-/// The one sort under which a wait is counted. Among nodes, the nearest miss decides.
+/// The label value under which a waiting pod is counted. If nodes differ, the one that came closest
+/// decides.
 pub(super) fn sort(reason: &Reason) -> &'static str {
     match &reason.cause {
         _ if reason.outlook == Some(Outlook::AwaitingEvictions) => "evictions",
@@ -31,20 +32,23 @@ pub(super) fn sort(reason: &Reason) -> &'static str {
         Cause::BindRefused { .. } => "bind_refused",
         Cause::Gang(_, GangWait::NoRoom { .. }) => "gang_no_room",
         Cause::Gang(..) => "gang_incomplete",
-        Cause::NoNode(objections) => match objections.first().map(|(nearest, _)| nearest) {
-            Some(Rejection::Device(_, DeviceMiss::Closed(_) | DeviceMiss::Unaccounted(_))) => {
-                "devices_unavailable"
+        Cause::NoNode(unschedulable_pods) => {
+            match unschedulable_pods.first().map(|(nearest, _)| nearest) {
+                Some(Rejection::Device(_, DeviceMiss::Closed(_) | DeviceMiss::Unaccounted(_))) => {
+                    "devices_unavailable"
+                }
+                Some(Rejection::Device(..)) => "devices",
+                Some(Rejection::Resource { .. } | Rejection::Cpus(_)) | None => "resources",
+                Some(Rejection::Volume(..) | Rejection::AttachLimit(..)) => "volumes",
+                Some(Rejection::Quota(_)) => "quota",
+                Some(_) => "constraints",
             }
-            Some(Rejection::Device(..)) => "devices",
-            Some(Rejection::Resource { .. } | Rejection::Cpus(_)) | None => "resources",
-            Some(Rejection::Volume(..) | Rejection::AttachLimit(..)) => "volumes",
-            Some(Rejection::Quota(_)) => "quota",
-            Some(_) => "constraints",
-        },
+        }
     }
 }
 
-/// The plugins of Kubernetes and Koordinator that would have made these objections, each once.
+/// The plugins of kube-scheduler and Koordinator that would have rejected the pod for this cause,
+/// each once.
 pub(super) fn plugins(cause: &Cause) -> Vec<&'static str> {
     let mut names = match cause {
         Cause::Blocked(Blocker::Gates(_)) => vec!["SchedulingGates"],
@@ -56,7 +60,9 @@ pub(super) fn plugins(cause: &Cause) -> Vec<&'static str> {
             [plugins(cause), vec!["Coscheduling"]].concat()
         }
         Cause::Gang(..) => vec!["Coscheduling"],
-        Cause::NoNode(objections) => objections.iter().map(|(it, _)| plugin(it)).collect(),
+        Cause::NoNode(unschedulable_pods) => {
+            unschedulable_pods.iter().map(|(it, _)| plugin(it)).collect()
+        }
     };
     names.sort_unstable();
     names.dedup();

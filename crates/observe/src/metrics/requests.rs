@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use prometheus::{Histogram, HistogramVec, IntCounterVec, Result};
 
-use super::book::{Book, finely_growing};
+use super::registry::{MetricRegistry, fine_exponential_buckets};
 
 const BOUNDS: [f64; 15] =
     [0.0001, 0.001, 0.0025, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 15.0, 30.0, 60.0];
@@ -24,11 +24,11 @@ pub struct Requests {
 }
 
 impl Requests {
-    pub(super) fn new(book: &Book, host: &str) -> Result<Self> {
-        let timing = |name, help| book.histograms(name, help, &["verb", "host"], BOUNDS.into());
+    pub(super) fn new(registry: &MetricRegistry, host: &str) -> Result<Self> {
+        let timing = |name, help| registry.histograms(name, help, &["verb", "host"], BOUNDS.into());
         let requests = Self {
             host: host.to_owned(),
-            responses: book.counters(
+            responses: registry.counters(
                 "rest_client_requests_total",
                 "Requests to the API server, by the status of the response",
                 &["code", "method", "host"],
@@ -41,10 +41,10 @@ impl Requests {
                 "rest_client_rate_limiter_duration_seconds",
                 "Time that a request waited because too many others were in flight",
             )?,
-            quota_status: book.histogram(
+            quota_status: registry.histogram(
                 "scheduler_update_elastic_quota_status_duration_seconds",
                 "Time that one write to an elastic quota took",
-                finely_growing(0.001, 2.0, 15),
+                fine_exponential_buckets(0.001, 2.0, 15),
             )?,
         };
         for (method, success) in METHODS {
@@ -63,12 +63,12 @@ impl Requests {
         self.latency.with_label_values(&[method, host]).observe(took.as_secs_f64());
     }
 
-    /// Records how long a request waited for its turn.
+    /// Records how long a request waited for the client's own limit on concurrency.
     pub fn queued(&self, method: &str, waited: Duration) {
         self.queueing.with_label_values(&[method, &self.host]).observe(waited.as_secs_f64());
     }
 
-    /// Records a write of a quota's figures.
+    /// Records how long it took to write a quota's status.
     pub fn wrote_quota(&self, took: Duration) {
         self.quota_status.observe(took.as_secs_f64());
     }

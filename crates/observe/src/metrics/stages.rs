@@ -6,7 +6,7 @@ use prometheus::{Histogram, HistogramVec, Result};
 use stowage_api::objects::ObjectKind;
 use stowage_core::model::Name;
 
-use super::book::{Book, finely_growing};
+use super::registry::{MetricRegistry, fine_exponential_buckets};
 
 pub(super) const SUCCESS: &str = "Success";
 pub(super) const UNSCHEDULABLE: &str = "Unschedulable";
@@ -23,31 +23,31 @@ pub struct Stages {
     update_quota: Histogram,
 }
 
-/// A stage that is alone at its extension point.
+/// A stage that is the only plugin at its extension point, so one timing goes into both histograms.
 pub(super) struct Stage([Histogram; 2]);
 
 impl Stages {
-    pub(super) fn new(book: &Book, profile: Name) -> Result<Self> {
-        let points = book.histograms(
+    pub(super) fn new(registry: &MetricRegistry, profile: Name) -> Result<Self> {
+        let points = registry.histograms(
             "scheduler_framework_extension_point_duration_seconds",
             "Time that one attempt spent at an extension point",
             &["extension_point", "status", "profile"],
-            finely_growing(0.0001, 2.0, 20),
+            fine_exponential_buckets(0.0001, 2.0, 20),
         )?;
-        let plugins = book.histograms(
+        let plugins = registry.histograms(
             "scheduler_plugin_execution_duration_seconds",
             "Time that one attempt spent in a stage, or that one object took to translate",
             &["extension_point", "plugin", "status"],
-            finely_growing(0.00001, 1.5, 20)
+            fine_exponential_buckets(0.00001, 1.5, 20)
                 .into_iter()
                 .chain([0.1, 0.5, 2.5, 10.0, 60.0])
                 .collect(),
         )?;
-        let quota = book.histograms(
+        let quota = registry.histograms(
             "scheduler_elastic_quota_process_latency",
             "Seconds that one step of quota bookkeeping took",
             &["operation"],
-            finely_growing(0.00001, 2.0, 24),
+            fine_exponential_buckets(0.00001, 2.0, 24),
         )?;
         let translation = |point, plugin| plugins.with_label_values(&[point, plugin, SUCCESS]);
         Ok(Self {

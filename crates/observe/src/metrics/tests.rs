@@ -65,7 +65,7 @@ fn state(scheduler: &mut Scheduler) -> String {
 #[test]
 fn only_nodes_that_changed_count_as_evaluated() {
     let (metrics, mut scheduler) = (Metrics::new(&["s".into()]).unwrap(), cluster(3));
-    scheduler.set_observer(Box::new(metrics.stopwatch().unwrap()));
+    scheduler.set_observer(Box::new(metrics.attempt_timer().unwrap()));
     for name in ["a", "b", "c", "one-too-many"] {
         submit(&mut scheduler, name, 600, 0, 0);
     }

@@ -12,52 +12,52 @@ use stowage_core::snapshot::explanation::{Change, Explanation, Finding, NodeGrou
 
 use super::SliceRow;
 
-/// All that can be said of one pod.
+/// Why a pod waits or is where it is: the JSON of `stowage explain`.
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Explained {
-    /// Its namespace.
+pub struct PodExplanation {
+    /// The pod's `metadata.namespace`.
     pub namespace: Name,
-    /// Its name.
+    /// The pod's `metadata.name`.
     pub name: Name,
-    /// Where it stands.
+    /// Whether the pod waits, runs or has ended.
     pub state: PodState,
-    /// Why it waits, or why it is where it is.
+    /// Why the pod waits, or why it was placed where it is.
     pub message: Option<String>,
-    /// What its `PodScheduled` condition says, where that was read.
+    /// The message of its `PodScheduled` condition, if the pod was read from a cluster.
     pub condition: Option<Name>,
-    /// What it asks for.
+    /// The pod's requests, in words.
     pub needs: String,
-    /// Its priority.
+    /// The pod's priority. Higher ones are scheduled first.
     pub priority: i32,
-    /// The elastic quota that pays for it.
+    /// The elastic quota that the pod is charged to.
     pub quota: Option<Name>,
     /// Its gang, as `NAMESPACE/NAME`.
     pub gang: Option<String>,
-    /// The node that it has, or would get.
+    /// The node that the pod is on, or would be placed on.
     pub node: Option<Name>,
-    /// What it holds of cards.
+    /// The slices of cards that are allocated to it.
     pub slices: Vec<SliceRow>,
-    /// The CPUs that are its own, as a list such as `0-3,8-11`.
+    /// Its exclusive CPUs, as a list such as `0-3,8-11`.
     pub cpus: Option<String>,
     /// How many waiting pods are tried before it.
     pub pods_ahead: usize,
-    /// What the nodes say to it.
+    /// The nodes, grouped by whether and why they reject the pod.
     pub groups: Vec<Group>,
     /// The nodes that came closest.
-    pub nearest: Vec<Miss>,
-    /// Changes of which any one would let it in.
+    pub nearest: Vec<NearestNode>,
+    /// Changes of which any one would let the pod be scheduled.
     pub remedies: Vec<Advice>,
 }
 
-/// Where a pod stands.
+/// The state of an explained pod.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PodState {
-    /// Something stands in its way.
+    /// It cannot be scheduled now.
     #[default]
     Waiting,
-    /// It has no node, though there is room.
+    /// It is unbound, although a node has room for it.
     Fits,
     /// It is on a node.
     Placed,
@@ -65,14 +65,14 @@ pub enum PodState {
     Leaving,
     /// It has ended.
     Finished,
-    /// In a simulation: it made room for another.
+    /// In a simulation: it was evicted for another pod.
     Evicted,
-    /// In a simulation: admission turned it down.
+    /// In a simulation: admission refused it.
     Refused,
 }
 
 impl PodState {
-    /// Its name in JSON.
+    /// The word for this state in JSON.
     pub fn name(self) -> &'static str {
         match self {
             Self::Waiting => "waiting",
@@ -86,37 +86,37 @@ impl PodState {
     }
 }
 
-/// Nodes with the same cards and the same answer.
+/// Nodes that have the same model of card, and accept or reject the pod for the same reason.
 #[derive(Clone, Debug, Serialize)]
 pub struct Group {
     /// Whether they have room for the pod.
     pub fits: bool,
     /// The model of their cards.
     pub model: Option<Name>,
-    /// Their answer.
+    /// Why they accept or reject the pod, in words.
     pub verdict: String,
-    /// The nodes, closest first.
+    /// The nodes' names, starting with the one that comes closest to fitting the pod.
     pub nodes: Vec<Name>,
 }
 
-/// A node that came close.
+/// A node that nearly fits the pod.
 #[derive(Clone, Debug, Serialize)]
-pub struct Miss {
-    /// The node.
+pub struct NearestNode {
+    /// The node's name.
     pub node: Name,
-    /// What it lacks.
+    /// What the node lacks, in words.
     pub verdict: String,
 }
 
-/// A change that was tried, and let the pod in.
+/// A change with which the pod could be scheduled in a dry run.
 #[derive(Clone, Debug, Serialize)]
 pub struct Advice {
-    /// The change, for a program.
+    /// The change as structured data.
     #[serde(flatten)]
     pub action: Action,
-    /// The change, for a person.
+    /// The change in words.
     pub text: String,
-    /// Where there was room then.
+    /// The nodes on which the pod fitted after the change.
     pub nodes: Vec<Name>,
 }
 
@@ -136,7 +136,7 @@ pub enum Action {
     LowerMinimum { gang: String, minimum: u32 },
 }
 
-/// A cap that would be enough.
+/// A quota's `max`, raised far enough for the pod.
 #[derive(Clone, Debug, Serialize)]
 pub struct RaisedCap {
     quota: Name,
@@ -159,15 +159,15 @@ pub fn explanation_of(
 pub fn explain(
     profiles: &[Profile],
     Explanation { pod, finding, groups }: Explanation,
-) -> Explained {
-    let mut own = Explained {
+) -> PodExplanation {
+    let mut own = PodExplanation {
         namespace: pod.key.namespace.clone(),
         name: pod.key.name.clone(),
         needs: wording::needs(profiles, pod.shape()),
         priority: pod.terms().priority,
         quota: pod.quota.clone(),
         gang: pod.terms().gang.as_ref().map(ObjectKey::to_string),
-        ..Explained::default()
+        ..PodExplanation::default()
     };
     match finding {
         Finding::Succeeded => own.state = PodState::Finished,
@@ -188,7 +188,8 @@ pub fn explain(
         }
         Finding::Waiting { reason, ahead, nearest, remedies } => {
             (own.message, own.pods_ahead) = (Some(wording::describe(profiles, &reason)), ahead);
-            let miss = |(node, why)| Miss { node, verdict: wording::verdict(profiles, &why) };
+            let miss =
+                |(node, why)| NearestNode { node, verdict: wording::verdict(profiles, &why) };
             own.nearest = nearest.into_iter().map(miss).collect();
             own.remedies = remedies.into_iter().map(|remedy| advice(profiles, remedy)).collect();
         }

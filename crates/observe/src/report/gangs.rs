@@ -1,32 +1,32 @@
-//! Gangs.
+//! The rows of `stowage top gangs`.
 
 use serde::Serialize;
 use stowage_api::{Profile, wording};
 use stowage_core::model::Name;
 use stowage_core::snapshot::{GangView, Snapshot};
 
-/// One gang.
+/// One gang, with the counts of its members.
 #[derive(Clone, Debug, Serialize)]
 pub struct GangRow {
-    /// Its namespace.
+    /// The namespace of the gang's pods.
     pub namespace: Name,
-    /// Its name.
+    /// The name of its PodGroup, or the one in its pods' annotations.
     pub name: Name,
-    /// Where it stands.
+    /// Whether the gang runs, waits or has ended.
     pub state: GangState,
-    /// How many members must start together, if anything says.
+    /// How many members must start together; `None` if no PodGroup or annotation says so yet.
     pub minimum: Option<u32>,
-    /// Members on a node.
+    /// How many members are on a node.
     pub running: u32,
-    /// Members without one.
+    /// How many members have no node yet.
     pub waiting: u32,
-    /// Members that ran to their end.
+    /// How many members have succeeded.
     pub succeeded: u32,
     /// Why members wait.
     pub message: Option<String>,
 }
 
-/// Where a gang stands. Those that need attention come first.
+/// The state of a gang. Those that need attention sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum GangState {
@@ -34,7 +34,7 @@ pub enum GangState {
     Degraded,
     /// No member runs, and some wait.
     Waiting,
-    /// It runs.
+    /// At least its minimum of members is on nodes.
     Running,
     /// All its members have run to their end.
     Finished,
@@ -43,7 +43,7 @@ pub enum GangState {
 }
 
 impl GangState {
-    /// Its name in tables and in JSON.
+    /// The word for this state in tables and in JSON.
     pub fn name(self) -> &'static str {
         match self {
             Self::Degraded => "degraded",

@@ -1,5 +1,5 @@
-//! Snapshots and explanations as plain rows. They are the JSON of `explain`, `top` and the console's
-//! routes, so a field that is here stays.
+//! Snapshots and explanations as plain rows. They are the JSON of `explain`, `top` and the
+//! console's routes, so no field may be renamed or removed.
 
 mod explanation;
 mod gangs;
@@ -9,38 +9,40 @@ mod quotas;
 use serde::Serialize;
 use stowage_core::model::Amount;
 
-pub use explanation::{Action, Advice, Explained, Group, Miss, PodState, explain, explanation_of};
+pub use explanation::{
+    Action, Advice, Group, NearestNode, PodExplanation, PodState, explain, explanation_of,
+};
 pub use gangs::{GangRow, GangState, gangs};
 pub use nodes::{DeviceRow, NodeRow, SliceRow, card_status, devices, nodes, sorted_nodes};
 pub use quotas::{QuotaKind, QuotaResource, QuotaRow, quotas};
 
-/// How much of something is given out.
+/// How much of a resource is allocated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Usage {
-    /// What pods hold. Other schedulers can push it past the total.
+    /// The allocated amount. Other schedulers can push it past the total.
     pub used: Amount,
-    /// What there is.
+    /// The allocatable amount.
     pub total: Amount,
 }
 
 impl Usage {
-    /// So much of so much.
+    /// `used` out of `total`.
     pub fn of(used: impl Into<Amount>, total: impl Into<Amount>) -> Self {
         Self { used: used.into(), total: total.into() }
     }
 
-    /// The part that is used; zero if there is nothing to use.
+    /// The fraction that is used; zero if the total is.
     pub fn fraction(self) -> f64 {
         if self.total > 0 { self.used as f64 / self.total as f64 } else { 0.0 }
     }
 
-    /// That part as text.
+    /// That fraction as a percentage, such as `75%`.
     pub fn percent(self) -> String {
         rounded(self.fraction())
     }
 }
 
-/// In percent, rounded so that only nothing is 0%, and only everything 100%.
+/// A fraction in percent, rounded so that only exactly none is 0% and only all is 100%.
 pub(crate) fn rounded(part: f64) -> String {
     let is_between = part > 0.0 && part < 1.0 - 1e-9;
     format!("{:.0}%", if is_between { (100.0 * part).clamp(1.0, 99.0) } else { 100.0 * part })
@@ -52,7 +54,7 @@ impl std::ops::AddAssign for Usage {
     }
 }
 
-/// Rows as the one field of an object, which leaves room for more.
+/// Wraps rows in an object, so that a later release can add other fields beside them.
 pub fn titled<T: Serialize>(title: &'static str, rows: T) -> impl Serialize {
     std::collections::BTreeMap::from([(title, rows)])
 }

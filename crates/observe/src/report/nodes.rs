@@ -15,53 +15,53 @@ use super::Usage;
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeRow {
-    /// Its name.
+    /// The node's `metadata.name`.
     pub name: Name,
-    /// What keeps pods off it or off some of its cards, taints aside.
+    /// What keeps pods off the node or off some of its cards, other than taints.
     pub problems: Vec<String>,
-    /// The models of its cards; the resource's name for cards that are only counted.
+    /// The models of its cards. Where the node reports only a count, the resource's name stands in.
     pub models: Vec<Name>,
-    /// Its cards, of which one with any slice on it is used.
+    /// The number of cards. A card counts as used if any slice of it is allocated.
     pub cards: Usage,
     /// Cards that nobody uses and that are open to pods.
     pub idle_cards: Amount,
-    /// The memory of its listed cards.
+    /// The memory of its registered cards, in MiB.
     #[serde(rename = "cardMemoryMiB")]
     pub card_memory: Usage,
-    /// The compute of its listed cards.
+    /// The compute of its registered cards, in the vendor's cores.
     pub card_cores: Usage,
-    /// Its CPUs.
+    /// Requested and allocatable CPU, in millicores.
     pub cpu_millis: Usage,
-    /// Its own memory.
+    /// Requested and allocatable host memory, in bytes.
     pub memory_bytes: Usage,
-    /// Its places for pods.
+    /// The number of pods, out of the most that the node allows.
     pub pods: Usage,
 }
 
-/// One card.
+/// One card, with the slices that are allocated from it.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DeviceRow {
-    /// Its node.
+    /// The name of the node that has the card.
     pub node: Name,
-    /// Its id.
+    /// The id under which the device plugin registered it, such as a GPU's UUID.
     pub id: Name,
-    /// Its number on the node.
+    /// The card's index on its node, as the vendor's tools show it.
     pub index: u32,
-    /// Its model.
+    /// The model's name, as the device plugin registered it.
     pub model: Name,
-    /// Its NUMA node.
+    /// The id of the NUMA node that the card is attached to.
     pub numa: i32,
     /// `ready`, `unhealthy`, `cordoned` or `closed`.
     pub status: &'static str,
-    /// Its memory.
+    /// The card's memory, in MiB.
     #[serde(rename = "memoryMiB")]
     pub memory: Usage,
-    /// Its compute.
+    /// The card's compute, in the vendor's cores.
     pub cores: Usage,
-    /// Its places for containers.
+    /// How many containers share the card, out of the most that may.
     pub slots: Usage,
-    /// Who has it.
+    /// The slices that are allocated from the card.
     pub slices: Vec<SliceRow>,
 }
 
@@ -79,10 +79,10 @@ pub struct SliceRow {
     pub container: usize,
     /// The card's id.
     pub card: Name,
-    /// MiB.
+    /// The slice's memory, in MiB.
     #[serde(rename = "memoryMiB")]
     pub memory: u32,
-    /// Compute.
+    /// The slice's compute, in the vendor's cores.
     pub cores: u32,
 }
 
@@ -177,7 +177,7 @@ pub fn nodes(snapshot: &Snapshot, profiles: &[Profile]) -> Vec<NodeRow> {
     sorted_nodes(snapshot).iter().map(|node| NodeRow::new(node, profiles)).collect()
 }
 
-/// Every listed card, by node.
+/// Every registered card, in order of node.
 pub fn devices(snapshot: &Snapshot) -> Vec<DeviceRow> {
     let mut rows = Vec::new();
     for node in sorted_nodes(snapshot) {

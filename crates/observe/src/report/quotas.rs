@@ -8,16 +8,16 @@ use stowage_core::model::{Amount, Name};
 use stowage_core::quota::{QuotaLine, QuotaReport};
 use stowage_core::snapshot::Snapshot;
 
-/// One quota.
+/// One ElasticQuota or ResourceQuota, with its usage.
 #[derive(Clone, Debug, Serialize)]
 pub struct QuotaRow {
-    /// Its name; `NAMESPACE/NAME` for the kinds that are known by namespace.
+    /// The quota's name; `NAMESPACE/NAME` for the kinds whose names are unique only in a namespace.
     pub name: Name,
     /// The kind of its object.
     pub kind: QuotaKind,
-    /// The quota above it.
+    /// The name of its parent in the quota tree.
     pub parent: Option<Name>,
-    /// How many are above it.
+    /// How many ancestors it has in the quota tree.
     pub depth: usize,
     /// Why it cannot be used.
     pub problem: Option<String>,
@@ -37,15 +37,15 @@ pub enum QuotaKind {
 /// One resource of one quota: millicores of CPU, MiB of card memory, otherwise bytes or pieces.
 #[derive(Clone, Debug, Serialize)]
 pub struct QuotaResource {
-    /// Its name.
+    /// The resource's name, such as `nvidia.com/gpu`.
     pub resource: Name,
-    /// What placed pods hold.
+    /// The sum of the requests of pods that are on a node.
     pub used: Amount,
-    /// What placed and waiting pods want.
+    /// The same sum with the waiting pods added.
     pub wanted: Amount,
-    /// The guarantee.
+    /// The amount that is guaranteed to the quota.
     pub min: Amount,
-    /// The cap.
+    /// The most that the quota may use, borrowing included; `None` for no limit.
     pub max: Option<Amount>,
 }
 

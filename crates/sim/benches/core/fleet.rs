@@ -8,7 +8,7 @@ use rand_chacha::ChaCha8Rng;
 use stowage_core::device::*;
 use stowage_core::model::*;
 use stowage_core::{Action, Event, Scheduler, Settings};
-use stowage_sim::replay::Job;
+use stowage_sim::replay::TracePod;
 
 pub const CARDS_PER_NODE: usize = 8;
 const CARD_MEMORY: u32 = 80_000;
@@ -22,7 +22,7 @@ pub struct Setup<'a> {
     pub catalog: &'a Catalog,
     pub policy: (NodePolicy, CardKey),
     /// The pods to draw from; if there are none, a made-up mix.
-    pub jobs: &'a [Job],
+    pub jobs: &'a [TracePod],
 }
 
 pub struct Fleet<'a> {
@@ -124,7 +124,7 @@ impl<'a> Fleet<'a> {
         pods
     }
 
-    fn pod_like(&mut self, job: &Job) -> Pod {
+    fn pod_like(&mut self, job: &TracePod) -> Pod {
         let mut pod = self.pod(job.cards, job.milli / 10, 0);
         pod.shape.requests.cpu = job.cpu.into();
         pod.shape.requests.memory = Amount::from(job.memory) << 20;

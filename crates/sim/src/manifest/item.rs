@@ -92,8 +92,8 @@ impl Item {
         let object = Value::Object(object);
         let read = checked.and_then(|()| match kind {
             Kind::Watched(kind) => Object::read(kind, &object).map(Self::Object),
-            Kind::Workload(..) => Unreadable::guard(&object).map(Self::Workload),
-            Kind::PriorityClass => Unreadable::guard(&object).map(Self::PriorityClass),
+            Kind::Workload(..) => Unreadable::deserialize(&object).map(Self::Workload),
+            Kind::PriorityClass => Unreadable::deserialize(&object).map(Self::PriorityClass),
         });
         read.unwrap_or_else(|cause| {
             Self::Unreadable(Box::new(Broken {

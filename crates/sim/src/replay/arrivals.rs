@@ -1,4 +1,4 @@
-//! Which pods arrive and end, in which order. No policy has a say in it.
+//! Decides which pods arrive and end, and in which order. This is the same for every policy.
 
 use std::ops::RangeInclusive;
 
@@ -6,20 +6,21 @@ use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
-use super::{Job, Trace};
+use super::{Trace, TracePod};
 
 /// How a run goes. Percentages are of the GPUs' capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
-    /// The paper's: pods arrive until they come to 130%, and never end.
+    /// The paper's protocol: pods arrive until their requests add up to 130%, and never end.
     Fill,
-    /// Pods arrive until they come to 300%. Whenever more than 100% is on offer, earlier arrivals
-    /// chosen at random end, whether they were placed or dropped.
+    /// Pods arrive until their requests add up to 300%. Whenever the pods that have not ended
+    /// request more than 100%, some are chosen at random and end, whether they were placed or
+    /// dropped.
     Departures,
 }
 
 pub(super) enum Step<'a> {
-    Arrive(&'a Job),
+    Arrive(&'a TracePod),
     /// The arrival of this number ends.
     End(usize),
 }
@@ -39,14 +40,14 @@ impl Protocol {
         if self == Self::Fill { last..=last } else { 200..=last }
     }
 
-    pub(super) fn steps<'a>(self, trace: &'a Trace, chance: &mut ChaCha8Rng) -> Vec<Step<'a>> {
-        let jobs = tuned(trace.jobs(), trace.capacity() * self.last_percent() / 100, chance);
-        let (mut steps, mut present, mut on_offer) = (Vec::new(), Vec::new(), 0);
+    pub(super) fn steps<'a>(self, trace: &'a Trace, rng: &mut ChaCha8Rng) -> Vec<Step<'a>> {
+        let jobs = resampled(trace.jobs(), trace.capacity() * self.last_percent() / 100, rng);
+        let (mut steps, mut present, mut requested) = (Vec::new(), Vec::new(), 0);
         for (number, job) in jobs.iter().enumerate() {
-            on_offer += job.demand();
-            while self == Self::Departures && on_offer > trace.capacity() && !present.is_empty() {
-                let ending: usize = present.swap_remove(chance.random_range(0..present.len()));
-                on_offer -= jobs[ending].demand();
+            requested += job.demand();
+            while self == Self::Departures && requested > trace.capacity() && !present.is_empty() {
+                let ending: usize = present.swap_remove(rng.random_range(0..present.len()));
+                requested -= jobs[ending].demand();
                 steps.push(Step::End(ending));
             }
             present.push(number);
@@ -57,10 +58,10 @@ impl Protocol {
 }
 
 /// The list shuffled, then cut or lengthened by random draws to a demand of `target`.
-fn tuned<'a>(list: &'a [Job], target: u64, chance: &mut ChaCha8Rng) -> Vec<&'a Job> {
-    let mut jobs: Vec<&Job> = list.iter().collect();
-    jobs.shuffle(chance);
-    let mut total: u64 = list.iter().map(Job::demand).sum();
+fn resampled<'a>(list: &'a [TracePod], target: u64, rng: &mut ChaCha8Rng) -> Vec<&'a TracePod> {
+    let mut jobs: Vec<&TracePod> = list.iter().collect();
+    jobs.shuffle(rng);
+    let mut total: u64 = list.iter().map(TracePod::demand).sum();
     if total > target {
         // The last of a shuffled list is as random as any.
         while total > target
@@ -71,8 +72,7 @@ fn tuned<'a>(list: &'a [Job], target: u64, chance: &mut ChaCha8Rng) -> Vec<&'a J
         return jobs;
     }
     // The paper's simulator tests a draw by one of its cards only.
-    while let Some(drawn) = list.choose(chance).filter(|job| total + u64::from(job.milli) <= target)
-    {
+    while let Some(drawn) = list.choose(rng).filter(|job| total + u64::from(job.milli) <= target) {
         total += drawn.demand();
         jobs.push(drawn);
     }

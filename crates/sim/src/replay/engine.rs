@@ -8,8 +8,8 @@ use stowage_core::model::{
 };
 use stowage_core::{Action, Event, Scheduler, Settings};
 
-use super::books::{Books, PODS_PER_NODE, Seat};
-use super::{Job, Machine, Placer, WHOLE};
+use super::capacity::{Assignment, FreeCapacity, PODS_PER_NODE};
+use super::{Placer, TraceNode, TracePod, WHOLE};
 
 pub(super) struct Engine {
     scheduler: Scheduler,
@@ -33,7 +33,7 @@ fn host(cpu: i64, mib: i64, pods: i64) -> Resources {
 }
 
 impl Engine {
-    pub fn new(machines: &[&Machine], node_policy: NodePolicy, card_key: CardKey) -> Self {
+    pub fn new(machines: &[&TraceNode], node_policy: NodePolicy, card_key: CardKey) -> Self {
         let catalog = Catalog([Kind { whole_cores: WHOLE, ..Kind::new("gpu") }].into());
         let mut scheduler = Scheduler::new(catalog, Settings::default());
         for (number, machine) in machines.iter().enumerate() {
@@ -61,7 +61,7 @@ impl Engine {
         Self { scheduler, node_policy, card_key }
     }
 
-    fn shape(&self, job: &Job) -> Shape {
+    fn shape(&self, job: &TracePod) -> Shape {
         let (memory, cores) = (Memory::Mib(job.milli), job.milli);
         let demand = (job.cards > 0).then(|| Demand {
             asks: vec![Ask { count: job.cards, memory, cores, ..Ask::default() }],
@@ -84,7 +84,7 @@ impl Engine {
 }
 
 impl Placer for Engine {
-    fn place(&mut self, _: &Books<'_>, number: usize, job: &Job) -> Option<Seat> {
+    fn place(&mut self, _: &FreeCapacity<'_>, number: usize, job: &TracePod) -> Option<Assignment> {
         let (uid, key) = (name(number), ObjectKey::new("", name(number)));
         let pod = Pod { uid, key, shape: self.shape(job), ..Pod::default() };
         self.scheduler.handle(Event::Pod(Box::new(pod)));
@@ -92,7 +92,7 @@ impl Placer for Engine {
         for action in self.scheduler.step(Moment::ZERO, 1) {
             if let Action::Bind { placement, .. } = action {
                 let cards = placement.grants.iter().filter_map(|grant| grant.card.parse().ok());
-                return Some(Seat {
+                return Some(Assignment {
                     node: placement.node.name.parse().ok()?,
                     cards: cards.collect(),
                 });

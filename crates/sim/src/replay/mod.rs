@@ -1,15 +1,15 @@
 //! Replays a list of pods on a list of nodes, and measures how much of the GPUs ends up in use.
 //!
 //! The protocol is that of "Beware of Fragmentation" (Weng et al., USENIX ATC 2023): pods arrive
-//! one at a time in random order, and one that fits nowhere is dropped. The harness keeps books of
-//! its own, and fails a policy that overfills a node or drops a pod that fits.
+//! one at a time in random order, and one that fits nowhere is dropped. The harness tracks free
+//! capacity itself, and fails a policy that overfills a node or drops a pod that fits.
 
 mod arrivals;
 mod baseline;
-mod books;
+mod capacity;
+mod csv_file;
 mod engine;
-mod figures;
-mod sheet;
+mod results;
 mod trace;
 
 use rand::SeedableRng;
@@ -22,13 +22,13 @@ use stowage_core::model::NodePolicy;
 pub use self::arrivals::Protocol;
 use self::arrivals::Step;
 use self::baseline::{BestFit, Fgd};
-use self::books::{Books, Seat};
+use self::capacity::{Assignment, FreeCapacity};
 use self::engine::Engine;
-use self::figures::Meter;
-pub use self::figures::{Figure, Run, Summary};
-pub use self::trace::{Job, Machine, SIZE_LIMIT, Trace, WHOLE};
+use self::results::Recorder;
+pub use self::results::{Run, Statistic, Summary};
+pub use self::trace::{SIZE_LIMIT, Trace, TraceNode, TracePod, WHOLE};
 
-/// Who chooses the node and the cards.
+/// How the node and the cards are chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(into = "&str")]
 pub enum Policy {
@@ -49,7 +49,7 @@ impl Policy {
     pub const ALL: [Self; 5] =
         [Self::Fragmentation, Self::Binpack, Self::Spread, Self::Fgd, Self::BestFit];
 
-    /// Its name on the command line.
+    /// The policy's name on the command line.
     pub fn name(self) -> &'static str {
         match self {
             Self::Fragmentation => "fragmentation",
@@ -60,7 +60,7 @@ impl Policy {
         }
     }
 
-    fn placer<'a>(self, machines: &[&Machine], jobs: &'a [Job]) -> Box<dyn Placer + 'a> {
+    fn placer<'a>(self, machines: &[&TraceNode], jobs: &'a [TracePod]) -> Box<dyn Placer + 'a> {
         let core = |node, card| Box::new(Engine::new(machines, node, card));
         match self {
             Self::Fragmentation => core(NodePolicy::Fragmentation, CardKey::Tightest),
@@ -78,9 +78,14 @@ impl From<Policy> for &str {
     }
 }
 
-/// A policy at work. Pods are numbered in order of arrival.
+/// A policy's implementation. Pods are numbered in order of arrival.
 trait Placer {
-    fn place(&mut self, books: &Books<'_>, number: usize, job: &Job) -> Option<Seat>;
+    fn place(
+        &mut self,
+        free_capacity: &FreeCapacity<'_>,
+        number: usize,
+        job: &TracePod,
+    ) -> Option<Assignment>;
 
     fn end(&mut self, _number: usize) {}
 }
@@ -88,7 +93,7 @@ trait Placer {
 /// A policy broke the rules, which is a fault in Stowage.
 #[derive(Debug, thiserror::Error)]
 #[error("with seed {seed}, {} {fault} (arrival {number})", policy.name())]
-pub struct Foul {
+pub struct PolicyViolation {
     policy: Policy,
     seed: u64,
     number: usize,
@@ -103,33 +108,34 @@ pub fn replay(
     policy: Policy,
     seed: u64,
     mut progress: impl FnMut(u64),
-) -> Result<Run, Foul> {
-    let mut chance = ChaCha8Rng::seed_from_u64(seed);
-    let steps = protocol.steps(trace, &mut chance);
-    // Ties go to the earlier node, and the order of a file is no accident.
-    let mut machines: Vec<&Machine> = trace.machines().iter().collect();
-    machines.shuffle(&mut chance);
+) -> Result<Run, PolicyViolation> {
+    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    let steps = protocol.steps(trace, &mut rng);
+    // Ties go to the earlier node, so the order of the file would bias the result.
+    let mut machines: Vec<&TraceNode> = trace.machines().iter().collect();
+    machines.shuffle(&mut rng);
 
     let mut placer = policy.placer(&machines, trace.jobs());
-    let (mut books, mut meter) = (Books::new(&machines), Meter::new(trace.capacity()));
-    let mut seated: Vec<Option<(&Job, Seat)>> = Vec::new();
+    let (mut free_capacity, mut recorder) =
+        (FreeCapacity::new(&machines), Recorder::new(trace.capacity()));
+    let mut assigned: Vec<Option<(&TracePod, Assignment)>> = Vec::new();
     for step in steps {
         match step {
             Step::Arrive(job) => {
-                let number = seated.len();
-                let seat = placer.place(&books, number, job);
-                let booked = books.settle(job, seat.as_ref());
-                booked.map_err(|fault| Foul { policy, seed, number, fault })?;
-                progress(meter.note(job.demand(), seat.is_some(), books.held()));
-                seated.push(seat.map(|seat| (job, seat)));
+                let number = assigned.len();
+                let assignment = placer.place(&free_capacity, number, job);
+                let applied = free_capacity.apply(job, assignment.as_ref());
+                applied.map_err(|fault| PolicyViolation { policy, seed, number, fault })?;
+                progress(recorder.note(job.demand(), assignment.is_some(), free_capacity.held()));
+                assigned.push(assignment.map(|assignment| (job, assignment)));
             }
             Step::End(number) => {
-                if let Some((job, seat)) = seated[number].take() {
+                if let Some((job, assignment)) = assigned[number].take() {
                     placer.end(number);
-                    books.release(job, &seat);
+                    free_capacity.release(job, &assignment);
                 }
             }
         }
     }
-    Ok(meter.finish(protocol, seed))
+    Ok(recorder.finish(protocol, seed))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use stowage_api::file::{FileError, Source};
 
 use super::Protocol;
-use super::sheet::{Columns, Row, read_rows};
+use super::csv_file::{Columns, Row, read_rows};
 
 /// The largest list, in bytes.
 pub const SIZE_LIMIT: u64 = 64 << 20;
@@ -24,12 +24,12 @@ const POD_COLUMNS: Columns = Columns {
     optional: &["gpu_spec"],
 };
 
-/// A node.
+/// One row of the list of nodes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Machine {
-    /// Millicores.
+pub struct TraceNode {
+    /// Allocatable CPU, in millicores.
     pub cpu: i64,
-    /// MiB.
+    /// Allocatable memory, in MiB.
     pub memory: i64,
     /// Its number of GPUs.
     pub cards: u32,
@@ -37,22 +37,22 @@ pub struct Machine {
     pub model: String,
 }
 
-/// A pod.
+/// One row of the list of pods.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Job {
-    /// Millicores.
+pub struct TracePod {
+    /// Requested CPU, in millicores.
     pub cpu: i64,
-    /// MiB.
+    /// Requested memory, in MiB.
     pub memory: i64,
     /// How many GPUs it wants.
     pub cards: u32,
-    /// Thousandths of each.
+    /// How many thousandths of each of those GPUs it wants.
     pub milli: u32,
     /// The models that it accepts, in capitals and in order; empty for any.
     pub models: Vec<String>,
 }
 
-impl Job {
+impl TracePod {
     /// Thousandths of a GPU in all.
     pub fn demand(&self) -> u64 {
         u64::from(self.cards * self.milli)
@@ -66,8 +66,8 @@ impl Job {
 /// Nodes and pods that can be replayed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Trace {
-    machines: Vec<Machine>,
-    jobs: Vec<Job>,
+    machines: Vec<TraceNode>,
+    jobs: Vec<TracePod>,
     capacity: u64,
     warnings: Vec<String>,
 }
@@ -79,7 +79,7 @@ impl Trace {
         let machines = read_rows(nodes, &NODE_COLUMNS, MOST_NODES, &mut warnings, machine)?;
         let jobs = read_rows(pods, &POD_COLUMNS, MOST_PODS, &mut warnings, job)?;
         let capacity: u64 = machines.iter().map(|machine| u64::from(machine.cards * WHOLE)).sum();
-        let demand: u64 = jobs.iter().map(Job::demand).sum();
+        let demand: u64 = jobs.iter().map(TracePod::demand).sum();
         if capacity == 0 {
             return Err(FileError::new(&nodes.name, "no node has a GPU"));
         }
@@ -94,13 +94,13 @@ impl Trace {
         Ok(Self { machines, jobs, capacity, warnings })
     }
 
-    /// The nodes.
-    pub fn machines(&self) -> &[Machine] {
+    /// The nodes, in the order of their file.
+    pub fn machines(&self) -> &[TraceNode] {
         &self.machines
     }
 
-    /// The pods.
-    pub fn jobs(&self) -> &[Job] {
+    /// The pods, in the order of their file.
+    pub fn jobs(&self) -> &[TracePod] {
         &self.jobs
     }
 
@@ -122,12 +122,12 @@ impl Trace {
     }
 }
 
-fn machine(row: &Row<'_>) -> Result<Machine, FileError> {
+fn machine(row: &Row<'_>) -> Result<TraceNode, FileError> {
     let model = row.text("model").to_uppercase();
     if model.contains('|') {
         return Err(row.error("model", "a node has one model"));
     }
-    Ok(Machine {
+    Ok(TraceNode {
         cpu: row.number("cpu_milli", u32::MAX)?.into(),
         memory: row.number("memory_mib", u32::MAX)?.into(),
         cards: row.number("gpu", MOST_CARDS)?,
@@ -135,7 +135,7 @@ fn machine(row: &Row<'_>) -> Result<Machine, FileError> {
     })
 }
 
-fn job(row: &Row<'_>) -> Result<Job, FileError> {
+fn job(row: &Row<'_>) -> Result<TracePod, FileError> {
     let cpu = row.number("cpu_milli", u32::MAX)?.into();
     let memory = row.number("memory_mib", u32::MAX)?.into();
     let (cards, milli) = (row.number("num_gpu", MOST_CARDS)?, row.number("gpu_milli", WHOLE)?);
@@ -150,5 +150,5 @@ fn job(row: &Row<'_>) -> Result<Job, FileError> {
     }
     let named = row.text("gpu_spec").split('|').map(|model| model.trim().to_uppercase());
     let models: BTreeSet<String> = named.filter(|model| cards > 0 && !model.is_empty()).collect();
-    Ok(Job { cpu, memory, cards, milli, models: models.into_iter().collect() })
+    Ok(TracePod { cpu, memory, cards, milli, models: models.into_iter().collect() })
 }

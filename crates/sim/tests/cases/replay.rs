@@ -1,7 +1,7 @@
 //! Replays: their files, their protocol, and what the policies make of the public trace.
 
 use stowage_api::file::{FileError, Source};
-use stowage_sim::replay::{Job, Policy, Protocol, Run, SIZE_LIMIT, Trace, replay};
+use stowage_sim::replay::{Policy, Protocol, Run, SIZE_LIMIT, Trace, TracePod, replay};
 
 const NODES: &str =
     "sn,cpu_milli,memory_mib,gpu,model\na,64000,262144,2,T4\nb,96000,393216,8,A10\n";
@@ -37,8 +37,8 @@ fn a_list_means_the_same_however_a_spreadsheet_saves_it() {
     ];
     let models = vec!["A10".to_owned(), "T4".to_owned()];
     let expected = [
-        Job { cpu: 12_000, memory: 16_384, cards: 1, milli: 460, models },
-        Job { cpu: 500, memory: 0, cards: 0, milli: 0, models: Vec::new() },
+        TracePod { cpu: 12_000, memory: 16_384, cards: 1, milli: 460, models },
+        TracePod { cpu: 500, memory: 0, cards: 0, milli: 0, models: Vec::new() },
     ];
     for bytes in saved.iter().chain([&clean.clone().into()]) {
         assert_eq!(read(NODES, bytes).unwrap().jobs(), expected, "{}", bytes.escape_ascii());

@@ -8,10 +8,10 @@ use stowage_api::wording::{Figure, counted, listed};
 use stowage_api::{Context, Translator};
 use stowage_core::model::{self, Amount, ObjectKey, Shape};
 use stowage_core::{Event, Scheduler};
-use stowage_observe::report::{self, Explained, PodState};
+use stowage_observe::report::{self, PodExplanation, PodState};
 use stowage_sim::State;
 
-use super::Subject;
+use super::InspectArgs;
 use crate::failure::Failure;
 use crate::service::object_name;
 use crate::simulate;
@@ -25,14 +25,14 @@ pub struct Args {
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
     #[command(flatten)]
-    subject: Subject,
+    inspect: InspectArgs,
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let translator = Arc::new(args.subject.engine.translator()?);
-    let find = if args.subject.paths.is_empty() { in_cluster } else { in_files };
+    let translator = Arc::new(args.inspect.engine.translator()?);
+    let find = if args.inspect.paths.is_empty() { in_cluster } else { in_files };
     let explained = find(args, &translator)?;
-    args.subject.print(&explained, |out| print(out, &explained))
+    args.inspect.print(&explained, |out| print(out, &explained))
 }
 
 impl Args {
@@ -52,8 +52,8 @@ impl Args {
     }
 }
 
-fn in_cluster(args: &Args, translator: &Arc<Translator>) -> Result<Explained, Failure> {
-    let reader = args.subject.connect()?;
+fn in_cluster(args: &Args, translator: &Arc<Translator>) -> Result<PodExplanation, Failure> {
+    let reader = args.inspect.connect()?;
     let key = args.key(reader.namespace())?;
     for name in [&key.namespace, &key.name] {
         object_name(name).map_err(|cause| Failure::Input(format!("{name:?}: {cause}")))?;
@@ -62,26 +62,26 @@ fn in_cluster(args: &Args, translator: &Arc<Translator>) -> Result<Explained, Fa
     let pod = reader.pod(&key)?.ok_or_else(missing)?;
     if pod.is_terminal() {
         let message = Some(format!("its phase is {}", pod.status.phase));
-        return Ok(Explained {
+        return Ok(PodExplanation {
             node: pod.spec.node_name.filled(),
             ..ended(key, PodState::Finished, message)
         });
     }
     let scheduler = &pod.spec.scheduler_name;
-    if !args.subject.scheduler_names.iter().any(|ours| **ours == **scheduler) {
+    if !args.inspect.scheduler_names.iter().any(|ours| **ours == **scheduler) {
         let scheduler = printable(scheduler);
         eprintln!("warning: the pod's scheduler is {scheduler}; this is what Stowage makes of it");
     }
-    let mut core = args.subject.read_cluster(&reader, translator, scheduler.filled())?;
+    let mut core = args.inspect.read_cluster(&reader, translator, scheduler.filled())?;
     let explained = explain(&mut core, translator, &pod)
         .ok_or_else(|| Failure::Other(format!("pod {key} is being deleted")))?;
     let condition = pod.condition("PodScheduled").and_then(|own| own.message.filled());
-    Ok(Explained { condition, ..explained })
+    Ok(PodExplanation { condition, ..explained })
 }
 
-fn in_files(args: &Args, translator: &Arc<Translator>) -> Result<Explained, Failure> {
+fn in_files(args: &Args, translator: &Arc<Translator>) -> Result<PodExplanation, Failure> {
     let key = args.key("default")?;
-    let mut outcome = simulate::outcome(translator, simulate::read(&args.subject.paths)?)?;
+    let mut outcome = simulate::outcome(translator, simulate::read(&args.inspect.paths)?)?;
     let namesakes =
         outcome.pods.iter().zip(&outcome.objects).filter(|(own, _)| own.name == key.name);
     let Some((fate, pod)) = namesakes.clone().find(|(own, _)| own.namespace == key.namespace)
@@ -100,24 +100,28 @@ fn in_files(args: &Args, translator: &Arc<Translator>) -> Result<Explained, Fail
         State::Refused => PodState::Refused,
     };
     let message = fate.message.clone().or(fate.eviction.clone());
-    Ok(Explained { node: fate.node.clone(), ..ended(key, state, message) })
+    Ok(PodExplanation { node: fate.node.clone(), ..ended(key, state, message) })
 }
 
 fn ended(
     ObjectKey { namespace, name }: ObjectKey,
     state: PodState,
     message: Option<String>,
-) -> Explained {
-    Explained { namespace, name, state, message, ..Explained::default() }
+) -> PodExplanation {
+    PodExplanation { namespace, name, state, message, ..PodExplanation::default() }
 }
 
-fn explain(scheduler: &mut Scheduler, translator: &Translator, pod: &Pod) -> Option<Explained> {
+fn explain(
+    scheduler: &mut Scheduler,
+    translator: &Translator,
+    pod: &Pod,
+) -> Option<PodExplanation> {
     let (profiles, written) = (translator.profiles(), as_if_new(translator, pod));
     let found = report::explanation_of(scheduler, profiles, &pod.metadata.key(), written)?;
     Some(report::explain(profiles, found))
 }
 
-/// What a bound pod would need of a node if it had none.
+/// The requirements of a bound pod as if it were new and unbound.
 fn as_if_new(translator: &Translator, pod: &Pod) -> Option<Shape> {
     pod.spec.node_name.filled()?;
     let mut pod = Pod { status: PodStatus::default(), ..pod.clone() };
@@ -129,7 +133,7 @@ fn as_if_new(translator: &Translator, pod: &Pod) -> Option<Shape> {
     }
 }
 
-fn print(out: &mut impl Write, pod: &Explained) -> io::Result<()> {
+fn print(out: &mut impl Write, pod: &PodExplanation) -> io::Result<()> {
     let slices = pod.slices.iter().map(|slice| {
         format!("{} ({} MiB, {} cores)", slice.card, Figure::from(slice.memory), slice.cores)
     });

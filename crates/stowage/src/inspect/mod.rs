@@ -20,7 +20,7 @@ use crate::service::{Connection, object_name};
 
 /// What to look at, and how to print it.
 #[derive(clap::Args)]
-struct Subject {
+struct InspectArgs {
     /// Simulate these files or folders instead of reading a cluster; `-` for standard input
     #[arg(short = 'f', long = "filename", value_name = "PATH")]
     #[arg(conflicts_with_all = ["kubeconfig", "context"])]
@@ -43,7 +43,7 @@ struct Subject {
 
 type Out = BufWriter<StdoutLock<'static>>;
 
-impl Subject {
+impl InspectArgs {
     fn connect(&self) -> Result<ClusterReader, Failure> {
         Ok(ClusterReader::connect(self.connection.kubeconfig.clone(), self.context.clone())?)
     }

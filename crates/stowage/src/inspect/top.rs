@@ -8,7 +8,7 @@ use stowage_api::wording::{Figure, amount, listed, quota_amount};
 use stowage_core::Scheduler;
 use stowage_observe::report::{self, DeviceRow, GangRow, NodeRow, QuotaRow, Usage, titled};
 
-use super::Subject;
+use super::InspectArgs;
 use crate::failure::Failure;
 use crate::{simulate, table};
 
@@ -18,7 +18,7 @@ pub struct Args {
     #[arg(value_enum, ignore_case = true)]
     what: What,
     #[command(flatten)]
-    subject: Subject,
+    inspect: InspectArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -34,19 +34,19 @@ enum What {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let subject = &args.subject;
-    let translator = Arc::new(subject.engine.translator()?);
-    if subject.paths.is_empty() {
-        let mut core = subject.read_cluster(&subject.connect()?, &translator, None)?;
+    let inspect = &args.inspect;
+    let translator = Arc::new(inspect.engine.translator()?);
+    if inspect.paths.is_empty() {
+        let mut core = inspect.read_cluster(&inspect.connect()?, &translator, None)?;
         show(args, &mut core, translator.profiles())
     } else {
-        let mut outcome = simulate::outcome(&translator, simulate::read(&subject.paths)?)?;
+        let mut outcome = simulate::outcome(&translator, simulate::read(&inspect.paths)?)?;
         show(args, &mut outcome.scheduler, translator.profiles())
     }
 }
 
 fn show(
-    Args { what, subject }: &Args,
+    Args { what, inspect }: &Args,
     core: &mut Scheduler,
     profiles: &[Profile],
 ) -> Result<(), Failure> {
@@ -60,17 +60,17 @@ fn show(
         What::Nodes => {
             let rows = report::nodes(&snapshot, profiles);
             count("nodes", rows.len());
-            subject.print(&titled("nodes", &rows), |out| nodes(out, &rows))
+            inspect.print(&titled("nodes", &rows), |out| nodes(out, &rows))
         }
         What::Devices => {
             let rows = report::devices(&snapshot);
             count("nodes that list their cards", rows.len());
-            subject.print(&titled("devices", &rows), |out| devices(out, &rows))
+            inspect.print(&titled("devices", &rows), |out| devices(out, &rows))
         }
         What::Quotas => {
             let rows = report::quotas(&snapshot);
             count("quotas", rows.len());
-            subject.print(&titled("quotas", &rows), |out| quotas(out, &rows, profiles))
+            inspect.print(&titled("quotas", &rows), |out| quotas(out, &rows, profiles))
         }
         What::Gangs => {
             for gang in snapshot.gangs.iter_mut().filter(|gang| gang.reason.is_none()) {
@@ -78,12 +78,12 @@ fn show(
             }
             let rows = report::gangs(&snapshot, profiles);
             count("gangs", rows.len());
-            subject.print(&titled("gangs", &rows), |out| gangs(out, &rows))
+            inspect.print(&titled("gangs", &rows), |out| gangs(out, &rows))
         }
     }
 }
 
-/// Nothing if there is none to use.
+/// The empty text if the total is zero.
 fn of(Usage { used, total }: Usage) -> String {
     if total == 0 && used == 0 {
         String::new()

@@ -103,7 +103,8 @@ fn list(out: &mut impl Write, all: &[Loaded]) -> io::Result<()> {
     table::print(out, ["NAME", "WORD", "COUNT RESOURCE", "RULES", "FROM"], rows)
 }
 
-/// The file with its comments, unless that is not the whole truth.
+/// The profile's file with its comments or, if variants or the config change it, the resulting
+/// document.
 fn show(all: &[Loaded], name: &str) -> Result<String, Failure> {
     let is_name = |own: &str| own.eq_ignore_ascii_case(name);
     if let Some(Loaded { source, document, .. }) = all.iter().find(|own| is_name(&own.profile.name))

@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 use stowage_api::file::Source;
 use stowage_api::wording::counted;
-use stowage_sim::replay::{Figure, Policy, Protocol, SIZE_LIMIT, Summary, Trace, WHOLE, replay};
+use stowage_sim::replay::{Policy, Protocol, SIZE_LIMIT, Statistic, Summary, Trace, WHOLE, replay};
 
 use crate::failure::Failure;
 use crate::format::Format;
@@ -87,7 +87,7 @@ fn run_all(args: &Args, trace: &Trace, protocol: Protocol) -> Result<Vec<Summary
         for seed in (0..args.seeds).map(|number| args.seed.wrapping_add(number)) {
             let progress = |percent: u64| bar.set_position(done + percent.min(per_run));
             let run = replay(trace, protocol, policy, seed, progress);
-            runs.push(run.map_err(|foul| Failure::Other(foul.to_string()))?);
+            runs.push(run.map_err(|violation| Failure::Other(violation.to_string()))?);
             done += per_run;
         }
         summaries.push(Summary::new(policy, runs));
@@ -108,7 +108,7 @@ fn print(args: &Args, trace: &Trace, protocol: Protocol, summaries: &[Summary]) 
         writeln!(out)?;
         return out.flush();
     }
-    let percent = |Figure { mean, deviation }| match deviation {
+    let percent = |Statistic { mean, deviation }| match deviation {
         Some(deviation) => format!("{mean:.2}% ±{deviation:.2}"),
         None => format!("{mean:.2}%"),
     };

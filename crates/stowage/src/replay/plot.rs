@@ -9,9 +9,9 @@ use crate::failure::Failure;
 use crate::output_file::OutputFormat;
 
 const SIZE: (u32, u32) = (760, 440);
-/// Until here nearly every pod fits, whatever the policy.
+/// The plot starts here, because until then nearly every pod fits under any policy.
 const FIRST_PERCENT: usize = 75;
-/// Okabe and Ito's, which colour-blind readers can tell apart.
+/// Okabe and Ito's palette, which colour-blind readers can tell apart.
 const COLOURS: [RGBColor; 5] = [
     RGBColor(0, 114, 178),
     RGBColor(230, 159, 0),

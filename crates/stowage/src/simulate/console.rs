@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use stowage_api::Translator;
 use stowage_core::Scheduler;
-use stowage_observe::{Role, Window, console};
+use stowage_observe::{Role, SnapshotChannel, console};
 use tokio::net::TcpListener;
 
 use crate::failure::Failure;
@@ -61,12 +61,13 @@ impl ConsoleArgs {
                 "The console is at http://{}/ until you press Ctrl-C.",
                 listener.local_addr()?
             );
-            let (window, mut host) = Window::open(translator, Role::Simulation);
-            let routes = console::router(window, self.console_hosts.clone());
+            let (channel, mut snapshot_server) =
+                SnapshotChannel::open(translator, Role::Simulation);
+            let routes = console::router(channel, self.console_hosts.clone());
             tokio::spawn(axum::serve(listener, routes).into_future());
             loop {
                 tokio::select! {
-                    Some(look) = host.next() => look.answer(scheduler),
+                    Some(request) = snapshot_server.next() => request.answer(scheduler),
                     () = &mut stop => return Ok(()),
                 }
             }

@@ -6,9 +6,9 @@
 //! probe at a time. `STOWAGE_PARITY_PAIRS` sets the number of probes and `STOWAGE_SEED` the first
 //! cluster's seed.
 
-mod dice;
 mod nodes;
 mod pods;
+mod random;
 mod storage;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,7 +19,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 use stowage_lab::*;
 
-use self::dice::Dice;
+use self::random::Random;
 use self::storage::Storage;
 use crate::cluster::{setting, stowage};
 
@@ -75,7 +75,7 @@ fn stowage_and_kube_scheduler_agree_on_what_fits() {
     let mut reasons = BTreeMap::from(REASONS.map(|reason| (reason, 0)));
     let mut disagreements = Vec::new();
     for seed in (first_seed..).take(pairs.div_ceil(PROBES_PER_CLUSTER) as usize) {
-        populate(api, &mut Dice::new(seed));
+        populate(api, &mut Random::new(seed));
         let (probes, rest): (Vec<_>, Vec<_>) = dump(api).into_iter().partition(is_probe);
         let cluster_file = evidence.path().join(format!("{seed}.json"));
         write(&cluster_file, &json!({"apiVersion": "v1", "kind": "List", "items": rest}));
@@ -118,16 +118,16 @@ fn is_probe(object: &Value) -> bool {
     object["kind"] == "Pod" && object.node().is_none()
 }
 
-fn populate(api: &Api, dice: &mut Dice) {
-    let count = dice.between(2, 7);
+fn populate(api: &Api, random: &mut Random) {
+    let count = random.between(2, 7);
     let names: Vec<String> = (0..count).map(|index| format!("n{index}")).collect();
-    api.create_all(names.iter().map(|name| nodes::random_node(dice, name)));
-    let storage = Storage::create(api, dice, &names);
-    for index in 0..dice.between(count, 3 * count) {
-        pods::create_resident(api, dice, &format!("resident-{index}"), &names, &storage);
+    api.create_all(names.iter().map(|name| nodes::random_node(random, name)));
+    let storage = Storage::create(api, random, &names);
+    for index in 0..random.between(count, 3 * count) {
+        pods::create_resident(api, random, &format!("resident-{index}"), &names, &storage);
     }
     for index in 0..PROBES_PER_CLUSTER {
-        pods::create_probe(api, dice, &format!("probe-{index}"), &names, &storage);
+        pods::create_probe(api, random, &format!("probe-{index}"), &names, &storage);
     }
 }
 

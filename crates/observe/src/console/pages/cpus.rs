@@ -9,10 +9,10 @@ use stowage_core::cpu::{Layout, Zone};
 use stowage_core::model::Amount;
 use stowage_core::snapshot::{NodeView, Tenant, Tenure};
 
-use super::Canvas;
+use super::PageContext;
 
 pub(super) fn cpus(
-    Canvas { digest, links }: Canvas<'_>,
+    PageContext { summary, links }: PageContext<'_>,
     view: &NodeView,
     layout: &Layout,
     zone: &Zone,
@@ -43,7 +43,7 @@ pub(super) fn cpus(
             .cores {
                 @for core in &zone.cores { span { @for cpu in &core.cpus {
                     @if let Some(Tenant { pod, .. }) = owners.get(cpu) {
-                        i class=(digest.colour(pod.team())) title={ "CPU " (cpu) ": " (pod.key) } {}
+                        i class=(summary.colour(pod.team())) title={ "CPU " (cpu) ": " (pod.key) } {}
                     } @else if layout.withholds(*cpu) {
                         i.withheld title={ "CPU " (cpu) ": reserved, or pinned by the kubelet" } {}
                     } @else {
@@ -53,7 +53,7 @@ pub(super) fn cpus(
             }
             @for (Tenant { pod, .. }, share) in shares {
                 .row.tenant {
-                    span { i class={ "dot " (digest.colour(pod.team())) } {} (links.pod(&pod.key)) }
+                    span { i class={ "dot " (summary.colour(pod.team())) } {} (links.pod(&pod.key)) }
                     span.figure { (share) }
                 }
             }

@@ -1,4 +1,4 @@
-//! The fleet: sums, who holds how much, and every node with its cards.
+//! The fleet page: totals, each team's share, and every node with its cards.
 
 use std::fmt::Write;
 
@@ -6,13 +6,13 @@ use maud::{Markup, html};
 use stowage_api::wording::{Figure, counted};
 use stowage_core::model::Amount;
 
-use super::{Canvas, empty};
-use crate::console::digest::{Digest, Node, OTHERS};
-use crate::console::drawing::{self, Bay, figure, gibibytes, percent, stat};
+use super::{PageContext, empty};
+use crate::console::drawing::{self, CardGlyph, figure, gibibytes, percent, stat};
 use crate::console::links::address;
+use crate::console::summary::{FleetSummary, Node, OTHERS};
 use crate::report::rounded;
 
-/// A page of nodes is one block of the map.
+/// The overview map draws each page of nodes as one block, this many squares wide.
 const BLOCK_COLUMNS: usize = 10;
 const BLOCK_ROWS: usize = 6;
 const TILES: usize = BLOCK_COLUMNS * BLOCK_ROWS;
@@ -42,30 +42,30 @@ impl Filter {
     }
 }
 
-pub(in crate::console) fn fleet(canvas: Canvas<'_>, filter: &Filter, page: usize) -> Markup {
-    let digest = canvas.digest;
-    let nodes: Vec<&Node> = digest.nodes.iter().filter(|node| filter.admits(node)).collect();
-    let leaf = canvas.leaf(&nodes, TILES, page);
+pub(in crate::console) fn fleet(context: PageContext<'_>, filter: &Filter, page: usize) -> Markup {
+    let summary = context.summary;
+    let nodes: Vec<&Node> = summary.nodes.iter().filter(|node| filter.admits(node)).collect();
+    let paginate = context.paginate(&nodes, TILES, page);
     html! {
         h1.unseen { "Fleet" }
-        (sums(digest))
-        @if !digest.teams.is_empty() { (teams(canvas, filter)) }
+        (sums(summary))
+        @if !summary.teams.is_empty() { (teams(context, filter)) }
         .heading {
             h2 { (counted(nodes.len() as Amount, "node")) }
-            (models(canvas, filter))
+            (models(context, filter))
             span.key { "A column is a card: its memory above, its compute below." }
         }
-        @if leaf.pages > 1 { (map(&nodes, filter, leaf.number)) }
+        @if paginate.pages > 1 { (map(&nodes, filter, paginate.number)) }
         @if nodes.is_empty() { (empty("No nodes", "There are none, or none passes the filter.")) }
-        .tiles { @for node in leaf.items { (tile(canvas, node, filter.team.as_deref())) } }
-        (leaf.pager(|page| filter.address(page)))
+        .tiles { @for node in paginate.items { (tile(context, node, filter.team.as_deref())) } }
+        (paginate.pager(|page| filter.address(page)))
     }
 }
 
-fn sums(digest: &Digest) -> Markup {
-    let (total, snapshot) = (&digest.total, &digest.snapshot);
+fn sums(summary: &FleetSummary) -> Markup {
+    let (total, snapshot) = (&summary.total, &summary.snapshot);
     let (memory, cores) = (total.card_memory, total.card_cores);
-    let ailing = digest.nodes.iter().filter(|node| !node.row.problems.is_empty()).count();
+    let ailing = summary.nodes.iter().filter(|node| !node.row.problems.is_empty()).count();
     let gangs = snapshot.gangs.iter().filter(|gang| gang.waiting > 0).count();
     let in_use = format!("of {} cards", Figure(total.cards.total));
     let compute = format!("{} of {} cores", Figure(cores.used), Figure(cores.total));
@@ -82,11 +82,11 @@ fn sums(digest: &Digest) -> Markup {
     }
 }
 
-fn teams(Canvas { digest, links }: Canvas<'_>, filter: &Filter) -> Markup {
-    let all = (digest.total.cards.total as f64).max(digest.teams.iter().map(|own| own.1).sum());
-    let (named, others) = digest.teams.split_at(digest.teams.len().min(MOST_CHIPS));
+fn teams(PageContext { summary, links }: PageContext<'_>, filter: &Filter) -> Markup {
+    let all = (summary.total.cards.total as f64).max(summary.teams.iter().map(|own| own.1).sum());
+    let (named, others) = summary.teams.split_at(summary.teams.len().min(MOST_CHIPS));
     let rest: f64 = others.iter().map(|(_, cards)| cards).sum();
-    let parts = named.iter().map(|(team, cards)| (digest.colour(team), *cards));
+    let parts = named.iter().map(|(team, cards)| (summary.colour(team), *cards));
     let parts = parts.chain([(OTHERS, rest)]).scan(0.0, |start, (colour, cards)| {
         *start += cards;
         Some((colour, (*start - cards) / all, cards / all))
@@ -104,7 +104,7 @@ fn teams(Canvas { digest, links }: Canvas<'_>, filter: &Filter) -> Markup {
                     @let is_chosen = filter.team.as_deref() == Some(team);
                     @let toggled = Filter { team: (!is_chosen).then(|| team.to_string()), ..filter.clone() };
                     a.chip.chosen[is_chosen] href=[links.is_served().then(|| toggled.address(1))] {
-                        (drawing::team(digest, team)) " " span.faint { (cards_worth(*cards)) }
+                        (drawing::team(summary, team)) " " span.faint { (cards_worth(*cards)) }
                     }
                 }
                 @if !others.is_empty() {
@@ -123,10 +123,10 @@ fn cards_worth(cards: f64) -> String {
     }
 }
 
-fn models(Canvas { digest, links }: Canvas<'_>, filter: &Filter) -> Markup {
+fn models(PageContext { summary, links }: PageContext<'_>, filter: &Filter) -> Markup {
     html! {
         .chips {
-            @for (model, nodes) in digest.models.iter().take(MOST_CHIPS).filter(|_| links.is_served()) {
+            @for (model, nodes) in summary.models.iter().take(MOST_CHIPS).filter(|_| links.is_served()) {
                 @let is_chosen = filter.model.as_deref() == Some(model);
                 @let toggled = Filter { model: (!is_chosen).then(|| model.to_string()), ..filter.clone() };
                 a.chip.outlined.chosen[is_chosen] href=(toggled.address(1)) {
@@ -137,7 +137,7 @@ fn models(Canvas { digest, links }: Canvas<'_>, filter: &Filter) -> Markup {
     }
 }
 
-/// All nodes, one square each. A block is a page, and leads to it.
+/// The overview map, with one square for each node. Each block links to its page of nodes.
 fn map(nodes: &[&Node], filter: &Filter, current: usize) -> Markup {
     html! {
         nav.panel.map aria-label="All nodes" {
@@ -172,7 +172,7 @@ fn squares(block: &[&Node]) -> [String; SHADES.len()] {
 }
 
 pub(super) fn tile(
-    Canvas { digest, links }: Canvas<'_>,
+    PageContext { summary, links }: PageContext<'_>,
     node: &Node,
     only: Option<&str>,
 ) -> Markup {
@@ -188,7 +188,7 @@ pub(super) fn tile(
                 @if let Some(problem) = row.problems.first() { span.badge.bad title=(problem) { (problem) } }
             }
             @if row.cards.total > 0 {
-                (drawing::columns(digest, &Bay::all_of(view), only))
+                (drawing::columns(summary, &CardGlyph::all_of(view), only))
             } @else {
                 .host {
                     span.faint { "CPU" } (drawing::meter(row.cpu_millis))

@@ -2,25 +2,25 @@
 
 use maud::{Markup, html};
 
-use super::{Canvas, ROWS, empty};
+use super::{PageContext, ROWS, empty};
 use crate::console::drawing::percent;
 use crate::report::{self, GangRow, GangState};
 
 /// Up to this many members are drawn one by one.
-const MOST_PIPS: u32 = 32;
+const MOST_MEMBER_DOTS: u32 = 32;
 
-pub(in crate::console) fn gangs(canvas: Canvas<'_>, page: usize) -> Markup {
-    let gangs = report::gangs(&canvas.digest.snapshot, canvas.digest.profiles());
-    let leaf = canvas.leaf(&gangs, ROWS, page);
+pub(in crate::console) fn gangs(context: PageContext<'_>, page: usize) -> Markup {
+    let gangs = report::gangs(&context.summary.snapshot, context.summary.profiles());
+    let paginate = context.paginate(&gangs, ROWS, page);
     html! {
         .heading.top { h1 { "Gangs" } span.key { "A gang starts together, or holds nothing." } }
         @if gangs.is_empty() { (empty("No gangs", "No PodGroup exists, and no pod names one.")) }
-        @for row in leaf.items { (gang(canvas, row)) }
-        (leaf.pager(|page| format!("/gangs?page={page}")))
+        @for row in paginate.items { (gang(context, row)) }
+        (paginate.pager(|page| format!("/gangs?page={page}")))
     }
 }
 
-pub(super) fn gang(Canvas { links, .. }: Canvas<'_>, gang: &GangRow) -> Markup {
+pub(super) fn gang(PageContext { links, .. }: PageContext<'_>, gang: &GangRow) -> Markup {
     let mood = match gang.state {
         GangState::Degraded => "bad",
         GangState::Waiting => "warn",
@@ -60,7 +60,7 @@ fn members(gang: &GangRow) -> Markup {
         ("warn", gang.waiting),
         ("none", all - present),
     ];
-    let (step, pitch) = if all <= MOST_PIPS { (1, MOST_PIPS) } else { (all, all) };
+    let (step, pitch) = if all <= MOST_MEMBER_DOTS { (1, MOST_MEMBER_DOTS) } else { (all, all) };
     let mut start = pitch - all;
     let mut runs = Vec::new();
     for (class, count) in sorts {

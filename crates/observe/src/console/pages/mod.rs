@@ -1,4 +1,5 @@
-//! The pages. Each is a function from what is known to markup, in which all text is escaped.
+//! The console's pages. Each is a function from the fleet's summary to markup, in which all text is
+//! escaped.
 
 mod cpus;
 mod fleet;
@@ -17,40 +18,40 @@ pub(super) use self::node::node;
 pub(super) use self::pod::pod;
 pub(super) use self::quotas::quotas;
 pub(super) use self::search::search;
-pub(super) use self::waiting::{lines, waiting};
-use super::digest::Digest;
+pub(super) use self::waiting::{waiting, waiting_groups};
 use super::drawing::figure;
 use super::links::Links;
+use super::summary::FleetSummary;
 
 /// How many rows of a list make one page.
 const ROWS: usize = 100;
 
 /// What every page is made from.
 #[derive(Clone, Copy)]
-pub(super) struct Canvas<'a> {
-    pub digest: &'a Digest,
+pub(super) struct PageContext<'a> {
+    pub summary: &'a FleetSummary,
     pub links: &'a Links,
 }
 
 /// One page of a list.
-struct Leaf<'a, T> {
+struct ListPage<'a, T> {
     items: &'a [T],
-    /// From one.
+    /// Counted from one.
     number: usize,
     pages: usize,
 }
 
-impl Canvas<'_> {
-    /// The page nearest to `number` that exists. A saved page has no others, so it holds all.
-    fn leaf<T>(self, all: &[T], size: usize, number: usize) -> Leaf<'_, T> {
+impl PageContext<'_> {
+    /// Page `number` of a list, or the nearest page that exists. A saved console is not paginated.
+    fn paginate<T>(self, all: &[T], size: usize, number: usize) -> ListPage<'_, T> {
         let size = if self.links.is_served() { size } else { usize::MAX };
         let pages = all.len().div_ceil(size).max(1);
         let number = number.clamp(1, pages);
-        Leaf { items: all.chunks(size).nth(number - 1).unwrap_or_default(), number, pages }
+        ListPage { items: all.chunks(size).nth(number - 1).unwrap_or_default(), number, pages }
     }
 }
 
-impl<T> Leaf<'_, T> {
+impl<T> ListPage<'_, T> {
     fn pager(&self, address: impl Fn(usize) -> String) -> Markup {
         let to = |number: usize| (1..=self.pages).contains(&number).then(|| address(number));
         html! {

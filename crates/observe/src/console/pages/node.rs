@@ -9,15 +9,15 @@ use stowage_core::device::Grant;
 use stowage_core::model::Amount;
 use stowage_core::snapshot::{CardView, NodeView, Tenant, Tenure};
 
-use super::Canvas;
+use super::PageContext;
 use super::cpus::cpus;
-use crate::console::digest::Node;
-use crate::console::drawing::{self, Bay, gibibytes, stat};
+use crate::console::drawing::{self, CardGlyph, gibibytes, stat};
+use crate::console::summary::Node;
 use crate::report::{NodeRow, card_status};
 
-/// `real` is what its agent has measured.
+/// `real` is the actual usage that the node's agent has measured.
 pub(in crate::console) fn node(
-    canvas: Canvas<'_>,
+    context: PageContext<'_>,
     Node { view, row, .. }: &Node,
     real: &[Usage],
 ) -> Markup {
@@ -29,15 +29,15 @@ pub(in crate::console) fn node(
             @for taint in &node.taints { span.badge.warn { "taint " (wording::taint(taint)) } }
         }
         (sums(row))
-        (layout(canvas, view, real))
+        (layout(context, view, real))
         @if !view.report.counted.is_empty() {
             .panel {
                 h2 { "Cards by count" }
                 p.faint { "The node does not list its cards, so who has which is not known." }
-                (drawing::columns(canvas.digest, &Bay::all_of(view)[view.cards().count()..], None))
+                (drawing::columns(context.summary, &CardGlyph::all_of(view)[view.cards().count()..], None))
             }
         }
-        (pods(canvas, view))
+        (pods(context, view))
         .panel {
             h2 { "Labels" }
             .chips { @for (key, value) in node.labels.iter() { code { (key) "=" (value) } } }
@@ -65,12 +65,12 @@ fn sums(row: &NodeRow) -> Markup {
     }
 }
 
-fn layout(canvas: Canvas<'_>, view: &NodeView, real: &[Usage]) -> Markup {
+fn layout(context: PageContext<'_>, view: &NodeView, real: &[Usage]) -> Markup {
     let mut zones = BTreeMap::<i64, (Option<Markup>, Vec<CardView<'_>>)>::new();
     view.cards().for_each(|own| zones.entry(own.card.numa.into()).or_default().1.push(own));
     if let Some(layout) = &view.report.layout {
         for zone in &layout.zones {
-            zones.entry(zone.id.into()).or_default().0 = Some(cpus(canvas, view, layout, zone));
+            zones.entry(zone.id.into()).or_default().0 = Some(cpus(context, view, layout, zone));
         }
     }
     html! {
@@ -82,14 +82,18 @@ fn layout(canvas: Canvas<'_>, view: &NodeView, real: &[Usage]) -> Markup {
                         span.key { (counted(cards.len() as Amount, "card")) }
                     }
                     (cpus.unwrap_or_default())
-                    @for own in cards { (card(canvas, own, real)) }
+                    @for own in cards { (card(context, own, real)) }
                 }
             }
         }
     }
 }
 
-fn card(Canvas { digest, links }: Canvas<'_>, own: CardView<'_>, real: &[Usage]) -> Markup {
+fn card(
+    PageContext { summary, links }: PageContext<'_>,
+    own: CardView<'_>,
+    real: &[Usage],
+) -> Markup {
     let (CardView { card, used, .. }, status) = (own, card_status(own));
     let mut slices: Vec<_> = own.slices().collect();
     slices.sort_by_key(|(tenant, _)| (tenant.pod.team(), &tenant.pod.key));
@@ -105,10 +109,10 @@ fn card(Canvas { digest, links }: Canvas<'_>, own: CardView<'_>, real: &[Usage])
                     (used.cores) " / " (card.cores) " cores"
                 }
             }
-            (drawing::beam(digest, &Bay::of(own)))
+            (drawing::horizontal_bar(summary, &CardGlyph::of(own)))
             @for (tenant, grant) in slices {
                 .row.tenant {
-                    span { i class={ "dot " (digest.colour(tenant.pod.team())) } {} (links.pod(&tenant.pod.key)) }
+                    span { i class={ "dot " (summary.colour(tenant.pod.team())) } {} (links.pod(&tenant.pod.key)) }
                     span.figure {
                         @if let Some(real) = real.iter().find(|real| is_about(real, tenant, grant)) {
                             span.real {
@@ -129,7 +133,7 @@ fn is_about(real: &Usage, tenant: &Tenant, grant: &Grant) -> bool {
     (&*real.pod, real.container, &*real.card) == (&*tenant.pod.uid, grant.container, &*grant.card)
 }
 
-fn pods(Canvas { digest, links }: Canvas<'_>, view: &NodeView) -> Markup {
+fn pods(PageContext { summary, links }: PageContext<'_>, view: &NodeView) -> Markup {
     let mut tenants: Vec<_> = view.tenants.iter().collect();
     tenants.sort_by_key(|tenant| &tenant.pod.key);
     html! {
@@ -145,8 +149,8 @@ fn pods(Canvas { digest, links }: Canvas<'_>, view: &NodeView) -> Markup {
                             Tenure::Kept => span.badge.plain { "room is kept for it" },
                         }
                     }
-                    td { (drawing::team(digest, tenant.pod.team())) }
-                    td { (wording::needs(digest.profiles(), tenant.pod.shape())) }
+                    td { (drawing::team(summary, tenant.pod.team())) }
+                    td { (wording::needs(summary.profiles(), tenant.pod.shape())) }
                     td.figure { (tenant.pod.terms().priority) }
                 } } }
             } }

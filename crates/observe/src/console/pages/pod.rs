@@ -4,21 +4,21 @@ use maud::{Markup, html};
 use stowage_api::wording::counted;
 use stowage_core::model::Amount;
 
-use super::Canvas;
+use super::PageContext;
 use crate::console::drawing::{self, figure};
 use crate::console::links::few;
-use crate::report::{Explained, PodState};
+use crate::report::{PodExplanation, PodState};
 
 const NODES_NAMED: usize = 4;
 
-pub(in crate::console) fn pod(canvas: Canvas<'_>, pod: &Explained) -> Markup {
-    let Canvas { digest, links } = canvas;
+pub(in crate::console) fn pod(context: PageContext<'_>, pod: &PodExplanation) -> Markup {
+    let PageContext { summary, links } = context;
     let mood = match pod.state {
         PodState::Placed | PodState::Fits => "good",
         PodState::Waiting => "warn",
         _ => "plain",
     };
-    let node = pod.node.as_ref().and_then(|name| digest.node(name));
+    let node = pod.node.as_ref().and_then(|name| summary.node(name));
     html! {
         .heading.top {
             h1 { span.faint { (pod.namespace) "/" } (pod.name) }
@@ -26,7 +26,7 @@ pub(in crate::console) fn pod(canvas: Canvas<'_>, pod: &Explained) -> Markup {
         }
         dl.facts {
             @if !pod.needs.is_empty() { div { dt { "Needs" } dd { (pod.needs) } } }
-            div { dt { "Team" } dd { (drawing::team(digest, pod.quota.as_ref().unwrap_or(&pod.namespace))) } }
+            div { dt { "Team" } dd { (drawing::team(summary, pod.quota.as_ref().unwrap_or(&pod.namespace))) } }
             @if let Some(gang) = &pod.gang { div { dt { "Gang" } dd { (gang) } } }
             div { dt { "Priority" } dd { (pod.priority) } }
             @if pod.pods_ahead > 0 {
@@ -62,13 +62,13 @@ pub(in crate::console) fn pod(canvas: Canvas<'_>, pod: &Explained) -> Markup {
                     } }
                 }
             }
-            @if let Some(node) = node { (super::fleet::tile(canvas, node, None)) }
+            @if let Some(node) = node { (super::fleet::tile(context, node, None)) }
         }
-        @if !pod.groups.is_empty() { (groups(canvas, pod)) }
+        @if !pod.groups.is_empty() { (groups(context, pod)) }
     }
 }
 
-fn groups(Canvas { links, .. }: Canvas<'_>, pod: &Explained) -> Markup {
+fn groups(PageContext { links, .. }: PageContext<'_>, pod: &PodExplanation) -> Markup {
     html! {
         .panel.flush { table {
             thead { tr { th.figure { "Nodes" } th { "Cards" } th { "Verdict" } th { "For example" } } }

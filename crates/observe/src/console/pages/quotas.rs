@@ -3,16 +3,16 @@
 use maud::{Markup, html};
 use stowage_api::wording::quota_amount;
 
-use super::{Canvas, ROWS, empty};
+use super::{PageContext, ROWS, empty};
 use crate::console::drawing::{self, percent};
 use crate::report::{self, QuotaKind, QuotaResource, QuotaRow, Usage};
 
 /// Deeper quotas are not indented further.
 const DEEPEST: usize = 6;
 
-pub(in crate::console) fn quotas(canvas: Canvas<'_>, page: usize) -> Markup {
-    let quotas = report::quotas(&canvas.digest.snapshot);
-    let leaf = canvas.leaf(&quotas, ROWS, page);
+pub(in crate::console) fn quotas(context: PageContext<'_>, page: usize) -> Markup {
+    let quotas = report::quotas(&context.summary.snapshot);
+    let paginate = context.paginate(&quotas, ROWS, page);
     html! {
         .heading.top {
             h1 { "Quotas" }
@@ -24,18 +24,18 @@ pub(in crate::console) fn quotas(canvas: Canvas<'_>, page: usize) -> Markup {
         @if quotas.is_empty() {
             (empty("No quotas", "No ElasticQuota exists, and no ResourceQuota names card memory or cores."))
         } @else {
-            (table(canvas, leaf.items))
+            (table(context, paginate.items))
         }
-        (leaf.pager(|page| format!("/quotas?page={page}")))
+        (paginate.pager(|page| format!("/quotas?page={page}")))
     }
 }
 
-pub(super) fn table(Canvas { digest, .. }: Canvas<'_>, quotas: &[QuotaRow]) -> Markup {
+pub(super) fn table(PageContext { summary, .. }: PageContext<'_>, quotas: &[QuotaRow]) -> Markup {
     let name = |quota: &QuotaRow, rows: usize| {
         html! {
             th scope="rowgroup" rowspan=(rows.max(1)) {
                 @for _ in 0..quota.depth.min(DEEPEST) { i.indent {} }
-                (drawing::team(digest, &quota.name))
+                (drawing::team(summary, &quota.name))
                 @if quota.kind == QuotaKind::ResourceQuota { " " span.badge.plain { "ResourceQuota" } }
             }
         }
@@ -57,7 +57,7 @@ pub(super) fn table(Canvas { digest, .. }: Canvas<'_>, quotas: &[QuotaRow]) -> M
                         td { (own.resource) }
                         td.wide { (bar(own, quota.kind)) }
                         @for value in [Some(own.used), Some(own.wanted), Some(own.min), own.max] {
-                            @let text = value.map(|it| quota_amount(digest.profiles(), &own.resource, it));
+                            @let text = value.map(|it| quota_amount(summary.profiles(), &own.resource, it));
                             td.figure { (text.as_deref().unwrap_or("-")) }
                         }
                     } }
@@ -67,7 +67,7 @@ pub(super) fn table(Canvas { digest, .. }: Canvas<'_>, quotas: &[QuotaRow]) -> M
     }
 }
 
-/// The bar ends at the cap.
+/// The full width of the bar stands for the quota's `max`.
 fn bar(&QuotaResource { used, wanted, min, max, .. }: &QuotaResource, kind: QuotaKind) -> Markup {
     let total = max.unwrap_or(wanted).max(min).max(used);
     let width = |used| percent(Usage { used, total }.fraction());

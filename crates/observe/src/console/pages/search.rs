@@ -5,22 +5,25 @@ use stowage_api::wording::{self, counted};
 use stowage_core::model::{Amount, Name, ObjectKey};
 use stowage_core::snapshot::{PodView, Tenure};
 
-use super::{Canvas, empty};
-use crate::console::digest::Node;
+use super::{PageContext, empty};
 use crate::console::drawing;
+use crate::console::summary::Node;
 use crate::report;
 
-/// How many of each sort are shown.
+/// How many results of each kind are shown.
 const SHOWN: usize = 50;
 
-/// What was typed. It matches in any letter case.
-struct Needle<'a>(&'a str);
+/// The text that is searched for. It matches in any letter case.
+struct SearchText<'a>(&'a str);
 
-impl Needle<'_> {
+impl SearchText<'_> {
     fn is_in(&self, text: &str) -> bool {
-        let needle = self.0.as_bytes();
-        !needle.is_empty()
-            && text.as_bytes().windows(needle.len()).any(|part| part.eq_ignore_ascii_case(needle))
+        let search_text = self.0.as_bytes();
+        !search_text.is_empty()
+            && text
+                .as_bytes()
+                .windows(search_text.len())
+                .any(|part| part.eq_ignore_ascii_case(search_text))
     }
 
     fn is_in_key(&self, namespace: &str, name: &str) -> bool {
@@ -43,30 +46,32 @@ impl Needle<'_> {
     }
 }
 
-pub(in crate::console) fn search(canvas: Canvas<'_>, typed: &str) -> Markup {
-    let (digest, needle) = (canvas.digest, Needle(typed.trim()));
-    let nodes: Vec<&Node> = digest.nodes.iter().filter(|node| needle.finds_node(node)).collect();
-    let waiting = digest.snapshot.waiting.iter().map(|waiter| (&waiter.pod, None));
-    let placed = digest.nodes.iter().flat_map(|node| {
+pub(in crate::console) fn search(context: PageContext<'_>, typed: &str) -> Markup {
+    let (summary, search_text) = (context.summary, SearchText(typed.trim()));
+    let nodes: Vec<&Node> =
+        summary.nodes.iter().filter(|node| search_text.finds_node(node)).collect();
+    let waiting = summary.snapshot.waiting.iter().map(|waiter| (&waiter.pod, None));
+    let placed = summary.nodes.iter().flat_map(|node| {
         let present = node.view.tenants.iter().filter(|tenant| tenant.tenure != Tenure::Kept);
         present.map(|tenant| (&tenant.pod, Some(&node.row.name)))
     });
-    let pods: Vec<_> = waiting.chain(placed).filter(|(pod, _)| needle.finds_pod(pod)).collect();
-    let mut gangs = report::gangs(&digest.snapshot, digest.profiles());
-    gangs.retain(|gang| needle.is_in_key(&gang.namespace, &gang.name));
-    let mut quotas = report::quotas(&digest.snapshot);
-    quotas.retain(|quota| needle.is_in(&quota.name));
+    let pods: Vec<_> =
+        waiting.chain(placed).filter(|(pod, _)| search_text.finds_pod(pod)).collect();
+    let mut gangs = report::gangs(&summary.snapshot, summary.profiles());
+    gangs.retain(|gang| search_text.is_in_key(&gang.namespace, &gang.name));
+    let mut quotas = report::quotas(&summary.snapshot);
+    quotas.retain(|quota| search_text.is_in(&quota.name));
     html! {
-        .heading.top { h1 { span.faint { "Search for " } (needle.0) } }
+        .heading.top { h1 { span.faint { "Search for " } (search_text.0) } }
         @if nodes.len() + pods.len() + gangs.len() + quotas.len() == 0 {
             (empty("Nothing found", "Try a part of the name of a pod, node, card, model, gang or quota."))
         }
         (found(&nodes, "node", |nodes| html! {
-            .tiles { @for node in nodes { (super::fleet::tile(canvas, node, None)) } }
+            .tiles { @for node in nodes { (super::fleet::tile(context, node, None)) } }
         }))
-        (found(&gangs, "gang", |gangs| html! { @for gang in gangs { (super::gangs::gang(canvas, gang)) } }))
-        (found(&quotas, "quota", |quotas| super::quotas::table(canvas, quotas)))
-        (found(&pods, "pod", |pods| pod_table(canvas, pods)))
+        (found(&gangs, "gang", |gangs| html! { @for gang in gangs { (super::gangs::gang(context, gang)) } }))
+        (found(&quotas, "quota", |quotas| super::quotas::table(context, quotas)))
+        (found(&pods, "pod", |pods| pod_table(context, pods)))
     }
 }
 
@@ -82,15 +87,18 @@ fn found<T>(all: &[T], noun: &str, show: impl FnOnce(&[T]) -> Markup) -> Markup 
     }
 }
 
-fn pod_table(Canvas { digest, links }: Canvas<'_>, pods: &[(&PodView, Option<&Name>)]) -> Markup {
+fn pod_table(
+    PageContext { summary, links }: PageContext<'_>,
+    pods: &[(&PodView, Option<&Name>)],
+) -> Markup {
     html! {
         .panel.flush { table {
             thead { tr { th { "Pod" } th { "Node" } th { "Team" } th { "Needs" } } }
             tbody { @for (pod, node) in pods { tr {
                 td { (links.pod(&pod.key)) }
                 td { @if let Some(node) = node { (links.node(node)) } @else { span.badge.warn { "waiting" } } }
-                td { (drawing::team(digest, pod.team())) }
-                td { (wording::needs(digest.profiles(), pod.shape())) }
+                td { (drawing::team(summary, pod.team())) }
+                td { (wording::needs(summary.profiles(), pod.shape())) }
             } } }
         } }
     }

@@ -5,8 +5,8 @@ use std::fmt::Display;
 use stowage_core::device::{Card, CardUse, Catalog, Kind};
 use stowage_core::snapshot::{CardView, NodeView};
 
-use super::fleet::obstacle;
-use super::sheet::{Label, Sheet};
+use super::fleet::unavailable_reason;
+use super::writer::{GaugeWriter, Label};
 
 /// HAMi puts this on all its metrics.
 pub(super) const ZONE: Label<'static> = ("zone", &"vGPU");
@@ -18,20 +18,21 @@ pub(super) struct Family {
     series: Series,
 }
 
-/// A value, given a card's kind, the card, and what is held of it.
-type Figure = fn(&Kind, &Card, CardUse) -> f64;
+/// Computes a gauge's value from a card's kind, the card, and what is allocated of it.
+type GaugeValue = fn(&Kind, &Card, CardUse) -> f64;
 
 enum Series {
-    /// One for each card, with the first so many of the labels that give its size.
-    Cards(Figure, usize),
-    /// One for each pod and card.
-    Pods(Figure),
-    /// One for each card that takes no pods.
-    Obstacles,
+    /// One series for each card. The number says how many of the labels that describe its size are
+    /// added.
+    Cards(GaugeValue, usize),
+    /// One series for each pod and card.
+    Pods(GaugeValue),
+    /// One series for each card that is closed to new pods.
+    Unavailable,
 }
 
-const MEMORY: Figure = |_, _, used| bytes(used.memory);
-const CORES: Figure = |kind, card, used| cores(kind, card, used.cores);
+const MEMORY: GaugeValue = |_, _, used| bytes(used.memory);
+const CORES: GaugeValue = |kind, card, used| cores(kind, card, used.cores);
 
 pub(super) static FAMILIES: [Family; 10] = [
     Family {
@@ -85,7 +86,7 @@ pub(super) static FAMILIES: [Family; 10] = [
     Family {
         name: "stowage_device_unavailable",
         help: "1 for each card that takes no new pods, with the reason",
-        series: Series::Obstacles,
+        series: Series::Unavailable,
     },
 ];
 
@@ -93,7 +94,7 @@ pub(super) fn bytes(mebibytes: u64) -> f64 {
     mebibytes as f64 * f64::from(1 << 20)
 }
 
-/// In the unit that pods ask in.
+/// Converts a card's cores to the unit in which pods request them.
 fn cores(kind: &Kind, card: &Card, amount: u64) -> f64 {
     match kind.cores_in_percent && card.cores > 0 {
         true => amount.saturating_mul(100).div_ceil(card.cores.into()) as f64,
@@ -111,7 +112,7 @@ fn identity<'a>(node: &'a NodeView, card: &'a Card) -> [Label<'a>; 4] {
 }
 
 impl Family {
-    pub fn write(&self, sheet: &mut Sheet, node: &NodeView, catalog: &Catalog) {
+    pub fn write(&self, writer: &mut GaugeWriter, node: &NodeView, catalog: &Catalog) {
         match self.series {
             Series::Cards(figure, sizes) => {
                 for CardView { inventory, card, used, .. } in node.cards() {
@@ -119,7 +120,7 @@ impl Family {
                         [("device_cores", &card.cores), ("device_memory_limit", &card.memory)];
                     let labels =
                         identity(node, card).into_iter().chain(size.into_iter().take(sizes));
-                    sheet.add(labels.chain([ZONE]), figure(&catalog[inventory.kind], card, used));
+                    writer.add(labels.chain([ZONE]), figure(&catalog[inventory.kind], card, used));
                 }
             }
             Series::Pods(figure) => {
@@ -128,7 +129,8 @@ impl Family {
                 });
                 let mut charges: Vec<_> = charges.collect();
                 charges.sort_unstable_by_key(|(whose, _)| *whose);
-                // While pods are listed afresh, one can stand beside the next of its name.
+                // During a relist, a deleted pod and its successor of the same name can both be
+                // present.
                 for same in charges.chunk_by(|a, b| a.0 == b.0) {
                     let (pod, card) = same[0].0;
                     let labels: [Label<'_>; 5] = [
@@ -138,14 +140,14 @@ impl Family {
                         ("pod", &pod.name),
                         ZONE,
                     ];
-                    sheet.add(labels, same.iter().map(|(_, amount)| amount).sum::<f64>());
+                    writer.add(labels, same.iter().map(|(_, amount)| amount).sum::<f64>());
                 }
             }
-            Series::Obstacles => {
+            Series::Unavailable => {
                 for view in node.cards() {
-                    if let Some(reason) = obstacle(node, view) {
+                    if let Some(reason) = unavailable_reason(node, view) {
                         let reason = ("reason", &reason as &dyn Display);
-                        sheet.add(identity(node, view.card).into_iter().chain([reason]), 1);
+                        writer.add(identity(node, view.card).into_iter().chain([reason]), 1);
                     }
                 }
             }

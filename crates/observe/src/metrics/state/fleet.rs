@@ -7,7 +7,7 @@ use stowage_core::model::{Amount, Name};
 use stowage_core::snapshot::{CardView, NodeView};
 
 use super::cards::bytes;
-use super::sheet::{Label, Sheet};
+use super::writer::{GaugeWriter, Label};
 use crate::Snapshot;
 
 /// A node with less than this of CPU or of memory free is taken to start no further pod.
@@ -29,7 +29,7 @@ struct Cards {
     unavailable: Amount,
 }
 
-/// In MiB. Together they are all the memory of the cards.
+/// The cards' memory in MiB, split so that the parts add up to the total.
 #[derive(Default)]
 struct Memory {
     allocated: u64,
@@ -40,7 +40,7 @@ struct Memory {
 }
 
 /// Why a card takes no new pods, whatever is free on it.
-pub(super) fn obstacle(node: &NodeView, view: CardView<'_>) -> Option<&'static str> {
+pub(super) fn unavailable_reason(node: &NodeView, view: CardView<'_>) -> Option<&'static str> {
     let is_of_its_kind = |demand: &Demand| demand.kind == view.inventory.kind;
     let mut strangers = node.tenants.iter().filter(|tenant| tenant.unaccounted);
     if !view.card.healthy {
@@ -75,7 +75,7 @@ impl Totals {
         let (cards, memory) = (&mut self.cards, self.memory.get_or_insert_default());
         let (is_idle, is_reachable) = (view.used.slots == 0, has_room_for_a_pod(node));
         let (count, free) = match (is_idle, is_reachable) {
-            _ if obstacle(node, view).is_some() => {
+            _ if unavailable_reason(node, view).is_some() => {
                 (&mut cards.unavailable, &mut memory.unavailable)
             }
             _ if is_full(kind, view) => (&mut cards.full, &mut memory.stranded),
@@ -114,18 +114,18 @@ fn labels<'a>(model: &'a Name, state: &'a &str) -> [Label<'a>; 2] {
     [("device_type", model), ("state", state)]
 }
 
-pub(super) fn write(sheet: &mut Sheet, snapshot: &Snapshot, catalog: &Catalog) {
+pub(super) fn write(writer: &mut GaugeWriter, snapshot: &Snapshot, catalog: &Catalog) {
     let totals = totals(snapshot, catalog);
-    sheet.begin("stowage_devices", "Cards, by how much of them is held");
+    writer.begin("stowage_devices", "Cards, by how much of them is held");
     for (model, Totals { cards, .. }) in &totals {
         let Cards { idle, shared, full, unavailable } = cards;
         let states =
             [("idle", idle), ("shared", shared), ("full", full), ("unavailable", unavailable)];
-        states.iter().for_each(|(state, count)| sheet.add(labels(model, state), count));
+        states.iter().for_each(|(state, count)| writer.add(labels(model, state), count));
     }
 
     let memories = totals.iter().filter_map(|(model, all)| Some((*model, all.memory.as_ref()?)));
-    sheet.begin("stowage_device_memory_bytes", "Card memory, by what it can be used for");
+    writer.begin("stowage_device_memory_bytes", "Card memory, by what it can be used for");
     for (model, memory) in memories.clone() {
         for (state, mebibytes) in [
             ("allocated", memory.allocated),
@@ -134,15 +134,15 @@ pub(super) fn write(sheet: &mut Sheet, snapshot: &Snapshot, catalog: &Catalog) {
             ("stranded", memory.stranded),
             ("unavailable", memory.unavailable),
         ] {
-            sheet.add(labels(model, &state), bytes(mebibytes));
+            writer.add(labels(model, &state), bytes(mebibytes));
         }
     }
 
     let help = "The part of the free card memory that a pod for a whole card cannot have";
-    sheet.begin("stowage_fragmentation_ratio", help);
+    writer.begin("stowage_fragmentation_ratio", help);
     for (model, memory) in memories {
         let scraps = memory.fragmented + memory.stranded;
         let label: Label<'_> = ("device_type", model);
-        sheet.add([label], scraps as f64 / (scraps + memory.idle).max(1) as f64);
+        writer.add([label], scraps as f64 / (scraps + memory.idle).max(1) as f64);
     }
 }

@@ -3,7 +3,7 @@
 use stowage_core::reason::{Cause, GangWait};
 use stowage_core::snapshot::GangView;
 
-use super::sheet::{Label, Sheet};
+use super::writer::{GaugeWriter, Label};
 use crate::Snapshot;
 
 const STATES: [&str; 4] = ["running", "degraded", "no_room", "incomplete"];
@@ -28,20 +28,20 @@ fn labels(gang: &GangView) -> [Label<'_>; 2] {
     [("namespace", &gang.key.namespace), ("gang", &gang.key.name)]
 }
 
-pub(super) fn write(sheet: &mut Sheet, Snapshot { gangs, now, .. }: &Snapshot) {
-    sheet.begin("stowage_gangs", "Gangs that have members, by state");
+pub(super) fn write(writer: &mut GaugeWriter, Snapshot { gangs, now, .. }: &Snapshot) {
+    writer.begin("stowage_gangs", "Gangs that have members, by state");
     for wanted in STATES {
         let label: Label<'_> = ("state", &wanted);
-        sheet.add([label], gangs.iter().filter(|gang| state(gang) == Some(wanted)).count());
+        writer.add([label], gangs.iter().filter(|gang| state(gang) == Some(wanted)).count());
     }
     let waiting = gangs.iter().filter(|gang| gang.waiting > 0);
-    sheet.begin("stowage_gang_waiting_pods", "Members of a gang that have no place");
-    waiting.clone().for_each(|gang| sheet.add(labels(gang), gang.waiting));
+    writer.begin("stowage_gang_waiting_pods", "Members of a gang that have no place");
+    waiting.clone().for_each(|gang| writer.add(labels(gang), gang.waiting));
 
-    sheet.begin("stowage_gang_wait_seconds", "How long a gang has found no room");
+    writer.begin("stowage_gang_wait_seconds", "How long a gang has found no room");
     for gang in waiting {
         if let Some(since) = gang.short_since {
-            sheet.add(labels(gang), now.saturating_sub(since).as_secs_f64());
+            writer.add(labels(gang), now.saturating_sub(since).as_secs_f64());
         }
     }
 }

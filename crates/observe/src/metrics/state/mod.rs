@@ -4,13 +4,13 @@ mod cards;
 mod fleet;
 mod gangs;
 mod quotas;
-mod sheet;
+mod writer;
 
 use std::sync::Arc;
 
 use stowage_core::device::Catalog;
 
-use self::sheet::Sheet;
+use self::writer::GaugeWriter;
 use crate::Snapshot;
 
 /// How many nodes' lines go into one piece of text.
@@ -18,7 +18,7 @@ const NODES_PER_PIECE: usize = 64;
 
 /// The gauges in Prometheus' text format, in pieces that are made only as they are asked for.
 pub fn gauges(snapshot: Arc<Snapshot>, catalog: Catalog) -> impl Iterator<Item = String> + Send {
-    let mut summary = Sheet::default();
+    let mut summary = GaugeWriter::default();
     fleet::write(&mut summary, &snapshot, &catalog);
     gangs::write(&mut summary, &snapshot);
     quotas::write(&mut summary, &snapshot);
@@ -27,15 +27,15 @@ pub fn gauges(snapshot: Arc<Snapshot>, catalog: Catalog) -> impl Iterator<Item =
     let starts = (0..snapshot.nodes.len()).step_by(NODES_PER_PIECE);
     let pieces = cards::FAMILIES.iter().flat_map(move |it| starts.clone().map(move |at| (it, at)));
     let per_card = pieces.map(move |(family, start)| {
-        let mut sheet = Sheet::default();
+        let mut writer = GaugeWriter::default();
         match start {
-            0 => sheet.begin(family.name, family.help),
-            _ => sheet.resume(family.name),
+            0 => writer.begin(family.name, family.help),
+            _ => writer.resume(family.name),
         }
         for node in snapshot.nodes[start..].iter().take(NODES_PER_PIECE) {
-            family.write(&mut sheet, node, &catalog);
+            family.write(&mut writer, node, &catalog);
         }
-        sheet.into_text()
+        writer.into_text()
     });
     std::iter::once(summary.into_text()).chain(per_card)
 }

@@ -7,7 +7,7 @@ use stowage_core::model::{Amount, Name};
 use stowage_core::quota::{CapReport, QuotaLine, QuotaReport};
 
 use super::cards::ZONE;
-use super::sheet::{Label, Sheet};
+use super::writer::{GaugeWriter, Label};
 use crate::Snapshot;
 
 type Field = (&'static str, fn(&QuotaLine) -> Option<Amount>);
@@ -22,28 +22,32 @@ const STATUS: [Field; 6] = [
     ("non-preemptible-used", |line| Some(line.protected)),
 ];
 
-pub(super) fn write(sheet: &mut Sheet, snapshot: &Snapshot) {
+pub(super) fn write(writer: &mut GaugeWriter, snapshot: &Snapshot) {
     // Two quotas of one name would make the same series twice.
     let mut by_name: BTreeMap<&Name, &QuotaReport> = BTreeMap::new();
     for quota in &snapshot.quotas {
         by_name.entry(&quota.name).or_insert(quota);
     }
-    sheet.begin("scheduler_elastic_quota_spec", "An elastic quota's guarantee and cap");
-    write_fields(sheet, &by_name, &SPEC);
-    sheet.begin("scheduler_elastic_quota_status", "An elastic quota's bounds, use and share");
-    write_fields(sheet, &by_name, &STATUS);
+    writer.begin("scheduler_elastic_quota_spec", "An elastic quota's guarantee and cap");
+    write_fields(writer, &by_name, &SPEC);
+    writer.begin("scheduler_elastic_quota_status", "An elastic quota's bounds, use and share");
+    write_fields(writer, &by_name, &STATUS);
 
     let invalid = snapshot.quotas.iter().filter(|quota| quota.problem.is_some());
     let invalid: BTreeSet<&Name> = invalid.map(|quota| &quota.name).collect();
-    sheet.begin("stowage_quota_valid", "0 for an elastic quota that cannot be used, else 1");
+    writer.begin("stowage_quota_valid", "0 for an elastic quota that cannot be used, else 1");
     for name in by_name.into_keys() {
         let label: Label<'_> = ("name", name);
-        sheet.add([label], u8::from(!invalid.contains(name)));
+        writer.add([label], u8::from(!invalid.contains(name)));
     }
-    write_caps(sheet, &snapshot.caps);
+    write_caps(writer, &snapshot.caps);
 }
 
-fn write_fields(sheet: &mut Sheet, quotas: &BTreeMap<&Name, &QuotaReport>, fields: &[Field]) {
+fn write_fields(
+    writer: &mut GaugeWriter,
+    quotas: &BTreeMap<&Name, &QuotaReport>,
+    fields: &[Field],
+) {
     let parents: BTreeSet<&Name> = quotas.values().filter_map(|it| it.parent.as_ref()).collect();
     for (name, quota) in quotas {
         let (is_parent, parent) = (parents.contains(name), quota.parent.as_deref().unwrap_or(""));
@@ -58,7 +62,7 @@ fn write_fields(sheet: &mut Sheet, quotas: &BTreeMap<&Name, &QuotaReport>, field
                     ("field", field),
                 ];
                 if let Some(amount) = amount(line) {
-                    sheet.add(labels, amount.saturating_mul(unit(&line.resource)));
+                    writer.add(labels, amount.saturating_mul(unit(&line.resource)));
                 }
             }
         }
@@ -72,7 +76,7 @@ fn unit(resource: &str) -> Amount {
 }
 
 /// HAMi's `quota_name` is the resource. Of several caps on one, the tightest is shown.
-fn write_caps(sheet: &mut Sheet, caps: &[CapReport]) {
+fn write_caps(writer: &mut GaugeWriter, caps: &[CapReport]) {
     let mut tightest: BTreeMap<(&Name, &Name), [Amount; 2]> = BTreeMap::new();
     for CapReport { namespace, lines, .. } in caps {
         for line in lines {
@@ -86,10 +90,10 @@ fn write_caps(sheet: &mut Sheet, caps: &[CapReport]) {
         ("hami_resource_quota_used", "What a namespace's pods hold of a resource that is capped"),
     ];
     for (column, (name, help)) in gauges.into_iter().enumerate() {
-        sheet.begin(name, help);
+        writer.begin(name, help);
         for ((namespace, resource), figures) in &tightest {
             let labels: [Label<'_>; 3] = [("namespace", namespace), ("quota_name", resource), ZONE];
-            sheet.add(labels, figures[column].saturating_mul(unit(resource)));
+            writer.add(labels, figures[column].saturating_mul(unit(resource)));
         }
     }
 }

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use stowage_lab::*;
 
 use super::NAMESPACES;
-use super::dice::Dice;
 use super::nodes::{self, HOSTNAME, WIDGET, ZONE};
+use super::random::Random;
 use super::storage::Storage;
 
 const APPS: [&str; 3] = ["web", "db", "cache"];
@@ -23,88 +23,95 @@ pub fn create_runtime_class(api: &Api) {
 
 pub fn create_resident(
     api: &Api,
-    dice: &mut Dice,
+    random: &mut Random,
     name: &str,
     nodes: &[String],
     storage: &Storage,
 ) {
-    let mut pod = base(dice, name);
+    let mut pod = base(random, name);
     let spec = json!({
-        "nodeName": dice.pick(nodes),
+        "nodeName": random.pick(nodes),
         "affinity": {
-            "podAffinity": {REQUIRED: dice.maybe(10, |dice| dice.list(affinity_term))},
-            "podAntiAffinity": {REQUIRED: dice.maybe(12, |dice| dice.list(affinity_term))},
+            "podAffinity": {REQUIRED: random.maybe(10, |random| random.list(affinity_term))},
+            "podAntiAffinity": {REQUIRED: random.maybe(12, |random| random.list(affinity_term))},
         },
-        "volumes": dice.maybe(50, |dice| storage.resident_volumes(dice, pod.namespace())),
+        "volumes": random.maybe(50, |random| storage.resident_volumes(random, pod.namespace())),
     });
     merge(&mut pod["spec"], spec);
-    pod["status"] = status(dice, &pod["spec"]);
+    pod["status"] = status(random, &pod["spec"]);
     let stored = api.create_with_status(pod);
-    if !stored.is_over() && dice.percent(10) {
+    if !stored.is_over() && random.percent(10) {
         api.try_delete(&format!("{}/{name}", collection_path(&stored)), 3600).unwrap();
     }
 }
 
-pub fn create_probe(api: &Api, dice: &mut Dice, name: &str, nodes: &[String], storage: &Storage) {
-    let mut pod = base(dice, name);
-    let pin = json!({nodes::pin(&dice.pick(nodes)): "1"});
+pub fn create_probe(
+    api: &Api,
+    random: &mut Random,
+    name: &str,
+    nodes: &[String],
+    storage: &Storage,
+) {
+    let mut pod = base(random, name);
+    let pin = json!({nodes::pin(&random.pick(nodes)): "1"});
     merge(&mut pod["spec"]["containers"][0]["resources"], json!({"requests": pin, "limits": pin}));
 
-    let node_terms = |dice: &mut Dice| dice.list(|dice| nodes::selector_term(dice, nodes));
-    let pod_rules = |dice: &mut Dice| {
+    let node_terms =
+        |random: &mut Random| random.list(|random| nodes::selector_term(random, nodes));
+    let pod_rules = |random: &mut Random| {
         let soft =
-            |dice: &mut Dice| json!([{"weight": 50, "podAffinityTerm": affinity_term(dice)}]);
+            |random: &mut Random| json!([{"weight": 50, "podAffinityTerm": affinity_term(random)}]);
         json!({
-            REQUIRED: dice.maybe(18, |dice| dice.list(affinity_term)),
-            PREFERRED: dice.maybe(5, soft),
+            REQUIRED: random.maybe(18, |random| random.list(affinity_term)),
+            PREFERRED: random.maybe(5, soft),
         })
     };
     let spec = json!({
-        "nodeSelector": dice.maybe(5, nodes::label),
-        "tolerations": dice.maybe(70, |dice| dice.list(nodes::toleration)),
+        "nodeSelector": random.maybe(5, nodes::label),
+        "tolerations": random.maybe(70, |random| random.list(nodes::toleration)),
         "affinity": {
             "nodeAffinity":
-                {REQUIRED: dice.maybe(20, |dice| json!({"nodeSelectorTerms": node_terms(dice)}))},
-            "podAffinity": pod_rules(dice),
-            "podAntiAffinity": pod_rules(dice),
+                {REQUIRED: random.maybe(20, |random| json!({"nodeSelectorTerms": node_terms(random)}))},
+            "podAffinity": pod_rules(random),
+            "podAntiAffinity": pod_rules(random),
         },
-        "topologySpreadConstraints": dice.maybe(30, |dice| {
-            dice.few(&TOPOLOGY_KEYS).into_iter().map(|key| spread(dice, key)).collect::<Value>()
+        "topologySpreadConstraints": random.maybe(30, |random| {
+            random.few(&TOPOLOGY_KEYS).into_iter().map(|key| spread(random, key)).collect::<Value>()
         }),
-        "volumes": dice.maybe(45, |dice| storage.probe_volumes(dice, pod.namespace())),
+        "volumes": random.maybe(45, |random| storage.probe_volumes(random, pod.namespace())),
     });
     merge(&mut pod["spec"], spec);
-    Storage::create_ephemeral_claims(api, dice, &api.create(pod));
+    Storage::create_ephemeral_claims(api, random, &api.create(pod));
 }
 
-fn base(dice: &mut Dice, name: &str) -> Value {
+fn base(random: &mut Random, name: &str) -> Value {
     let mut labels = json!({});
     for (key, values) in [("app", &APPS[..]), ("revision", &["1", "2"])] {
-        if dice.percent(90) {
-            labels[key] = dice.pick(values).into();
+        if random.percent(90) {
+            labels[key] = random.pick(values).into();
         }
     }
     let mut ports = vec![8000, 8001];
-    let mut containers = |dice: &mut Dice, stem: &str, count| -> Vec<Value> {
-        (0..count).map(|index| container(dice, &format!("{stem}-{index}"), &mut ports)).collect()
+    let mut containers = |random: &mut Random, stem: &str, count| -> Vec<Value> {
+        (0..count).map(|index| container(random, &format!("{stem}-{index}"), &mut ports)).collect()
     };
-    let (app_count, init_count) = (dice.pick(&[1, 1, 2]), dice.pick(&[0, 0, 0, 1, 2, 3]));
-    let apps = containers(dice, "main", app_count);
-    let mut inits = containers(dice, "init", init_count);
+    let (app_count, init_count) = (random.pick(&[1, 1, 2]), random.pick(&[0, 0, 0, 1, 2, 3]));
+    let apps = containers(random, "main", app_count);
+    let mut inits = containers(random, "init", init_count);
     for init in &mut inits {
-        init["restartPolicy"] = dice.maybe_one(40, &["Always"]);
+        init["restartPolicy"] = random.maybe_one(40, &["Always"]);
     }
     // A pod's own figure may not be below what its containers ask for.
     let all = (app_count + init_count) * 3;
-    let own_resources = dice.maybe(if all <= 6 { 15 } else { 0 }, |dice| {
-        let steps = all + dice.between(0, 6);
-        match dice.between(0, 2) {
+    let own_resources = random.maybe(if all <= 6 { 15 } else { 0 }, |random| {
+        let steps = all + random.between(0, 6);
+        match random.between(0, 2) {
             0 => json!({"requests": {"cpu": cpu(steps)}}),
             1 => json!({"limits": {"memory": memory(steps)}}),
             _ => json!({"requests": {"cpu": cpu(steps), "memory": memory(steps)}}),
         }
     });
-    let namespace = if dice.percent(60) { "default" } else { dice.pick(&NAMESPACES) };
+    let namespace = if random.percent(60) { "default" } else { random.pick(&NAMESPACES) };
     json!({
         "apiVersion": "v1", "kind": "Pod",
         "metadata": {"name": name, "namespace": namespace, "labels": labels},
@@ -113,7 +120,7 @@ fn base(dice: &mut Dice, name: &str) -> Value {
             "containers": apps,
             "initContainers": inits,
             "resources": own_resources,
-            "runtimeClassName": dice.maybe_one(15, &["sandboxed"]),
+            "runtimeClassName": random.maybe_one(15, &["sandboxed"]),
         },
     })
 }
@@ -127,44 +134,48 @@ fn memory(steps: u64) -> String {
     format!("{}Mi", 256 * steps)
 }
 
-fn amounts(dice: &mut Dice, most_steps: u64) -> Value {
+fn amounts(random: &mut Random, most_steps: u64) -> Value {
     let mut amounts = json!({});
-    if dice.percent(85) {
-        amounts["cpu"] = cpu(dice.between(0, most_steps)).into();
+    if random.percent(85) {
+        amounts["cpu"] = cpu(random.between(0, most_steps)).into();
     }
-    if dice.percent(85) {
-        amounts["memory"] = memory(dice.between(0, most_steps)).into();
+    if random.percent(85) {
+        amounts["memory"] = memory(random.between(0, most_steps)).into();
     }
     amounts
 }
 
-fn container(dice: &mut Dice, name: &str, free_ports: &mut Vec<u16>) -> Value {
-    let mut resources = json!({dice.pick(&["requests", "requests", "limits"]): amounts(dice, 3)});
-    if dice.percent(3) {
+fn container(random: &mut Random, name: &str, free_ports: &mut Vec<u16>) -> Value {
+    let mut resources =
+        json!({random.pick(&["requests", "requests", "limits"]): amounts(random, 3)});
+    if random.percent(3) {
         merge(&mut resources, json!({"limits": {WIDGET: "1"}}));
     }
-    if dice.percent(6) {
-        let size = dice.pick(&["1Gi", "1G", "2Gi"]);
+    if random.percent(6) {
+        let size = random.pick(&["1Gi", "1G", "2Gi"]);
         merge(&mut resources, json!({"requests": {"ephemeral-storage": size}}));
     }
-    let ports = dice.maybe(if free_ports.is_empty() { 0 } else { 15 }, |dice| {
-        let port = dice.pick(free_ports);
+    let ports = random.maybe(if free_ports.is_empty() { 0 } else { 15 }, |random| {
+        let port = random.pick(free_ports);
         free_ports.retain(|&free| free != port);
         json!([{
             "containerPort": 80,
             "hostPort": port,
-            "protocol": dice.maybe_one(30, &["TCP", "UDP", "SCTP"]),
-            "hostIP": dice.maybe_one(50, &["0.0.0.0", "127.0.0.1", "127.0.0.2"]),
+            "protocol": random.maybe_one(30, &["TCP", "UDP", "SCTP"]),
+            "hostIP": random.maybe_one(50, &["0.0.0.0", "127.0.0.1", "127.0.0.2"]),
         }])
     });
     json!({"name": name, "image": "localhost/none", "resources": resources, "ports": ports})
 }
 
 /// Now and then a resize is under way, so that the status and the spec differ.
-fn status(dice: &mut Dice, spec: &Value) -> Value {
-    let phase =
-        if dice.percent(88) { "Running" } else { dice.pick(&["Pending", "Succeeded", "Failed"]) };
-    if phase != "Running" || dice.percent(70) {
+fn status(random: &mut Random, spec: &Value) -> Value {
+    let phase = if random.percent(88) {
+        "Running"
+    } else {
+        random.pick(&["Pending", "Succeeded", "Failed"])
+    };
+    if phase != "Running" || random.percent(70) {
         return json!({"phase": phase});
     }
     let mut statuses = |pointer| -> Value {
@@ -172,8 +183,8 @@ fn status(dice: &mut Dice, spec: &Value) -> Value {
             json!({
                 "name": container["name"], "image": container["image"], "imageID": "",
                 "ready": true, "restartCount": 0,
-                "resources": dice.maybe(85, |dice| json!({"requests": amounts(dice, 6)})),
-                "allocatedResources": dice.maybe(70, |dice| amounts(dice, 6)),
+                "resources": random.maybe(85, |random| json!({"requests": amounts(random, 6)})),
+                "allocatedResources": random.maybe(70, |random| amounts(random, 6)),
             })
         };
         spec.items(pointer).iter().map(status).collect()
@@ -182,27 +193,27 @@ fn status(dice: &mut Dice, spec: &Value) -> Value {
         "phase": phase,
         "containerStatuses": statuses("/containers"),
         "initContainerStatuses": statuses("/initContainers"),
-        "conditions": dice.maybe(60, |dice| {
-            let reason = dice.pick(&["Infeasible", "Deferred"]);
+        "conditions": random.maybe(60, |random| {
+            let reason = random.pick(&["Infeasible", "Deferred"]);
             json!([{"type": "PodResizePending", "status": "True", "reason": reason}])
         }),
     })
 }
 
-fn pod_selector(dice: &mut Dice) -> Value {
+fn pod_selector(random: &mut Random) -> Value {
     let expression = |operator, values: Vec<&str>| json!({"matchExpressions": [{"key": "app", "operator": operator, "values": values}]});
-    match dice.between(0, 19) {
+    match random.between(0, 19) {
         0 => Value::Null,
         1 => json!({}),
         2 | 3 => expression("Exists", Vec::new()),
         4 => expression("DoesNotExist", Vec::new()),
-        5..=7 => expression("NotIn", dice.few(&APPS)),
-        8..=12 => expression("In", dice.few(&APPS)),
-        _ => json!({"matchLabels": {"app": dice.pick(&APPS)}}),
+        5..=7 => expression("NotIn", random.few(&APPS)),
+        8..=12 => expression("In", random.few(&APPS)),
+        _ => json!({"matchLabels": {"app": random.pick(&APPS)}}),
     }
 }
 
-fn affinity_term(dice: &mut Dice) -> Value {
+fn affinity_term(random: &mut Random) -> Value {
     let namespace_selectors = [
         json!({}),
         json!({"matchLabels": {"team": "blue"}}),
@@ -210,27 +221,27 @@ fn affinity_term(dice: &mut Dice) -> Value {
         json!({"matchExpressions": [{"key": "tier", "operator": "DoesNotExist"}]}),
     ];
     let mut term = json!({
-        "topologyKey": dice.pick(&TOPOLOGY_KEYS),
-        "labelSelector": pod_selector(dice),
-        "namespaces": dice.maybe(25, |dice| dice.few(&NAMESPACES)),
-        "namespaceSelector": dice.maybe(30, |dice| dice.pick(&namespace_selectors)),
+        "topologyKey": random.pick(&TOPOLOGY_KEYS),
+        "labelSelector": pod_selector(random),
+        "namespaces": random.maybe(25, |random| random.few(&NAMESPACES)),
+        "namespaceSelector": random.maybe(30, |random| random.pick(&namespace_selectors)),
     });
-    if !term["labelSelector"].is_null() && dice.percent(25) {
-        term[dice.pick(&["matchLabelKeys", "mismatchLabelKeys"])] = json!(["revision"]);
+    if !term["labelSelector"].is_null() && random.percent(25) {
+        term[random.pick(&["matchLabelKeys", "mismatchLabelKeys"])] = json!(["revision"]);
     }
     term
 }
 
-fn spread(dice: &mut Dice, key: &str) -> Value {
-    let (is_hard, selector) = (dice.percent(85), pod_selector(dice));
+fn spread(random: &mut Random, key: &str) -> Value {
+    let (is_hard, selector) = (random.percent(85), pod_selector(random));
     json!({
         "topologyKey": key,
-        "maxSkew": dice.pick(&[1, 1, 1, 2]),
+        "maxSkew": random.pick(&[1, 1, 1, 2]),
         "whenUnsatisfiable": if is_hard { "DoNotSchedule" } else { "ScheduleAnyway" },
-        "minDomains": dice.maybe(if is_hard { 30 } else { 0 }, |dice| dice.between(1, 5)),
-        "nodeAffinityPolicy": dice.maybe_one(50, &["Honor", "Ignore"]),
-        "nodeTaintsPolicy": dice.maybe_one(50, &["Honor", "Ignore"]),
-        "matchLabelKeys": dice.maybe(if selector.is_null() { 0 } else { 20 }, |_| ["revision"]),
+        "minDomains": random.maybe(if is_hard { 30 } else { 0 }, |random| random.between(1, 5)),
+        "nodeAffinityPolicy": random.maybe_one(50, &["Honor", "Ignore"]),
+        "nodeTaintsPolicy": random.maybe_one(50, &["Honor", "Ignore"]),
+        "matchLabelKeys": random.maybe(if selector.is_null() { 0 } else { 20 }, |_| ["revision"]),
         "labelSelector": selector,
     })
 }

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 use stowage_lab::*;
 
-use super::dice::Dice;
 use super::nodes::{HOSTNAME, OLD_ZONE, ZONE, ZONES};
+use super::random::Random;
 
 const PLAIN_DRIVER: &str = "plain.example.com";
 /// This one publishes how much room it has.
@@ -21,45 +21,45 @@ pub struct Storage {
 }
 
 impl Storage {
-    pub fn create(api: &Api, dice: &mut Dice, nodes: &[String]) -> Self {
-        create_classes(api, dice);
-        create_drivers(api, dice, nodes);
+    pub fn create(api: &Api, random: &mut Random, nodes: &[String]) -> Self {
+        create_classes(api, random);
+        create_drivers(api, random, nodes);
         let bound: Vec<_> = (0..8).map(|index| format!("bound-{index}")).collect();
         for name in &bound {
-            create_bound_claim(api, dice, name, nodes);
+            create_bound_claim(api, random, name, nodes);
         }
         let others: Vec<_> = (0..10).map(|index| format!("unbound-{index}")).collect();
         for name in &others {
-            create_unbound_claim(api, dice, name, nodes);
+            create_unbound_claim(api, random, name, nodes);
         }
-        for index in 0..dice.between(2, 10) {
-            create_free_volume(api, dice, &format!("free-{index}"), nodes);
+        for index in 0..random.between(2, 10) {
+            create_free_volume(api, random, &format!("free-{index}"), nodes);
         }
         Self { bound, others }
     }
 
-    pub fn resident_volumes(&self, dice: &mut Dice, namespace: &str) -> Value {
-        self.volumes(dice, namespace, 85, 0)
+    pub fn resident_volumes(&self, random: &mut Random, namespace: &str) -> Value {
+        self.volumes(random, namespace, 85, 0)
     }
 
-    pub fn probe_volumes(&self, dice: &mut Dice, namespace: &str) -> Value {
-        self.volumes(dice, namespace, 45, 12)
+    pub fn probe_volumes(&self, random: &mut Random, namespace: &str) -> Value {
+        self.volumes(random, namespace, 45, 12)
     }
 
-    fn volumes(&self, dice: &mut Dice, namespace: &str, bound: u32, ephemeral: u32) -> Value {
+    fn volumes(&self, random: &mut Random, namespace: &str, bound: u32, ephemeral: u32) -> Value {
         let mut volumes = Vec::new();
-        for index in 0..dice.pick(&[1, 1, 1, 2, 2, 3]) {
+        for index in 0..random.pick(&[1, 1, 1, 2, 2, 3]) {
             let name = format!("volume-{index}");
-            if dice.percent(ephemeral) {
-                let template = json!({"volumeClaimTemplate": {"spec": claim_spec(dice)}});
+            if random.percent(ephemeral) {
+                let template = json!({"volumeClaimTemplate": {"spec": claim_spec(random)}});
                 volumes.push(json!({"name": name, "ephemeral": template}));
-            } else if dice.percent(6) {
-                let (iqn, read_only) = ("iqn.2001-04.com.example:disk", dice.percent(50));
+            } else if random.percent(6) {
+                let (iqn, read_only) = ("iqn.2001-04.com.example:disk", random.percent(50));
                 let disk = json!({"targetPortal": "127.0.0.1", "iqn": iqn, "lun": 0, "readOnly": read_only});
                 volumes.push(json!({"name": name, "iscsi": disk}));
             } else if namespace == "default" {
-                let claims = if dice.percent(bound) { &self.bound } else { &self.others };
-                let source = json!({"claimName": dice.pick(claims)});
+                let claims = if random.percent(bound) { &self.bound } else { &self.others };
+                let source = json!({"claimName": random.pick(claims)});
                 volumes.push(json!({"name": name, "persistentVolumeClaim": source}));
             }
         }
@@ -67,13 +67,13 @@ impl Storage {
     }
 
     /// Does the ephemeral volume controller's work. Now and then a stranger's claim is in the way.
-    pub fn create_ephemeral_claims(api: &Api, dice: &mut Dice, pod: &Value) {
+    pub fn create_ephemeral_claims(api: &Api, random: &mut Random, pod: &Value) {
         for volume in pod.items("/spec/volumes").iter().filter(|it| it["ephemeral"].is_object()) {
             let name = format!("{}-{}", pod.name(), volume.text("/name"));
             let mut claim =
                 claim(&name, volume["ephemeral"]["volumeClaimTemplate"]["spec"].clone());
             claim["metadata"]["namespace"] = pod.namespace().into();
-            claim["metadata"]["ownerReferences"] = dice.maybe(90, |_| {
+            claim["metadata"]["ownerReferences"] = random.maybe(90, |_| {
                 json!([{
                     "apiVersion": "v1", "kind": "Pod", "name": pod.name(), "uid": pod.uid(),
                     "controller": true,
@@ -91,16 +91,16 @@ fn storage_object(kind: &str, name: &str, fields: Value) -> Value {
     object
 }
 
-fn create_classes(api: &Api, dice: &mut Dice) {
+fn create_classes(api: &Api, random: &mut Random) {
     for (name, provisioner, mode) in [
         ("immediate", PLAIN_DRIVER, "Immediate"),
         ("local", "kubernetes.io/no-provisioner", "WaitForFirstConsumer"),
         ("plain", PLAIN_DRIVER, "WaitForFirstConsumer"),
         ("metered", METERED_DRIVER, "WaitForFirstConsumer"),
     ] {
-        let topologies = dice.maybe(
+        let topologies = random.maybe(
             35,
-            |dice| json!([{"matchLabelExpressions": [{"key": ZONE, "values": dice.few(&ZONES)}]}]),
+            |random| json!([{"matchLabelExpressions": [{"key": ZONE, "values": random.few(&ZONES)}]}]),
         );
         let fields = json!({
             "provisioner": provisioner, "volumeBindingMode": mode, "allowedTopologies": topologies,
@@ -109,53 +109,53 @@ fn create_classes(api: &Api, dice: &mut Dice) {
     }
 }
 
-fn create_drivers(api: &Api, dice: &mut Dice, nodes: &[String]) {
+fn create_drivers(api: &Api, random: &mut Random, nodes: &[String]) {
     for driver in DRIVERS {
-        if dice.percent(90) {
+        if random.percent(90) {
             let spec = json!({"spec": {"storageCapacity": driver == METERED_DRIVER}});
             api.create(storage_object("CSIDriver", driver, spec));
         }
     }
     for node in nodes {
-        if dice.percent(85) {
-            let installed = dice.few(&DRIVERS).into_iter().map(|driver| {
-                let limit = dice.maybe(80, |dice| json!({"count": dice.between(0, 3)}));
+        if random.percent(85) {
+            let installed = random.few(&DRIVERS).into_iter().map(|driver| {
+                let limit = random.maybe(80, |random| json!({"count": random.between(0, 3)}));
                 json!({"name": driver, "nodeID": node, "allocatable": limit})
             });
             let spec = json!({"spec": {"drivers": installed.collect::<Value>()}});
             api.create(storage_object("CSINode", node, spec));
         }
     }
-    for index in 0..dice.between(0, 4) {
-        let topology = match dice.between(0, 5) {
+    for index in 0..random.between(0, 4) {
+        let topology = match random.between(0, 5) {
             0 => Value::Null,
             1 => json!({}),
-            2 => json!({"matchLabels": {HOSTNAME: dice.pick(nodes)}}),
-            _ => json!({"matchLabels": {ZONE: dice.pick(&ZONES)}}),
+            2 => json!({"matchLabels": {HOSTNAME: random.pick(nodes)}}),
+            _ => json!({"matchLabels": {ZONE: random.pick(&ZONES)}}),
         };
         let fields = json!({
             "metadata": {"namespace": "default"},
-            "storageClassName": dice.pick(&["metered", "metered", "metered", "plain"]),
+            "storageClassName": random.pick(&["metered", "metered", "metered", "plain"]),
             "nodeTopology": topology,
-            "capacity": dice.maybe_one(90, &SIZES),
-            "maximumVolumeSize": dice.maybe_one(30, &SIZES),
+            "capacity": random.maybe_one(90, &SIZES),
+            "maximumVolumeSize": random.maybe_one(30, &SIZES),
         });
         api.create(storage_object("CSIStorageCapacity", &format!("room-{index}"), fields));
     }
 }
 
-fn claim_spec(dice: &mut Dice) -> Value {
-    let class = if dice.percent(12) {
-        dice.pick(&["immediate", "immediate", "unknown", ""])
+fn claim_spec(random: &mut Random) -> Value {
+    let class = if random.percent(12) {
+        random.pick(&["immediate", "immediate", "unknown", ""])
     } else {
-        dice.pick(&["local", "plain", "metered"])
+        random.pick(&["local", "plain", "metered"])
     };
     json!({
         "storageClassName": class,
-        "accessModes": [dice.pick(&ACCESS_MODES)],
-        "volumeMode": dice.maybe_one(10, &["Block"]),
-        "resources": {"requests": {"storage": dice.pick(&SIZES)}},
-        "selector": dice.maybe(12, |_| json!({"matchLabels": {"speed": "fast"}})),
+        "accessModes": [random.pick(&ACCESS_MODES)],
+        "volumeMode": random.maybe_one(10, &["Block"]),
+        "resources": {"requests": {"storage": random.pick(&SIZES)}},
+        "selector": random.maybe(12, |_| json!({"matchLabels": {"speed": "fast"}})),
     })
 }
 
@@ -166,51 +166,51 @@ fn claim(name: &str, spec: Value) -> Value {
     })
 }
 
-fn volume(dice: &mut Dice, name: &str, nodes: &[String]) -> Value {
-    let affinity = dice.maybe(45, |dice| {
-        let (key, values) = if dice.percent(50) {
-            (HOSTNAME, json!(dice.few(nodes)))
+fn volume(random: &mut Random, name: &str, nodes: &[String]) -> Value {
+    let affinity = random.maybe(45, |random| {
+        let (key, values) = if random.percent(50) {
+            (HOSTNAME, json!(random.few(nodes)))
         } else {
-            (ZONE, json!(dice.few(&ZONES)))
+            (ZONE, json!(random.few(&ZONES)))
         };
         let term = json!({"matchExpressions": [{"key": key, "operator": "In", "values": values}]});
         json!({"required": {"nodeSelectorTerms": [term]}})
     });
     let mut volume = json!({
         "apiVersion": "v1", "kind": "PersistentVolume",
-        "metadata": {"name": name, "labels": {"speed": dice.pick(&["fast", "slow"])}},
+        "metadata": {"name": name, "labels": {"speed": random.pick(&["fast", "slow"])}},
         "spec": {
-            "storageClassName": dice.pick(&["local", "local", "local", "plain", "metered"]),
-            "capacity": {"storage": dice.pick(&["1Gi", "5Gi", "10Gi", "10Gi"])},
-            "accessModes": dice.pick(&[
+            "storageClassName": random.pick(&["local", "local", "local", "plain", "metered"]),
+            "capacity": {"storage": random.pick(&["1Gi", "5Gi", "10Gi", "10Gi"])},
+            "accessModes": random.pick(&[
                 &["ReadWriteOnce"][..], &["ReadWriteOnce", "ReadWriteMany"], &["ReadWriteOncePod"],
             ]),
-            "volumeMode": dice.maybe_one(10, &["Block"]),
+            "volumeMode": random.maybe_one(10, &["Block"]),
             "nodeAffinity": affinity,
         },
     });
-    if dice.percent(85) {
-        volume["spec"]["csi"] = json!({"driver": dice.pick(&DRIVERS), "volumeHandle": name});
+    if random.percent(85) {
+        volume["spec"]["csi"] = json!({"driver": random.pick(&DRIVERS), "volumeHandle": name});
     } else {
         volume["spec"]["hostPath"] = json!({"path": "/data"});
     }
-    if dice.percent(30) {
-        let key = dice.pick(&[ZONE, ZONE, OLD_ZONE]);
-        volume["metadata"]["labels"][key] = dice.few(&ZONES).join("__").into();
+    if random.percent(30) {
+        let key = random.pick(&[ZONE, ZONE, OLD_ZONE]);
+        volume["metadata"]["labels"][key] = random.few(&ZONES).join("__").into();
     }
     volume
 }
 
-fn create_bound_claim(api: &Api, dice: &mut Dice, name: &str, nodes: &[String]) {
-    let mut claim = claim(name, claim_spec(dice));
-    let is_being_deleted = dice.percent(3);
+fn create_bound_claim(api: &Api, random: &mut Random, name: &str, nodes: &[String]) {
+    let mut claim = claim(name, claim_spec(random));
+    let is_being_deleted = random.percent(3);
     let state = json!({
         "metadata": {
             "annotations": {"pv.kubernetes.io/bind-completed": "yes"},
             "finalizers": ["kubernetes.io/pvc-protection"],
         },
-        "spec": {"volumeName": name, "accessModes": [dice.pick(&["ReadWriteOnce", "ReadWriteOncePod"])]},
-        "status": {"phase": if dice.percent(3) { "Lost" } else { "Bound" }},
+        "spec": {"volumeName": name, "accessModes": [random.pick(&["ReadWriteOnce", "ReadWriteOncePod"])]},
+        "status": {"phase": if random.percent(3) { "Lost" } else { "Bound" }},
     });
     merge(&mut claim, state);
     let claim = api.create_with_status(claim);
@@ -218,34 +218,35 @@ fn create_bound_claim(api: &Api, dice: &mut Dice, name: &str, nodes: &[String]) 
         api.delete(&format!("{}/{name}", collection_path(&claim)));
     }
 
-    let mut volume = volume(dice, name, nodes);
+    let mut volume = volume(random, name, nodes);
     volume["spec"]["claimRef"] = json!({"namespace": "default", "name": name, "uid": claim.uid()});
     volume["status"] = json!({"phase": "Bound"});
     let volume = api.create_with_status(volume);
     // A volume can stay attached for a time after its pod has gone.
     if let Some(driver) = volume["spec"]["csi"]["driver"].as_str()
-        && dice.percent(25)
+        && random.percent(25)
     {
         let source = json!({"persistentVolumeName": name});
-        let spec = json!({"attacher": driver, "nodeName": dice.pick(nodes), "source": source});
+        let spec = json!({"attacher": driver, "nodeName": random.pick(nodes), "source": source});
         api.create(storage_object("VolumeAttachment", name, json!({"spec": spec})));
     }
 }
 
-fn create_unbound_claim(api: &Api, dice: &mut Dice, name: &str, nodes: &[String]) {
-    let mut claim = claim(name, claim_spec(dice));
-    claim["metadata"]["annotations"] =
-        dice.maybe(12, |dice| json!({"volume.kubernetes.io/selected-node": dice.pick(nodes)}));
+fn create_unbound_claim(api: &Api, random: &mut Random, name: &str, nodes: &[String]) {
+    let mut claim = claim(name, claim_spec(random));
+    claim["metadata"]["annotations"] = random
+        .maybe(12, |random| json!({"volume.kubernetes.io/selected-node": random.pick(nodes)}));
     api.create(claim);
 }
 
-fn create_free_volume(api: &Api, dice: &mut Dice, name: &str, nodes: &[String]) {
-    let mut volume = volume(dice, name, nodes);
-    volume["spec"]["claimRef"] = dice.maybe(
+fn create_free_volume(api: &Api, random: &mut Random, name: &str, nodes: &[String]) {
+    let mut volume = volume(random, name, nodes);
+    volume["spec"]["claimRef"] = random.maybe(
         12,
-        |dice| json!({"namespace": "default", "name": format!("unbound-{}", dice.between(0, 9))}),
+        |random| json!({"namespace": "default", "name": format!("unbound-{}", random.between(0, 9))}),
     );
-    let phase = if dice.percent(90) { "Available" } else { dice.pick(&["Pending", "Released"]) };
+    let phase =
+        if random.percent(90) { "Available" } else { random.pick(&["Pending", "Released"]) };
     volume["status"] = json!({"phase": phase});
     api.create_with_status(volume);
 }

@@ -1,4 +1,4 @@
-//! What all pages need of a snapshot, worked out once.
+//! Totals, teams and colours that every page needs, computed once for each snapshot.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -11,20 +11,21 @@ use stowage_core::snapshot::{NodeView, Snapshot, Tenant, Tenure};
 
 use crate::report::{self, NodeRow, Usage};
 
-/// The style sheet's classes for teams. The teams that hold the least share the last.
+/// The CSS classes that colour the teams with the most cards. All other teams share [`OTHERS`].
 const COLOURS: [&str; 10] = ["t0", "t1", "t2", "t3", "t4", "t5", "t6", "t7", "t8", "t9"];
 pub(super) const OTHERS: &str = "tx";
 
-pub(super) struct Digest {
+pub(super) struct FleetSummary {
     pub snapshot: Arc<Snapshot>,
     translator: Arc<Translator>,
-    /// By name, those without cards last.
+    /// The nodes in order of name, with those that have no cards at the end.
     pub nodes: Vec<Node>,
     /// The sums over all nodes.
     pub total: NodeRow,
     /// The models of cards, each with its number of nodes.
     pub models: BTreeMap<Name, usize>,
-    /// The teams that hold cards, with how many cards' worth, most first.
+    /// The teams that hold cards and how many, largest first. A slice counts as a fraction of a
+    /// card.
     pub teams: Vec<(Name, f64)>,
     colours: HashMap<Name, &'static str>,
 }
@@ -32,11 +33,11 @@ pub(super) struct Digest {
 pub(super) struct Node {
     pub view: Arc<NodeView>,
     pub row: NodeRow,
-    /// How many cards' worth are given out.
+    /// How many cards are allocated. A slice counts as a fraction of a card.
     pub given: f64,
 }
 
-impl Digest {
+impl FleetSummary {
     pub fn new(snapshot: Arc<Snapshot>, translator: Arc<Translator>) -> Self {
         let (mut total, mut models) = (NodeRow::default(), BTreeMap::new());
         let mut held = HashMap::<&Name, f64>::new();
@@ -50,7 +51,7 @@ impl Digest {
             total.card_cores += row.card_cores;
             row.models.iter().for_each(|model| *models.entry(model.clone()).or_default() += 1);
             let mut given = 0.0;
-            for (tenant, cards) in holdings(view) {
+            for (tenant, cards) in allocations(view) {
                 *held.entry(tenant.pod.team()).or_default() += cards;
                 given += cards;
             }
@@ -77,15 +78,15 @@ impl Digest {
     }
 }
 
-/// Each slice and each counted card of a node, as a number of cards.
-fn holdings(view: &NodeView) -> impl Iterator<Item = (&Tenant, f64)> {
+/// Every allocation on a node with its size in cards, be it a slice or a whole device.
+fn allocations(view: &NodeView) -> impl Iterator<Item = (&Tenant, f64)> {
     let slices = view.cards().flat_map(|own| {
-        own.slices().map(move |(tenant, grant)| (tenant, extent(own.card, grant.slice)))
+        own.slices().map(move |(tenant, grant)| (tenant, card_fraction(own.card, grant.slice)))
     });
     slices.chain(counted_holders(view).map(|(tenant, cards)| (tenant, cards as f64)))
 }
 
-/// The pods that hold cards which the node only counts, with how many.
+/// The pods that hold devices for which the node reports only a count, and how many each holds.
 pub(super) fn counted_holders(view: &NodeView) -> impl Iterator<Item = (&Tenant, Amount)> {
     view.report.counted.iter().flat_map(|(kind, ..)| {
         let present = view.tenants.iter().filter(|tenant| tenant.tenure != Tenure::Kept);
@@ -96,14 +97,16 @@ pub(super) fn counted_holders(view: &NodeView) -> impl Iterator<Item = (&Tenant,
     })
 }
 
-/// The part of a card that a slice is drawn as: its memory or, failing that, its cores or slots.
-pub(super) fn extent(card: &Card, slice: Slice) -> f64 {
+/// The fraction of a card that a slice is drawn as: its share of the memory or, if that is zero, of
+/// the cores or slots.
+pub(super) fn card_fraction(card: &Card, slice: Slice) -> f64 {
     let parts = [(slice.memory, card.memory), (slice.cores, card.cores), (slice.slots, card.slots)];
     let mut parts = parts.into_iter().map(|(used, total)| Usage::of(used, total).fraction());
     parts.find(|part| *part > 0.0).unwrap_or(0.0).min(1.0)
 }
 
-/// A team's colour follows from its name where it can, so it stays as other teams come and go.
+/// Picks colours by a hash of the name where possible, so that a team keeps its colour when other
+/// teams come and go.
 fn colours<'a>(teams: impl Iterator<Item = &'a Name>) -> HashMap<Name, &'static str> {
     let mut teams: Vec<&Name> = teams.take(COLOURS.len()).collect();
     teams.sort();

@@ -7,7 +7,7 @@
 //!      unschedulable
 //! ```
 //!
-//! The core tries waiting pods again far more often than kube-scheduler, and a whole line of them
+//! The core tries waiting pods again far more often than kube-scheduler, and all identical pods
 //! at a time. A retry counts only if it places the pod or changes its reason, both as an attempt
 //! and as an entry into the active queue, so that the difference of the two is the queue's growth.
 
@@ -24,55 +24,55 @@ use stowage_core::Backlog;
 use stowage_core::model::{Moment, Name};
 use stowage_core::reason::{Blocker, Cause, Reason};
 
-use self::series::{Entry, Series, Verdict};
-use super::book::Book;
-use super::reasons::{SORTS, plugins, sort};
+use self::series::{AttemptResult, QueueEvent, Series};
+use super::reasons::{REASON_LABELS, plugins, sort};
+use super::registry::MetricRegistry;
 use super::stages::{SUCCESS, Stages, UNSCHEDULABLE};
 
-/// A pod that has had a place for this long and is not bound is counted as slow.
+/// A pod that was assigned a node this long ago and is still not bound is counted as slow.
 const SLOW: Duration = Duration::from_secs(30);
 
 /// Something that has happened to a pod.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Milestone {
-    /// It is ours and has no node. This may be said many times.
+    /// The pod is ours to schedule and is unbound. This may be reported many times.
     Seen {
-        /// The scheduler that it names.
+        /// The pod's `spec.schedulerName`.
         scheduler: Name,
-        /// It has scheduling gates.
+        /// Whether the pod has scheduling gates.
         gated: bool,
-        /// This process is placing pods.
+        /// Whether this replica is the one that schedules.
         placing: bool,
     },
-    /// It has a new reason to wait, or new figures.
-    Told(Arc<Reason>),
-    /// It has a place.
+    /// The pod waits for a new reason, or the numbers in its reason have changed.
+    Unschedulable(Arc<Reason>),
+    /// A node has been chosen for the pod.
     Placed,
-    /// A volume could not be bound for it.
+    /// One of the pod's volumes could not be bound.
     VolumeFailed,
-    /// A Binding is sent for it.
+    /// The pod's Binding has been sent to the API server.
     Sent,
-    /// It has given up its place.
+    /// The pod could not be bound to the chosen node, and goes back to the queue.
     Refused,
-    /// It is bound where it was placed.
+    /// The pod is bound to the chosen node.
     Bound,
-    /// It no longer needs a place.
+    /// The pod no longer needs to be scheduled.
     Gone,
-    /// It was running, and has been evicted.
+    /// The pod was running, and has been evicted.
     Evicted {
-        /// For a quota's guarantee, rather than for a higher priority.
+        /// Whether it was evicted for a quota's guarantee, and not for a pod of higher priority.
         reclaimed: bool,
-        /// To make room for a gang.
+        /// Whether the preemptor is a gang.
         for_gang: bool,
     },
 }
 
-/// What the scheduler has on its hands.
+/// How much work the scheduler has not finished yet.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Workload {
-    /// Pods without a place.
+pub struct PendingWork {
+    /// Pods for which no node has been chosen.
     pub backlog: Backlog,
-    /// Pods that have a place and are not bound yet.
+    /// Pods for which a node has been chosen, and that are not bound yet.
     pub binds: usize,
     /// Evictions under way.
     pub evictions: usize,
@@ -80,22 +80,23 @@ pub struct Workload {
     pub requests: usize,
 }
 
-/// Our unbound pods, and the metrics of what happens to them.
-pub struct Journeys {
-    by_uid: HashMap<Name, Journey>,
+/// Tracks our unbound pods, and records the latency and the outcome of their scheduling attempts.
+pub struct PodLatencyTracker {
+    by_uid: HashMap<Name, TrackedPod>,
     series: Series,
 }
 
-struct Journey {
+struct TrackedPod {
     scheduler: Name,
     since: Moment,
     attempts: u32,
-    /// How it will have entered the active queue when it is next tried; `None` if it is in it.
-    returns_by: Option<Entry>,
+    /// The event under which its return to the active queue is counted; `None` while it is in that
+    /// queue.
+    returns_by: Option<QueueEvent>,
     wait: Option<Wait>,
     /// Since when it has waited for its gang.
     gang_since: Option<Moment>,
-    place: Option<Place>,
+    place: Option<Assignment>,
 }
 
 struct Wait {
@@ -104,64 +105,70 @@ struct Wait {
     plugins: Vec<&'static str>,
 }
 
-struct Place {
+struct Assignment {
     since: Moment,
     sent: Option<Moment>,
     is_slow: bool,
 }
 
-impl Journeys {
-    pub(super) fn new(book: &Book, stages: &Stages, profiles: &[Name]) -> Result<Self> {
-        Ok(Self { by_uid: HashMap::new(), series: Series::new(book, stages, profiles)? })
+impl PodLatencyTracker {
+    pub(super) fn new(
+        registry: &MetricRegistry,
+        stages: &Stages,
+        profiles: &[Name],
+    ) -> Result<Self> {
+        Ok(Self { by_uid: HashMap::new(), series: Series::new(registry, stages, profiles)? })
     }
 
-    /// Takes in a milestone of the turn that began `at`, and has ended by `now`.
+    /// Records a milestone from the iteration of the event loop that ran from `at` to `now`.
     pub fn record(&mut self, uid: &Name, milestone: Milestone, at: Moment, now: Moment) {
         let series = &self.series;
         match (milestone, self.by_uid.get_mut(uid)) {
             (Milestone::Evicted { reclaimed, for_gang }, _) => series.evicted(reclaimed, for_gang),
             (Milestone::Seen { scheduler, gated, placing }, _) => {
-                let journey = self.by_uid.entry(uid.clone());
-                let journey = journey.or_insert_with(|| Journey::new(scheduler, at));
+                let tracked = self.by_uid.entry(uid.clone());
+                let tracked = tracked.or_insert_with(|| TrackedPod::new(scheduler, at));
                 if placing {
-                    journey.seen(gated, series);
+                    tracked.seen(gated, series);
                 }
             }
             (_, None) => {}
-            (Milestone::Told(reason), Some(journey)) => journey.told(&reason, at, now, series),
-            (Milestone::Placed, Some(journey)) => {
-                journey.activate(series);
-                journey.stop_waiting(at, SUCCESS, series);
-                journey.place = Some(Place { since: at, sent: None, is_slow: false });
+            (Milestone::Unschedulable(reason), Some(tracked)) => {
+                tracked.told(&reason, at, now, series)
+            }
+            (Milestone::Placed, Some(tracked)) => {
+                tracked.activate(series);
+                tracked.stop_waiting(at, SUCCESS, series);
+                tracked.place = Some(Assignment { since: at, sent: None, is_slow: false });
             }
             (Milestone::VolumeFailed, _) => series.volume_errors.with_label_values(&["bind"]).inc(),
-            (Milestone::Sent, Some(journey)) => {
-                if let Some(place) = journey.place.as_mut().filter(|place| place.sent.is_none()) {
+            (Milestone::Sent, Some(tracked)) => {
+                if let Some(place) = tracked.place.as_mut().filter(|place| place.sent.is_none()) {
                     place.sent = Some(at);
                     series.before_bind.observe(at.saturating_sub(place.since));
                 }
             }
-            (Milestone::Refused, Some(journey)) => {
-                journey.end_bind(Verdict::Error, at, series);
-                series.entered(Entry::Backoff);
-                journey.returns_by = Some(Entry::AfterBackoff);
+            (Milestone::Refused, Some(tracked)) => {
+                tracked.end_bind(AttemptResult::Error, at, series);
+                series.entered(QueueEvent::Backoff);
+                tracked.returns_by = Some(QueueEvent::AfterBackoff);
             }
-            (Milestone::Bound, Some(journey)) => {
-                journey.end_bind(Verdict::Scheduled, at, series);
-                series.bound(journey.attempts, at.saturating_sub(journey.since));
+            (Milestone::Bound, Some(tracked)) => {
+                tracked.end_bind(AttemptResult::Scheduled, at, series);
+                series.bound(tracked.attempts, at.saturating_sub(tracked.since));
             }
-            (Milestone::Gone, Some(journey)) => {
-                journey.stop_waiting(at, UNSCHEDULABLE, series);
+            (Milestone::Gone, Some(tracked)) => {
+                tracked.stop_waiting(at, UNSCHEDULABLE, series);
                 self.by_uid.remove(uid);
             }
         }
     }
 
     /// Brings the gauges up to date. This looks at every unbound pod.
-    pub fn tally(&mut self, workload: Workload, now: Moment) {
-        let mut sorts = BTreeMap::from(SORTS.map(|sort| (sort, (0, now))));
-        let mut objections = BTreeMap::new();
-        for Journey { scheduler, wait, place, .. } in self.by_uid.values_mut() {
+    pub fn update_gauges(&mut self, pending_work: PendingWork, now: Moment) {
+        let mut sorts = BTreeMap::from(REASON_LABELS.map(|sort| (sort, (0, now))));
+        let mut unschedulable_pods = BTreeMap::new();
+        for TrackedPod { scheduler, wait, place, .. } in self.by_uid.values_mut() {
             if let Some(place) = place.as_mut().filter(|it| !it.is_slow && now >= it.since + SLOW) {
                 place.is_slow = true;
                 self.series.slow.with_label_values(&[scheduler.as_ref()]).inc();
@@ -170,25 +177,25 @@ impl Journeys {
             let (pods, oldest) = sorts.entry(wait.sort).or_insert((0, now));
             (*pods, *oldest) = (*pods + 1, wait.since.min(*oldest));
             for plugin in &wait.plugins {
-                *objections.entry((*plugin, &*scheduler)).or_default() += 1;
+                *unschedulable_pods.entry((*plugin, &*scheduler)).or_default() += 1;
             }
         }
         for (sort, (pods, oldest)) in sorts {
             self.series.set_waiting(sort, pods, now.saturating_sub(oldest));
         }
-        self.series.set_objections(&objections);
-        self.series.set_workload(workload);
+        self.series.set_unschedulable_pods(&unschedulable_pods);
+        self.series.set_pending_work(pending_work);
     }
 }
 
-impl Journey {
+impl TrackedPod {
     fn new(scheduler: Name, since: Moment) -> Self {
         let (wait, gang_since, place) = Default::default();
         Self {
             scheduler,
             since,
             attempts: 0,
-            returns_by: Some(Entry::New),
+            returns_by: Some(QueueEvent::New),
             wait,
             gang_since,
             place,
@@ -197,11 +204,11 @@ impl Journey {
 
     fn seen(&mut self, gated: bool, series: &Series) {
         match (self.returns_by, gated) {
-            (Some(Entry::New), true) => {
-                series.entered(Entry::Gated);
-                self.returns_by = Some(Entry::Ungated);
+            (Some(QueueEvent::New), true) => {
+                series.entered(QueueEvent::Gated);
+                self.returns_by = Some(QueueEvent::Ungated);
             }
-            (Some(Entry::New | Entry::Ungated), false) => self.activate(series),
+            (Some(QueueEvent::New | QueueEvent::Ungated), false) => self.activate(series),
             _ => {}
         }
     }
@@ -224,7 +231,7 @@ impl Journey {
         };
         self.wait = Some(Wait { sort, since, plugins: plugins(&reason.cause) });
         match reason.cause {
-            // Neither comes of an attempt.
+            // Neither of these is the result of a scheduling attempt.
             Cause::Blocked(Blocker::Gates(_)) | Cause::BindRefused { .. } => return,
             Cause::Gang(..) => self.gang_since = self.gang_since.or(Some(at)),
             Cause::Claim(..) => series.volume_errors.with_label_values(&["predicate"]).inc(),
@@ -232,9 +239,9 @@ impl Journey {
         }
         self.activate(series);
         self.attempts = self.attempts.saturating_add(1);
-        series.attempted(&self.scheduler, Verdict::Unschedulable, now.saturating_sub(at));
-        series.entered(Entry::Unschedulable);
-        self.returns_by = Some(Entry::AfterChange);
+        series.attempted(&self.scheduler, AttemptResult::Unschedulable, now.saturating_sub(at));
+        series.entered(QueueEvent::Unschedulable);
+        self.returns_by = Some(QueueEvent::AfterChange);
     }
 
     fn stop_waiting(&mut self, at: Moment, status: &str, series: &Series) {
@@ -247,12 +254,13 @@ impl Journey {
         }
     }
 
-    fn end_bind(&mut self, verdict: Verdict, at: Moment, series: &Series) {
-        let Some(Place { since, sent, .. }) = self.place.take() else { return };
+    fn end_bind(&mut self, verdict: AttemptResult, at: Moment, series: &Series) {
+        let Some(Assignment { since, sent, .. }) = self.place.take() else { return };
         self.attempts = self.attempts.saturating_add(1);
         series.attempted(&self.scheduler, verdict, at.saturating_sub(since));
         if let Some(sent) = sent {
-            let stage = if verdict == Verdict::Error { &series.failed_bind } else { &series.bind };
+            let stage =
+                if verdict == AttemptResult::Error { &series.failed_bind } else { &series.bind };
             stage.observe(at.saturating_sub(sent));
         }
     }

@@ -1,7 +1,7 @@
 //! Writes gauges in Prometheus' text format.
 //!
 //! The `prometheus` crate would first build every series, with two strings for each label. That is
-//! too dear for the half million series of a large cluster.
+//! too costly for the half million series of a large cluster.
 
 use std::fmt::{self, Display, Write};
 
@@ -9,19 +9,19 @@ use std::fmt::{self, Display, Write};
 pub(super) type Label<'a> = (&'static str, &'a dyn Display);
 
 #[derive(Default)]
-pub(super) struct Sheet {
+pub(super) struct GaugeWriter {
     text: String,
     metric: &'static str,
 }
 
-impl Sheet {
+impl GaugeWriter {
     /// Declares the gauge that the following series belong to.
     pub fn begin(&mut self, metric: &'static str, help: &str) {
         self.text.extend(["# HELP ", metric, " ", help, "\n# TYPE ", metric, " gauge\n"]);
         self.resume(metric);
     }
 
-    /// Goes on with a gauge that an earlier sheet has declared.
+    /// Continues a gauge that an earlier writer has declared.
     pub fn resume(&mut self, metric: &'static str) {
         self.metric = metric;
     }
@@ -61,10 +61,10 @@ mod tests {
 
     #[test]
     fn text_in_a_label_cannot_end_the_label_or_the_line() {
-        let mut sheet = Sheet::default();
-        sheet.resume("cards");
-        sheet.add([("model", &"é\"} 1\nup{a=\"\\" as &dyn Display), ("index", &7)], 0.5);
+        let mut writer = GaugeWriter::default();
+        writer.resume("cards");
+        writer.add([("model", &"é\"} 1\nup{a=\"\\" as &dyn Display), ("index", &7)], 0.5);
         let expected = r#"cards{model="é\"} 1\nup{a=\"\\",index="7"} 0.5"#;
-        assert_eq!(sheet.into_text(), format!("{expected}\n"));
+        assert_eq!(writer.into_text(), format!("{expected}\n"));
     }
 }

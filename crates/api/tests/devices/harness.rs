@@ -116,7 +116,7 @@ pub fn admit(translator: &Translator, mut pod: Value) -> Result<Value, String> {
     Ok(pod)
 }
 
-pub struct Bench {
+pub struct Harness {
     pub translator: Translator,
     scheduler: Scheduler,
     /// Nodes, quotas and bound pods.
@@ -124,7 +124,7 @@ pub struct Bench {
     pods: usize,
 }
 
-impl Bench {
+impl Harness {
     pub fn new(nodes: impl IntoIterator<Item = Value>) -> Self {
         Self::configured("", nodes)
     }
@@ -132,9 +132,9 @@ impl Bench {
     pub fn configured(config: &str, nodes: impl IntoIterator<Item = Value>) -> Self {
         let translator = translator(config);
         let scheduler = Scheduler::new(translator.catalog(), translator.settings());
-        let mut bench = Self { translator, scheduler, objects: Vec::new(), pods: 0 };
-        nodes.into_iter().for_each(|node| bench.add(ObjectKind::Node, node));
-        bench
+        let mut harness = Self { translator, scheduler, objects: Vec::new(), pods: 0 };
+        nodes.into_iter().for_each(|node| harness.add(ObjectKind::Node, node));
+        harness
     }
 
     pub fn add(&mut self, kind: ObjectKind, object: Value) {
@@ -211,7 +211,7 @@ impl Bench {
     }
 
     #[track_caller]
-    pub fn turns_down(&mut self, pod: Value, because: &str) {
+    pub fn assert_rejects(&mut self, pod: Value, because: &str) {
         let message = self.submit(pod).unwrap_err();
         assert!(message.contains(because), "{message}");
     }

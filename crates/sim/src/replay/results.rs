@@ -8,9 +8,9 @@ use super::{Policy, Protocol};
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Run {
-    /// The seed.
+    /// The seed that chose the order of the arrivals and of the nodes.
     pub seed: u64,
-    /// What is allocated when as much has arrived as there is.
+    /// What is allocated once the arrived requests add up to 100% of the capacity.
     pub at_100: f64,
     /// What is allocated over [`Protocol::last_stretch`].
     pub at_end: f64,
@@ -27,28 +27,28 @@ pub struct Run {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
-    /// The policy.
+    /// The policy that placed the pods.
     pub policy: Policy,
     /// See [`Run::at_100`].
-    pub at_100: Figure,
+    pub at_100: Statistic,
     /// See [`Run::at_end`].
-    pub at_end: Figure,
-    /// Each seed's own.
+    pub at_end: Statistic,
+    /// The result of each seed.
     pub runs: Vec<Run>,
     /// The mean of their curves.
     pub curve: Vec<f64>,
 }
 
-/// A figure over several seeds.
+/// The mean and the spread of a percentage over several seeds.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Figure {
-    /// Its mean.
+pub struct Statistic {
+    /// The arithmetic mean, in percent.
     pub mean: f64,
-    /// Its standard deviation; `None` for one seed.
+    /// The sample standard deviation, in percentage points; `None` for one seed.
     pub deviation: Option<f64>,
 }
 
-impl Figure {
+impl Statistic {
     fn of(values: impl ExactSizeIterator<Item = f64> + Clone) -> Self {
         let count = values.len() as f64;
         let mean = values.clone().sum::<f64>() / count;
@@ -63,10 +63,10 @@ impl Summary {
         let percents = 0..runs.first().map_or(0, |run| run.curve.len());
         Self {
             policy,
-            at_100: Figure::of(runs.iter().map(|run| run.at_100)),
-            at_end: Figure::of(runs.iter().map(|run| run.at_end)),
+            at_100: Statistic::of(runs.iter().map(|run| run.at_100)),
+            at_end: Statistic::of(runs.iter().map(|run| run.at_end)),
             curve: percents
-                .map(|at| Figure::of(runs.iter().map(|run| run.curve[at])).mean)
+                .map(|at| Statistic::of(runs.iter().map(|run| run.curve[at])).mean)
                 .collect(),
             runs,
         }
@@ -74,7 +74,7 @@ impl Summary {
 }
 
 /// Reads the allocation after every arrival.
-pub(super) struct Meter {
+pub(super) struct Recorder {
     capacity: u64,
     arrived: u64,
     placed: u64,
@@ -83,7 +83,7 @@ pub(super) struct Meter {
     readings: Vec<(u64, f64)>,
 }
 
-impl Meter {
+impl Recorder {
     pub fn new(capacity: u64) -> Self {
         Self { capacity, arrived: 0, placed: 0, dropped: 0, readings: Vec::new() }
     }
@@ -102,12 +102,13 @@ impl Meter {
         let at = |percent: u64| {
             let from = self.readings.partition_point(|(arrived, _)| *arrived < percent);
             let to = self.readings.partition_point(|(arrived, _)| *arrived <= percent);
-            // In a small cluster one pod is several percent, and the last reading stands.
+            // In a small cluster one pod is several percent. A percent without a reading takes the
+            // last one before it.
             let readings = &self.readings[from.min(to.saturating_sub(1))..to];
-            if to == 0 { 0.0 } else { Figure::of(readings.iter().map(|(_, held)| *held)).mean }
+            if to == 0 { 0.0 } else { Statistic::of(readings.iter().map(|(_, held)| *held)).mean }
         };
         let curve: Vec<f64> = (0..=protocol.last_percent()).map(at).collect();
-        let at_end = Figure::of(curve[protocol.last_stretch()].iter().copied()).mean;
+        let at_end = Statistic::of(curve[protocol.last_stretch()].iter().copied()).mean;
         Run { seed, at_100: curve[100], at_end, placed: self.placed, dropped: self.dropped, curve }
     }
 }

@@ -1,4 +1,4 @@
-//! Declares a metric in one line, and the bounds of the histograms.
+//! Creates and registers metrics, and computes the buckets of histograms.
 
 use prometheus::core::Collector;
 use prometheus::{
@@ -6,25 +6,25 @@ use prometheus::{
     Result,
 };
 
-/// Bounds that go below kube-scheduler's, whose first would hold nearly every decision of ours.
+/// Buckets below kube-scheduler's smallest, which would otherwise hold nearly all of our decisions.
 const FINE: [f64; 9] = [1e-6, 2.5e-6, 5e-6, 1e-5, 2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4];
 
 /// `count` bounds, each `factor` times the one before.
-pub(super) fn growing(first: f64, factor: f64, count: usize) -> Vec<f64> {
+pub(super) fn exponential_buckets(first: f64, factor: f64, count: usize) -> Vec<f64> {
     std::iter::successors(Some(first), |bound| Some(bound * factor)).take(count).collect()
 }
 
-/// The same, after finer bounds down to a microsecond.
-pub(super) fn finely_growing(first: f64, factor: f64, count: usize) -> Vec<f64> {
+/// Like [`exponential_buckets`], with extra buckets at the start that go down to a microsecond.
+pub(super) fn fine_exponential_buckets(first: f64, factor: f64, count: usize) -> Vec<f64> {
     let finer = FINE.into_iter().take_while(|bound| *bound < first);
-    finer.chain(growing(first, factor, count)).collect()
+    finer.chain(exponential_buckets(first, factor, count)).collect()
 }
 
-/// A registry that hands back what it registers.
+/// A registry whose methods create a metric, register it and return it.
 #[derive(Default)]
-pub(super) struct Book(pub Registry);
+pub(super) struct MetricRegistry(pub Registry);
 
-impl Book {
+impl MetricRegistry {
     pub fn add<C: Collector + Clone + 'static>(&self, collector: C) -> Result<C> {
         self.0.register(Box::new(collector.clone()))?;
         Ok(collector)

@@ -1,7 +1,8 @@
-//! What NVML says this process holds on a card.
+//! How much memory this process holds on a card, according to NVML.
 //!
-//! Newer drivers list processes by their ids in the caller's namespace and older ones by the
-//! host's, which a container cannot know. So the process is the one that appears with its context.
+//! Newer drivers list processes by their ids in the caller's namespace, and older ones by the
+//! host's ids, which a container cannot know. So this process is identified as the one that appears
+//! in the list when it creates its context.
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -10,13 +11,13 @@ use crate::driver::nvml;
 use crate::driver::types::{NvmlDevice, Process};
 use crate::sys::{self, Once};
 
-pub struct Witness {
+pub struct NvmlUsage {
     uuid: String,
     device: Once<Option<NvmlDevice>>,
     listed_as: Once<u32>,
 }
 
-impl Witness {
+impl NvmlUsage {
     pub fn new(uuid: &str) -> Self {
         Self { uuid: uuid.into(), device: Once::new(), listed_as: Once::new() }
     }

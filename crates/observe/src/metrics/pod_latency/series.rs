@@ -1,4 +1,5 @@
-//! The metrics of pods' journeys. Every series that can be foreseen exists from the start.
+//! The metrics of scheduling attempts and queues. Every series that can be foreseen exists from the
+//! start, so that `rate` sees its first increase.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -7,33 +8,33 @@ use prometheus::{GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec, R
 use stowage_core::Backlog;
 use stowage_core::model::Name;
 
-use super::Workload;
-use crate::metrics::book::{Book, finely_growing, growing};
-use crate::metrics::reasons::SORTS;
+use super::PendingWork;
+use crate::metrics::reasons::REASON_LABELS;
+use crate::metrics::registry::{MetricRegistry, exponential_buckets, fine_exponential_buckets};
 use crate::metrics::stages::{SUCCESS, Stage, Stages, UNSCHEDULABLE};
 
 /// The plugins that are shown before any pod has waited for them.
 const USUAL_PLUGINS: [&str; 4] =
     ["DeviceShare", "NodeResourcesFit", "ElasticQuota", "Coscheduling"];
 const MOST_ATTEMPTS: u32 = 15;
-/// From a second to a day.
+/// Buckets for waiting times, from a second to a day.
 const WAITS: [f64; 12] =
     [1.0, 5.0, 15.0, 30.0, 60.0, 300.0, 900.0, 1800.0, 3600.0, 10_800.0, 21_600.0, 86_400.0];
 
 /// How an attempt ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum AttemptResult {
     Scheduled,
     Unschedulable,
     Error,
 }
 
-/// In the order of [`Verdict`].
+/// In the order of [`AttemptResult`].
 const RESULTS: [&str; 3] = ["scheduled", "unschedulable", "error"];
 
 /// How a pod enters a queue.
 #[derive(Clone, Copy)]
-pub(super) enum Entry {
+pub(super) enum QueueEvent {
     New,
     Ungated,
     AfterChange,
@@ -43,8 +44,8 @@ pub(super) enum Entry {
     Backoff,
 }
 
-/// The queue and the event, in the order of [`Entry`].
-const ENTRIES: [[&str; 2]; 7] = [
+/// The queue and the event, in the order of [`QueueEvent`].
+const QUEUE_EVENTS: [[&str; 2]; 7] = [
     ["active", "PodAdd"],
     ["active", "PodSchedulingGatesRemoved"],
     ["active", "ClusterChange"],
@@ -55,7 +56,7 @@ const ENTRIES: [[&str; 2]; 7] = [
 ];
 
 pub(super) struct Series {
-    entries: [IntCounter; ENTRIES.len()],
+    entries: [IntCounter; QUEUE_EVENTS.len()],
     attempts: IntCounterVec,
     attempt_times: [HistogramVec; 2],
     attempts_per_pod: Histogram,
@@ -66,9 +67,9 @@ pub(super) struct Series {
     longest_wait: GaugeVec,
     pending: GaugeVec,
     tasks: [GaugeVec; 2],
-    objections: GaugeVec,
-    /// The plugins and profiles that `objections` has a series for.
-    objectors: BTreeSet<(&'static str, Name)>,
+    unschedulable_pods: GaugeVec,
+    /// The plugins and profiles that `unschedulable_pods` has a series for.
+    rejecting_plugins: BTreeSet<(&'static str, Name)>,
     pub gang_waits: HistogramVec,
     pub slow: IntCounterVec,
     pub volume_errors: IntCounterVec,
@@ -78,22 +79,27 @@ pub(super) struct Series {
 }
 
 impl Series {
-    pub fn new(book: &Book, stages: &Stages, profiles: &[Name]) -> Result<Self> {
-        let entries = book.counters(
+    pub fn new(registry: &MetricRegistry, stages: &Stages, profiles: &[Name]) -> Result<Self> {
+        let entries = registry.counters(
             "scheduler_queue_incoming_pods_total",
             "Pods that entered a queue, by what put them there",
             &["queue", "event"],
         )?;
         let attempt_time = |name| {
             let help = "Time that an attempt took, to the end of its bind if it had one";
-            book.histograms(name, help, &["profile", "result"], finely_growing(0.001, 2.0, 20))
+            registry.histograms(
+                name,
+                help,
+                &["profile", "result"],
+                fine_exponential_buckets(0.001, 2.0, 20),
+            )
         };
-        let tasks = |name, label| book.gauges(name, "Tasks in flight", &[label]);
-        let by_reason = |name, help| book.gauges(name, help, &["reason"]);
+        let tasks = |name, label| registry.gauges(name, "Tasks in flight", &[label]);
+        let by_reason = |name, help| registry.gauges(name, help, &["reason"]);
         let usual = |profile: &Name| USUAL_PLUGINS.map(|plugin| (plugin, profile.clone()));
         let mut series = Self {
-            entries: ENTRIES.map(|labels| entries.with_label_values(&labels)),
-            attempts: book.counters(
+            entries: QUEUE_EVENTS.map(|labels| entries.with_label_values(&labels)),
+            attempts: registry.counters(
                 "scheduler_schedule_attempts_total",
                 "Attempts to schedule a pod, by their result",
                 &["profile", "result"],
@@ -102,23 +108,23 @@ impl Series {
                 attempt_time("scheduler_scheduling_attempt_duration_seconds")?,
                 attempt_time("scheduler_e2e_scheduling_duration_seconds")?,
             ],
-            attempts_per_pod: book.histogram(
+            attempts_per_pod: registry.histogram(
                 "scheduler_pod_scheduling_attempts",
                 "Attempts that it took to bind a pod",
-                growing(1.0, 2.0, 5),
+                exponential_buckets(1.0, 2.0, 5),
             )?,
-            time_to_bind: book.histograms(
+            time_to_bind: registry.histograms(
                 "scheduler_pod_scheduling_duration_seconds",
                 "Time from first seeing a pod to seeing it bound",
                 &["attempts"],
-                [vec![0.001, 0.0025, 0.005], growing(0.01, 2.0, 24)].concat(),
+                [vec![0.001, 0.0025, 0.005], exponential_buckets(0.01, 2.0, 24)].concat(),
             )?,
-            evictions: book.counters(
+            evictions: registry.counters(
                 "stowage_evictions_total",
                 "Pods evicted, by the right that was claimed and by who claimed it",
                 &["cause", "beneficiary"],
             )?,
-            waits: book.histograms(
+            waits: registry.histograms(
                 "stowage_wait_duration_seconds",
                 "Time that a pod waited for one reason, counted when that ends",
                 &["reason"],
@@ -129,7 +135,7 @@ impl Series {
                 "stowage_longest_wait_seconds",
                 "The longest that a pod has now waited for this reason",
             )?,
-            pending: book.gauges(
+            pending: registry.gauges(
                 "scheduler_pending_pods",
                 "Pods that have no place, by queue",
                 &["queue"],
@@ -138,24 +144,24 @@ impl Series {
                 tasks("scheduler_goroutines", "operation")?,
                 tasks("scheduler_scheduler_goroutines", "work")?,
             ],
-            objections: book.gauges(
+            unschedulable_pods: registry.gauges(
                 "scheduler_unschedulable_pods",
                 "Pods that wait, under each check that stands in their way",
                 &["plugin", "profile"],
             )?,
-            objectors: profiles.iter().flat_map(usual).collect(),
-            gang_waits: book.histograms(
+            rejecting_plugins: profiles.iter().flat_map(usual).collect(),
+            gang_waits: registry.histograms(
                 "scheduler_permit_wait_duration_seconds",
                 "Time that a pod waited for its gang, until it was placed or went away",
                 &["result"],
-                growing(0.001, 2.0, 27),
+                exponential_buckets(0.001, 2.0, 27),
             )?,
-            slow: book.counters(
+            slow: registry.counters(
                 "scheduler_scheduling_timeout",
                 "Pods that had a place for 30 seconds without being bound",
                 &["profile"],
             )?,
-            volume_errors: book.counters(
+            volume_errors: registry.counters(
                 "scheduler_volume_scheduling_stage_error_total",
                 "Claims that could not be used at all (predicate), or not be bound (bind)",
                 &["operation"],
@@ -184,7 +190,7 @@ impl Series {
         for (reclaimed, for_gang) in [(false, false), (false, true), (true, false), (true, true)] {
             self.evictions(reclaimed, for_gang);
         }
-        for sort in SORTS {
+        for sort in REASON_LABELS {
             self.waits.with_label_values(&[sort]);
             self.set_waiting(sort, 0, Duration::ZERO);
         }
@@ -192,15 +198,15 @@ impl Series {
             self.gang_waits.with_label_values(&[result]);
             self.volume_errors.with_label_values(&[operation]);
         }
-        self.set_objections(&BTreeMap::new());
-        self.set_workload(Workload::default());
+        self.set_unschedulable_pods(&BTreeMap::new());
+        self.set_pending_work(PendingWork::default());
     }
 
-    pub fn entered(&self, entry: Entry) {
+    pub fn entered(&self, entry: QueueEvent) {
         self.entries[entry as usize].inc();
     }
 
-    pub fn attempted(&self, profile: &str, verdict: Verdict, took: Duration) {
+    pub fn attempted(&self, profile: &str, verdict: AttemptResult, took: Duration) {
         let labels = [profile, RESULTS[verdict as usize]];
         self.attempts.with_label_values(&labels).inc();
         for times in &self.attempt_times {
@@ -226,16 +232,21 @@ impl Series {
         self.longest_wait.with_label_values(&[sort]).set(longest.as_secs_f64());
     }
 
-    /// Takes the number of pods by plugin and profile. One that is left out goes to zero.
-    pub fn set_objections(&mut self, pods: &BTreeMap<(&'static str, &Name), u32>) {
-        self.objectors.extend(pods.keys().map(|&(plugin, profile)| (plugin, profile.clone())));
-        for (plugin, profile) in &self.objectors {
+    /// Sets the number of unschedulable pods by plugin and profile. A series that is left out goes
+    /// to zero.
+    pub fn set_unschedulable_pods(&mut self, pods: &BTreeMap<(&'static str, &Name), u32>) {
+        self.rejecting_plugins
+            .extend(pods.keys().map(|&(plugin, profile)| (plugin, profile.clone())));
+        for (plugin, profile) in &self.rejecting_plugins {
             let pods = pods.get(&(*plugin, profile)).copied().unwrap_or(0);
-            self.objections.with_label_values(&[plugin, &**profile]).set(pods.into());
+            self.unschedulable_pods.with_label_values(&[plugin, &**profile]).set(pods.into());
         }
     }
 
-    pub fn set_workload(&self, Workload { backlog, binds, evictions, requests }: Workload) {
+    pub fn set_pending_work(
+        &self,
+        PendingWork { backlog, binds, evictions, requests }: PendingWork,
+    ) {
         let Backlog { active, backoff, unschedulable, gated } = backlog;
         for (queue, pods) in [
             ("active", active),

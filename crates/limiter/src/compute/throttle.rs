@@ -1,7 +1,7 @@
-//! Decides, for one process and one card, when a launch may go and whether it is timed.
+//! Decides, for one process and one card, when a launch may proceed and whether it is timed.
 //!
-//! Within a turn that takes a look at the clock and at one table. The driver and the shared files
-//! are consulted between turns.
+//! Containers take turns, which are short time slices. Within a turn a launch costs one clock read
+//! and one table lookup. The driver and the shared files are consulted only between turns.
 
 use alloc::format;
 use alloc::string::String;
@@ -12,9 +12,9 @@ use stowage_limiter_files::limits::Policy;
 use stowage_limiter_files::turn_file;
 
 use super::budget::Budget;
-use super::estimates::{Advance, Bill, Estimates, Work};
-use super::timer::{Timer, Trial};
-use super::turns::{Company, LONGEST_TURN, Turns};
+use super::estimates::{Estimates, KernelKey, Precharge, TimeCharge};
+use super::timer::{TimedLaunch, Timer};
+use super::turns::{Contention, LONGEST_TURN, Turns};
 use crate::driver::cuda;
 use crate::driver::types::{Context, Stream};
 use crate::settings::Settings;
@@ -23,33 +23,35 @@ use crate::sys::{self, File, MICROSECOND, MILLISECOND, Nanos, SECOND};
 
 /// Busy tenants divide a round of this length by their shares.
 const ROUND: Nanos = 20 * MILLISECOND;
-/// The first turn after a pause. Turns double while the tenant keeps using them.
+/// The length of the first turn after a pause. Turns double in length while the tenant keeps using
+/// them.
 const SHORTEST_TURN: Nanos = MILLISECOND;
 /// The length of the turns of a tenant without a share, as a percentage of the round.
 const WITHOUT_SHARE: u32 = 50;
 /// A wait shorter than this is not worth a sleep.
 const SLACK: Nanos = 100 * MICROSECOND;
-/// How long a tenant in debt sleeps before it looks whether a measurement has lowered the debt.
-const NAP: Nanos = 5 * MILLISECOND;
+/// How long a tenant that is over its budget sleeps before it checks whether a measurement has
+/// refunded some time.
+const DEBT_POLL_INTERVAL: Nanos = 5 * MILLISECOND;
 
-/// A thread that wakes too late for its turn books another, but only this often.
+/// A thread that wakes too late for its turn books another, at most this many times in a row.
 const MOST_MISSED: u32 = 3;
 
-pub enum Admission {
+pub enum LaunchDecision {
     /// Ask again after this long.
     Wait(Nanos),
     Go,
-    Time(Trial),
+    Time(TimedLaunch),
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Pace {
-    /// Nothing holds this tenant back, and its turns only say when to look again.
+enum Pacing {
+    /// No limit applies. Turns only determine when the shared files are checked again.
     #[default]
     Free,
-    /// It has no share, and takes turns for the sake of a neighbour that has.
+    /// The tenant has no limit, but takes turns so that another container's time can be measured.
     InTurns,
-    /// It takes turns and keeps to this percentage.
+    /// The tenant takes turns, and is limited to this percentage of the time.
     Share(u32),
 }
 
@@ -63,29 +65,29 @@ struct Turn {
     /// The length that the next turn gets.
     next_length: Nanos,
     /// How many turns have been booked since the last launch.
-    booked_in_vain: u32,
-    /// Whether the wait for work that has overrun this turn is behind us.
+    unused_bookings: u32,
+    /// Whether the tenant has already waited for work that overran this turn.
     caught_up: bool,
-    /// Whether the next launch is the first after a neighbour's turn.
+    /// Whether the next launch is the first after another container's turn.
     after_neighbour: bool,
 }
 
-pub struct Meter {
+pub struct Throttle {
     policy: Policy,
     percent: Option<u32>,
     budget: Budget,
     turn_path: String,
     tenant: u64,
-    /// Opened at the first launch. There may be no such file.
+    /// The card's turn file, which is opened at the first launch and may not exist.
     turns: Option<Option<Turns>>,
-    pace: Pace,
+    pacing: Pacing,
     /// Whether it takes turns with another container.
     contended: bool,
     turn: Turn,
     estimates: Estimates,
     timers: Vec<Timer>,
-    unpaid: Bill,
-    /// When a launch last went or was asked for.
+    unpaid: TimeCharge,
+    /// When a launch was last made or requested.
     wanted_at: Nanos,
     launched_at: Nanos,
     launched_lately: bool,
@@ -93,7 +95,7 @@ pub struct Meter {
     streams_mix_until: Nanos,
 }
 
-impl Meter {
+impl Throttle {
     pub fn new(
         state: &'static State,
         settings: &Settings,
@@ -108,12 +110,12 @@ impl Meter {
             turn_path: format!("{}/{}", settings.turn_folder, turn_file(uuid)),
             tenant: state.tenant(),
             turns: None,
-            pace: Pace::Free,
+            pacing: Pacing::Free,
             contended: false,
             turn: Turn::default(),
             estimates: Estimates::default(),
             timers: Vec::new(),
-            unpaid: Bill::default(),
+            unpaid: TimeCharge::default(),
             wanted_at: 0,
             launched_at: 0,
             launched_lately: false,
@@ -122,93 +124,97 @@ impl Meter {
         }
     }
 
-    pub fn admit(&mut self, work: Work, stream: Stream) -> Admission {
+    pub fn decide(&mut self, kernel_key: KernelKey, stream: Stream) -> LaunchDecision {
         let now = sys::now();
-        let cost = self.estimates.cost(work).min(LONGEST_TURN);
-        let paused = now > mem::replace(&mut self.wanted_at, now).max(self.turn.ends) + 2 * NAP;
+        let cost = self.estimates.cost(kernel_key).min(LONGEST_TURN);
+        let paused = now
+            > mem::replace(&mut self.wanted_at, now).max(self.turn.ends) + 2 * DEBT_POLL_INTERVAL;
         if !self.fits(cost, now)
-            && let Some(wait) = self.next_turn(work, paused, now)
+            && let Some(wait) = self.next_turn(kernel_key, paused, now)
         {
-            return Admission::Wait(wait);
+            return LaunchDecision::Wait(wait);
         }
         if self.turn.opens > now + SLACK {
-            return Admission::Wait(self.turn.opens - now);
+            return LaunchDecision::Wait(self.turn.opens - now);
         }
-        self.turn.booked_in_vain = 0;
-        if self.pace != Pace::Free {
+        self.turn.unused_bookings = 0;
+        if self.pacing != Pacing::Free {
             self.turn.work_ends = self.turn.work_ends.max(now) + cost;
         }
         (self.launched_at, self.launched_lately) = (now, true);
         if self.policy == Policy::Disable {
-            return Admission::Go;
+            return LaunchDecision::Go;
         }
         if self.last_stream.replace(stream) != Some(stream) || stream == Stream::PER_THREAD {
             self.streams_mix_until = now + SECOND;
         }
         let overlaps = now < self.streams_mix_until && self.share().is_some();
-        let (bill, advance) = self.estimates.launch(work, now, overlaps);
-        self.unpaid.add(bill);
+        let (charge, precharge) = self.estimates.launch(kernel_key, now, overlaps);
+        self.unpaid.add(charge);
         let after_neighbour = mem::take(&mut self.turn.after_neighbour);
-        let trial = advance.and_then(|mut advance| {
-            advance.after_neighbour = after_neighbour;
-            self.start_trial(advance, stream)
+        let timed_launch = precharge.and_then(|mut precharge| {
+            precharge.after_neighbour = after_neighbour;
+            self.start_timing(precharge, stream)
         });
-        trial.map_or(Admission::Go, Admission::Time)
+        timed_launch.map_or(LaunchDecision::Go, LaunchDecision::Time)
     }
 
-    pub fn await_result(&mut self, mut trial: Trial) {
-        // The thread may have been preempted on its way, and launched in a neighbour's turn.
-        trial.advance.after_neighbour |= self.contended && sys::now() > self.turn.ends;
-        match self.timers.iter_mut().find(|timer| timer.number == trial.timer) {
-            Some(timer) => timer.await_result(trial),
-            None => self.unpaid.add(self.estimates.settle(trial.advance, None)),
+    pub fn await_result(&mut self, mut timed_launch: TimedLaunch) {
+        // The thread may have been preempted before the launch, and so have launched during another
+        // container's turn.
+        timed_launch.precharge.after_neighbour |= self.contended && sys::now() > self.turn.ends;
+        match self.timers.iter_mut().find(|timer| timer.number == timed_launch.timer) {
+            Some(timer) => timer.await_result(timed_launch),
+            None => self.unpaid.add(self.estimates.settle(timed_launch.precharge, None)),
         }
     }
 
-    /// Bills what has ended, and tells whether anything was launched since the last call.
-    pub fn catch_up(&mut self) -> bool {
+    /// Charges the launches that have finished, and returns whether anything was launched since the
+    /// last call.
+    pub fn refresh_usage(&mut self) -> bool {
         self.settle(sys::now());
         mem::take(&mut self.launched_lately)
     }
 
-    /// Lets go of contexts that are about to be destroyed.
+    /// Releases the timers of contexts that are about to be destroyed.
     pub fn drop_timers(&mut self, which: impl Fn(Context) -> bool) {
         for timer in self.timers.extract_if(.., |timer| which(timer.context)) {
-            timer.dismantle(|it, measured| self.unpaid.add(self.estimates.settle(it, measured)));
+            timer.destroy(|it, measured| self.unpaid.add(self.estimates.settle(it, measured)));
         }
         self.settle(sys::now());
     }
 
     fn share(&self) -> Option<u32> {
-        if let Pace::Share(percent) = self.pace { Some(percent) } else { None }
+        if let Pacing::Share(percent) = self.pacing { Some(percent) } else { None }
     }
 
     fn fits(&self, cost: Nanos, now: Nanos) -> bool {
-        let Turn { ends, work_ends, booked_in_vain, .. } = self.turn;
-        match self.pace {
-            Pace::Free => now < ends,
-            _ if booked_in_vain > MOST_MISSED => true,
+        let Turn { ends, work_ends, unused_bookings, .. } = self.turn;
+        match self.pacing {
+            Pacing::Free => now < ends,
+            _ if unused_bookings > MOST_MISSED => true,
             _ if self.unpaid.deposit > SHORTEST_TURN.cast_signed() => false,
             _ => work_ends.max(now) + cost - cost / 4 <= ends,
         }
     }
 
-    /// Takes the next turn, or says how long to rest first.
-    fn next_turn(&mut self, work: Work, paused: bool, now: Nanos) -> Option<Nanos> {
+    /// Books the next turn, or returns how long to wait first.
+    fn next_turn(&mut self, kernel_key: KernelKey, paused: bool, now: Nanos) -> Option<Nanos> {
         let has_share = self.percent.is_some() && self.policy != Policy::Disable;
-        let company = self.turns().map(|turns| turns.announce(has_share, now));
-        let contended = company.as_ref().is_some_and(|it| it.contended);
-        self.pace = self.pace_in(company);
-        self.contended = contended && self.pace != Pace::Free;
+        let contention = self.turns().map(|turns| turns.mark_active(has_share, now));
+        let contended = contention.as_ref().is_some_and(|it| it.contended);
+        self.pacing = self.pacing_for(contention);
+        self.contended = contended && self.pacing != Pacing::Free;
         self.settle(now);
-        if self.pace == Pace::Free {
-            self.turn = Turn { ends: now + NAP, ..Turn::default() };
+        if self.pacing == Pacing::Free {
+            self.turn = Turn { ends: now + DEBT_POLL_INTERVAL, ..Turn::default() };
             return None;
         }
         if self.share().is_some() && self.budget.debt(now) > SLACK {
-            return Some(self.budget.debt(now).min(NAP));
+            return Some(self.budget.debt(now).min(DEBT_POLL_INTERVAL));
         }
-        // Work that has overrun its turns would keep all later ones late, and bill the neighbours.
+        // Work that has overrun its turns would delay all later turns, and be charged to other
+        // containers.
         let queued: Nanos = self.timers.iter().map(Timer::queued).sum();
         let overrun = queued.saturating_sub(self.turn.work_ends.saturating_sub(now));
         if contended && overrun > SLACK && !mem::replace(&mut self.turn.caught_up, true) {
@@ -221,7 +227,7 @@ impl Meter {
         let wanted = if paused { 0 } else { self.turn.next_length };
         let wanted = wanted.min(longest).max(SHORTEST_TURN);
         // A whole number of these launches, so that no booked time goes unused.
-        let cost = self.estimates.cost(work).clamp(1, LONGEST_TURN);
+        let cost = self.estimates.cost(kernel_key).clamp(1, LONGEST_TURN);
         let length = (wanted / cost).max(1) * cost;
         let work_ends = self.turn.work_ends;
         let booking = self.turns().map(|turns| turns.book(length, work_ends, now));
@@ -233,22 +239,24 @@ impl Meter {
             ends: starts + length,
             work_ends: starts,
             next_length: 2 * wanted,
-            booked_in_vain: self.turn.booked_in_vain + 1,
+            unused_bookings: self.turn.unused_bookings + 1,
             caught_up: false,
             after_neighbour: !follows_own || self.turn.after_neighbour,
         };
         None
     }
 
-    /// Without a turn file neighbours cannot be seen, so they are taken to be there.
-    fn pace_in(&self, company: Option<Company>) -> Pace {
-        let contended = company.as_ref().is_none_or(|it| it.contended);
+    /// Without a turn file other containers cannot be seen, so the card is assumed to be contended.
+    fn pacing_for(&self, contention: Option<Contention>) -> Pacing {
+        let contended = contention.as_ref().is_none_or(|it| it.contended);
         match (self.policy, self.percent) {
-            (Policy::Disable, _) => Pace::Free,
-            (Policy::Force, Some(percent)) => Pace::Share(percent),
-            (Policy::Default, Some(percent)) if contended => Pace::Share(percent),
-            (_, None) if company.is_some_and(|it| it.contended && it.any_share) => Pace::InTurns,
-            _ => Pace::Free,
+            (Policy::Disable, _) => Pacing::Free,
+            (Policy::Force, Some(percent)) => Pacing::Share(percent),
+            (Policy::Default, Some(percent)) if contended => Pacing::Share(percent),
+            (_, None) if contention.is_some_and(|it| it.contended && it.any_share) => {
+                Pacing::InTurns
+            }
+            _ => Pacing::Free,
         }
     }
 
@@ -267,12 +275,12 @@ impl Meter {
         self.budget.note_launch(self.launched_at);
     }
 
-    fn start_trial(&mut self, advance: Advance, stream: Stream) -> Option<Trial> {
+    fn start_timing(&mut self, precharge: Precharge, stream: Stream) -> Option<TimedLaunch> {
         let lent = match self.timer_for(stream) {
-            Some(timer) => timer.lend(advance),
-            None => Err(advance),
+            Some(timer) => timer.take_events(precharge),
+            None => Err(precharge),
         };
-        lent.map_err(|advance| self.unpaid.add(self.estimates.settle(advance, None))).ok()
+        lent.map_err(|precharge| self.unpaid.add(self.estimates.settle(precharge, None))).ok()
     }
 
     fn timer_for(&mut self, stream: Stream) -> Option<&mut Timer> {

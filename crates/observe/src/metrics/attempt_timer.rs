@@ -8,16 +8,17 @@ use std::time::{Duration, Instant};
 use prometheus::{Histogram, IntCounter, Result};
 use stowage_core::observer::{Note, Observer, Phase, Work};
 
-use super::book::{Book, finely_growing, growing};
+use super::registry::{MetricRegistry, exponential_buckets, fine_exponential_buckets};
 use super::stages::{SUCCESS, Stage, Stages, UNSCHEDULABLE};
 
-/// So many attempts in each second are timed phase by phase.
+/// The first this many attempts in each second are timed phase by phase.
 const FIRST_IN_A_SECOND: u32 = 100;
-/// Of the rest, one in so many. A prime, so that it does not keep step with a workload.
+/// Of the other attempts, one in this many is. It is a prime, so that it does not fall into step
+/// with a periodic workload.
 const ONE_IN: u32 = 61;
 
 /// Each extension point, with the phases that make it up and their names as plugins.
-const POINTS: [(&str, &[(Phase, &str)]); 6] = [
+const EXTENSION_POINTS: [(&str, &[(Phase, &str)]); 6] = [
     (
         "PreFilter",
         &[
@@ -34,33 +35,33 @@ const POINTS: [(&str, &[(Phase, &str)]); 6] = [
 ];
 const PHASES: usize = Phase::Room as usize + 1;
 
-/// The core's observer.
-pub struct Stopwatch {
+/// The observer that the core tells when an attempt and each of its phases begin and end.
+pub struct AttemptTimer {
     running: Option<(Work, Instant)>,
-    /// Present while an attempt of the sample runs.
-    laps: Option<Laps>,
+    /// The timings of the running attempt, if it is one of the sample.
+    phase_times: Option<PhaseTimes>,
     sample: Sample,
     attempts: Histogram,
     preemptions: IntCounter,
     evaluated: Histogram,
     feasible: Histogram,
-    served: Vec<Point>,
-    unserved: Vec<Point>,
+    served: Vec<ExtensionPoint>,
+    unserved: Vec<ExtensionPoint>,
     hunts: Stage,
     shares: Histogram,
 }
 
 /// The histograms of one extension point, for one outcome.
-struct Point {
+struct ExtensionPoint {
     whole: Histogram,
     phases: Vec<(Phase, Histogram)>,
 }
 
 #[derive(Default)]
-struct Laps {
+struct PhaseTimes {
     current: Option<(Phase, Instant)>,
     spent: [Option<Duration>; PHASES],
-    /// Nodes judged and nodes that fit, in the first search.
+    /// How many nodes the first search evaluated, and how many of them were feasible.
     ranked: Option<(usize, usize)>,
     served: bool,
 }
@@ -85,7 +86,7 @@ impl Sample {
     }
 }
 
-impl Laps {
+impl PhaseTimes {
     fn enter(&mut self, phase: Phase) {
         // The searches inside these two phases count as part of them.
         let is_inside = matches!(self.current, Some((Phase::Gang | Phase::Room, _)));
@@ -103,19 +104,19 @@ impl Laps {
     }
 }
 
-impl Point {
+impl ExtensionPoint {
     fn all(stages: &Stages, status: &str) -> Vec<Self> {
         let point = |(point, phases): (&str, &[(Phase, &str)])| {
             let plugin = |&(phase, plugin)| (phase, stages.plugin(point, plugin, status));
             Self { whole: stages.point(point, status), phases: phases.iter().map(plugin).collect() }
         };
-        POINTS.map(point).into()
+        EXTENSION_POINTS.map(point).into()
     }
 
-    fn observe(&self, laps: &Laps) {
+    fn observe(&self, phase_times: &PhaseTimes) {
         let mut whole = None;
         for (phase, histogram) in &self.phases {
-            if let Some(spent) = laps.spent[*phase as usize] {
+            if let Some(spent) = phase_times.spent[*phase as usize] {
                 histogram.observe(spent.as_secs_f64());
                 *whole.get_or_insert(Duration::ZERO) += spent;
             }
@@ -126,19 +127,19 @@ impl Point {
     }
 }
 
-impl Stopwatch {
-    pub(super) fn new(book: &Book, stages: &Stages) -> Result<Self> {
-        let nodes = |name, help| book.histogram(name, help, growing(1.0, 2.0, 24));
+impl AttemptTimer {
+    pub(super) fn new(registry: &MetricRegistry, stages: &Stages) -> Result<Self> {
+        let nodes = |name, help| registry.histogram(name, help, exponential_buckets(1.0, 2.0, 24));
         Ok(Self {
             running: None,
-            laps: None,
+            phase_times: None,
             sample: Sample { second_ends: Instant::now(), seen: 0 },
-            attempts: book.histogram(
+            attempts: registry.histogram(
                 "scheduler_scheduling_algorithm_duration_seconds",
                 "Time that the core took over one attempt at a pod or a whole gang",
-                finely_growing(0.001, 2.0, 15),
+                fine_exponential_buckets(0.001, 2.0, 15),
             )?,
-            preemptions: book.counter(
+            preemptions: registry.counter(
                 "scheduler_preemption_attempts_total",
                 "Searches for victims, whether or not they found any",
             )?,
@@ -150,8 +151,8 @@ impl Stopwatch {
                 "scheduler_pod_scheduling_feasible_nodes",
                 "Nodes that had the capacity for one placement",
             )?,
-            served: Point::all(stages, SUCCESS),
-            unserved: Point::all(stages, UNSCHEDULABLE),
+            served: ExtensionPoint::all(stages, SUCCESS),
+            unserved: ExtensionPoint::all(stages, UNSCHEDULABLE),
             hunts: stages.stage("PostFilter", "Preemption", "Wait"),
             shares: stages.quota("RefreshRuntime"),
         })
@@ -164,7 +165,7 @@ impl Stopwatch {
         let now = Instant::now();
         self.running = Some((work, now));
         if work == Work::Attempt && self.sample.takes(now) {
-            self.laps = Some(Laps::default());
+            self.phase_times = Some(PhaseTimes::default());
         }
     }
 
@@ -176,31 +177,31 @@ impl Stopwatch {
             Work::Hunt => self.hunts.observe(now - since),
             Work::Shares => self.shares.observe((now - since).as_secs_f64()),
         }
-        if let Some(laps) = &mut self.laps {
-            laps.stop(now);
-            let points = if laps.served { &self.served } else { &self.unserved };
-            points.iter().for_each(|point| point.observe(laps));
-            if let Some((judged, feasible)) = laps.ranked.filter(|_| laps.served) {
+        if let Some(phase_times) = &mut self.phase_times {
+            phase_times.stop(now);
+            let points = if phase_times.served { &self.served } else { &self.unserved };
+            points.iter().for_each(|point| point.observe(phase_times));
+            if let Some((judged, feasible)) = phase_times.ranked.filter(|_| phase_times.served) {
                 self.evaluated.observe(judged as f64);
                 self.feasible.observe(feasible as f64);
             }
-            self.laps = None;
+            self.phase_times = None;
         }
     }
 }
 
-impl Observer for Stopwatch {
+impl Observer for AttemptTimer {
     fn note(&mut self, note: Note) {
-        match (note, &mut self.laps) {
+        match (note, &mut self.phase_times) {
             (Note::Began(work), _) => self.begin(work),
             (Note::Ended, _) => self.end(),
             (Note::Preempting, _) => self.preemptions.inc(),
             (_, None) => {}
-            (Note::Entered(phase), Some(laps)) => laps.enter(phase),
-            (Note::Ranked { judged, feasible }, Some(laps)) => {
-                laps.ranked.get_or_insert((judged, feasible));
+            (Note::Entered(phase), Some(phase_times)) => phase_times.enter(phase),
+            (Note::Ranked { judged, feasible }, Some(phase_times)) => {
+                phase_times.ranked.get_or_insert((judged, feasible));
             }
-            (Note::Served, Some(laps)) => laps.served = true,
+            (Note::Served, Some(phase_times)) => phase_times.served = true,
         }
     }
 }
@@ -221,12 +222,13 @@ mod tests {
 
     #[test]
     fn searches_inside_a_gangs_trial_are_part_of_it() {
-        let mut laps = Laps::default();
+        let mut phase_times = PhaseTimes::default();
         for phase in [Phase::Gang, Phase::Quota, Phase::Room, Phase::Ranking] {
-            laps.enter(phase);
+            phase_times.enter(phase);
         }
-        laps.stop(Instant::now());
-        let timed: Vec<usize> = (0..PHASES).filter(|phase| laps.spent[*phase].is_some()).collect();
+        phase_times.stop(Instant::now());
+        let timed: Vec<usize> =
+            (0..PHASES).filter(|phase| phase_times.spent[*phase].is_some()).collect();
         assert_eq!(timed, [Phase::Gang as usize, Phase::Room as usize]);
     }
 }

@@ -4,9 +4,9 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::Value;
 
-pub struct Dice(ChaCha8Rng);
+pub struct Random(ChaCha8Rng);
 
-impl Dice {
+impl Random {
     pub fn new(seed: u64) -> Self {
         Self(ChaCha8Rng::seed_from_u64(seed))
     }
@@ -42,7 +42,7 @@ impl Dice {
 
     /// One of the texts, or else null.
     pub fn maybe_one(&mut self, chance: u32, choices: &[&str]) -> Value {
-        self.maybe(chance, |dice| dice.pick(choices))
+        self.maybe(chance, |random| random.pick(choices))
     }
 
     /// A list of one value, or now and then of two.

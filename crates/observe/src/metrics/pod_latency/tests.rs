@@ -8,13 +8,13 @@ use crate::metrics::tests::assert_shows;
 /// The metrics after one pod has passed these milestones, each at its second.
 fn after(milestones: &[(u64, Milestone)], end: u64) -> String {
     let metrics = Metrics::new(&["stowage".into()]).unwrap();
-    let mut journeys = metrics.journeys().unwrap();
+    let mut pod_latency_tracker = metrics.pod_latency_tracker().unwrap();
     for (second, milestone) in milestones {
         let at = Moment::from_secs(*second);
-        journeys.tally(Workload::default(), at);
-        journeys.record(&"uid".into(), milestone.clone(), at, at);
+        pod_latency_tracker.update_gauges(PendingWork::default(), at);
+        pod_latency_tracker.record(&"uid".into(), milestone.clone(), at, at);
     }
-    journeys.tally(Workload::default(), Moment::from_secs(end));
+    pod_latency_tracker.update_gauges(PendingWork::default(), Moment::from_secs(end));
     metrics.counts().unwrap()
 }
 
@@ -23,7 +23,7 @@ fn seen(gated: bool, placing: bool) -> Milestone {
 }
 
 fn told(cause: Cause) -> Milestone {
-    Milestone::Told(Arc::new(cause.into()))
+    Milestone::Unschedulable(Arc::new(cause.into()))
 }
 
 fn too_little_cpu(free: i128) -> Milestone {

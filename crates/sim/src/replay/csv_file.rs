@@ -14,19 +14,19 @@ const HEADER_WITHIN: usize = 50;
 const LONGEST_QUOTE: usize = 40;
 const MOST_NEAR_MISSES: usize = 3;
 
-struct Sheet<'a> {
+struct CsvFile<'a> {
     name: &'a str,
     text: &'a str,
     separator: u8,
-    /// As the file has them.
+    /// The headings as the file has them.
     headings: StringRecord,
-    /// The same, made [`plain`].
+    /// The headings after [`normalised`].
     columns: Vec<String>,
 }
 
 /// One row below the header.
 pub(super) struct Row<'a> {
-    sheet: &'a Sheet<'a>,
+    file: &'a CsvFile<'a>,
     cells: &'a StringRecord,
 }
 
@@ -46,20 +46,21 @@ pub(super) fn read_rows<T>(
     read: impl Fn(&Row<'_>) -> Result<T, FileError>,
 ) -> Result<Vec<T>, FileError> {
     let text = source.text.replace("\r\n", "\n").replace('\r', "\n");
-    let (sheet, header_at) = Sheet::find(&source.name, &text, required)?;
-    let count = |column: &str| sheet.columns.iter().filter(|own| **own == plain(column)).count();
+    let (file, header_at) = CsvFile::find(&source.name, &text, required)?;
+    let count =
+        |column: &str| file.columns.iter().filter(|own| **own == normalised(column)).count();
     if let Some(twice) = required.iter().chain(optional).find(|column| count(column) > 1) {
-        return Err(FileError::new(sheet.name, format_args!("two columns are called {twice}")));
+        return Err(FileError::new(file.name, format_args!("two columns are called {twice}")));
     }
     for column in optional.iter().filter(|column| count(column) == 0) {
-        warnings.extend(sheet.near_misses(column).map(|heading| {
-            format!("{}: ignored the column {heading:?}: did you mean {column}?", sheet.name)
+        warnings.extend(file.near_misses(column).map(|heading| {
+            format!("{}: ignored the column {heading:?}: did you mean {column}?", file.name)
         }));
     }
     let mut values = Vec::new();
-    for cells in records(&text, sheet.separator).skip(header_at + 1) {
-        let cells = &cells.map_err(|error| FileError::new(sheet.name, error))?;
-        let row = Row { sheet: &sheet, cells };
+    for cells in records(&text, file.separator).skip(header_at + 1) {
+        let cells = &cells.map_err(|error| FileError::new(file.name, error))?;
+        let row = Row { file: &file, cells };
         if cells.iter().all(str::is_empty) || row.repeats_header(required[0]) {
             continue;
         }
@@ -79,28 +80,28 @@ fn records(text: &str, separator: u8) -> StringRecordsIntoIter<&[u8]> {
 }
 
 /// `CPU milli` and `cpuMilli` are `cpu_milli`.
-fn plain(heading: &str) -> String {
+fn normalised(heading: &str) -> String {
     heading.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-impl<'a> Sheet<'a> {
+impl<'a> CsvFile<'a> {
     /// Takes the separator and the row that give the most required columns.
     fn find(name: &'a str, text: &'a str, required: &[&str]) -> Result<(Self, usize), FileError> {
         let candidates = SEPARATORS.into_iter().flat_map(|separator| {
             let rows = records(text, separator).take(HEADER_WITHIN).enumerate();
             rows.filter_map(move |(at, cells)| {
                 let headings = cells.ok()?;
-                let columns = headings.iter().map(plain).collect();
+                let columns = headings.iter().map(normalised).collect();
                 Some((Self { name, text, separator, headings, columns }, at))
             })
         });
-        let lacking = |sheet: &Self| -> Vec<&str> {
-            required.iter().copied().filter(|column| sheet.position(column).is_none()).collect()
+        let lacking = |file: &Self| -> Vec<&str> {
+            required.iter().copied().filter(|column| file.position(column).is_none()).collect()
         };
-        let (sheet, at) = candidates
-            .min_by_key(|(sheet, _)| lacking(sheet).len())
+        let (file, at) = candidates
+            .min_by_key(|(file, _)| lacking(file).len())
             .ok_or_else(|| FileError::new(name, "the file is empty"))?;
-        let lacking = lacking(&sheet);
+        let lacking = lacking(&file);
         if lacking.len() == required.len() {
             let cause = format_args!("not a CSV file with the columns {}", required.join(", "));
             return Err(FileError::new(name, cause));
@@ -109,14 +110,14 @@ impl<'a> Sheet<'a> {
             let cause = format_args!("the header has no column {}", lacking.join(" or "));
             return Err(FileError::new(name, cause));
         }
-        Ok((sheet, at))
+        Ok((file, at))
     }
 
     /// The headings that are `column` with a typo, or with more words, such as `gpu_model`.
     fn near_misses(&self, column: &str) -> impl Iterator<Item = String> {
-        let column = plain(column);
+        let column = normalised(column);
         let is_near = move |heading: &&str| {
-            let heading = plain(heading);
+            let heading = normalised(heading);
             heading.contains(&column) || spelling::likely(&heading, [&*column]).is_some()
         };
         let quoted = |heading: &str| heading.chars().take(LONGEST_QUOTE).collect();
@@ -130,16 +131,16 @@ impl<'a> Sheet<'a> {
 }
 
 impl Row<'_> {
-    /// Empty if there is no such column or cell.
+    /// The cell's text, which is empty if there is no such column or cell.
     pub fn text(&self, column: &str) -> &str {
-        let cell = self.sheet.position(column).and_then(|at| self.cells.get(at)).unwrap_or("");
+        let cell = self.file.position(column).and_then(|at| self.cells.get(at)).unwrap_or("");
         // After a space, the CSV reader takes quotes for text.
         cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(cell)
     }
 
     pub fn number(&self, column: &str, most: u32) -> Result<u32, FileError> {
         let text = self.text(column);
-        let number = whole_number(text, self.sheet.separator).and_then(|number| {
+        let number = whole_number(text, self.file.separator).and_then(|number| {
             let within = u32::try_from(number).ok().filter(|number| *number <= most);
             within.ok_or_else(|| format!("is over the limit of {most}"))
         });
@@ -148,37 +149,36 @@ impl Row<'_> {
     }
 
     pub fn error(&self, column: &str, cause: impl Display) -> FileError {
-        FileError::new(
-            self.sheet.name,
-            format_args!("row {}, column {column}: {cause}", self.row()),
-        )
+        FileError::new(self.file.name, format_args!("row {}, column {column}: {cause}", self.row()))
     }
 
     fn fault(&self, cause: impl Display) -> FileError {
-        FileError::new(self.sheet.name, format_args!("row {}: {cause}", self.row()))
+        FileError::new(self.file.name, format_args!("row {}: {cause}", self.row()))
     }
 
-    /// Counts empty rows, which the CSV reader puts at the start of the next one.
+    /// The row's number in the file. The CSV reader reports the position before any empty rows, so
+    /// those are added.
     fn row(&self) -> u64 {
         let Some(position) = self.cells.position() else { return 0 };
-        let rest = self.sheet.text.bytes().skip(position.byte() as usize);
+        let rest = self.file.text.bytes().skip(position.byte() as usize);
         position.line() + rest.take_while(|byte| *byte == b'\n').count() as u64
     }
 
-    /// As it does where two files were joined.
+    /// The header appears again where two files were concatenated.
     fn repeats_header(&self, column: &str) -> bool {
         let cell = self.text(column);
-        !cell.starts_with(|first: char| first.is_ascii_digit()) && plain(cell) == plain(column)
+        !cell.starts_with(|first: char| first.is_ascii_digit())
+            && normalised(cell) == normalised(column)
     }
 
     fn check_shape(&self) -> Result<(), FileError> {
-        if self.cells.iter().skip(self.sheet.columns.len()).any(|cell| !cell.is_empty()) {
+        if self.cells.iter().skip(self.file.columns.len()).any(|cell| !cell.is_empty()) {
             return Err(
                 self.fault("more cells than the header has; quote cells that hold the separator")
             );
         }
         let first = self.cells.iter().find(|cell| !cell.is_empty()).unwrap_or("");
-        if ["total", "totals", "grandtotal", "sum"].contains(&&*plain(first)) {
+        if ["total", "totals", "grandtotal", "sum"].contains(&&*normalised(first)) {
             return Err(
                 self.fault(format_args!("{first:?} looks like a row of sums; remove or rename it"))
             );
