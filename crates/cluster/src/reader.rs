@@ -88,7 +88,9 @@ impl ClusterReader {
             }
         }
         forbidden.dedup();
-        Ok((driver.into_core(), forbidden))
+        let mut core = driver.into_core();
+        core.restore_reservations();
+        Ok((core, forbidden))
     }
 
     async fn list(

@@ -3,32 +3,51 @@
 //! There is no I/O, clock, thread, Kubernetes type or vendor name in here, so the live driver and
 //! the simulator get the same actions from the same events.
 //!
+//! A module may use only the modules on the lines below its own. A test reads this table and holds
+//! the code to it.
+//!
 //! ```text
-//! scheduler ── queue          who is next, and what would wake the rest
-//!     ├─ preempt              who must go, or be waited for, to make room
-//!     ├─ search ── device     the best of all nodes, and the cards on it
-//!     │     ├─ cpu            the CPUs and NUMA nodes that go with the cards
-//!     │     └─ packing        what each choice costs the pods that will follow
-//!     └─ ledger ── quota      who holds what; trials that commit or leave no trace
+//! scheduler                 records events, runs attempts, applies plans
+//! plan                      turns a placement request into a plan, and checks a plan again
+//! preemption                who may be displaced, and the cheapest victims on a node
+//! search reservations       the best node for one pod; capacity set aside for waiting pods
+//! packing queue snapshot    what a choice costs later pods; who is next; a copy for readers
+//! ledger gangs              who holds what; who belongs to which gang
+//! quota                     guarantees, caps and shares
+//! reason                    why a pod waits, as typed values
+//! quota_resource            how a quota measures pods and nodes
+//! holder                    one entry of the ledger, and the ids
+//! model                     pods, nodes and storage
+//! cpu device                CPUs and NUMA nodes; cards and their allocator
+//! primitives intern observer settings
 //! ```
 
 #![forbid(unsafe_code)]
 
 pub mod cpu;
 pub mod device;
+mod gangs;
+mod holder;
 mod intern;
 mod ledger;
 pub mod model;
 pub mod observer;
 mod packing;
-mod preempt;
+mod plan;
+mod preemption;
+mod primitives;
 mod queue;
 pub mod quota;
+mod quota_resource;
 pub mod reason;
+mod reservations;
 mod scheduler;
 mod search;
+mod settings;
 pub mod snapshot;
 #[cfg(test)]
 mod tests;
 
-pub use scheduler::{Action, Backlog, Event, Eviction, NodeReport, Scheduler, Settings};
+pub use scheduler::{Action, Backlog, Event, Eviction, Scheduler};
+pub use settings::Settings;
+pub use snapshot::NodeReport;

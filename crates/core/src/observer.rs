@@ -23,7 +23,7 @@ pub enum Note {
     },
     /// A search for victims has been through all nodes, whatever comes of it.
     Preempting,
-    /// A pod was placed, or room is kept for it from now on.
+    /// A pod was placed, or capacity is reserved for it from now on.
     Served,
     /// The work ends.
     Ended,
@@ -34,8 +34,8 @@ pub enum Note {
 pub enum Work {
     /// One try at the first pod or gang in the queue.
     Attempt,
-    /// One more slice of a long search for victims.
-    Hunt,
+    /// A further part of a long search for victims.
+    VictimSearch,
     /// Bringing the quotas' shares up to date, where there are quotas.
     Shares,
 }
@@ -49,16 +49,16 @@ pub enum Phase {
     Claims,
     /// Fitting and scoring the nodes that have changed.
     Ranking,
-    /// Counting the pods that it seeks or avoids.
-    Peers,
+    /// Counting the pods that its affinity and spread rules select.
+    InterPod,
     /// Taking the best node that passes every check, and the cards on it.
     Choice,
     /// Entering it in the ledger.
-    Booking,
-    /// Seating a whole gang. The phases above recur inside this, for each member.
+    Assume,
+    /// Placing a whole gang. The phases above recur inside this, for each member.
     Gang,
-    /// Making room after a miss. Searches recur inside this too.
-    Room,
+    /// Preempting or reserving for a pod that did not fit. Searches recur inside this too.
+    PostFilter,
 }
 
 /// The observer, if there is one.

@@ -1,263 +1,327 @@
-//! Who is tried next, and what would wake those who wait.
+//! Who is tried next, and which events would have the others tried again.
 //!
-//! The queue holds *lines*. Interchangeable pods share one, so when the first of ten thousand
-//! replicas does not fit, the rest are not tried.
+//! Interchangeable pods share one entry, so when the first of ten thousand replicas does not fit,
+//! the rest are not tried. The members of a gang share one too.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 
 use foldhash::HashMap;
-use slab::Slab;
+use slotmap::{SlotMap, new_key_type};
 
-use crate::ledger::PodId;
-use crate::model::ObjectKey;
+use crate::holder::PodId;
+use crate::model::{Moment, ObjectKey};
 
-/// What the pods of a line have in common.
+/// What the pods of an entry have in common.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum LineKey {
-    /// Their class.
-    Alike(u64),
-    /// Nothing: room is being made for this pod.
-    Alone(PodId),
-    /// Their gang.
+pub(crate) enum EntryKey {
+    /// The id of their equivalence class.
+    Class(u64),
+    /// Nothing. A nominated pod has an entry of its own, so that identical pods are tried separately.
+    Pod(PodId),
     Gang(ObjectKey),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct LineId(usize);
+new_key_type! {
+    /// Names one entry. It is never reused.
+    pub(crate) struct EntryId;
+}
 
-/// Outranks priority.
+/// Every entry of an earlier tier is tried before any of a later one, whatever their priorities.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Tier {
-    /// Left half done by an earlier leader.
+    /// It continues something that was already decided, such as a preemption whose victims are gone.
     Resumed,
     Normal,
-    /// Beyond its quota's share, so it gets only what nobody else can use.
+    /// It is beyond its quota's share, so it gets only what nobody else can use.
     Borrowing,
 }
 
-/// A sort of event that could help a waiting pod.
+/// A sort of change that could help a waiting pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Wake {
-    /// A node, a namespace or a quota changed. This wakes everyone.
-    Setting,
-    /// A pod gave something back.
-    Room,
-    /// A pod took a place.
-    Company,
-    /// A claim, a volume or a driver changed.
-    Storage,
-    /// Who may be evicted changed.
-    Victims,
-    /// A gang's members or settings changed.
-    Gangs,
+pub(crate) enum ClusterEvent {
+    /// A node, a namespace or a quota changed. Every parked entry is tried again.
+    ConfigurationChanged,
+    CapacityFreed,
+    AssignedPodAdded,
+    /// A claim, a volume or a storage driver changed.
+    StorageChanged,
+    /// The set of pods that may be evicted changed.
+    VictimsChanged,
+    /// Some gang's members or settings changed.
+    GangChanged,
 }
 
-const WAKES: usize = Wake::Gangs as usize + 1;
+const EVENTS: usize = ClusterEvent::GangChanged as usize + 1;
 
-/// A pod's place in its line.
-pub(crate) type Member = (Reverse<i32>, u64, PodId);
+/// A pod's position in the queue: the least goes first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Position {
+    pub priority: Reverse<i32>,
+    pub arrival: u64,
+    pub pod: PodId,
+}
 
-/// The least goes first.
+/// An entry's position in the queue: the least goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank {
-    pub tier: Tier,
+    tier: Tier,
     priority: Reverse<i32>,
     urgent: Reverse<bool>,
     arrival: u64,
-    line: LineId,
+    entry: EntryId,
 }
 
+/// Which of the queue's lists an entry is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
-    /// Being tried.
-    Out,
+enum List {
+    /// It is being tried.
+    None,
     Ready(Rank),
-    /// Looking for victims, a slice at a time.
-    Hunting(Rank),
+    /// It has work that is done a little in each step.
+    Background(Rank),
     Parked,
 }
 
-pub(crate) struct Line<T> {
-    pub key: LineKey,
-    pub members: BTreeSet<Member>,
-    /// Goes first among equals.
+pub(crate) struct Entry<T> {
+    /// What the scheduler remembers about the entry between attempts.
+    pub waiting: T,
+    key: EntryKey,
+    pods: BTreeSet<Position>,
+    /// It goes first among entries of equal priority.
     urgent: bool,
-    /// What the scheduler remembers between attempts.
-    pub notes: T,
-    state: State,
+    list: List,
+    /// When it is tried again even if no event comes.
+    retry_at: Option<Moment>,
 }
 
-impl<T> Line<T> {
-    pub fn pods(&self) -> impl Iterator<Item = PodId> + Clone {
-        self.members.iter().map(|(.., pod)| *pod)
+impl<T> Entry<T> {
+    pub fn key(&self) -> &EntryKey {
+        &self.key
+    }
+
+    pub fn pods(&self) -> impl ExactSizeIterator<Item = PodId> + Clone {
+        self.pods.iter().map(|position| position.pod)
+    }
+
+    /// How many of its pods go before `position`.
+    pub fn pods_before(&self, position: Position) -> usize {
+        self.pods.range(..position).count()
     }
 
     pub fn is_ready(&self) -> bool {
-        matches!(self.state, State::Ready(_))
+        matches!(self.list, List::Ready(_))
     }
 }
 
 pub(crate) struct Queue<T> {
-    lines: Slab<Line<T>>,
-    by_key: HashMap<LineKey, LineId>,
+    entries: SlotMap<EntryId, Entry<T>>,
+    by_key: HashMap<EntryKey, EntryId>,
     ready: BTreeSet<Rank>,
-    hunting: BTreeSet<Rank>,
-    parked: [BTreeSet<LineId>; WAKES],
-    /// Wakes not acted on yet, so that a burst of events costs what one does.
-    rung: [bool; WAKES],
+    background: BTreeSet<Rank>,
+    parked: [BTreeSet<EntryId>; EVENTS],
+    /// Events that have not been acted on yet, so that a burst of them costs as much as one.
+    pending: [bool; EVENTS],
+    retries: BTreeSet<(Moment, EntryId)>,
+    events_seen: u64,
 }
 
 impl<T> Default for Queue<T> {
     fn default() -> Self {
-        let (ready, hunting, parked, rung) = Default::default();
-        Self { lines: Slab::new(), by_key: HashMap::default(), ready, hunting, parked, rung }
+        let (entries, by_key, ready, background, parked, pending, retries) = Default::default();
+        Self { entries, by_key, ready, background, parked, pending, retries, events_seen: 0 }
     }
 }
 
 impl<T: Default> Queue<T> {
-    pub fn find(&self, key: &LineKey) -> Option<LineId> {
+    pub fn find(&self, key: &EntryKey) -> Option<EntryId> {
         self.by_key.get(key).copied()
     }
 
-    pub fn lines(&self) -> impl Iterator<Item = (LineId, &Line<T>)> {
-        self.lines.iter().map(|(id, line)| (LineId(id), line))
+    pub fn contains(&self, id: EntryId) -> bool {
+        self.entries.contains_key(id)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (EntryId, &Entry<T>)> {
+        self.entries.iter()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.lines.is_empty()
+        self.entries.is_empty()
     }
 
-    /// A new line is ready. One that is parked stays so.
-    pub fn join(&mut self, key: LineKey, member: Member) -> LineId {
+    /// Adds a pod to the entry for `key`. A new entry is ready, and a parked one stays parked.
+    pub fn add(&mut self, key: EntryKey, pod: Position) -> EntryId {
         if let Some(id) = self.find(&key) {
-            self[id].members.insert(member);
+            self[id].pods.insert(pod);
+            self.rank_again(id);
             return id;
         }
-        let members = BTreeSet::from([member]);
-        let line = Line {
+        let id = self.entries.insert(Entry {
+            waiting: T::default(),
             key: key.clone(),
-            members,
+            pods: BTreeSet::from([pod]),
             urgent: false,
-            notes: T::default(),
-            state: State::Out,
-        };
-        let id = LineId(self.lines.insert(line));
+            list: List::None,
+            retry_at: None,
+        });
         self.by_key.insert(key, id);
         self.make_ready(id, Tier::Normal);
         id
     }
 
-    /// Returns the line's notes if that was its last member.
-    pub fn leave(&mut self, id: LineId, member: &Member) -> Option<T> {
-        self[id].members.remove(member);
-        if self[id].members.is_empty() {
-            self.take_out(id);
-            let line = self.lines.remove(id.0);
-            self.by_key.remove(&line.key);
-            return Some(line.notes);
+    /// Removes a pod, and the entry with its last pod.
+    pub fn remove(&mut self, id: EntryId, pod: Position) {
+        self[id].pods.remove(&pod);
+        if !self[id].pods.is_empty() {
+            return self.rank_again(id);
         }
-        if let State::Ready(rank) = self[id].state {
-            self.make_ready(id, rank.tier);
+        self.take_off_list(id);
+        if let Some(Entry { key, retry_at, .. }) = self.entries.remove(id) {
+            self.by_key.remove(&key);
+            retry_at.inspect(|at| _ = self.retries.remove(&(*at, id)));
         }
-        None
     }
 
-    pub fn rank(&self, id: LineId, tier: Tier) -> Rank {
-        let line = &self[id];
-        let (priority, arrival) = line.members.first().map_or((Reverse(0), 0), |m| (m.0, m.1));
-        Rank { tier, priority, urgent: Reverse(line.urgent), arrival, line: id }
+    pub fn rank(&self, id: EntryId, tier: Tier) -> Rank {
+        let Position { priority, arrival, .. } = self[id].pods.first().copied().unwrap_or_default();
+        Rank { tier, priority, urgent: Reverse(self[id].urgent), arrival, entry: id }
     }
 
-    pub fn make_ready(&mut self, id: LineId, tier: Tier) {
-        self.take_out(id);
+    pub fn make_ready(&mut self, id: EntryId, tier: Tier) {
+        self.take_off_list(id);
         let rank = self.rank(id, tier);
         self.ready.insert(rank);
-        self[id].state = State::Ready(rank);
+        self[id].list = List::Ready(rank);
     }
 
-    pub fn set_urgent(&mut self, id: LineId, urgent: bool) {
-        if std::mem::replace(&mut self[id].urgent, urgent) != urgent
-            && let State::Ready(rank) = self[id].state
+    pub fn set_urgent(&mut self, id: EntryId, urgent: bool) {
+        self[id].urgent = urgent;
+        self.rank_again(id);
+    }
+
+    /// Makes the entry ready if it is parked.
+    pub fn activate(&mut self, id: EntryId, tier: Tier) {
+        if self[id].list == List::Parked {
+            self.make_ready(id, tier);
+        }
+    }
+
+    /// Has the entry activated at `at`, unless it has an earlier time already.
+    pub fn activate_at(&mut self, id: EntryId, at: Moment) {
+        if self[id].retry_at.is_none_or(|earlier| at < earlier) {
+            if let Some(later) = self[id].retry_at.replace(at) {
+                self.retries.remove(&(later, id));
+            }
+            self.retries.insert((at, id));
+        }
+    }
+
+    pub fn activate_due(&mut self, now: Moment) {
+        while let Some(&(at, id)) = self.retries.first().filter(|(at, _)| *at <= now) {
+            self.retries.remove(&(at, id));
+            self[id].retry_at = None;
+            self.activate(id, Tier::Normal);
+        }
+    }
+
+    pub fn next_due(&self) -> Option<Moment> {
+        self.retries.first().map(|(at, _)| *at)
+    }
+
+    /// Sets the entry aside until one of `events` happens.
+    pub fn park(&mut self, id: EntryId, events: impl IntoIterator<Item = ClusterEvent>) {
+        self.take_off_list(id);
+        for event in events.into_iter().chain([ClusterEvent::ConfigurationChanged]) {
+            self.parked[event as usize].insert(id);
+        }
+        self[id].list = List::Parked;
+    }
+
+    /// An entry in the background hears no events.
+    pub fn move_to_background(&mut self, id: EntryId, tier: Tier) {
+        self.take_off_list(id);
+        let rank = self.rank(id, tier);
+        self.background.insert(rank);
+        self[id].list = List::Background(rank);
+    }
+
+    pub fn notify(&mut self, event: ClusterEvent) {
+        self.pending[event as usize] |= !self.parked[event as usize].is_empty();
+        self.events_seen += 1;
+    }
+
+    /// While this stays the same, nothing has happened that could change why a pod waits.
+    pub fn events_seen(&self) -> u64 {
+        self.events_seen
+    }
+
+    /// The tier and priority of the entry that would be tried next.
+    pub fn peek(&mut self) -> Option<(Tier, i32)> {
+        self.first_ready().map(|rank| (rank.tier, rank.priority.0))
+    }
+
+    pub fn pop(&mut self) -> Option<(EntryId, Tier)> {
+        let rank = self.first_ready()?;
+        self.take_off_list(rank.entry);
+        Some((rank.entry, rank.tier))
+    }
+
+    pub fn first_in_background(&self) -> Option<(EntryId, Tier)> {
+        self.background.first().map(|rank| (rank.entry, rank.tier))
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.ready.is_empty() || !self.background.is_empty() || self.pending.contains(&true)
+    }
+
+    /// Borrowers wait for the entries in the background, which may need the same capacity.
+    fn first_ready(&mut self) -> Option<Rank> {
+        for event in 0..EVENTS {
+            if std::mem::take(&mut self.pending[event]) {
+                for id in std::mem::take(&mut self.parked[event]) {
+                    self.make_ready(id, Tier::Normal);
+                }
+            }
+        }
+        let borrowers_wait =
+            self.background.first().is_some_and(|rank| rank.tier < Tier::Borrowing);
+        self.ready.first().filter(|rank| !borrowers_wait || rank.tier < Tier::Borrowing).copied()
+    }
+
+    fn rank_again(&mut self, id: EntryId) {
+        if let List::Ready(rank) = self[id].list
+            && rank != self.rank(id, rank.tier)
         {
             self.make_ready(id, rank.tier);
         }
     }
 
-    /// Makes the line ready unless it is already on its way.
-    pub fn rouse(&mut self, id: LineId, tier: Tier) {
-        if self[id].state == State::Parked {
-            self.make_ready(id, tier);
-        }
-    }
-
-    pub fn park(&mut self, id: LineId, wakes: impl IntoIterator<Item = Wake>) {
-        self.take_out(id);
-        for wake in wakes.into_iter().chain([Wake::Setting]) {
-            self.parked[wake as usize].insert(id);
-        }
-        self[id].state = State::Parked;
-    }
-
-    pub fn hunt(&mut self, id: LineId, tier: Tier) {
-        self.take_out(id);
-        let rank = self.rank(id, tier);
-        self.hunting.insert(rank);
-        self[id].state = State::Hunting(rank);
-    }
-
-    pub fn ring(&mut self, wake: Wake) {
-        self.rung[wake as usize] |= !self.parked[wake as usize].is_empty();
-    }
-
-    /// The best line that is ready. Borrowers wait for the hunts, which may need the same room.
-    pub fn pop(&mut self) -> Option<(LineId, Tier)> {
-        for wake in 0..WAKES {
-            if std::mem::take(&mut self.rung[wake]) {
-                for id in std::mem::take(&mut self.parked[wake]) {
-                    self.make_ready(id, Tier::Normal);
-                }
-            }
-        }
-        let hunted = self.hunting.first().is_some_and(|hunt| hunt.tier < Tier::Borrowing);
-        let rank = *self.ready.first().filter(|rank| !hunted || rank.tier < Tier::Borrowing)?;
-        self.take_out(rank.line);
-        Some((rank.line, rank.tier))
-    }
-
-    pub fn first_hunt(&self) -> Option<(LineId, Tier)> {
-        self.hunting.first().map(|rank| (rank.line, rank.tier))
-    }
-
-    pub fn has_work(&self) -> bool {
-        !self.ready.is_empty() || !self.hunting.is_empty() || self.rung.contains(&true)
-    }
-
-    fn take_out(&mut self, id: LineId) {
-        match std::mem::replace(&mut self[id].state, State::Out) {
-            State::Out => {}
-            State::Ready(rank) => drop(self.ready.remove(&rank)),
-            State::Hunting(rank) => drop(self.hunting.remove(&rank)),
-            State::Parked => {
-                for lines in &mut self.parked {
-                    lines.remove(&id);
+    fn take_off_list(&mut self, id: EntryId) {
+        match std::mem::replace(&mut self[id].list, List::None) {
+            List::None => {}
+            List::Ready(rank) => drop(self.ready.remove(&rank)),
+            List::Background(rank) => drop(self.background.remove(&rank)),
+            List::Parked => {
+                for entries in &mut self.parked {
+                    entries.remove(&id);
                 }
             }
         }
     }
 }
 
-impl<T> Index<LineId> for Queue<T> {
-    type Output = Line<T>;
+impl<T> Index<EntryId> for Queue<T> {
+    type Output = Entry<T>;
 
-    fn index(&self, id: LineId) -> &Line<T> {
-        &self.lines[id.0]
+    fn index(&self, id: EntryId) -> &Entry<T> {
+        &self.entries[id]
     }
 }
 
-impl<T> IndexMut<LineId> for Queue<T> {
-    fn index_mut(&mut self, id: LineId) -> &mut Line<T> {
-        &mut self.lines[id.0]
+impl<T> IndexMut<EntryId> for Queue<T> {
+    fn index_mut(&mut self, id: EntryId) -> &mut Entry<T> {
+        &mut self.entries[id]
     }
 }

@@ -2,8 +2,9 @@
 
 use crate::cpu::CpuMiss;
 use crate::device::{CardCheck, CardFilter, CardMisses, KindId};
+pub use crate::model::Blocker;
 use crate::model::{Amount, Exclusive, Name, ObjectKey, Taint};
-use crate::quota::{Meter, QuotaProblem};
+use crate::quota_resource::Meter;
 
 /// Why a pod waits.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,17 +45,6 @@ pub enum Cause {
     Gang(ObjectKey, GangWait),
 }
 
-/// Something in a pod that keeps it from being tried at all.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Blocker {
-    /// Scheduling gates.
-    Gates(Vec<Name>),
-    /// It needs the feature described here, which we lack.
-    Unsupported(Name),
-    /// A request cannot be read, for the reason given here.
-    Invalid(Name),
-}
-
 /// Why a gang cannot start.
 #[derive(Clone, Debug, PartialEq)]
 pub enum GangWait {
@@ -70,7 +60,7 @@ pub enum GangWait {
         minimum: u32,
     },
     /// Too few members fit.
-    NoRoom {
+    DoesNotFit {
         /// Members that would fit.
         fit: u32,
         /// Members that must.
@@ -88,7 +78,7 @@ pub enum Outlook {
     /// Room is kept for it while evicted pods shut down.
     AwaitingEvictions,
     /// Its gang has waited long, so room is kept for it as it frees up.
-    Accumulating {
+    Reserving {
         /// Eviction was tried, and would not make room.
         preemption_futile: bool,
     },
@@ -122,6 +112,25 @@ pub enum ClaimProblem {
     Unbound,
     /// It allows one pod, and another has it.
     InUse,
+}
+
+/// Why an elastic quota cannot be used. Its pods wait; other quotas are not disturbed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum QuotaProblem {
+    /// Its object cannot be read, for the reason given here.
+    Unreadable(Name),
+    /// Its guarantee of this resource is above its cap.
+    MinAboveMax(Name),
+    /// Another quota has its name.
+    DuplicateName,
+    /// This parent does not exist.
+    MissingParent(Name),
+    /// It is its own ancestor.
+    Cycle,
+    /// This ancestor has a problem.
+    InvalidAncestor(Name),
+    /// It has child quotas, so it takes no pods itself.
+    TakesNoPods,
 }
 
 /// Which bound of a quota is in the way.

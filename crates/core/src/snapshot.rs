@@ -4,12 +4,13 @@ pub mod explanation;
 
 use std::sync::Arc;
 
-use crate::NodeReport;
-use crate::cpu::CpuGrant;
-use crate::device::{Card, CardUse, Grant, Inventory, Role};
+use crate::cpu::{CpuGrant, Layout};
+use crate::device::{Card, CardUse, Grant, Inventory, KindId, Role};
+use crate::holder::{Charges, EquivalenceClass};
 use crate::intern::Interned;
-use crate::ledger::{Charges, Class};
-use crate::model::{GangSpec, Moment, Name, ObjectKey, Shape, Terms};
+use crate::model::{
+    Amount, GangSpec, Moment, Name, Node, ObjectKey, Resources, SchedulingAttributes, Shape,
+};
 use crate::quota::{CapReport, QuotaReport};
 use crate::reason::Reason;
 
@@ -30,6 +31,21 @@ pub struct Snapshot {
     pub caps: Vec<CapReport>,
 }
 
+/// A node and what its pods hold.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeReport {
+    /// The node.
+    pub node: Arc<Node>,
+    /// Its CPUs and NUMA nodes, if they are known.
+    pub layout: Option<Arc<Layout>>,
+    /// Resources held.
+    pub requested: Resources,
+    /// What is held of each card, parallel to the node's inventories.
+    pub cards: Vec<Vec<CardUse>>,
+    /// For each kind that the node only counts: the kind, how many are held, how many there are.
+    pub counted: Vec<(KindId, Amount, Amount)>,
+}
+
 /// A node and the pods on it.
 #[derive(Debug)]
 pub struct NodeView {
@@ -48,7 +64,7 @@ pub struct PodView {
     pub key: ObjectKey,
     /// The elastic quota that pays for it.
     pub quota: Option<Name>,
-    pub(crate) class: Interned<Class>,
+    pub(crate) class: Interned<EquivalenceClass>,
 }
 
 /// A pod on a node.
@@ -182,8 +198,8 @@ impl PodView {
     }
 
     /// Its priority, gang and other terms.
-    pub fn terms(&self) -> &Terms {
-        &self.class.terms
+    pub fn attributes(&self) -> &SchedulingAttributes {
+        &self.class.attributes
     }
 
     /// Its quota, or its namespace if it has none.

@@ -258,7 +258,7 @@ impl Run<'_> {
             Action::Bind { uid, placement } => self.bind(self.by_uid[&uid], &placement)?,
             Action::Wait { uid, reason } => self.fates[self.by_uid[&uid]].reason = Some(reason),
             Action::Evict(eviction) => self.evict(&eviction),
-            Action::Nominate { .. } => {}
+            Action::Nominate { .. } | Action::Reserve { .. } => {}
         }
         Ok(())
     }

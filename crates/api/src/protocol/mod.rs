@@ -6,6 +6,7 @@ pub mod koordinator;
 pub mod partitions;
 pub mod record;
 pub mod register;
+pub mod reservation;
 pub mod usage;
 
 /// A boolean as Go reads one.

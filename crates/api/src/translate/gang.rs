@@ -1,6 +1,6 @@
 //! The ways in which pods and pod groups declare a gang.
 
-use stowage_core::model::{GangSpec, Gather, MatchPolicy, ObjectKey};
+use stowage_core::model::{GangSpec, MatchPolicy, Name, ObjectKey};
 
 use crate::keys;
 use crate::objects::{Meta, Pod, PodGroup};
@@ -75,12 +75,12 @@ fn spec(meta: &Meta, minimum: u32) -> Result<GangSpec, String> {
         return Err(format!("{NETWORK_TOPOLOGY} is not supported; use {}", keys::GATHER_REQUIRED));
     }
     let preferred = list(annotation(keys::GATHER_PREFERRED).unwrap_or_default());
-    let gather = preferred.map(|label| (label, false)).chain(required.map(|label| (label, true)));
     Ok(GangSpec {
         minimum,
         linked: linked.iter().map(key).collect(),
         policy,
-        gather: gather.map(|(label, required)| Gather { label: label.into(), required }).collect(),
+        required_level: required.map(Name::from),
+        preferred_levels: preferred.map(Name::from).collect(),
         problem: None,
     })
 }

@@ -2,18 +2,24 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use stowage_core::Event;
 use stowage_core::model::{
-    self, Bound, Exclusive, Name, PodState, Protection, Resources, Selector, Shape, Terms,
-    Toleration,
+    self, Bound, Exclusive, Name, PodState, Protection, Resources, SchedulingAttributes, Selector,
+    Shape, Toleration,
 };
 use stowage_core::reason::Blocker;
 
 use super::{
-    Context, Translator, cpus, gang, node, peers, policy, quota, resources, selector, storage,
+    Context, Translator, cpus, gang, inter_pod, node, policy, quota, resources, selector, storage,
 };
 use crate::keys;
 use crate::objects::{self, Pod};
+use crate::protocol::reservation;
+
+/// A deletion timestamp is the end of the pod's grace period. A pod that is still there this much
+/// later is held by a finalizer or a dead node, and may stay for days.
+const STUCK_AFTER: Duration = Duration::from_secs(300);
 
 /// Pod annotations that ask for a kind of placement that we lack, with its name.
 const UNSUPPORTED: [(&str, &str); 4] = [
@@ -30,19 +36,19 @@ impl Translator {
         let mut own = model::Pod {
             uid: meta.uid.0.clone(),
             key: meta.key(),
-            terms: terms(pod),
+            attributes: attributes(pod),
             gang_spec: gang::from_pod(meta),
             ..model::Pod::default()
         };
         let unbound = pod.spec.node_name.is_empty();
-        if &*pod.status.phase == "Succeeded" && own.terms.gang.is_some() {
+        if &*pod.status.phase == "Succeeded" && own.attributes.gang.is_some() {
             own.state = PodState::Succeeded;
             return Event::Pod(Box::new(own));
         }
         if pod.is_terminal() || (unbound && (!context.ours || meta.deletion_timestamp.is_some())) {
             return Event::PodGone(own.uid);
         }
-        (own.peers, own.mounts) = (peers::peers(pod), storage::mounts(pod));
+        (own.inter_pod, own.mounts) = (inter_pod::inter_pod(pod), storage::mounts(pod));
         own.state = if unbound {
             self.pending(pod, context, &mut own.shape).unwrap_or_else(PodState::Blocked)
         } else {
@@ -75,7 +81,8 @@ impl Translator {
         }
         let own_policy = pod.metadata.annotations.get(keys::NODE_POLICY).map(policy::node_policy);
         shape.node_policy = own_policy.and_then(Result::ok).unwrap_or(self.node_policy);
-        Ok(PodState::Pending { nominated: pod.status.nominated_node_name.filled() })
+        let nominated = pod.status.nominated_node_name.filled();
+        Ok(PodState::Pending { nominated, reserved: reservation::node_of(pod) })
     }
 
     fn bound(&self, pod: &Pod, context: Context, shape: &mut Shape) -> Bound {
@@ -89,19 +96,20 @@ impl Translator {
             // Running pods teach a new scheduler which cards are scarce.
             read_reach(pod, shape);
         }
-        let ends_by = pod.status.start_time.zip(deadline(pod)).map(|(start, limit)| {
-            let ends = start
-                .duration_since(context.epoch)
-                .as_secs()
-                .saturating_add(limit.as_secs() as i64);
-            Duration::from_secs(ends.try_into().unwrap_or(0))
-        });
+        let after = |time: Timestamp, delay: Duration| {
+            let seconds = time.duration_since(context.epoch).as_secs();
+            Duration::from_secs(
+                seconds.saturating_add(delay.as_secs() as i64).try_into().unwrap_or(0),
+            )
+        };
+        let ends_by =
+            pod.status.start_time.zip(deadline(pod)).map(|(start, limit)| after(start, limit));
         Bound {
             node: pod.spec.node_name.0.clone(),
             grants: self.grants(pod, &shape.devices, context),
             cpus: cpus::recorded(pod, &shape.requests, context.offline),
             initialised: is_initialised(pod),
-            terminating: pod.metadata.deletion_timestamp.is_some(),
+            stuck_at: pod.metadata.deletion_timestamp.map(|time| after(time, STUCK_AFTER)),
             ends_by,
         }
     }
@@ -120,7 +128,7 @@ fn deadline(pod: &Pod) -> Option<Duration> {
     Some(Duration::from_secs(pod.spec.active_deadline_seconds?.min(u32::MAX.into())))
 }
 
-fn terms(pod: &Pod) -> Terms {
+fn attributes(pod: &Pod) -> SchedulingAttributes {
     let labels = &pod.metadata.labels;
     let is_static = pod.metadata.annotations.get("kubernetes.io/config.mirror").is_some();
     let protection = if labels.get("quota.scheduling.koordinator.sh/preemptible") == Some("false") {
@@ -132,12 +140,15 @@ fn terms(pod: &Pod) -> Terms {
     } else {
         Protection::None
     };
-    Terms {
+    let gang = gang::gang_of(pod);
+    let controller = pod.metadata.controller().filter(|_| gang.is_some());
+    SchedulingAttributes {
         priority: pod.spec.priority.unwrap_or(0),
         never_preempts: &*pod.spec.preemption_policy == "Never",
         protection,
         quota: quota::named_by(&pod.metadata),
-        gang: gang::gang_of(pod),
+        gang,
+        controller: controller.map(|owner| owner.uid.0.clone()),
         deadline: deadline(pod),
     }
 }

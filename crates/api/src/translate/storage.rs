@@ -126,7 +126,10 @@ pub(super) fn capacity(report: &objects::StorageCapacity) -> Option<StorageCapac
     Some(StorageCapacity {
         class: report.storage_class_name.0.clone(),
         nodes: selector::labels(report.node_topology.as_ref()),
-        bytes: bytes(Some(report.maximum_volume_size.as_ref().or(report.capacity.as_ref())?)),
+        largest_volume: bytes(Some(
+            report.maximum_volume_size.as_ref().or(report.capacity.as_ref())?,
+        )),
+        total: report.capacity.as_ref().map(|total| bytes(Some(total))),
     })
 }
 

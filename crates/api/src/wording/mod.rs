@@ -50,7 +50,7 @@ fn cause_gist(cause: &Cause) -> String {
         }
         Cause::BindRefused { .. } => "refused".to_owned(),
         Cause::Gang(gang, GangWait::Incomplete { .. }) => format!("{gang} incomplete"),
-        Cause::Gang(gang, GangWait::NoRoom { cause, .. }) => {
+        Cause::Gang(gang, GangWait::DoesNotFit { cause, .. }) => {
             format!("{gang} {}", cause_gist(cause))
         }
         without_figures => format!("{without_figures:?}"),
@@ -117,7 +117,7 @@ fn cause(profiles: &[Profile], own: &Cause) -> String {
                 Figure::from(*minimum)
             )
         }
-        Cause::Gang(gang, GangWait::NoRoom { fit, needed, within, cause: root }) => {
+        Cause::Gang(gang, GangWait::DoesNotFit { fit, needed, within, cause: root }) => {
             let within = within
                 .as_ref()
                 .map(|label| format!(" in the roomiest {label}"))
@@ -167,8 +167,8 @@ fn outlook(profiles: &[Profile], outlook: &Outlook) -> String {
         Outlook::AwaitingEvictions => {
             "room is kept for it while preempted pods shut down".to_owned()
         }
-        Outlook::Accumulating { preemption_futile: false } => ACCUMULATING.to_owned(),
-        Outlook::Accumulating { preemption_futile: true } => format!("{FUTILE}; {ACCUMULATING}"),
+        Outlook::Reserving { preemption_futile: false } => ACCUMULATING.to_owned(),
+        Outlook::Reserving { preemption_futile: true } => format!("{FUTILE}; {ACCUMULATING}"),
         Outlook::PreemptionFutile => FUTILE.to_owned(),
         Outlook::Contested(rival) => format!(
             "preemption cannot help, as it would leave its quota beyond its guarantee and {rival} \

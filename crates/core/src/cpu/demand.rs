@@ -1,7 +1,7 @@
 //! What a pod asks of CPUs and zones, what a node demands, and the two squared with each other.
 
 use super::{CpuMiss, Layout, Need, ONE_CPU};
-use crate::model::{Amount, Shape};
+use crate::primitives::{Amount, Resources};
 
 /// How a pod's CPUs lie on cores.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -81,12 +81,13 @@ pub(crate) struct Wish {
 impl Wish {
     /// `None` if the pod may float over the whole node.
     pub fn of(
-        shape: &Shape,
+        demand: CpuDemand,
+        requests: &Resources,
         rules: CpuRules,
         layout: Option<&Layout>,
     ) -> Result<Option<Self>, CpuMiss> {
-        let (cpu, memory) = (shape.requests.cpu, shape.requests.memory);
-        let mut wish = Self { demand: shape.cpus, cpu, memory, fullest_first: rules.fullest_first };
+        let (cpu, memory) = (requests.cpu, requests.memory);
+        let mut wish = Self { demand, cpu, memory, fullest_first: rules.fullest_first };
         let Some(layout) = layout else {
             let insists = wish.demand.exclusive || wish.is_strict();
             return if insists { Err(CpuMiss::NoLayout) } else { Ok(None) };

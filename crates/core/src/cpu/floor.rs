@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::grant::ZoneUse;
 use super::pick::{Vacancy, pick};
 use super::{Apart, Bind, CpuGrant, CpuLoad, Layout, ONE_CPU, Share, Shortfall, Wish, Zone, Zones};
-use crate::model::Amount;
+use crate::primitives::Amount;
 
 /// Stands for memory that is not known: more than any request.
 const PLENTY: Amount = 1 << 100;
@@ -33,15 +33,15 @@ struct Room<'a> {
 }
 
 impl<'a> Floor<'a> {
-    pub fn new(wish: Wish, layout: &'a Layout, load: Option<&CpuLoad>) -> Self {
+    pub fn new(wish: Wish, layout: &'a Layout, requested: Option<&CpuLoad>) -> Self {
         let idle = CpuLoad::default();
-        let load = load.unwrap_or(&idle);
+        let requested = requested.unwrap_or(&idle);
         let step = match (wish.demand.exclusive, wish.demand.bind) {
             (false, _) => 1,
             (true, Bind::OnePerCore) => ONE_CPU,
             (true, Bind::WholeCores) => ONE_CPU * Amount::from(layout.threads()),
         };
-        let rooms = layout.zones.iter().map(|zone| Room::new(&wish, step, zone, layout, load));
+        let rooms = layout.zones.iter().map(|zone| Room::new(&wish, step, zone, layout, requested));
         let mut floor = Self { wish, step, rooms: rooms.collect() };
         // Zones may add up to less than the node, and that is no reason for this pod to wait.
         if !wish.is_strict() && floor.sum(floor.all(), |room| room.memory) < wish.memory {
@@ -134,11 +134,18 @@ impl<'a> Floor<'a> {
 }
 
 impl<'a> Room<'a> {
-    fn new(wish: &Wish, step: Amount, zone: &'a Zone, layout: &Layout, load: &CpuLoad) -> Self {
-        let (demand, used) = (wish.demand, load.zone(zone.id));
-        let claims = |cpu: &u32| usize::from(layout.withholds(*cpu)) + load.holders(*cpu).count();
+    fn new(
+        wish: &Wish,
+        step: Amount,
+        zone: &'a Zone,
+        layout: &Layout,
+        requested: &CpuLoad,
+    ) -> Self {
+        let (demand, used) = (wish.demand, requested.zone(zone.id));
+        let claims =
+            |cpu: &u32| usize::from(layout.withholds(*cpu)) + requested.holders(*cpu).count();
         let avoids = |cpus: &[u32], level: Apart| {
-            let mut holders = cpus.iter().flat_map(|cpu| load.holders(*cpu));
+            let mut holders = cpus.iter().flat_map(|cpu| requested.holders(*cpu));
             demand.apart == Some(level) && holders.any(|other| other == demand.apart)
         };
         let (mut vacancies, mut taken) = (Vec::new(), 0);

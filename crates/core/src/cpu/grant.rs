@@ -1,7 +1,7 @@
 //! The CPUs and zones that one pod holds, and their sum over a node.
 
 use super::Apart;
-use crate::model::Amount;
+use crate::primitives::Amount;
 
 /// The CPUs and zones that one pod holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{Alignment, CpuGrant, ONE_CPU};
-use crate::model::Amount;
+use crate::primitives::Amount;
 
 /// One CPU that is online.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

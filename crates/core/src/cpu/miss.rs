@@ -1,7 +1,7 @@
 //! Why a node's CPUs and zones cannot serve a pod.
 
 use super::{Alignment, Bind};
-use crate::model::Amount;
+use crate::primitives::Amount;
 
 /// Why a node's CPUs and zones cannot serve a pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -21,4 +21,4 @@ pub use miss::{CpuMiss, Need, Shortfall};
 pub(crate) use zones::Zones;
 
 /// Millicores in one CPU.
-pub const ONE_CPU: crate::model::Amount = 1000;
+pub const ONE_CPU: crate::primitives::Amount = 1000;

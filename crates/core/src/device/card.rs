@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::KindId;
-use crate::model::{Labels, Name};
+use crate::primitives::{Labels, Name};
 
 /// A node's cards of one kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! What a pod asks of one kind of device.
 
 use super::{Card, CardPolicy, KindId};
-use crate::model::{Labels, Name};
+use crate::primitives::{Labels, Name};
 
 /// A pod's requests for one kind of device.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

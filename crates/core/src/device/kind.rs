@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use super::{Ask, Card, CardCheck, CardUse, Demand, Inventory, Slice, Take};
-use crate::model::{Name, NodePolicy};
+use crate::primitives::{Name, NodePolicy};
 
 /// A kind's position in the [`Catalog`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,10 +1,10 @@
-//! Remembers which nodes changed since any given stamp, in constant space.
+//! Remembers which nodes changed since any given revision, in constant space.
 
-use super::NodeId;
+use crate::holder::NodeId;
 
 /// A position in the order of changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Stamp(u64);
+pub(crate) struct Revision(u64);
 
 /// The nodes as a linked list, the most recently changed first. A node that changes a thousand
 /// times is therefore reported once.
@@ -12,22 +12,22 @@ pub(crate) struct Stamp(u64);
 pub(crate) struct Journal {
     links: Vec<Link>,
     newest: Option<NodeId>,
-    now: Stamp,
+    now: Revision,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Link {
-    changed: Stamp,
+    changed: Revision,
     newer: Option<NodeId>,
     older: Option<NodeId>,
 }
 
 impl Journal {
-    pub fn now(&self) -> Stamp {
+    pub fn now(&self) -> Revision {
         self.now
     }
 
-    pub fn touch(&mut self, node: NodeId) -> Stamp {
+    pub fn touch(&mut self, node: NodeId) -> Revision {
         if self.links.len() <= node.index() {
             self.links.resize(node.index() + 1, Link::default());
         }
@@ -51,8 +51,8 @@ impl Journal {
         self.now
     }
 
-    pub fn since(&self, stamp: Stamp) -> impl Iterator<Item = NodeId> {
+    pub fn since(&self, revision: Revision) -> impl Iterator<Item = NodeId> {
         std::iter::successors(self.newest, |node| self.links[node.index()].older)
-            .take_while(move |node| self.links[node.index()].changed > stamp)
+            .take_while(move |node| self.links[node.index()].changed > revision)
     }
 }

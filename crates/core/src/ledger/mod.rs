@@ -1,14 +1,12 @@
 //! Who holds what, in exact integers.
 //!
-//! Everything that a pod holds goes in and out through [`Ledger::replace`], so nodes, quotas,
-//! volumes and counts of peers cannot disagree.
+//! Every holder goes in and out through [`Ledger::replace`], so the sums for nodes, quotas, volumes
+//! and pod labels cannot disagree with each other.
 
-mod census;
-mod headroom;
-mod holder;
 mod journal;
-mod load;
-mod site;
+mod label_index;
+mod node;
+mod requested;
 mod storage;
 mod trial;
 
@@ -16,56 +14,41 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use slotmap::SlotMap;
 
-pub(crate) use census::{Census, Group, Presence};
-pub(crate) use headroom::Headroom;
-pub(crate) use holder::{Booked, Charge, Charges, Class, Holder, Stage, charges};
-pub(crate) use journal::{Journal, Stamp};
-pub(crate) use load::Load;
-pub(crate) use site::Site;
+pub(crate) use journal::{Journal, Revision};
+pub(crate) use label_index::{PodCount, PodLabelIndex, SimilarPods};
+pub(crate) use node::NodeState;
+pub(crate) use requested::Requested;
 pub(crate) use storage::{Storage, put};
-pub(crate) use trial::Trial;
+pub(crate) use trial::{Mark, Trial};
 
 use crate::cpu::Layout;
 use crate::device::Catalog;
+use crate::holder::{Holder, HolderId, HolderState, NodeId};
 use crate::model::{Name, Node, ObjectKey};
-use crate::packing::Packing;
 use crate::quota::Accounts;
-
-/// A node's place in the ledger. Places are reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct NodeId(pub u32);
-
-impl NodeId {
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-/// A pod's place in the scheduler's table. Places are reused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct PodId(pub usize);
 
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
     pub catalog: Catalog,
     pub journal: Journal,
-    pub census: Census,
+    pub label_index: PodLabelIndex,
     pub storage: Storage,
     pub accounts: Accounts,
-    pub packing: Packing,
     /// When a node last came, went or changed its labels.
-    pub relabelled: Stamp,
-    sites: Vec<Site>,
+    pub labels_changed: Revision,
+    nodes: Vec<NodeState>,
     by_name: HashMap<Name, NodeId>,
     /// By the name of their node, which need not exist.
     layouts: HashMap<Name, Arc<Layout>>,
-    vacant: Vec<NodeId>,
-    holders: Vec<Option<Holder>>,
-    /// How many holders that are not leaving have each priority.
+    free_node_ids: Vec<NodeId>,
+    /// An id holds nothing until it is given a holder, and again after that is removed.
+    holders: SlotMap<HolderId, Option<Holder>>,
+    /// How many holders have each priority, not counting terminating pods.
     priorities: BTreeMap<i32, i32>,
     /// Each gang's active members.
-    gangs: HashMap<ObjectKey, BTreeSet<PodId>>,
+    gangs: HashMap<ObjectKey, BTreeSet<HolderId>>,
 }
 
 impl Ledger {
@@ -73,191 +56,237 @@ impl Ledger {
         Self { catalog, ..Self::default() }
     }
 
-    pub fn site(&self, node: NodeId) -> &Site {
-        &self.sites[node.index()]
+    pub fn node(&self, id: NodeId) -> &NodeState {
+        &self.nodes[id.index()]
     }
 
     /// One more than the highest node id.
-    pub fn span(&self) -> usize {
-        self.sites.len()
+    pub fn node_id_limit(&self) -> usize {
+        self.nodes.len()
     }
 
     /// The nodes that exist.
-    pub fn sites(&self) -> impl Iterator<Item = (NodeId, &Site)> + Clone {
-        (0..).map(NodeId).zip(&self.sites).filter(|(_, site)| site.present)
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &NodeState)> + Clone {
+        (0..).map(NodeId).zip(&self.nodes).filter(|(_, node)| node.exists)
     }
 
-    pub fn find(&self, name: &str) -> Option<NodeId> {
+    /// The state behind every node id. That of a node which does not exist has no capacity.
+    pub fn all_node_states(&self) -> &[NodeState] {
+        &self.nodes
+    }
+
+    pub fn find_node(&self, name: &str) -> Option<NodeId> {
         self.by_name.get(name).copied()
     }
 
-    pub fn holder(&self, pod: PodId) -> Option<&Holder> {
-        self.holders.get(pod.0)?.as_ref()
+    pub fn holder(&self, id: HolderId) -> Option<&Holder> {
+        self.holders.get(id)?.as_ref()
     }
 
-    pub fn holders(&self) -> impl Iterator<Item = (PodId, &Holder)> {
-        (0..self.holders.len()).map(PodId).filter_map(|pod| Some((pod, self.holder(pod)?)))
+    pub fn holders(&self) -> impl Iterator<Item = (HolderId, &Holder)> {
+        self.holders.iter().filter_map(|(id, holder)| Some((id, holder.as_ref()?)))
     }
 
-    pub fn holders_on(&self, node: NodeId) -> impl Iterator<Item = (PodId, &Holder)> + Clone {
-        self.site(node).holders.iter().filter_map(|pod| Some((*pod, self.holder(*pod)?)))
+    pub fn holders_on(&self, node: NodeId) -> impl Iterator<Item = (HolderId, &Holder)> + Clone {
+        self.node(node).holders.iter().filter_map(|id| Some((*id, self.holder(*id)?)))
+    }
+
+    /// What the pods on a node request, without the capacity that is only reserved there.
+    pub fn requested_by_pods(&self, node: NodeId) -> Requested {
+        let mut requested = Requested::empty(&self.node(node).object);
+        for (_, holder) in self.holders_on(node) {
+            if holder.state() != HolderState::Reserved {
+                requested.add(holder);
+            }
+        }
+        requested
     }
 
     pub fn lowest_priority(&self) -> Option<i32> {
         self.priorities.keys().next().copied()
     }
 
-    pub fn active_members(&self, gang: &ObjectKey) -> &BTreeSet<PodId> {
-        static NOBODY: BTreeSet<PodId> = BTreeSet::new();
+    pub fn active_members(&self, gang: &ObjectKey) -> &BTreeSet<HolderId> {
+        static NOBODY: BTreeSet<HolderId> = BTreeSet::new();
         self.gangs.get(gang).unwrap_or(&NOBODY)
     }
 
-    /// The place of the node called `name`, which need not exist yet.
-    pub fn place_for(&mut self, name: &Name) -> NodeId {
-        if let Some(known) = self.find(name) {
+    /// The id of the node called `name`. A pod may name its node before the node is seen.
+    pub fn node_id_for(&mut self, name: &Name) -> NodeId {
+        if let Some(known) = self.find_node(name) {
             return known;
         }
-        let id = self.vacant.pop().unwrap_or_else(|| {
-            self.sites.push(Site::default());
-            NodeId(self.sites.len() as u32 - 1)
+        let id = self.free_node_ids.pop().unwrap_or_else(|| {
+            self.nodes.push(NodeState::default());
+            NodeId(self.nodes.len() as u32 - 1)
         });
         self.by_name.insert(name.clone(), id);
-        self.describe(id, Node { name: name.clone(), ..Node::default() }, false);
+        self.update_node(id, Node { name: name.clone(), ..Node::default() }, false);
         id
     }
 
     /// Returns whether anything changed.
     pub fn set_node(&mut self, node: Node) -> bool {
-        let id = self.place_for(&node.name);
-        let changed = !self.site(id).present || *self.site(id).node != node;
+        let id = self.node_id_for(&node.name);
+        let changed = !self.node(id).exists || *self.node(id).object != node;
         if changed {
-            self.describe(id, node, true);
+            self.update_node(id, node, true);
         }
         changed
     }
 
     /// Returns whether anything changed.
     pub fn set_layout(&mut self, name: Name, layout: Option<Arc<Layout>>) -> bool {
-        let id = self.find(&name);
+        let id = self.find_node(&name);
         let changed = put(&mut self.layouts, name, layout);
         if let Some(id) = id.filter(|_| changed) {
-            let site = self.site(id);
-            self.describe(id, Node::clone(&site.node), site.present);
+            let node = self.node(id);
+            self.update_node(id, Node::clone(&node.object), node.exists);
         }
         changed
     }
 
-    /// Its pods stay on the books: they count against their quotas, and the node may come back.
+    /// The node's pods stay in the ledger: they count against their quotas, and it may come back.
     pub fn remove_node(&mut self, name: &Name) {
-        if let Some(id) = self.find(name) {
-            self.describe(id, Node { name: name.clone(), ..Node::default() }, false);
-            self.vacate_if_unused(id);
+        if let Some(id) = self.find_node(name) {
+            self.update_node(id, Node { name: name.clone(), ..Node::default() }, false);
+            self.forget_node_if_unused(id);
         }
     }
 
-    /// Frees the place of a node that is gone and has no pods left.
-    pub fn vacate_if_unused(&mut self, id: NodeId) {
-        let site = &self.sites[id.index()];
-        if !site.present && site.holders.is_empty() && self.find(&site.node.name) == Some(id) {
-            self.by_name.remove(&site.node.name);
-            self.vacant.push(id);
+    /// Frees the id of a node that is gone and has no holders left.
+    pub fn forget_node_if_unused(&mut self, id: NodeId) {
+        let node = &self.nodes[id.index()];
+        if !node.exists && node.holders.is_empty() && self.find_node(&node.object.name) == Some(id)
+        {
+            self.by_name.remove(&node.object.name);
+            self.free_node_ids.push(id);
         }
     }
 
-    fn describe(&mut self, id: NodeId, node: Node, present: bool) {
-        let pods = self.site(id).holders.clone();
-        let held: Vec<_> = pods.into_iter().map(|pod| (pod, self.replace(pod, None))).collect();
-        let site = &mut self.sites[id.index()];
-        site.described = self.journal.touch(id);
-        if site.present != present || site.node.labels != node.labels {
-            self.relabelled = site.described;
+    /// The holders are charged afresh, because the node's cards may have changed.
+    fn update_node(&mut self, id: NodeId, object: Node, exists: bool) {
+        let ids = self.node(id).holders.clone();
+        let holders: Vec<_> = ids.into_iter().map(|id| (id, self.replace(id, None))).collect();
+        let node = &mut self.nodes[id.index()];
+        node.updated = self.journal.touch(id);
+        if node.exists != exists || node.object.labels != object.labels {
+            self.labels_changed = node.updated;
         }
-        site.layout = self.layouts.get(&node.name).cloned();
-        site.describe(node, present, &self.catalog);
-        site.summarise();
-        site.price = self.packing.price(site);
-        self.packing.note_change();
-        self.accounts.note_node(&site.node);
-        for (pod, holder) in held {
-            self.replace(pod, holder);
+        node.layout = self.layouts.get(&object.name).cloned();
+        node.reset(object, exists, &self.catalog);
+        self.accounts.note_node(&node.object);
+        for (id, holder) in holders {
+            self.replace(id, holder);
         }
     }
 
-    /// Makes `holder` all that `pod` holds, and returns what it held before.
-    pub fn replace(&mut self, pod: PodId, holder: Option<Holder>) -> Option<Holder> {
-        if self.holders.len() <= pod.0 {
-            self.holders.resize(pod.0 + 1, None);
-        }
-        let before = self.holders[pod.0].take();
+    /// An id that holds nothing yet. It stays valid until [`Self::retire`].
+    pub fn new_holder_id(&mut self) -> HolderId {
+        self.holders.insert(None)
+    }
+
+    /// Removes a holder for good, and returns it.
+    pub fn retire(&mut self, id: HolderId) -> Option<Holder> {
+        let holder = self.replace(id, None);
+        self.holders.remove(id);
+        holder.inspect(|holder| self.forget_node_if_unused(holder.node))
+    }
+
+    /// Stores `holder` under `id`, and returns what was there before.
+    pub fn replace(&mut self, id: HolderId, holder: Option<Holder>) -> Option<Holder> {
+        let before = self.holders.get_mut(id)?.take();
         if let Some(before) = &before {
-            let site = &mut self.sites[before.node.index()];
-            load::remove_sorted(&mut site.holders, &pod);
-            let others = site.holders.iter().filter_map(|other| self.holders[other.0].as_ref());
-            site.load.remove(before, others);
-            self.count(pod, before, -1);
+            let node = &mut self.nodes[before.node.index()];
+            requested::remove_sorted(&mut node.holders, &id);
+            let others = node.holders.iter().filter_map(|other| self.holders[*other].as_ref());
+            node.requested.remove(before, others);
+            self.count(id, before, -1);
         }
         if let Some(mut holder) = holder {
-            let site = &mut self.sites[holder.node.index()];
-            holder.book(&site.node, &self.catalog);
-            holder.booked.bill = self.accounts.bill(&holder, &site.node);
-            load::insert_sorted(&mut site.holders, pod);
-            site.load.add(&holder);
-            self.count(pod, &holder, 1);
-            self.holders[pod.0] = Some(holder);
+            let node = &mut self.nodes[holder.node.index()];
+            holder.charge_to(&node.object, &self.catalog);
+            holder.charged.quota = self.accounts.bill(&holder, &node.object);
+            requested::insert_sorted(&mut node.holders, id);
+            node.requested.add(&holder);
+            self.count(id, &holder, 1);
+            self.holders[id] = Some(holder);
         }
         before
     }
 
-    fn count(&mut self, pod: PodId, holder: &Holder, change: i32) {
-        self.sites[holder.node.index()].summarise();
+    /// Changes a holder in place, if there is one.
+    pub fn edit(&mut self, id: HolderId, edit: impl FnOnce(&mut Holder)) {
+        if let Some(mut holder) = self.replace(id, None) {
+            edit(&mut holder);
+            self.replace(id, Some(holder));
+        }
+    }
+
+    fn count(&mut self, id: HolderId, holder: &Holder, change: i32) {
         self.journal.touch(holder.node);
-        self.census.count(holder, change);
+        self.label_index.count(holder, change);
         self.storage.count(holder, change);
         self.accounts.count(holder, change.into());
-        let terms = &holder.class.terms;
-        if holder.stage != Stage::Leaving {
-            let holders = self.priorities.entry(terms.priority).or_default();
+        let attributes = &holder.class.attributes;
+        if holder.state() != HolderState::Terminating {
+            let holders = self.priorities.entry(attributes.priority).or_default();
             *holders += change;
             if *holders == 0 {
-                self.priorities.remove(&terms.priority);
+                self.priorities.remove(&attributes.priority);
             }
         }
-        if let Some(gang) = terms.gang.as_ref().filter(|_| holder.stage == Stage::Active) {
+        if let Some(gang) =
+            attributes.gang.as_ref().filter(|_| holder.state() == HolderState::Active)
+        {
             let members = self.gangs.entry(gang.clone()).or_default();
             if change > 0 {
-                members.insert(pod);
-            } else if members.remove(&pod) && members.is_empty() {
+                members.insert(id);
+            } else if members.remove(&id) && members.is_empty() {
                 self.gangs.remove(gang);
             }
         }
     }
 
     /// Brings the quota accounts up to date with changed quotas, nodes and demand.
-    pub fn settle_accounts(&mut self) {
+    pub fn update_quotas(&mut self) {
         if self.accounts.rebuild_if_stale() {
-            for holder in self.holders.iter_mut().flatten() {
-                let node = &self.sites[holder.node.index()].node;
-                holder.booked.bill = self.accounts.bill(holder, node);
+            for holder in self.holders.values_mut().flatten() {
+                let node = &self.nodes[holder.node.index()].object;
+                holder.charged.quota = self.accounts.bill(holder, node);
                 self.accounts.count(holder, 1);
             }
         }
-        let nodes = self.sites.iter().filter(|site| site.present).map(|site| &*site.node);
+        let nodes = self.nodes.iter().filter(|node| node.exists).map(|node| &*node.object);
         self.accounts.settle(nodes, &self.catalog);
     }
 
-    /// Lets the `fragmentation` policy catch up with the workload, if that is due.
-    pub fn review_packing(&mut self) {
-        self.packing.review(&self.catalog, &mut self.sites);
+    /// Whether a node's pods hold more than it has, or use cards without saying which.
+    pub fn is_overcommitted(&self, id: NodeId) -> bool {
+        let (node, requested) = (self.node(id), self.requested_by_pods(id));
+        let mut needed = node.object.allocatable.clone();
+        needed.raise_to(&requested.resources);
+        let cards = node.object.inventories.iter().flat_map(|inventory| &inventory.cards);
+        let has_overfull_card = cards.zip(requested.cards.iter().flatten()).any(|(card, used)| {
+            used.slots > card.slots.into()
+                || used.memory > card.memory.into()
+                || used.cores > card.cores.into()
+        });
+        needed != node.object.allocatable
+            || has_overfull_card
+            || node.only_counted.iter().any(|&(kind, all)| requested.counted(kind) > all)
+            || !requested.unaccounted.is_empty()
+            || requested.cpus.is_some_and(|cpus| cpus.overlaps())
     }
 
     /// Everything that a trial could disturb.
     #[cfg(test)]
     pub fn contents(&self) -> impl PartialEq + std::fmt::Debug + use<> {
-        let site = |site: &Site| (site.load.clone(), site.holders.clone(), site.state);
+        let node = |node: &NodeState| (node.requested.clone(), node.holders.clone());
         (
-            self.sites.iter().map(site).collect::<Vec<_>>(),
-            self.holders().map(|(pod, holder)| (pod, holder.clone())).collect::<Vec<_>>(),
-            (self.census.clone(), self.storage.clone(), self.accounts.reports()),
+            self.nodes.iter().map(node).collect::<Vec<_>>(),
+            self.holders().map(|(id, holder)| (id, holder.clone())).collect::<Vec<_>>(),
+            (self.label_index.clone(), self.storage.clone(), self.accounts.reports()),
             (self.priorities.clone(), self.gangs.clone()),
         )
     }

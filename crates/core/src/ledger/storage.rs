@@ -5,9 +5,9 @@ use std::hash::Hash;
 
 use foldhash::HashMap;
 
-use super::Holder;
+use crate::holder::Holder;
 use crate::model::{
-    Amount, Attachment, Claim, Mount, Name, ObjectKey, StorageCapacity, StorageChange,
+    Amount, Attachment, Claim, ClaimState, Mount, Name, ObjectKey, StorageCapacity, StorageChange,
     StorageClass, Supply, Volume,
 };
 
@@ -28,13 +28,20 @@ pub(crate) struct Storage {
     /// Decisions that the objects do not show yet, with the number of holders that rely on each.
     promises: BTreeMap<ObjectKey, (Supply, i32)>,
     promised_volumes: HashMap<Name, ObjectKey>,
+    /// For each unbound claim, the nodes on which its volume could not be provisioned.
+    refused_nodes: HashMap<ObjectKey, BTreeSet<Name>>,
 }
 
 impl Storage {
     /// Returns whether anything changed.
     pub fn apply(&mut self, change: StorageChange) -> bool {
         match change {
-            StorageChange::Claim(key, claim) => put(&mut self.claims, key, claim),
+            StorageChange::Claim(key, claim) => {
+                if claim.as_ref().is_none_or(|claim| claim.state != ClaimState::Unbound) {
+                    self.refused_nodes.remove(&key);
+                }
+                put(&mut self.claims, key, claim)
+            }
             StorageChange::Class(name, class) => put(&mut self.classes, name, class),
             StorageChange::AttachLimits(node, limits) => put(&mut self.attach_limits, node, limits),
             StorageChange::Driver(name, reports) => put(&mut self.reports_capacity, name, reports),
@@ -88,6 +95,38 @@ impl Storage {
 
     pub fn promise(&self, claim: &ObjectKey) -> Option<&Supply> {
         self.promises.get(claim).map(|(supply, _)| supply)
+    }
+
+    /// The unbound claims for which a new volume has been promised, each with its node.
+    pub fn promised_new_volumes(&self) -> impl Iterator<Item = (&Claim, &Name)> {
+        self.promises.iter().filter_map(|(key, (supply, _))| {
+            let claim = self.claims.get(key).filter(|claim| claim.state == ClaimState::Unbound)?;
+            let Supply::Provision(node) = supply else { return None };
+            Some((claim, node))
+        })
+    }
+
+    /// Keeps `node` from being offered for the claim again, until [`Self::forget_refusals`].
+    pub fn note_refusal(&mut self, claim: &ObjectKey, node: &Name) {
+        if self.claims.get(claim).is_some_and(|claim| claim.state == ClaimState::Unbound) {
+            self.refused_nodes.entry(claim.clone()).or_default().insert(node.clone());
+        }
+    }
+
+    pub fn was_refused(&self, claim: &ObjectKey, node: &Name) -> bool {
+        self.refused_nodes.get(claim).is_some_and(|nodes| nodes.contains(node))
+    }
+
+    /// Lets every node be offered again for the claims among `mounts`. Returns whether any had
+    /// been refused.
+    pub fn forget_refusals<'a>(&mut self, mounts: impl Iterator<Item = &'a Mount>) -> bool {
+        let before = self.refused_nodes.len();
+        for mount in mounts {
+            if let Mount::Claim { key, .. } = mount {
+                self.refused_nodes.remove(key);
+            }
+        }
+        self.refused_nodes.len() < before
     }
 
     pub fn is_promised(&self, volume: &str) -> bool {

@@ -2,13 +2,14 @@
 
 use std::ops::Deref;
 
-use super::{Holder, Ledger, PodId};
+use super::Ledger;
+use crate::holder::{Holder, HolderId};
 
 /// Placements and removals that are undone without trace unless they are committed.
 pub(crate) struct Trial<'a> {
     ledger: &'a mut Ledger,
-    /// What each pod held before each step.
-    undo: Vec<(PodId, Option<Holder>)>,
+    /// What each id held before each step.
+    undo: Vec<(HolderId, Option<Holder>)>,
 }
 
 impl Ledger {
@@ -22,12 +23,12 @@ impl Ledger {
 pub(crate) struct Mark(usize);
 
 impl Trial<'_> {
-    pub fn hold(&mut self, pod: PodId, holder: Holder) {
-        self.undo.push((pod, self.ledger.replace(pod, Some(holder))));
+    pub fn hold(&mut self, id: HolderId, holder: Holder) {
+        self.undo.push((id, self.ledger.replace(id, Some(holder))));
     }
 
-    pub fn release(&mut self, pod: PodId) {
-        self.undo.push((pod, self.ledger.replace(pod, None)));
+    pub fn release(&mut self, id: HolderId) {
+        self.undo.push((id, self.ledger.replace(id, None)));
     }
 
     /// For a trial within this one.
@@ -40,8 +41,8 @@ impl Trial<'_> {
     }
 
     pub fn rewind(&mut self, mark: Mark) {
-        for (pod, before) in self.undo.drain(mark.0..).rev() {
-            self.ledger.replace(pod, before);
+        for (id, before) in self.undo.drain(mark.0..).rev() {
+            self.ledger.replace(id, before);
         }
     }
 

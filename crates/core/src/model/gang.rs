@@ -11,8 +11,10 @@ pub struct GangSpec {
     pub linked: Vec<ObjectKey>,
     /// Which members count towards the minimum.
     pub policy: MatchPolicy,
-    /// Node labels within one value of which the members are to sit, narrowest first.
-    pub gather: Vec<Gather>,
+    /// A node label. All members must be on nodes that share one value of it.
+    pub required_level: Option<Name>,
+    /// Node labels of which the members had better share a value too, narrowest first.
+    pub preferred_levels: Vec<Name>,
     /// Why the gang cannot be placed as it is written.
     pub problem: Option<Name>,
 }
@@ -20,22 +22,13 @@ pub struct GangSpec {
 /// Which members count towards a gang's minimum.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum MatchPolicy {
-    /// Once the gang has started, further members go one by one.
+    /// Once the gang has started, a member need not wait for missing members to be created.
     #[default]
     OnceSatisfied,
     /// Waiting and running members together must reach it.
     WaitingAndRunning,
     /// Waiting members alone must reach it.
     OnlyWaiting,
-}
-
-/// A wish to keep a gang inside one rack, block or zone.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Gather {
-    /// The node label that names the domain.
-    pub label: Name,
-    /// Wait rather than span two domains.
-    pub required: bool,
 }
 
 /// A limit on how many of some pods may be evicted.

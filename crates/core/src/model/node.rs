@@ -1,6 +1,6 @@
 //! A node, its taints, and the tolerations that answer them.
 
-use super::{Labels, Name, Resources};
+use super::{Labels, Name, Resources, Selector, Test};
 use crate::cpu::CpuRules;
 use crate::device::{Inventory, KindId};
 
@@ -68,5 +68,33 @@ impl Toleration {
         self.key.as_deref().is_none_or(|own| own == key)
             && self.value.as_deref().is_none_or(|own| own == value)
             && self.effect.is_none_or(|own| own == effect)
+    }
+}
+
+/// One way for a node to qualify.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct NodeTerm {
+    /// Tests on its labels.
+    pub labels: Selector,
+    /// Tests on its name.
+    pub name: Vec<Test>,
+}
+
+impl NodeTerm {
+    /// Whether `node` passes every test.
+    pub fn matches(&self, node: &Node) -> bool {
+        self.name.iter().all(|test| test.passes(Some(&node.name)))
+            && self.labels.matches(&node.labels)
+    }
+}
+
+/// Terms of which one must hold.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct NodeSelector(pub Vec<NodeTerm>);
+
+impl NodeSelector {
+    /// Whether `node` meets any term.
+    pub fn matches(&self, node: &Node) -> bool {
+        self.0.iter().any(|term| term.matches(node))
     }
 }

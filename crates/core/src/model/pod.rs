@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    Exclusive, GangSpec, Moment, Mount, Name, Node, NodeSelector, NodeTerm, ObjectKey, Peers,
-    Resources, Selector, Taint, TaintEffect, Toleration, VolumeBinding,
+    Exclusive, GangSpec, InterPod, Moment, Mount, Name, Node, NodePolicy, NodeSelector, NodeTerm,
+    ObjectKey, Resources, Selector, Taint, TaintEffect, Toleration, VolumeBinding,
 };
 use crate::cpu::{CpuDemand, CpuGrant};
 use crate::device::{Demand, Grant, Role};
-use crate::reason::Blocker;
+
+/// The taint that a pod must tolerate to be placed on a cordoned node.
+pub(crate) const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 
 /// What scheduling needs to know of a pod.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,11 +23,11 @@ pub struct Pod {
     /// What it needs of a node.
     pub shape: Shape,
     /// How it relates to other pods.
-    pub peers: Peers,
+    pub inter_pod: InterPod,
     /// Its volumes.
     pub mounts: Vec<Mount>,
     /// Its rights and memberships.
-    pub terms: Terms,
+    pub attributes: SchedulingAttributes,
     /// Its gang's settings, where the pod carries them itself.
     pub gang_spec: Option<GangSpec>,
     /// Where it stands.
@@ -65,7 +67,16 @@ impl Shape {
             && self.node_affinity.as_ref().is_none_or(|affinity| affinity.matches(node))
     }
 
-    pub(crate) fn tolerates(&self, key: &str, value: &str, effect: TaintEffect) -> bool {
+    /// Whether the node's labels, taints and cordon allow the pod, whatever runs there.
+    pub(crate) fn may_run_on(&self, node: &Node) -> bool {
+        !self.is_stopped_by_cordon(node) && self.selects(node) && self.barring_taint(node).is_none()
+    }
+
+    pub(crate) fn is_stopped_by_cordon(&self, node: &Node) -> bool {
+        node.unschedulable && !self.tolerates(CORDON_TAINT, "", TaintEffect::NoSchedule)
+    }
+
+    fn tolerates(&self, key: &str, value: &str, effect: TaintEffect) -> bool {
         self.tolerations.iter().any(|toleration| toleration.covers(key, value, effect))
     }
 
@@ -79,21 +90,9 @@ impl Shape {
     }
 }
 
-/// How to choose among the nodes that fit.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum NodePolicy {
-    /// The fullest.
-    #[default]
-    Binpack,
-    /// The emptiest.
-    Spread,
-    /// The one on which it takes least from pods like the recent ones.
-    Fragmentation,
-}
-
 /// A pod's rights and memberships.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Terms {
+pub struct SchedulingAttributes {
     /// Higher goes first, and may evict lower.
     pub priority: i32,
     /// It would rather wait than evict anyone.
@@ -104,11 +103,14 @@ pub struct Terms {
     pub quota: Option<Name>,
     /// The gang that it belongs to.
     pub gang: Option<ObjectKey>,
+    /// The uid of a gang member's controller, which tells one run of the gang from the next. It is
+    /// left out for other pods, so that the replicas of different owners can share a queue entry.
+    pub controller: Option<Name>,
     /// The longest that it can run.
     pub deadline: Option<Duration>,
 }
 
-impl Terms {
+impl SchedulingAttributes {
     /// Whether it has one of the priorities that Kubernetes keeps for its own components.
     pub(crate) fn is_critical(&self) -> bool {
         self.priority >= 2_000_000_000
@@ -132,8 +134,10 @@ pub enum Protection {
 pub enum PodState {
     /// Ours to place.
     Pending {
-        /// A node on which room was being made for it.
+        /// The node on which pods were preempted for it.
         nominated: Option<Name>,
+        /// The node on which capacity is reserved for it because its gang has waited long.
+        reserved: Option<Name>,
     },
     /// Ours, but it cannot be placed as it is written.
     Blocked(Blocker),
@@ -145,8 +149,19 @@ pub enum PodState {
 
 impl Default for PodState {
     fn default() -> Self {
-        Self::Pending { nominated: None }
+        Self::Pending { nominated: None, reserved: None }
     }
+}
+
+/// Something in a pod that keeps it from being tried at all.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Blocker {
+    /// Scheduling gates.
+    Gates(Vec<Name>),
+    /// It needs the feature described here, which we lack.
+    Unsupported(Name),
+    /// A request cannot be read, for the reason given here.
+    Invalid(Name),
 }
 
 /// The facts about a pod that is on a node.
@@ -160,8 +175,9 @@ pub struct Bound {
     pub cpus: Option<Arc<CpuGrant>>,
     /// Its ordinary init containers have all finished.
     pub initialised: bool,
-    /// It has been deleted but may still run.
-    pub terminating: bool,
+    /// Set once the pod has been deleted: the time after which it is far past its grace period, so
+    /// that no other pod should wait for it to end.
+    pub stuck_at: Option<Moment>,
     /// When its deadline runs out.
     pub ends_by: Option<Moment>,
 }

@@ -39,6 +39,11 @@ impl AccessModes {
     /// Read and write from one pod.
     pub const ONE_POD: Self = Self(8);
 
+    /// Whether pods on several nodes may use the volume at once.
+    pub(crate) fn allow_many_nodes(self) -> bool {
+        self.include(Self::MANY_READERS) || self.include(Self::MANY_WRITERS)
+    }
+
     pub(crate) fn include(self, wanted: Self) -> bool {
         self.0 & wanted.0 == wanted.0
     }
@@ -141,8 +146,10 @@ pub struct StorageCapacity {
     pub class: Name,
     /// The nodes.
     pub nodes: Selector,
-    /// The largest volume that can be made.
-    pub bytes: Amount,
+    /// The largest volume that can be made, in bytes.
+    pub largest_volume: Amount,
+    /// The bytes that all new volumes together may take, if the driver says.
+    pub total: Option<Amount>,
 }
 
 /// A volume attached to a node, whether or not a pod still uses it.

@@ -12,7 +12,6 @@ use foldhash::quality::FixedState;
 use super::grade::{Grade, Want};
 use crate::device::{Card, CardFilter, Kind};
 use crate::model::{Node, Shape};
-use crate::search::fit::admit;
 
 const MOST_AUDIENCES: usize = 32;
 
@@ -82,7 +81,7 @@ impl Audience {
     /// How many of its pods one of the node's cards holds, given one of them and their grade.
     pub fn pods_per_card(&self, node: &Node, card: Option<&Card>, grade: usize) -> f32 {
         let model = card.map_or("", |card| &card.model);
-        let can_use = self.filter.accepts_model(model) && admit(&self.shape, node).is_ok();
+        let can_use = self.filter.accepts_model(model) && self.shape.may_run_on(node);
         if can_use { self.pods_per_card[grade] } else { 0.0 }
     }
 

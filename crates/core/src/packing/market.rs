@@ -8,7 +8,7 @@ use super::audience::Audience;
 use super::grade::{Grade, Stock, Want};
 use super::sample::Mix;
 use crate::device::{Card, CardUse, Catalog, KindId};
-use crate::ledger::Site;
+use crate::ledger::NodeState;
 use crate::model::{Amount, Shape};
 
 /// Rarer sizes of card are judged as the nearest of these.
@@ -42,14 +42,14 @@ enum Shelf<'a> {
 }
 
 impl<'a> Shelf<'a> {
-    fn of(site: &'a Site, kind: KindId) -> Option<Self> {
-        if let Some((position, inventory)) = site.node.inventory(kind) {
-            let listed = Self::Listed(&inventory.cards, &site.load.cards[position]);
+    fn of(node: &'a NodeState, kind: KindId) -> Option<Self> {
+        if let Some((position, inventory)) = node.object.inventory(kind) {
+            let listed = Self::Listed(&inventory.cards, &node.requested.cards[position]);
             return (!inventory.cards.is_empty()).then_some(listed);
         }
-        let (_, all) = site.only_counted.iter().find(|(known, _)| *known == kind)?;
+        let (_, all) = node.only_counted.iter().find(|(known, _)| *known == kind)?;
         let count = |amount: Amount| amount.clamp(0, u32::MAX.into()) as u32;
-        Some(Self::Counted { free: count(all - site.load.counted(kind)), all: count(*all) })
+        Some(Self::Counted { free: count(all - node.requested.counted(kind)), all: count(*all) })
     }
 
     /// The card that stands for all of them.
@@ -74,13 +74,13 @@ fn size(card: Option<&Card>) -> Option<(u32, u32)> {
 
 impl Market {
     /// `None` if nobody wants the kind or no node has it.
-    pub fn survey(kind: KindId, catalog: &Catalog, mix: &Mix, sites: &[Site]) -> Option<Self> {
+    pub fn survey(kind: KindId, catalog: &Catalog, mix: &Mix, nodes: &[NodeState]) -> Option<Self> {
         let wants = mix.iter().filter_map(|(shape, pods)| {
             let demand = shape.devices.iter().find(|demand| demand.kind == kind)?;
             Some(Want { shape, demand, pods: *pods })
         });
         let wants = Some(wants.collect::<Vec<_>>()).filter(|wants| !wants.is_empty())?;
-        let shelves = || sites.iter().filter_map(|site| Some((site, Shelf::of(site, kind)?)));
+        let shelves = || nodes.iter().filter_map(|node| Some((node, Shelf::of(node, kind)?)));
 
         let mut sizes = BTreeMap::new();
         for (_, shelf) in shelves() {
@@ -93,30 +93,30 @@ impl Market {
 
         let audiences = Audience::largest(&catalog[kind], &grades, &wants);
         let mut market = Self { kind, grades, audiences, supply: 0.0 };
-        for (site, shelf) in shelves() {
+        for (node, shelf) in shelves() {
             let grade = market.grade_of(shelf)?;
             let usable = shelf.stock(&market.grades[grade]).usable;
             market.supply += usable;
             for audience in &mut market.audiences {
-                audience.room += usable * audience.pods_per_card(&site.node, shelf.card(), grade);
+                audience.room += usable * audience.pods_per_card(&node.object, shelf.card(), grade);
             }
         }
         (!market.audiences.is_empty()).then_some(market)
     }
 
     /// `None` if the node has none of the kind.
-    pub fn price(&self, site: &Site) -> Option<f32> {
-        let shelf = Shelf::of(site, self.kind)?;
+    pub fn price(&self, node: &NodeState) -> Option<f32> {
+        let shelf = Shelf::of(node, self.kind)?;
         let grade = self.grade_of(shelf)?;
         let demand = self.audiences.iter().map(|audience| {
-            audience.pressure() * audience.pods_per_card(&site.node, shelf.card(), grade)
+            audience.pressure() * audience.pods_per_card(&node.object, shelf.card(), grade)
         });
         Some((self.supply * demand.sum::<f32>()).clamp(CHEAPEST, DEAREST))
     }
 
     /// `None` if the node has none of the kind. `free` is what it has of CPU and memory.
-    pub fn lot(&self, site: &Site, free: Host) -> Option<Lot> {
-        let shelf = Shelf::of(site, self.kind)?;
+    pub fn lot(&self, node: &NodeState, free: Host) -> Option<Lot> {
+        let shelf = Shelf::of(node, self.kind)?;
         let grade = self.grade_of(shelf)?;
         let stock = shelf.stock(&self.grades[grade]);
         Some(Lot { grade, stock, worth: self.grades[grade].worth(stock, free) })
@@ -124,10 +124,17 @@ impl Market {
 
     /// What the node's lot loses in worth, before its price. It loses by any pod that leaves less
     /// of the host.
-    pub fn loss(&self, catalog: &Catalog, shape: &Shape, site: &Site, lot: Lot, left: Host) -> f32 {
+    pub fn loss(
+        &self,
+        catalog: &Catalog,
+        shape: &Shape,
+        node: &NodeState,
+        lot: Lot,
+        left: Host,
+    ) -> f32 {
         let grade = &self.grades[lot.grade];
         let demand = shape.devices.iter().find(|demand| demand.kind == self.kind);
-        let after = match demand.and_then(|demand| Some((demand, Shelf::of(site, self.kind)?))) {
+        let after = match demand.and_then(|demand| Some((demand, Shelf::of(node, self.kind)?))) {
             None => lot.stock,
             Some((demand, Shelf::Listed(cards, used))) => {
                 grade.stock_after(lot.stock, (&catalog[self.kind], demand), cards, used)

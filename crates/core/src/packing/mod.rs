@@ -27,7 +27,7 @@ use self::market::{Lot, Market};
 use self::sample::Sample;
 use crate::device::{Catalog, KindId};
 use crate::intern::Interned;
-use crate::ledger::Site;
+use crate::ledger::NodeState;
 use crate::model::Shape;
 
 /// An epoch costs a look at every node for every shape, so its length follows the cluster's size.
@@ -73,40 +73,43 @@ impl Packing {
     }
 
     /// Begins a new epoch if this one is over. While little has been seen, they are short.
-    pub fn review(&mut self, catalog: &Catalog, sites: &mut [Site]) {
-        let longest = SHORTEST_FULL_EPOCH.max(sites.len() / NODES_PER_CHANGE);
-        let shortest = sites.len().div_ceil(NODES_PER_EARLY_CHANGE).max(1);
+    pub fn review(&mut self, catalog: &Catalog, nodes: &[NodeState]) {
+        let longest = SHORTEST_FULL_EPOCH.max(nodes.len() / NODES_PER_CHANGE);
+        let shortest = nodes.len().div_ceil(NODES_PER_EARLY_CHANGE).max(1);
         let length = (self.sample.seen() / 3).clamp(shortest, longest);
         if self.sample.seen() == 0 || self.changes.max(self.sample.fresh()) < length {
             return;
         }
         let mix = self.sample.take_stock();
-        let market = |kind| Market::survey(KindId(kind), catalog, &mix, sites);
+        let market = |kind| Market::survey(KindId(kind), catalog, &mix, nodes);
         self.markets = (0..catalog.0.len()).filter_map(market).collect();
         (self.epoch, self.changes) = (self.epoch % u32::MAX + 1, 0);
-        for site in sites {
-            site.price = self.price(site);
-        }
     }
 
     /// How dear the node's cards are, where the average card is 1.
-    pub fn price(&self, site: &Site) -> f32 {
-        self.markets.iter().filter_map(|market| market.price(site)).reduce(f32::max).unwrap_or(1.0)
+    pub fn price(&self, node: &NodeState) -> f32 {
+        self.markets.iter().filter_map(|market| market.price(node)).reduce(f32::max).unwrap_or(1.0)
     }
 
     /// It holds until the node changes or the epoch ends.
-    pub fn appraise(&self, site: &Site) -> Appraisal {
-        let free = Host::of(&site.node.allocatable).less(Host::of(&site.load.requested));
+    pub fn appraise(&self, node: &NodeState, price: f32) -> Appraisal {
+        let free = Host::of(&node.object.allocatable).less(Host::of(&node.requested.resources));
         let markets = self.markets.iter().enumerate();
-        let lots = markets.filter_map(|(at, market)| Some((at, market.lot(site, free)?)));
-        Appraisal { price: site.price, free, lots: lots.collect() }
+        let lots = markets.filter_map(|(at, market)| Some((at, market.lot(node, free)?)));
+        Appraisal { price, free, lots: lots.collect() }
     }
 
     /// What the node's worth falls by if it takes a pod that fits it.
-    pub fn loss(&self, catalog: &Catalog, shape: &Shape, site: &Site, before: &Appraisal) -> f32 {
+    pub fn loss(
+        &self,
+        catalog: &Catalog,
+        shape: &Shape,
+        node: &NodeState,
+        before: &Appraisal,
+    ) -> f32 {
         let left = before.free.less(Host::of(&shape.requests));
         let loss =
-            |&(at, lot): &(usize, Lot)| self.markets[at].loss(catalog, shape, site, lot, left);
+            |&(at, lot): &(usize, Lot)| self.markets[at].loss(catalog, shape, node, lot, left);
         before.price * before.lots.iter().map(loss).sum::<f32>()
     }
 }

@@ -8,19 +8,12 @@ use smallvec::SmallVec;
 use super::tree::{Line, ROOT, Tree};
 use super::{ElasticQuota, Meter, NamespaceCap};
 use crate::device::{Catalog, KindId};
+use crate::holder::{EquivalenceClass, Holder, HolderState, QuotaUsage};
 use crate::intern::Interned;
-use crate::ledger::{Class, Holder, Stage};
 use crate::model::{Amount, Name, Node, ObjectKey, Protection};
 
 /// One amount for each meter of the tree.
 pub(super) type Amounts = SmallVec<[Amount; 4]>;
-
-/// What a holder costs, and which elastic quota pays.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Bill {
-    pub(super) account: usize,
-    pub(super) amounts: Amounts,
-}
 
 #[derive(Debug, Default)]
 pub(crate) struct Accounts {
@@ -28,9 +21,11 @@ pub(crate) struct Accounts {
     caps: BTreeMap<ObjectKey, NamespaceCap>,
     pub(super) tree: Tree,
     /// The classes of waiting pods, with how many wait.
-    pub(super) waiting: HashMap<Interned<Class>, Amount>,
+    pub(super) waiting: HashMap<Interned<EquivalenceClass>, Amount>,
     /// The largest card ever seen, by kind: what a waiting pod's percentage is taken to be of.
     largest_card: BTreeMap<KindId, u32>,
+    /// The smallest card ever seen, by kind, which bounds what a percentage can cost from below.
+    pub(super) smallest_card: BTreeMap<KindId, u32>,
     /// What all nodes have, by meter.
     capacity: Amounts,
     /// Slices held or wanted, by meter. Each counts as a card, so each also adds one to the pool.
@@ -64,6 +59,10 @@ impl Accounts {
             let memory = inventory.cards.iter().map(|card| card.memory).max().unwrap_or(0);
             self.stale_tree |= memory > *largest && !self.tree.accounts.is_empty();
             *largest = memory.max(*largest);
+            for card in &inventory.cards {
+                let smallest = self.smallest_card.entry(inventory.kind).or_insert(card.memory);
+                *smallest = card.memory.min(*smallest);
+            }
         }
     }
 
@@ -114,36 +113,38 @@ impl Accounts {
     }
 
     /// The elastic quota of a pod; the root if it has none.
-    pub(super) fn account_of(&self, class: &Class) -> usize {
-        let named = class.terms.quota.as_ref().and_then(|name| self.tree.by_name.get(name));
-        named.or_else(|| self.tree.by_namespace.get(&class.peers.namespace)).map_or(ROOT, |id| *id)
+    pub(super) fn account_of(&self, class: &EquivalenceClass) -> usize {
+        let named = class.attributes.quota.as_ref().and_then(|name| self.tree.by_name.get(name));
+        named
+            .or_else(|| self.tree.by_namespace.get(&class.inter_pod.namespace))
+            .map_or(ROOT, |id| *id)
     }
 
-    pub fn bill(&self, holder: &Holder, node: &Node) -> Option<Box<Bill>> {
+    pub fn bill(&self, holder: &Holder, node: &Node) -> Option<Box<QuotaUsage>> {
         self.tree.accounts.first()?;
         let cost = |meter: &Meter| meter.held_by(holder, node);
         let amounts = self.tree.meters.iter().map(|(_, meter)| cost(meter)).collect();
-        Some(Box::new(Bill { account: self.account_of(&holder.class), amounts }))
+        Some(Box::new(QuotaUsage { account: self.account_of(&holder.class), amounts }))
     }
 
     pub fn count(&mut self, holder: &Holder, times: Amount) {
-        let Some(bill) = &holder.booked.bill else { return };
-        let protected = holder.class.terms.protection == Protection::WithinGuarantee;
+        let Some(bill) = &holder.charged.quota else { return };
+        let protected = holder.class.attributes.protection == Protection::WithinGuarantee;
         self.post(&holder.class, bill, times, |line, change| {
-            match holder.stage {
-                Stage::Active => line.active += change,
-                Stage::Leaving => line.leaving += change,
-                Stage::Kept => line.kept += change,
+            match holder.state() {
+                HolderState::Active => line.active += change,
+                HolderState::Terminating => line.leaving += change,
+                HolderState::Reserved => line.kept += change,
             }
             line.protected += if protected { change } else { 0 };
         });
-        if holder.stage == Stage::Active {
+        if holder.state() == HolderState::Active {
             self.count_slices(&holder.class, bill, times);
         }
     }
 
     /// Adds `pods` waiting pods of a class to the demand; a negative number takes them off.
-    pub fn count_waiting(&mut self, class: &Interned<Class>, pods: Amount) {
+    pub fn count_waiting(&mut self, class: &Interned<EquivalenceClass>, pods: Amount) {
         let waiting = self.waiting.entry(class.clone()).or_default();
         *waiting += pods;
         if *waiting == 0 {
@@ -153,13 +154,13 @@ impl Accounts {
             return;
         }
         let amounts = self.tree.meters.iter().map(|(_, meter)| self.most(meter, class)).collect();
-        let bill = Bill { account: self.account_of(class), amounts };
+        let bill = QuotaUsage { account: self.account_of(class), amounts };
         self.post(class, &bill, pods, |line, change| line.waiting += change);
         self.count_slices(class, &bill, pods);
     }
 
     /// What a pod would cost on the largest cards.
-    pub(super) fn most(&self, meter: &Meter, class: &Class) -> Amount {
+    pub(super) fn most(&self, meter: &Meter, class: &EquivalenceClass) -> Amount {
         let card = match meter {
             Meter::Device { kind, .. } => self.largest_card.get(kind).copied(),
             Meter::Plain(_) => None,
@@ -167,7 +168,7 @@ impl Accounts {
         meter.estimate(&class.shape, card.unwrap_or(0))
     }
 
-    fn count_slices(&mut self, class: &Class, bill: &Bill, times: Amount) {
+    fn count_slices(&mut self, class: &EquivalenceClass, bill: &QuotaUsage, times: Amount) {
         for (at, (_, meter)) in self.tree.meters.iter().enumerate() {
             if meter.counts_slices_of(&class.shape) {
                 self.slices[at] += bill.amounts[at] * times;
@@ -178,14 +179,14 @@ impl Accounts {
     /// Applies a bill to its quota, that quota's ancestors, and the caps on its namespace.
     fn post(
         &mut self,
-        class: &Class,
-        bill: &Bill,
+        class: &EquivalenceClass,
+        bill: &QuotaUsage,
         times: Amount,
         apply: impl Fn(&mut Line, Amount),
     ) {
         self.stale_shares = true;
         let Tree { accounts, caps, .. } = &mut self.tree;
-        let caps = caps.get(&class.peers.namespace).map_or(&[][..], Vec::as_slice);
+        let caps = caps.get(&class.inter_pod.namespace).map_or(&[][..], Vec::as_slice);
         for (meter, amount) in bill.amounts.iter().enumerate().filter(|(_, amount)| **amount != 0) {
             let (mut next, mut claim_change) = (Some(bill.account), 0);
             while let Some(id) = next {

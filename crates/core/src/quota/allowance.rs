@@ -4,19 +4,19 @@ use smallvec::SmallVec;
 
 use super::tree::{ROOT, UNLIMITED};
 use super::{Accounts, Meter, QuotaProblem};
-use crate::ledger::{Charge, Class};
+use crate::holder::{Charge, EquivalenceClass};
 use crate::model::{Amount, Node, Protection, Shape};
 use crate::reason::{Cause, QuotaBound, QuotaMiss};
 
 /// How far a pod may go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Gate {
+pub(crate) enum QuotaCheck {
     /// To its quota's share of the cluster.
     Share,
     /// To its quota's cap.
     Max,
     /// Past every bound, to see what else is in its way.
-    Open,
+    Skip,
 }
 
 /// The tightest bound on each resource.
@@ -36,9 +36,13 @@ struct Limit {
 
 impl Accounts {
     /// Fails if the pod is over a bound wherever it goes.
-    pub fn allowance(&self, class: &Class, gate: Gate) -> Result<Allowance<'_>, Cause> {
+    pub fn allowance(
+        &self,
+        class: &EquivalenceClass,
+        gate: QuotaCheck,
+    ) -> Result<Allowance<'_>, Cause> {
         let mut allowance = Allowance { accounts: self, limits: SmallVec::new() };
-        if self.tree.accounts.is_empty() || gate == Gate::Open {
+        if self.tree.accounts.is_empty() || gate == QuotaCheck::Skip {
             return Ok(allowance);
         }
         let leaf = self.account_of(class);
@@ -54,12 +58,46 @@ impl Accounts {
     }
 
     /// Whether the caps allow the pod whichever cards it gets.
-    pub fn has_ample_room(&self, class: &Class) -> bool {
-        let allowance = self.allowance(class, Gate::Max);
+    pub fn has_ample_room(&self, class: &EquivalenceClass) -> bool {
+        let allowance = self.allowance(class, QuotaCheck::Max);
         allowance.is_ok_and(|allowance| allowance.check(|meter| self.most(meter, class)).is_ok())
     }
 
-    fn limit(&self, class: &Class, leaf: usize, meter: usize, gate: Gate) -> Option<Limit> {
+    /// Whether the caps could allow all of `pods` at once, if each got the cheapest cards. The pods
+    /// must belong to one quota and namespace.
+    pub fn may_allow_all(&self, pods: &[&EquivalenceClass]) -> bool {
+        let total = |meter: &Meter| pods.iter().map(|class| self.least(meter, class)).sum();
+        pods.first().is_none_or(|first| {
+            self.allowance(first, QuotaCheck::Max).is_ok_and(|limits| limits.check(total).is_ok())
+        })
+    }
+
+    /// Whether what the pod counts for in its quotas could differ from one card to another.
+    pub fn depends_on_card_choice(&self, class: &EquivalenceClass) -> bool {
+        let differs = |limit: &Limit| match &self.tree.meters[limit.meter].1 {
+            Meter::Device { model: Some(_), .. } => true,
+            meter => self.least(meter, class) != self.most(meter, class),
+        };
+        let allowance = self.allowance(class, QuotaCheck::Max);
+        allowance.is_ok_and(|allowance| allowance.limits.iter().any(differs))
+    }
+
+    /// The least that a pod could cost on any of the cards that have been seen.
+    fn least(&self, meter: &Meter, class: &EquivalenceClass) -> Amount {
+        let smallest = match meter {
+            Meter::Device { kind, .. } => self.smallest_card.get(kind).copied(),
+            Meter::Plain(_) => None,
+        };
+        meter.estimate(&class.shape, smallest.unwrap_or(0)).min(self.most(meter, class))
+    }
+
+    fn limit(
+        &self,
+        class: &EquivalenceClass,
+        leaf: usize,
+        meter: usize,
+        gate: QuotaCheck,
+    ) -> Option<Limit> {
         let line = |account: usize| &self.tree.accounts[account].lines[meter];
         let mut tightest: Option<Limit> = None;
         let mut bound_by = |account: usize, bound: QuotaBound, used: Amount, room: Amount| {
@@ -81,18 +119,18 @@ impl Accounts {
             }
             own_claim += self.tree.accounts[id].idle_claim(meter) - line(id).withheld;
         }
-        for &cap in self.tree.caps.get(&class.peers.namespace).into_iter().flatten() {
+        for &cap in self.tree.caps.get(&class.inter_pod.namespace).into_iter().flatten() {
             if let Some(max) = line(cap).max {
                 bound_by(cap, QuotaBound::Namespace, line(cap).used(), max - line(cap).used());
             }
         }
         let own = line(leaf);
         if own.min.or(own.max).is_some() {
-            if class.terms.protection == Protection::WithinGuarantee {
+            if class.attributes.protection == Protection::WithinGuarantee {
                 let room = own.min.unwrap_or(UNLIMITED) - own.protected;
                 bound_by(leaf, QuotaBound::Guarantee, own.protected, room);
             }
-            if gate == Gate::Share && self.is_contended(meter) {
+            if gate == QuotaCheck::Share && self.is_contended(meter) {
                 bound_by(leaf, QuotaBound::Share, own.staying(), own.runtime - own.staying());
             }
         }

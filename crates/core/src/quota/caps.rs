@@ -1,9 +1,8 @@
 //! Moves a cap for the length of a trial.
 
-use super::Accounts;
+use super::{Accounts, Shortage};
 use crate::model::Amount;
 use crate::reason::{QuotaBound, QuotaMiss};
-use crate::snapshot::explanation::Shortage;
 
 /// One resource of one quota. It is good until the tree is built again.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -7,18 +7,18 @@
 mod accounts;
 mod allowance;
 mod caps;
-mod meter;
 mod reclaim;
 mod report;
 mod share;
 mod tree;
 
-pub(crate) use accounts::{Accounts, Bill};
-pub(crate) use allowance::{Allowance, Gate};
+pub(crate) use accounts::Accounts;
+pub(crate) use allowance::{Allowance, QuotaCheck};
 pub(crate) use caps::CapId;
-pub use meter::{Measure, Meter};
 
 use crate::model::{Amount, Name};
+pub use crate::quota_resource::{Measure, Meter};
+pub use crate::reason::QuotaProblem;
 
 /// An amount of one resource in a quota.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,25 +59,6 @@ pub struct ElasticQuota {
 /// A cap on all the pods of a namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NamespaceCap(pub Vec<Figure>);
-
-/// Why an elastic quota cannot be used. Its pods wait; other quotas are not disturbed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum QuotaProblem {
-    /// Its object cannot be read, for the reason given here.
-    Unreadable(Name),
-    /// Its guarantee of this resource is above its cap.
-    MinAboveMax(Name),
-    /// Another quota has its name.
-    DuplicateName,
-    /// This parent does not exist.
-    MissingParent(Name),
-    /// It is its own ancestor.
-    Cycle,
-    /// This ancestor has a problem.
-    InvalidAncestor(Name),
-    /// It has child quotas, so it takes no pods itself.
-    TakesNoPods,
-}
 
 /// The state of one elastic quota.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -122,4 +103,21 @@ pub struct QuotaLine {
     pub request: Amount,
     /// Its share of the cluster at this demand.
     pub runtime: Amount,
+}
+
+/// How much room a quota's cap lacks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shortage {
+    /// The quota.
+    pub quota: Name,
+    /// It is a cap on a namespace, rather than an elastic quota.
+    pub of_namespace: bool,
+    /// The resource.
+    pub resource: Name,
+    /// What is taken.
+    pub used: Amount,
+    /// The cap.
+    pub cap: Amount,
+    /// What must be freed, or added to the cap.
+    pub lacking: Amount,
 }

@@ -2,7 +2,7 @@
 
 use super::tree::{Account, Line, ROOT};
 use super::{Accounts, CapReport, Meter, QuotaLine, QuotaReport};
-use crate::ledger::Class;
+use crate::holder::EquivalenceClass;
 use crate::model::Name;
 
 impl Accounts {
@@ -40,7 +40,7 @@ impl Accounts {
     }
 
     /// The name of the elastic quota that pays for a pod.
-    pub fn payer(&self, class: &Class) -> Option<&Name> {
+    pub fn payer(&self, class: &EquivalenceClass) -> Option<&Name> {
         let account = Some(self.account_of(class)).filter(|account| *account != ROOT)?;
         Some(&self.tree.accounts[account].name)
     }

@@ -1,13 +1,10 @@
 //! What goes into the scheduler and what comes out.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use crate::cpu::Layout;
-use crate::device::CardUse;
 use crate::model::{
-    DisruptionBudget, GangSpec, Labels, Name, Node, ObjectKey, Placement, Pod, Resources,
-    StorageChange,
+    DisruptionBudget, GangSpec, Labels, Name, Node, ObjectKey, Placement, Pod, StorageChange,
 };
 use crate::quota::{ElasticQuota, NamespaceCap};
 use crate::reason::Reason;
@@ -70,11 +67,19 @@ pub enum Action {
     },
     /// Evict a pod. The answer is the pod seen gone, or [`Event::EvictionRefused`].
     Evict(Eviction),
-    /// Record on a waiting pod where room is being made for it.
+    /// Record on a waiting pod the node on which pods were preempted for it.
     Nominate {
         /// The pod.
         uid: Name,
         /// The node; `None` withdraws the nomination.
+        node: Option<Name>,
+    },
+    /// Record on a waiting pod the node on which capacity is reserved for it while other pods run
+    /// to their end. This is no nomination, because autoscalers add no node for a nominated pod.
+    Reserve {
+        /// The pod.
+        uid: Name,
+        /// The node; `None` when the capacity is no longer reserved.
         node: Option<Name>,
     },
 }
@@ -92,23 +97,6 @@ pub struct Eviction {
     pub reclaimed: bool,
 }
 
-/// What can be tuned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Settings {
-    /// Evict pods of lower priority.
-    pub preempt: bool,
-    /// Evict pods that run on another quota's guarantee.
-    pub reclaim: bool,
-    /// How long a gang waits before freed room is kept for it.
-    pub reserve_after: Duration,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self { preempt: true, reclaim: true, reserve_after: Duration::from_secs(300) }
-    }
-}
-
 /// How many unbound pods are in each state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Backlog {
@@ -120,19 +108,4 @@ pub struct Backlog {
     pub unschedulable: usize,
     /// Not to be tried as they are written.
     pub gated: usize,
-}
-
-/// A node and what its pods hold.
-#[derive(Clone, Debug, PartialEq)]
-pub struct NodeReport {
-    /// The node.
-    pub node: Arc<Node>,
-    /// Its CPUs and NUMA nodes, if they are known.
-    pub layout: Option<Arc<Layout>>,
-    /// Resources held.
-    pub requested: Resources,
-    /// What is held of each card, parallel to the node's inventories.
-    pub cards: Vec<Vec<CardUse>>,
-    /// For each kind that the node only counts: the kind, how many are held, how many there are.
-    pub counted: Vec<(crate::device::KindId, crate::model::Amount, crate::model::Amount)>,
 }

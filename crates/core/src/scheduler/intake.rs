@@ -1,337 +1,292 @@
 //! Records events. Nothing is decided here, so a standby can follow the cluster at little cost.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Action, Event, Scheduler, Standing, Timer, Tracked};
+use super::Event;
+use super::pods::SchedulingState;
+use super::state::State;
+use super::timers::{Timer, Timers};
+use crate::holder::{EquivalenceClass, Holder, HolderState, PodId};
 use crate::intern::Interned;
-use crate::ledger::{Booked, Class, Holder, NodeId, PodId, Stage, put};
-use crate::model::{Bound, Name, Pod, PodState};
-use crate::queue::{LineKey, Member, Wake};
+use crate::ledger::put;
+use crate::model::{Bound, Moment, Name, Pod, PodState, Supply};
+use crate::packing::Packing;
+use crate::preemption::VictimRecords;
+use crate::queue::ClusterEvent;
 use crate::reason::Cause;
+use crate::reservations::Purpose;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
-/// How often a gang member's bind is refused before it gives up its place.
-const GANG_PATIENCE: u32 = 6;
-const IMMUNITY: Duration = Duration::from_secs(30);
+/// A gang member gives up its place when its bind has been refused this often.
+const MOST_REFUSALS_IN_A_GANG: u32 = 6;
+/// How long a pod whose eviction was refused is not chosen as a victim.
+const EVICTION_BACKOFF: Duration = Duration::from_secs(30);
 
-impl Scheduler {
-    /// Takes note of an event. Whatever follows from it happens in the next step.
+pub(super) struct Intake<'a> {
+    pub state: &'a mut State,
+    pub packing: &'a mut Packing,
+    pub records: &'a mut VictimRecords,
+    pub timers: &'a mut Timers,
+    pub now: Moment,
+}
+
+impl Intake<'_> {
     pub fn handle(&mut self, event: Event) {
-        let (changed, wake) = match event {
-            Event::Pod(pod) => return self.note_pod(*pod),
-            Event::PodGone(uid) => return self.forget(&uid),
-            Event::BindRefused { uid, message } => return self.note_refusal(&uid, message),
-            Event::EvictionRefused(uid) => return self.note_survivor(&uid),
-            Event::Gang(key, spec) => return self.note_gang(key, spec),
-            Event::Node(node) => (self.ledger.set_node(node), Wake::Setting),
+        use ClusterEvent::{ConfigurationChanged, StorageChanged, VictimsChanged};
+        let is_about_a_node =
+            matches!(event, Event::Node(_) | Event::NodeGone(_) | Event::Layout(..));
+        let ledger = &mut self.state.ledger;
+        let (changed, effect) = match event {
+            Event::Pod(pod) => return self.pod_changed(*pod),
+            Event::PodGone(uid) => return self.pod_gone(&uid),
+            Event::BindRefused { uid, message } => return self.bind_refused(&uid, message),
+            Event::EvictionRefused(uid) => return self.eviction_refused(&uid),
+            Event::Gang(key, spec) => {
+                if self.state.gangs.set_object(&key, spec) {
+                    self.state.activate_gang(&key);
+                }
+                return;
+            }
+            Event::Node(node) => (ledger.set_node(node), ConfigurationChanged),
             Event::NodeGone(name) => {
-                self.ledger.remove_node(&name);
-                (true, Wake::Setting)
+                ledger.remove_node(&name);
+                (true, ConfigurationChanged)
             }
-            Event::Layout(name, layout) => (self.ledger.set_layout(name, layout), Wake::Setting),
+            Event::Layout(name, layout) => (ledger.set_layout(name, layout), ConfigurationChanged),
             Event::Namespace(name, labels) => {
-                (put(&mut self.ledger.census.namespaces, name, labels), Wake::Setting)
+                (put(&mut ledger.label_index.namespaces, name, labels), ConfigurationChanged)
             }
-            Event::Storage(change) => (self.ledger.storage.apply(change), Wake::Storage),
-            Event::Quota(id, quota) => (self.ledger.accounts.set_quota(id, quota), Wake::Setting),
+            Event::Storage(change) => (ledger.storage.apply(change), StorageChanged),
+            Event::Quota(id, quota) => (ledger.accounts.set_quota(id, quota), ConfigurationChanged),
             Event::NamespaceCap(key, cap) => {
-                (self.ledger.accounts.set_cap(key, cap), Wake::Setting)
+                (ledger.accounts.set_cap(key, cap), ConfigurationChanged)
             }
-            Event::Budget(key, Some(budget)) => {
-                (self.budgets.insert(key, budget.clone()) != Some(budget), Wake::Victims)
-            }
-            Event::Budget(key, None) => (self.budgets.remove(&key).is_some(), Wake::Victims),
+            Event::Budget(key, budget) => (self.records.set_budget(key, budget), VictimsChanged),
         };
         if changed {
-            self.ring(wake);
+            self.state.queue.notify(effect);
+            if is_about_a_node {
+                self.packing.note_change();
+            }
         }
     }
 
-    /// Says in which order some bound pods were created, oldest first, where they could not be
-    /// told in that order. Among equal victims the youngest goes. Call it before the first step.
-    pub fn order_by_age<'a>(&mut self, uids: impl Iterator<Item = &'a Name>) {
-        let known = uids.filter_map(|uid| self.by_uid.get(uid).copied());
-        let pods: Vec<PodId> =
-            known.filter(|id| self.pods[id.0].standing == Standing::Bound).collect();
-        let mut arrivals: Vec<u64> = pods.iter().map(|id| self.pods[id.0].arrival).collect();
+    /// Deals the arrival numbers of these bound pods out again, in the given order.
+    pub fn order_by_age<'u>(&mut self, uids: impl Iterator<Item = &'u Name>) {
+        let State { pods, ledger, .. } = &mut *self.state;
+        let known = uids.filter_map(|uid| pods.find(uid));
+        let bound: Vec<PodId> =
+            known.filter(|id| pods[*id].state == SchedulingState::Bound).collect();
+        let mut arrivals: Vec<u64> = bound.iter().map(|id| pods[*id].arrival).collect();
         arrivals.sort_unstable();
-        for (id, arrival) in pods.into_iter().zip(arrivals) {
-            self.pods[id.0].arrival = arrival;
-            let holder = self.ledger.replace(id, None);
-            self.ledger.replace(id, holder.map(|holder| Holder { arrival, ..holder }));
+        for (id, arrival) in bound.into_iter().zip(arrivals) {
+            pods[id].arrival = arrival;
+            ledger.edit(pods[id].holder, |holder| holder.arrival = arrival);
         }
     }
 
-    pub(super) fn ring(&mut self, wake: Wake) {
-        self.queue.ring(wake);
-        self.reports.outdate();
-    }
-
-    fn note_pod(&mut self, pod: Pod) {
-        let Pod { uid, key, shape, peers, mounts, terms, gang_spec, state } = pod;
-        let (shape, peers) = (self.shapes.intern(shape), self.peers.intern(peers));
-        let class = self.classes.intern(Class { shape, peers, mounts, terms });
-        let id = self.by_uid.get(&uid).copied().unwrap_or_else(|| {
-            self.arrivals += 1;
-            let id = PodId(self.pods.insert(Tracked {
-                uid: uid.clone(),
-                key,
-                arrival: self.arrivals,
-                class: class.clone(),
-                asked: None,
-                standing: Standing::Loose,
-                nominated: None,
-                refusals: 0,
-                told: None,
-            }));
-            self.by_uid.insert(uid, id);
-            self.ledger.packing.observe(&class.shape);
-            self.count_member(id, 1);
+    fn pod_changed(&mut self, pod: Pod) {
+        use SchedulingState::{BackingOff, Binding, Blocked, Queued, Succeeded};
+        let Pod { uid, key, shape, inter_pod, mounts, attributes, gang_spec, state: reported } =
+            pod;
+        let class = self.state.classes.intern(shape, inter_pod, mounts, attributes);
+        let id = self.state.pods.find(&uid).unwrap_or_else(|| {
+            self.packing.observe(&class.shape);
+            let id =
+                self.state.pods.add(uid, key, class.clone(), self.state.ledger.new_holder_id());
+            self.join_gang(id);
             id
         });
-        let unchanged = self.pods[id.0].class == class;
-        match (state, &self.pods[id.0].standing) {
-            (PodState::Bound(bound), _) => self.note_bound(id, class, bound),
-            (PodState::Succeeded, _) => self.restate(id, class, Standing::Succeeded),
+        let is_unchanged = self.state.pods[id].class == class;
+        match (reported, &self.state.pods[id].state) {
+            (PodState::Bound(bound), _) => self.pod_bound(id, class, bound),
+            (PodState::Succeeded, _) => {
+                self.release_and_set(id, class.clone(), Succeeded);
+                if let Some(gang) = &class.attributes.gang {
+                    self.state.gangs.note_success(gang, id, class.attributes.controller.as_ref());
+                    self.state.activate_gang(gang);
+                }
+            }
             // The watch is behind us, or the bind is still on its way.
-            (_, Standing::Binding | Standing::Bound | Standing::Succeeded) => {}
-            (PodState::Pending { .. }, Standing::Queued(_) | Standing::BackingOff(_))
-                if unchanged => {}
-            (PodState::Pending { nominated }, _) => {
-                self.restate(id, class, Standing::Loose);
-                self.pods[id.0].nominated = nominated;
-                self.enqueue(id);
+            (_, Binding | SchedulingState::Bound | Succeeded) => {}
+            (PodState::Pending { nominated, reserved }, known) => {
+                if !(is_unchanged && matches!(known, Queued(_) | BackingOff(_))) {
+                    self.release_and_set(id, class, SchedulingState::Changing);
+                    self.state.enqueue(id);
+                }
+                let nominated = nominated.map(|node| (Purpose::Preempt, node));
+                let recorded = nominated.or(reserved.map(|node| (Purpose::AwaitEnd, node)));
+                if self.state.pods[id].recorded != recorded {
+                    self.state.pods[id].recorded = recorded;
+                    self.state.pods.note_reservation_changed(id);
+                }
             }
             (PodState::Blocked(blocker), _) => {
-                self.restate(id, class, Standing::Blocked(blocker));
-                self.reports.owe(id);
+                self.release_and_set(id, class, Blocked(blocker));
+                self.state.pods.note_reason_changed(id);
             }
         }
-        self.declare_gang(id, gang_spec);
+        if let (Some(gang), Some(spec)) =
+            (self.state.pods[id].class.attributes.gang.clone(), gang_spec)
+            && self.state.gangs.declare(&gang, id, spec)
+        {
+            self.state.activate_gang(&gang);
+        }
     }
 
-    fn note_bound(&mut self, id: PodId, class: Interned<Class>, bound: Bound) {
-        let node = self.ledger.place_for(&bound.node);
-        let pod = &mut self.pods[id.0];
-        if pod.standing == Standing::Binding {
-            pod.asked = Some(pod.class.shape.clone());
+    fn pod_bound(&mut self, id: PodId, class: Interned<EquivalenceClass>, bound: Bound) {
+        let state = &mut *self.state;
+        let node = state.ledger.node_id_for(&bound.node);
+        let pod = &mut state.pods[id];
+        if pod.state == SchedulingState::Binding {
+            pod.placed_as = Some(pod.class.shape.clone());
         }
-        let standing = &self.pods[id.0].standing;
-        let before = self.ledger.holder(id).filter(|held| held.stage != Stage::Kept).cloned();
-        // Our own decision stands if the pod shows it; a record seen once stands whatever follows.
-        let known = before.as_ref().filter(|held| {
+        let (holder_id, was_bound) = (pod.holder, pod.state == SchedulingState::Bound);
+        let before = state.ledger.holder(holder_id);
+        // Our own decision stands if the pod shows it. A record that was seen once stands whatever
+        // follows, because the pod's owner can edit it.
+        let known = before.filter(|held| {
             let same_cards =
                 || held.grants.iter().map(|g| &g.card).eq(bound.grants.iter().map(|g| &g.card));
-            let is_shown = || same_cards() && held.cpus == bound.cpus;
-            held.node == node && (*standing == Standing::Bound || is_shown())
+            held.node == node && (was_bound || (same_cards() && held.cpus == bound.cpus))
         });
-        let evicted = before.as_ref().is_some_and(|held| held.stage == Stage::Leaving);
         let holder = Holder {
             class: class.clone(),
             node,
-            stage: if bound.terminating || evicted { Stage::Leaving } else { Stage::Active },
-            vetted: known.is_some_and(|held| held.vetted),
+            // The watch may not show our own eviction yet.
+            stuck_at: bound.stuck_at.or(before.and_then(|held| held.stuck_at)),
+            verified: known.is_some_and(|held| held.verified),
             initialised: bound.initialised,
             ends_by: bound.ends_by.or(known.and_then(|held| held.ends_by)),
-            booked: known.map(|held| held.booked.clone()).unwrap_or_default(),
+            charged: known.map(|held| held.charged.clone()).unwrap_or_default(),
             grants: known.map_or(bound.grants, |held| held.grants.clone()),
             cpus: known.map_or(bound.cpus, |held| held.cpus.clone()),
-            ..self.unplaced_holder(id)
+            ..state.pods.unplaced_holder(id, self.now)
         };
-        if before.as_ref() == Some(&holder) {
-            self.pods[id.0].standing = Standing::Bound;
+        if before == Some(&holder) {
+            state.pods[id].state = SchedulingState::Bound;
             return;
         }
-        let holds_the_same = known.is_some_and(|held| {
-            let (old, new) = (&held.class, &holder.class);
-            (&old.shape.requests, &old.peers.labels) == (&new.shape.requests, &new.peers.labels)
-                && held.stage == holder.stage
-                && (held.initialised == holder.initialised || !new.shape.has_init_devices())
-                && (&old.terms, held.volumes.len()) == (&new.terms, 0)
-        });
-        // Booking first keeps the node's place alive while the old standing is undone.
-        let replaced = self.ledger.replace(id, Some(holder));
-        self.change_standing(id, class, Standing::Bound);
-        self.pods[id.0].told = None;
+        let holds_the_same = known.is_some_and(|held| holds_the_same(held, &holder));
+        let starts = before.is_none() && holder.state() == HolderState::Active;
+        // The holder goes in first, so that the node's id stays in use while the old state is undone.
+        let replaced = state.ledger.replace(holder_id, Some(holder));
+        self.set_state(id, class.clone(), SchedulingState::Bound);
+        let state = &mut *self.state;
+        state.pods[id].told = None;
+        if let Some(gang) = class.attributes.gang.as_ref().filter(|_| starts) {
+            let others = state.ledger.active_members(gang).len().saturating_sub(1);
+            state.gangs.note_start(gang, class.attributes.controller.as_ref(), others);
+        }
         if !holds_the_same {
-            self.ring(Wake::Company);
-            if let Some(replaced) = replaced {
-                self.note_release(&replaced);
-            }
+            state.queue.notify(ClusterEvent::AssignedPodAdded);
+            replaced.inspect(|replaced| state.note_freed(replaced));
         }
     }
 
-    /// The pod as a holder, with its place still to be filled in.
-    pub(super) fn unplaced_holder(&self, id: PodId) -> Holder {
-        let pod = &self.pods[id.0];
-        Holder {
-            key: pod.key.clone(),
-            arrival: pod.arrival,
-            class: pod.class.clone(),
-            node: NodeId(0),
-            stage: Stage::Active,
-            grants: Vec::new(),
-            cpus: None,
-            volumes: Vec::new(),
-            vetted: true,
-            initialised: false,
-            ends_by: pod.class.terms.deadline.map(|limit| self.now.saturating_add(limit)),
-            booked: Booked::default(),
+    fn pod_gone(&mut self, uid: &str) {
+        let Some(id) = self.state.pods.find(uid) else { return };
+        self.state.release(id);
+        self.state.dequeue(id);
+        self.leave_gang(id);
+        self.records.forget(id);
+        self.state.ledger.retire(self.state.pods[id].holder);
+        self.state.pods.remove(id);
+    }
+
+    /// Gives the pod a state in which it holds nothing.
+    fn release_and_set(
+        &mut self,
+        id: PodId,
+        class: Interned<EquivalenceClass>,
+        state: SchedulingState,
+    ) {
+        self.state.release(id);
+        self.set_state(id, class, state);
+    }
+
+    fn set_state(&mut self, id: PodId, class: Interned<EquivalenceClass>, state: SchedulingState) {
+        self.state.dequeue(id);
+        let changes_gang = self.state.pods[id].class.attributes.gang != class.attributes.gang;
+        if changes_gang {
+            self.leave_gang(id);
+        }
+        let pod = &mut self.state.pods[id];
+        (pod.class, pod.state) = (class, state);
+        if changes_gang {
+            self.join_gang(id);
         }
     }
 
-    fn forget(&mut self, uid: &str) {
-        let Some(id) = self.by_uid.remove(uid) else { return };
-        self.restate(id, self.pods[id.0].class.clone(), Standing::Loose);
-        self.count_member(id, -1);
-        self.immune.remove(&id);
-        self.entitled.remove(&id);
-        self.overdue.remove(&self.pods[id.0].arrival);
-        self.reports.forget_pod(id);
-        self.pods.remove(id.0);
-    }
-
-    /// Gives the pod a standing in which it holds nothing.
-    fn restate(&mut self, id: PodId, class: Interned<Class>, standing: Standing) {
-        self.release(id);
-        self.change_standing(id, class, standing);
-    }
-
-    fn change_standing(&mut self, id: PodId, class: Interned<Class>, standing: Standing) {
-        self.dequeue(id);
-        let pod = &self.pods[id.0];
-        let moves_gang = pod.class.terms.gang != class.terms.gang;
-        if moves_gang {
-            self.count_member(id, -1);
-        }
-        self.count_success(id, -1);
-        let pod = &mut self.pods[id.0];
-        (pod.class, pod.standing) = (class, standing);
-        if moves_gang {
-            self.count_member(id, 1);
-        }
-        self.count_success(id, 1);
-    }
-
-    pub(super) fn release(&mut self, id: PodId) {
-        if let Some(held) = self.ledger.replace(id, None) {
-            self.note_release(&held);
+    fn join_gang(&mut self, id: PodId) {
+        if let Some(gang) = self.state.pods[id].class.attributes.gang.clone() {
+            self.state.gangs.add_pod(&gang);
+            self.state.activate_gang(&gang);
         }
     }
 
-    fn note_release(&mut self, held: &Holder) {
-        self.ledger.vacate_if_unused(held.node);
-        self.ring(Wake::Room);
-        if let Some(gang) = &held.class.terms.gang {
-            self.stir_gang(gang);
+    fn leave_gang(&mut self, id: PodId) {
+        if let Some(gang) = self.state.pods[id].class.attributes.gang.clone() {
+            self.state.gangs.remove_pod(&gang, id);
+            self.state.activate_gang(&gang);
         }
     }
 
-    fn member(&self, id: PodId) -> Member {
-        let pod = &self.pods[id.0];
-        (Reverse(pod.class.terms.priority), pod.arrival, id)
-    }
-
-    pub(super) fn enqueue(&mut self, id: PodId) {
-        let pod = &self.pods[id.0];
-        let key = match &pod.class.terms.gang {
-            Some(gang) => LineKey::Gang(gang.clone()),
-            None if pod.nominated.is_some() => LineKey::Alone(id),
-            None => LineKey::Alike(pod.class.id()),
-        };
-        self.ledger.accounts.count_waiting(&pod.class, 1);
-        let line = self.queue.join(key.clone(), self.member(id));
-        self.pods[id.0].standing = Standing::Queued(line);
-        if self.queue[line].notes.reason.is_some() {
-            self.reports.owe(id);
-        }
-        if let LineKey::Gang(gang) = &key {
-            self.stir_gang(gang);
-        }
-    }
-
-    pub(super) fn dequeue(&mut self, id: PodId) {
-        let Standing::Queued(line) = self.pods[id.0].standing else { return };
-        let pod = &mut self.pods[id.0];
-        pod.standing = Standing::Loose;
-        self.ledger.accounts.count_waiting(&pod.class, -1);
-        if std::mem::take(&mut self.queue[line].notes.is_rival) {
-            self.queue.ring(Wake::Victims);
-        }
-        if let Some(notes) = self.queue.leave(line, &self.member(id)) {
-            if let Some(alarm) = notes.alarm {
-                self.timers.remove(&(alarm, Timer::Rouse(line)));
-            }
-            self.starving.take_if(|starving| *starving == line);
-            self.reports.forget_line(line);
-            // It may have kept room for the gangs linked to it.
-            self.give_up_room(notes.keeping);
-        } else if let LineKey::Gang(gang) = self.queue[line].key.clone() {
-            self.stir_gang(&gang);
-        }
-    }
-
-    fn note_refusal(&mut self, uid: &str, message: Name) {
-        let Some(&id) = self.by_uid.get(uid) else { return };
-        let pod = &mut self.pods[id.0];
-        let Some(holder) = self.ledger.holder(id).filter(|_| pod.standing == Standing::Binding)
+    fn bind_refused(&mut self, uid: &str, message: Name) {
+        let State { pods, ledger, .. } = &mut *self.state;
+        let Some(id) = pods.find(uid).filter(|id| pods[*id].state == SchedulingState::Binding)
         else {
             return;
         };
-        let backoff = FIRST_BACKOFF.saturating_mul(1 << pod.refusals.min(16)).min(LONGEST_BACKOFF);
-        pod.refusals = pod.refusals.saturating_add(1);
-        self.unarmed.push((backoff, Timer::Retry(id, pod.arrival)));
-        let node = self.ledger.site(holder.node).node.name.clone();
-        let reason = Arc::new(Cause::BindRefused { node, message }.into());
-        pod.standing = Standing::BackingOff(reason);
-        self.reports.owe(id);
-        if pod.class.terms.gang.is_none() || pod.refusals >= GANG_PATIENCE {
-            self.release(id);
+        let pod = &mut pods[id];
+        let Some(Holder { node, volumes, .. }) = ledger.holder(pod.holder).cloned() else { return };
+        // A provisioner that has no space for one node may well have it for another.
+        for binding in &volumes {
+            if let Supply::Provision(selected) = &binding.supply {
+                ledger.storage.note_refusal(&binding.claim, selected);
+            }
+        }
+        ledger.edit(pod.holder, |holder| {
+            holder.volumes.retain(|own| matches!(own.supply, Supply::Existing(_)))
+        });
+
+        let backoff =
+            FIRST_BACKOFF.saturating_mul(1 << pod.refused_binds.min(16)).min(LONGEST_BACKOFF);
+        self.timers.add(backoff, Timer::BindBackoff(id));
+        pod.refused_binds = pod.refused_binds.saturating_add(1);
+        let node = ledger.node(node).object.name.clone();
+        pod.state =
+            SchedulingState::BackingOff(Arc::new(Cause::BindRefused { node, message }.into()));
+        let keeps_place =
+            pod.class.attributes.gang.is_some() && pod.refused_binds < MOST_REFUSALS_IN_A_GANG;
+        pods.note_reason_changed(id);
+        if !keeps_place {
+            self.state.release(id);
         }
     }
 
-    /// Ends a pod's back-off. A gang member that kept its place is bound there if it still can be.
-    pub(super) fn retry(&mut self, id: PodId) {
-        if !matches!(self.pods[id.0].standing, Standing::BackingOff(_)) {
-            return;
+    fn eviction_refused(&mut self, uid: &str) {
+        let Some(id) = self.state.pods.find(uid) else { return };
+        if let Some(holder) =
+            self.state.holder_of(id).filter(|held| held.state() == HolderState::Terminating)
+        {
+            self.records.adjust_budgets(holder, 1);
         }
-        if !self.place_again(id) {
-            self.release(id);
-            self.enqueue(id);
-        }
+        self.state.ledger.edit(self.state.pods[id].holder, |holder| holder.stuck_at = None);
+        self.records.start_backoff(id);
+        self.timers.add(EVICTION_BACKOFF, Timer::EvictionBackoff(id));
+        self.state.queue.notify(ClusterEvent::VictimsChanged);
     }
+}
 
-    fn note_survivor(&mut self, uid: &str) {
-        let Some(&id) = self.by_uid.get(uid) else { return };
-        if self.ledger.holder(id).is_some_and(|held| held.stage == Stage::Leaving) {
-            self.adjust_budgets(id, 1);
-        }
-        self.set_stage(id, Stage::Active);
-        self.immune.insert(id);
-        self.unarmed.push((IMMUNITY, Timer::EndImmunity(id, self.pods[id.0].arrival)));
-        self.ring(Wake::Victims);
-    }
-
-    pub(super) fn end_immunity(&mut self, id: PodId) {
-        self.immune.remove(&id);
-        self.ring(Wake::Victims);
-    }
-
-    pub(super) fn set_stage(&mut self, id: PodId, stage: Stage) {
-        if let Some(holder) = self.ledger.holder(id).filter(|held| held.stage != Stage::Kept) {
-            self.ledger.replace(id, Some(Holder { stage, ..holder.clone() }));
-        }
-    }
-
-    /// Says where room is being made for a pod, unless that is what it says already.
-    pub(super) fn nominate(&mut self, id: PodId, node: Option<Name>) {
-        let pod = &mut self.pods[id.0];
-        if pod.nominated != node {
-            pod.nominated.clone_from(&node);
-            self.outbox.push(Action::Nominate { uid: pod.uid.clone(), node });
-        }
-    }
+/// Whether no waiting pod could tell the two apart.
+fn holds_the_same(before: &Holder, after: &Holder) -> bool {
+    let (old, new) = (&before.class, &after.class);
+    (&old.shape.requests, &old.inter_pod.labels, &old.attributes)
+        == (&new.shape.requests, &new.inter_pod.labels, &new.attributes)
+        && before.stuck_at == after.stuck_at
+        && (before.initialised == after.initialised || !new.shape.has_init_devices())
+        && before.volumes.is_empty()
 }

@@ -1,155 +1,177 @@
-//! Tells waiting pods why they wait, and keeps the figures fresh without getting in the way.
+//! Tells waiting pods why they wait and where capacity is set aside for them, and keeps the figures
+//! fresh without getting in the way of placing.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Action, Scheduler, Standing};
-use crate::ledger::PodId;
+use super::state::State;
+use super::{Action, requests};
+use crate::holder::{Owner, PodId};
+use crate::ledger::Ledger;
 use crate::model::Moment;
-use crate::preempt::Motive;
-use crate::queue::{LineId, LineKey, Tier};
-use crate::quota::Gate;
-use crate::reason::{Cause, Outlook, Reason};
-use crate::search::Query;
+use crate::plan::{self, Request, Shortfall};
+use crate::queue::{EntryId, Tier};
+use crate::reason::{Cause, GangWait, Reason};
+use crate::reservations::Purpose;
+use crate::search::Search;
 
 const SHORTEST_REFRESH: Duration = Duration::from_secs(1);
 /// Spaces refreshes so that they take about a tenth of the time in a large cluster.
-const REFRESH_PER_LINE_AND_NODE: Duration = Duration::from_micros(2);
+const REFRESH_PER_ENTRY_AND_NODE: Duration = Duration::from_micros(2);
 
 #[derive(Default)]
-pub(super) struct Reports {
-    /// Counts the changes that could alter a reason.
-    revision: u64,
+pub(super) struct Reporter {
+    /// The queue's count of events at the last refresh.
     refreshed: u64,
     refresh_at: Moment,
     paused: bool,
-    /// Lines that have no reason yet.
-    first: BTreeSet<LineId>,
-    /// Lines whose reason may be out of date.
-    again: BTreeSet<LineId>,
-    /// Pods that have not been told a reason which is already known.
-    owed: BTreeSet<PodId>,
+    /// Entries that have no reason yet.
+    first: BTreeSet<EntryId>,
+    /// Entries whose reason may be out of date.
+    again: BTreeSet<EntryId>,
 }
 
-impl Reports {
-    pub fn revision(&self) -> u64 {
-        self.revision
+impl Reporter {
+    pub fn request(&mut self, entry: EntryId) {
+        self.first.insert(entry);
     }
 
-    pub fn outdate(&mut self) {
-        self.revision += 1;
+    pub fn pause(&mut self, paused: bool, now: Moment) {
+        (self.paused, self.refresh_at) = (paused, now);
     }
 
-    pub fn request(&mut self, line: LineId) {
-        self.first.insert(line);
+    pub fn has_work(&self, state: &State) -> bool {
+        !(self.first.is_empty() && self.again.is_empty()) || state.pods.has_changes()
     }
 
-    pub fn owe(&mut self, pod: PodId) {
-        self.owed.insert(pod);
+    pub fn next_refresh(&self, state: &State) -> Option<Moment> {
+        let is_stale = self.refreshed != state.queue.events_seen() && !state.queue.is_empty();
+        (is_stale && !self.paused).then_some(self.refresh_at)
     }
 
-    pub fn forget_line(&mut self, line: LineId) {
-        self.first.remove(&line);
-        self.again.remove(&line);
-    }
-
-    pub fn forget_pod(&mut self, pod: PodId) {
-        self.owed.remove(&pod);
-    }
-
-    pub fn has_work(&self) -> bool {
-        !(self.first.is_empty() && self.again.is_empty() && self.owed.is_empty())
-    }
-
-    pub fn next_refresh(&self) -> Option<Moment> {
-        (self.refreshed != self.revision && !self.paused).then_some(self.refresh_at)
-    }
-}
-
-impl Scheduler {
-    /// While paused, a waiting pod is told its first reason and no later one.
-    pub fn pause_reasons(&mut self, paused: bool) {
-        (self.reports.paused, self.reports.refresh_at) = (paused, self.now);
-    }
-
-    /// Works out up to `budget` reasons.
-    pub(super) fn report(&mut self, budget: usize) {
-        if self.reports.next_refresh().is_some_and(|at| at <= self.now) {
-            let revision = self.reports.revision;
-            let stale = self
+    /// Works out up to `budget` reasons, and adds to `actions` whatever pods have not been told.
+    pub fn report(
+        &mut self,
+        state: &mut State,
+        search: &mut Search,
+        (now, budget): (Moment, usize),
+        actions: &mut Vec<Action>,
+    ) {
+        if self.next_refresh(state).is_some_and(|at| at <= now) {
+            self.refreshed = state.queue.events_seen();
+            let is_stale = |reason: &(_, u64)| reason.1 != self.refreshed;
+            let stale = state
                 .queue
-                .lines()
-                .filter(|(_, line)| line.notes.reason.is_some() && line.notes.reported != revision);
-            self.reports.again.extend(stale.map(|(id, _)| id));
-            let work = self.reports.again.len().saturating_mul(self.ledger.span());
+                .entries()
+                .filter(|(_, entry)| entry.waiting.reason.as_ref().is_some_and(is_stale));
+            self.again.extend(stale.map(|(id, _)| id));
+            let work = self.again.len().saturating_mul(state.ledger.node_id_limit());
             let pause =
-                REFRESH_PER_LINE_AND_NODE.saturating_mul(work.try_into().unwrap_or(u32::MAX));
-            self.reports.refresh_at = self.now + pause.max(SHORTEST_REFRESH);
-            self.reports.refreshed = revision;
+                REFRESH_PER_ENTRY_AND_NODE.saturating_mul(work.try_into().unwrap_or(u32::MAX));
+            self.refresh_at = now + pause.max(SHORTEST_REFRESH);
         }
-        for _ in 0..budget {
-            let next = self.reports.first.pop_first().or_else(|| self.reports.again.pop_first());
-            let Some(line) = next else { break };
-            self.report_line(line);
+        let mut left = budget;
+        while left > 0
+            && let Some(entry) = self.first.pop_first().or_else(|| self.again.pop_first())
+        {
+            if state.queue.contains(entry) {
+                update_reason(state, search, entry, now);
+                left -= 1;
+            }
         }
-        for pod in std::mem::take(&mut self.reports.owed) {
-            let reason = match &self.pods[pod.0].standing {
-                Standing::Blocked(blocker) => {
-                    Some(Arc::new(Cause::Blocked(blocker.clone()).into()))
-                }
-                Standing::BackingOff(reason) => Some(reason.clone()),
-                Standing::Queued(line) => self.queue[*line].notes.reason.clone(),
-                _ => None,
-            };
-            if let Some(reason) = reason {
-                self.tell(pod, &reason);
+        for pod in state.pods.take_reservation_changes() {
+            tell_reservation(state, pod, actions);
+        }
+        for id in state.pods.take_reason_changes() {
+            let Some(reason) = state.reason_of(id) else { continue };
+            let pod = &mut state.pods[id];
+            if pod.told.replace(reason.clone()).as_ref() != Some(&reason) {
+                actions.push(Action::Wait { uid: pod.uid.clone(), reason });
             }
         }
     }
+}
 
-    fn report_line(&mut self, line: LineId) {
-        let diagnosis = match self.queue[line].key.clone() {
-            LineKey::Gang(gang) => self.diagnose_gang(&gang),
-            _ => self.diagnose_first(line).map(|cause| (cause, None)),
+/// Why a request cannot be met up to its quotas' caps. `None` if it can.
+pub(super) fn diagnose(
+    ledger: &mut Ledger,
+    search: &mut Search,
+    request: &Request,
+) -> Option<Reason> {
+    let Shortfall { placed, required_level, cause } = plan::diagnose(ledger, search, request)?;
+    let Some(gang) = request.gangs().next().filter(|_| request.minimum() > 0) else {
+        return Some(cause.into());
+    };
+    let (fit, needed) = (placed as u32, request.minimum() as u32);
+    let wait = GangWait::DoesNotFit { fit, needed, within: required_level, cause: Box::new(cause) };
+    Some(Reason {
+        cause: Cause::Gang(gang.clone(), wait),
+        outlook: requests::exceeds_cluster(ledger, &request.essential()),
+    })
+}
+
+/// Why the entry's pods wait. `None` if they could start.
+pub(super) fn reason_of_entry(
+    state: &mut State,
+    search: &mut Search,
+    entry: EntryId,
+    now: Moment,
+) -> Option<Reason> {
+    match requests::for_entry(state, entry, now) {
+        Ok(request) => diagnose(&mut state.ledger, search, &request),
+        Err(cause) => Some(cause.into()),
+    }
+}
+
+fn update_reason(state: &mut State, search: &mut Search, entry: EntryId, now: Moment) {
+    // Reasons ignore the quotas' shares, so an entry that has none can at least borrow.
+    let Some(Reason { cause, outlook }) = reason_of_entry(state, search, entry, now) else {
+        return state.queue.activate(entry, Tier::Borrowing);
+    };
+    let events_seen = state.queue.events_seen();
+    let waiting = &mut state.queue[entry].waiting;
+    let reason = Reason { cause, outlook: outlook.or(waiting.state.outlook()) };
+    match &mut waiting.reason {
+        Some((known, as_of)) if **known == reason => *as_of = events_seen,
+        known => {
+            *known = Some((Arc::new(reason), events_seen));
+            state.queue[entry].pods().for_each(|pod| state.pods.note_reason_changed(pod));
+        }
+    }
+}
+
+/// Brings the pod's status in line with the table of reservations.
+fn tell_reservation(state: &mut State, id: PodId, actions: &mut Vec<Action>) {
+    let holder =
+        state.reservations.holder_of(id).and_then(|(holder, _)| state.ledger.holder(holder));
+    let actual = holder.map(|holder| {
+        let purpose = if matches!(holder.owner, Owner::Nomination(..)) {
+            Purpose::Preempt
+        } else {
+            Purpose::AwaitEnd
         };
-        // Reasons ignore quota shares, so a line that has none can at least borrow.
-        let Some((cause, outlook)) = diagnosis else {
-            return self.queue.rouse(line, Tier::Borrowing);
+        (purpose, state.ledger.node(holder.node).object.name.clone())
+    });
+    let entry = state.entry_of(id);
+    // A status that an earlier leader wrote stays until the pod's first attempt is over.
+    if actual.is_none() && entry.is_some_and(|entry| !state.queue[entry].waiting.state.is_decided())
+    {
+        return;
+    }
+    let pod = &mut state.pods[id];
+    let recorded = std::mem::replace(&mut pod.recorded, actual.clone());
+    for purpose in [Purpose::Preempt, Purpose::AwaitEnd] {
+        let node_in = |record: &Option<(Purpose, _)>| {
+            record.clone().filter(|(own, _)| *own == purpose).map(|(_, node)| node)
         };
-        let notes = &mut self.queue[line].notes;
-        let outlook = outlook.or(match notes.keeping.as_ref().map(|keeping| keeping.motive) {
-            Some(Motive::Evict) => Some(Outlook::AwaitingEvictions),
-            Some(Motive::Outwait) => {
-                Some(Outlook::Accumulating { preemption_futile: notes.futile })
-            }
-            None if notes.futile => {
-                Some(notes.rival.clone().map_or(Outlook::PreemptionFutile, Outlook::Contested))
-            }
-            None => None,
-        });
-        let reason = Reason { cause, outlook };
-        notes.reported = self.reports.revision;
-        if notes.reason.as_deref() != Some(&reason) {
-            let reason = notes.reason.insert(Arc::new(reason)).clone();
-            for pod in self.queue[line].pods().collect::<Vec<_>>() {
-                self.tell(pod, &reason);
-            }
-        }
-    }
-
-    fn diagnose_first(&mut self, line: LineId) -> Option<Cause> {
-        let pod = self.queue[line].pods().next()?;
-        let mut trial = self.ledger.trial();
-        trial.release(pod);
-        let query = Query { class: &self.pods[pod.0].class, gate: Gate::Max, within: None };
-        self.search.diagnose(&trial, query)
-    }
-
-    fn tell(&mut self, pod: PodId, reason: &Arc<Reason>) {
-        let pod = &mut self.pods[pod.0];
-        if pod.told.replace(reason.clone()).as_ref() != Some(reason) {
-            self.outbox.push(Action::Wait { uid: pod.uid.clone(), reason: reason.clone() });
+        let (uid, node) = (pod.uid.clone(), node_in(&actual));
+        match purpose {
+            _ if node == node_in(&recorded) => {}
+            // Neither mark means anything on a pod that has been bound.
+            _ if entry.is_none() => {}
+            Purpose::Preempt => actions.push(Action::Nominate { uid, node }),
+            Purpose::AwaitEnd => actions.push(Action::Reserve { uid, node }),
         }
     }
 }

@@ -1,103 +1,128 @@
-//! Takes snapshots, at a cost that follows change: only the nodes touched since the last one are
-//! copied again.
+//! Copies the state for readers, at a cost that follows change: only the nodes that were touched
+//! since the last snapshot are copied again.
 
 use std::sync::Arc;
 
-use super::gang::Gang;
-use super::{Scheduler, Standing, Tracked};
-use crate::ledger::{Holder, NodeId, PodId, Stage, Stamp};
-use crate::model::ObjectKey;
-use crate::queue::LineKey;
-use crate::reason::Cause;
-use crate::snapshot::{GangView, NodeView, PodView, Snapshot, Tenant, Tenure, Waiter};
+use super::Backlog;
+use super::pods::SchedulingState;
+use super::state::State;
+use crate::gangs::Gang;
+use crate::holder::{Holder, HolderState, NodeId, PodId};
+use crate::ledger::{Ledger, Revision};
+use crate::model::{Moment, ObjectKey};
+use crate::quota::QuotaReport;
+use crate::snapshot::{GangView, NodeReport, NodeView, PodView, Snapshot, Tenant, Tenure, Waiter};
 
-/// The nodes of the last snapshot, by id.
 #[derive(Default)]
-pub(super) struct Views {
+pub(super) struct Snapshots {
+    /// The nodes of the last snapshot, by id.
     nodes: Vec<Option<Arc<NodeView>>>,
-    as_of: Stamp,
+    as_of: Revision,
     quota_edition: u64,
 }
 
-impl Scheduler {
-    /// A copy of what the scheduler knows. It decides nothing, so a standby may take one too.
-    pub fn snapshot(&mut self) -> Snapshot {
-        let quotas = self.quota_reports();
-        self.refresh_views();
-        Snapshot {
-            now: self.now,
-            nodes: self.views.nodes.iter().flatten().cloned().collect(),
-            waiting: self.pods.iter().filter_map(|(_, pod)| self.waiter(pod)).collect(),
-            gangs: self.gangs.iter().map(|(key, gang)| self.gang_view(key, gang)).collect(),
-            quotas,
-            caps: self.ledger.accounts.cap_reports(),
-        }
-    }
-
-    fn refresh_views(&mut self) {
-        // A changed quota can change who pays for any pod.
-        let same_payers = self.views.quota_edition == self.ledger.accounts.edition;
-        let since = if same_payers { self.views.as_of } else { Stamp::default() };
-        self.views.nodes.resize(self.ledger.span(), None);
-        for id in self.ledger.journal.since(since) {
-            let view = self.ledger.site(id).present.then(|| Arc::new(self.node_view(id)));
-            self.views.nodes[id.index()] = view;
-        }
-        self.views.as_of = self.ledger.journal.now();
-        self.views.quota_edition = self.ledger.accounts.edition;
-    }
-
-    fn node_view(&self, id: NodeId) -> NodeView {
-        let mut tenants = Vec::with_capacity(self.ledger.site(id).holders.len());
-        tenants.extend(self.ledger.holders_on(id).map(|(pod, holder)| self.tenant(pod, holder)));
-        NodeView { report: self.node_report(id), tenants }
-    }
-
-    pub(super) fn tenant(&self, pod: PodId, holder: &Holder) -> Tenant {
-        Tenant {
-            pod: self.pod_view(&self.pods[pod.0]),
-            tenure: match holder.stage {
-                Stage::Active => Tenure::Active,
-                Stage::Leaving => Tenure::Leaving,
-                Stage::Kept => Tenure::Kept,
-            },
-            grants: holder.grants.clone(),
-            cpus: holder.cpus.clone(),
-            initialised: holder.initialised,
-            unaccounted: !holder.booked.unaccounted.is_empty(),
-            charges: holder.booked.charges.clone(),
-        }
-    }
-
-    pub(super) fn pod_view(&self, pod: &Tracked) -> PodView {
-        PodView {
-            uid: pod.uid.clone(),
-            key: pod.key.clone(),
-            quota: self.ledger.accounts.payer(&pod.class).cloned(),
-            class: pod.class.clone(),
-        }
-    }
-
-    fn waiter(&self, pod: &Tracked) -> Option<Waiter> {
-        let reason = match &pod.standing {
-            Standing::Blocked(blocker) => Some(Arc::new(Cause::Blocked(blocker.clone()).into())),
-            Standing::BackingOff(reason) => Some(reason.clone()),
-            Standing::Queued(line) => self.queue[*line].notes.reason.clone(),
-            _ => return None,
+impl Snapshots {
+    pub fn take(&mut self, state: &State, quotas: Vec<QuotaReport>, now: Moment) -> Snapshot {
+        let ledger = &state.ledger;
+        // A changed quota can change which quota any pod belongs to.
+        let since = if self.quota_edition == ledger.accounts.edition {
+            self.as_of
+        } else {
+            Revision::default()
         };
-        Some(Waiter { pod: self.pod_view(pod), arrival: pod.arrival, reason })
-    }
-
-    fn gang_view(&self, key: &ObjectKey, gang: &Gang) -> GangView {
-        let line = self.queue.find(&LineKey::Gang(key.clone())).map(|line| &self.queue[line]);
-        GangView {
-            key: key.clone(),
-            spec: gang.spec().cloned(),
-            running: self.ledger.active_members(key).len() as u32,
-            waiting: line.map_or(0, |line| line.members.len() as u32),
-            succeeded: gang.succeeded as u32,
-            short_since: line.and_then(|line| line.notes.short_since),
-            reason: line.and_then(|line| line.notes.reason.clone()),
+        self.nodes.resize(ledger.node_id_limit(), None);
+        for id in ledger.journal.since(since) {
+            self.nodes[id.index()] = ledger.node(id).exists.then(|| Arc::new(node_view(state, id)));
         }
+        (self.as_of, self.quota_edition) = (ledger.journal.now(), ledger.accounts.edition);
+        Snapshot {
+            now,
+            nodes: self.nodes.iter().flatten().cloned().collect(),
+            waiting: state.pods.iter().filter_map(|(id, _)| waiting_pod(state, id)).collect(),
+            gangs: state.gangs.iter().map(|(key, gang)| gang_view(state, key, gang)).collect(),
+            quotas,
+            caps: ledger.accounts.cap_reports(),
+        }
+    }
+}
+
+pub(super) fn backlog(state: &State) -> Backlog {
+    let mut backlog = Backlog::default();
+    for (_, pod) in state.pods.iter() {
+        match pod.state {
+            SchedulingState::Queued(entry) if state.queue[entry].is_ready() => backlog.active += 1,
+            SchedulingState::Queued(_) => backlog.unschedulable += 1,
+            SchedulingState::BackingOff(_) => backlog.backoff += 1,
+            SchedulingState::Blocked(_) => backlog.gated += 1,
+            _ => {}
+        }
+    }
+    backlog
+}
+
+pub(super) fn node_report(ledger: &Ledger, id: NodeId) -> NodeReport {
+    let (node, requested) = (ledger.node(id), ledger.requested_by_pods(id));
+    let counted = node.only_counted.iter().map(|&(kind, all)| (kind, requested.counted(kind), all));
+    NodeReport {
+        node: node.object.clone(),
+        layout: node.layout.clone(),
+        counted: counted.collect(),
+        requested: requested.resources,
+        cards: requested.cards,
+    }
+}
+
+fn node_view(state: &State, id: NodeId) -> NodeView {
+    let mut tenants = Vec::with_capacity(state.ledger.node(id).holders.len());
+    tenants.extend(state.ledger.holders_on(id).map(|(_, holder)| assigned_pod(state, holder)));
+    NodeView { report: node_report(&state.ledger, id), tenants }
+}
+
+pub(super) fn assigned_pod(state: &State, holder: &Holder) -> Tenant {
+    Tenant {
+        pod: pod_view(state, holder.owner.pod()),
+        tenure: match holder.state() {
+            HolderState::Active => Tenure::Active,
+            HolderState::Terminating => Tenure::Leaving,
+            HolderState::Reserved => Tenure::Kept,
+        },
+        grants: holder.grants.clone(),
+        cpus: holder.cpus.clone(),
+        initialised: holder.initialised,
+        unaccounted: !holder.charged.unaccounted.is_empty(),
+        charges: holder.charged.charges.clone(),
+    }
+}
+
+pub(super) fn pod_view(state: &State, id: PodId) -> PodView {
+    let pod = &state.pods[id];
+    PodView {
+        uid: pod.uid.clone(),
+        key: pod.key.clone(),
+        quota: state.ledger.accounts.payer(&pod.class).cloned(),
+        class: pod.class.clone(),
+    }
+}
+
+fn waiting_pod(state: &State, id: PodId) -> Option<Waiter> {
+    use SchedulingState::{BackingOff, Blocked, Queued};
+    let pod = &state.pods[id];
+    matches!(pod.state, Blocked(_) | BackingOff(_) | Queued(_)).then(|| Waiter {
+        pod: pod_view(state, id),
+        arrival: pod.arrival,
+        reason: state.reason_of(id),
+    })
+}
+
+fn gang_view(state: &State, key: &ObjectKey, gang: &Gang) -> GangView {
+    let entry = state.entry_of_gang(key).map(|entry| &state.queue[entry]);
+    GangView {
+        key: key.clone(),
+        spec: gang.spec().cloned(),
+        running: state.ledger.active_members(key).len() as u32,
+        waiting: entry.map_or(0, |entry| entry.pods().len() as u32),
+        succeeded: gang.succeeded() as u32,
+        short_since: entry.and_then(|entry| entry.waiting.since),
+        reason: entry.and_then(|entry| Some(entry.waiting.reason.clone()?.0)),
     }
 }

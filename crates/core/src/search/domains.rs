@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::ledger::{Ledger, NodeId, Stamp};
+use crate::holder::NodeId;
+use crate::ledger::{Ledger, Revision};
 use crate::model::Name;
 
 const MOST_LABELS: usize = 64;
@@ -22,11 +23,12 @@ impl Domains {
         Some((*self.of_node.get(node.index())?)? as usize)
     }
 
-    fn survey(ledger: &Ledger, label: &Name) -> Self {
+    fn build(ledger: &Ledger, label: &Name) -> Self {
         let mut numbers: HashMap<&Name, u32> = HashMap::default();
-        let (mut members, mut of_node) = (Vec::<Vec<NodeId>>::new(), vec![None; ledger.span()]);
-        for (node, site) in ledger.sites() {
-            let Some(value) = site.node.labels.get(label) else { continue };
+        let (mut members, mut of_node) =
+            (Vec::<Vec<NodeId>>::new(), vec![None; ledger.node_id_limit()]);
+        for (node, state) in ledger.nodes() {
+            let Some(value) = state.object.labels.get(label) else { continue };
             let number = *numbers.entry(value).or_insert_with(|| {
                 members.push(Vec::new());
                 members.len() as u32 - 1
@@ -42,28 +44,28 @@ impl Domains {
 #[derive(Default)]
 pub(super) struct DomainCache {
     by_label: HashMap<Name, Arc<Domains>>,
-    as_of: Stamp,
+    as_of: Revision,
 }
 
 impl DomainCache {
     pub fn get(&mut self, ledger: &Ledger, label: &Name) -> Arc<Domains> {
-        if self.as_of != ledger.relabelled || self.by_label.len() > MOST_LABELS {
+        if self.as_of != ledger.labels_changed || self.by_label.len() > MOST_LABELS {
             self.by_label.clear();
-            self.as_of = ledger.relabelled;
+            self.as_of = ledger.labels_changed;
         }
-        let survey = || Arc::new(Domains::survey(ledger, label));
-        self.by_label.entry(label.clone()).or_insert_with(survey).clone()
+        let build = || Arc::new(Domains::build(ledger, label));
+        self.by_label.entry(label.clone()).or_insert_with(build).clone()
     }
 }
 
 /// A number for each domain of a label.
 #[derive(Debug)]
-pub(super) struct Tally {
+pub(super) struct DomainCounts {
     pub domains: Arc<Domains>,
     pub counts: Vec<i32>,
 }
 
-impl Tally {
+impl DomainCounts {
     pub fn new(domains: Arc<Domains>) -> Self {
         Self { counts: vec![0; domains.members.len()], domains }
     }

@@ -5,15 +5,14 @@ use std::sync::LazyLock;
 use crate::device::{
     CardCheck, CardMisses, Catalog, Demand, Grant, Take, Takes, allocate, can_serve,
 };
-use crate::ledger::{Charge, Charges, Load, Site, charges};
-use crate::model::{Amount, Exclusive, Name, Node, Shape, TaintEffect};
+use crate::holder::{Charge, Charges, charges};
+use crate::ledger::{NodeState, Requested};
+use crate::model::{Amount, Exclusive, Name, Node, Shape};
 use crate::reason::{DeviceMiss, Rejection};
 
-pub(crate) const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
-
-/// The checks that do not depend on what runs on the node.
-pub(crate) fn admit(shape: &Shape, node: &Node) -> Result<(), Rejection> {
-    if is_cordoned(shape, node) {
+/// [`Shape::may_run_on`], with the reason for a refusal.
+pub(super) fn check_labels_and_taints(shape: &Shape, node: &Node) -> Result<(), Rejection> {
+    if shape.is_stopped_by_cordon(node) {
         return Err(Rejection::Cordoned);
     }
     if !shape.selects(node) {
@@ -22,39 +21,36 @@ pub(crate) fn admit(shape: &Shape, node: &Node) -> Result<(), Rejection> {
     shape.barring_taint(node).map_or(Ok(()), |taint| Err(Rejection::Taint(taint.clone())))
 }
 
-pub(super) fn is_cordoned(shape: &Shape, node: &Node) -> bool {
-    node.unschedulable && !shape.tolerates(CORDON_TAINT, "", TaintEffect::NoSchedule)
-}
-
 /// What a pod would take of each of the node's inventories, by position.
 pub(crate) type Fit = smallvec::SmallVec<[(usize, Takes); 1]>;
 
 /// May veto a card, given all that the pod would then be charged.
 pub(crate) type Veto<'a> = &'a mut dyn FnMut(&[Charge]) -> bool;
 
-/// The checks that depend on `load`, which need not be the node's real one.
+/// The checks that depend on `requested`, which need not be the node's real figures.
 pub(crate) fn fit(
     catalog: &Catalog,
     shape: &Shape,
-    site: &Site,
-    load: &Load,
+    node: &NodeState,
+    requested: &Requested,
     mut affordable: Option<Veto<'_>>,
 ) -> Result<Fit, Rejection> {
     let mut fit = Fit::new();
     for demand in &shape.devices {
         let miss = |miss: DeviceMiss| Rejection::Device(demand.kind, miss);
-        if let Some((_, pod)) = load.unaccounted.iter().find(|(kind, _)| *kind == demand.kind) {
+        if let Some((_, pod)) = requested.unaccounted.iter().find(|(kind, _)| *kind == demand.kind)
+        {
             return Err(miss(DeviceMiss::Unaccounted(pod.clone())));
         }
-        let Some((position, inventory)) = site.node.inventory(demand.kind) else {
-            fit_by_count(demand, site, load).map_err(miss)?;
+        let Some((position, inventory)) = node.object.inventory(demand.kind) else {
+            fit_by_count(demand, node, requested).map_err(miss)?;
             continue;
         };
         if let Some(why) = &inventory.closed {
             return Err(miss(DeviceMiss::Closed(why.clone())));
         }
         if let Some(total) = inventory.counted {
-            fit_count(demand, total.into(), load).map_err(miss)?;
+            fit_count(demand, total.into(), requested).map_err(miss)?;
         }
         let mut ask_quota = |takes: &[Take]| {
             affordable.as_mut().is_none_or(|affordable| {
@@ -62,33 +58,46 @@ pub(crate) fn fit(
                 affordable(&so_far.chain(charges(position, takes, false)).collect::<Charges>())
             })
         };
-        let (kind, used) = (&catalog[demand.kind], &load.cards[position]);
+        let (kind, used) = (&catalog[demand.kind], &requested.cards[position]);
         let takes = allocate(kind, demand, inventory, used, &mut ask_quota);
         fit.push((position, takes.map_err(|misses| miss(card_miss(demand, misses)))?));
     }
-    fit_host(shape, &site.node, load)?;
+    fit_host(shape, &node.object, requested)?;
     Ok(fit)
 }
 
 /// Whether [`fit`] would succeed, with the CPUs and NUMA nodes that go with the cards.
-pub(crate) fn fits(catalog: &Catalog, shape: &Shape, site: &Site, load: &Load) -> bool {
-    has_room(catalog, shape, site, load) && super::numa::width(catalog, shape, site, load).is_some()
+pub(crate) fn fits(
+    catalog: &Catalog,
+    shape: &Shape,
+    node: &NodeState,
+    requested: &Requested,
+) -> bool {
+    has_capacity(catalog, shape, node, requested)
+        && super::numa::width(catalog, shape, node, requested).is_some()
 }
 
 /// Whether [`fit`] would succeed. The cheap checks come first, as no reason is wanted.
-pub(super) fn has_room(catalog: &Catalog, shape: &Shape, site: &Site, load: &Load) -> bool {
-    let has_cards = |demand: &Demand| match site.node.inventory(demand.kind) {
-        _ if load.unaccounted.iter().any(|(kind, _)| *kind == demand.kind) => false,
-        None => fit_by_count(demand, site, load).is_ok(),
+pub(super) fn has_capacity(
+    catalog: &Catalog,
+    shape: &Shape,
+    node: &NodeState,
+    requested: &Requested,
+) -> bool {
+    let has_cards = |demand: &Demand| match node.object.inventory(demand.kind) {
+        _ if requested.unaccounted.iter().any(|(kind, _)| *kind == demand.kind) => false,
+        None => fit_by_count(demand, node, requested).is_ok(),
         Some((position, inventory)) => {
-            let (kind, used) = (&catalog[demand.kind], &load.cards[position]);
+            let (kind, used) = (&catalog[demand.kind], &requested.cards[position]);
             inventory.closed.is_none()
-                && inventory.counted.is_none_or(|all| fit_count(demand, all.into(), load).is_ok())
+                && inventory
+                    .counted
+                    .is_none_or(|all| fit_count(demand, all.into(), requested).is_ok())
                 && can_serve(kind, demand, inventory, used)
         }
     };
-    shortage(shape, &site.node, load).is_none()
-        && conflict(shape, load).is_none()
+    shortage(shape, &node.object, requested).is_none()
+        && conflict(shape, requested).is_none()
         && shape.devices.iter().all(has_cards)
 }
 
@@ -101,31 +110,39 @@ fn card_miss(demand: &Demand, misses: CardMisses) -> DeviceMiss {
     }
 }
 
-fn fit_by_count(demand: &Demand, site: &Site, load: &Load) -> Result<(), DeviceMiss> {
-    let counted = site.only_counted.iter().find(|(kind, _)| *kind == demand.kind);
+fn fit_by_count(
+    demand: &Demand,
+    node: &NodeState,
+    requested: &Requested,
+) -> Result<(), DeviceMiss> {
+    let counted = node.only_counted.iter().find(|(kind, _)| *kind == demand.kind);
     let (_, total) = counted.ok_or(DeviceMiss::Absent)?;
     if !demand.whole {
         return Err(DeviceMiss::OnlyCounted);
     }
-    fit_count(demand, *total, load)
+    fit_count(demand, *total, requested)
 }
 
-fn fit_count(demand: &Demand, total: Amount, load: &Load) -> Result<(), DeviceMiss> {
-    let free = (total - load.counted(demand.kind)).clamp(0, u32::MAX.into()) as u32;
+fn fit_count(demand: &Demand, total: Amount, requested: &Requested) -> Result<(), DeviceMiss> {
+    let free = (total - requested.counted(demand.kind)).clamp(0, u32::MAX.into()) as u32;
     if free < demand.count { Err(DeviceMiss::Count { wanted: demand.count, free }) } else { Ok(()) }
 }
 
-fn fit_host(shape: &Shape, node: &Node, load: &Load) -> Result<(), Rejection> {
-    if let Some((name, wanted, free)) = shortage(shape, node, load) {
+fn fit_host(shape: &Shape, node: &Node, requested: &Requested) -> Result<(), Rejection> {
+    if let Some((name, wanted, free)) = shortage(shape, node, requested) {
         return Err(Rejection::Resource { name: name.clone(), wanted, free: free.max(0) });
     }
-    conflict(shape, load).map_or(Ok(()), |taken| Err(Rejection::Taken(taken.clone())))
+    conflict(shape, requested).map_or(Ok(()), |taken| Err(Rejection::Taken(taken.clone())))
 }
 
 /// The first resource that is short, with what is wanted and what is free.
-fn shortage<'a>(shape: &'a Shape, node: &Node, load: &Load) -> Option<(&'a Name, Amount, Amount)> {
+fn shortage<'a>(
+    shape: &'a Shape,
+    node: &Node,
+    requested: &Requested,
+) -> Option<(&'a Name, Amount, Amount)> {
     static NAMES: LazyLock<[Name; 3]> = LazyLock::new(|| ["cpu", "memory", "pods"].map(Name::from));
-    let (wanted, total, used) = (&shape.requests, &node.allocatable, &load.requested);
+    let (wanted, total, used) = (&shape.requests, &node.allocatable, &requested.resources);
     let short = |wanted: Amount, free: Amount| wanted > 0 && wanted > free;
     let basic = [
         (wanted.cpu, total.cpu - used.cpu),
@@ -140,9 +157,9 @@ fn shortage<'a>(shape: &'a Shape, node: &Node, load: &Load) -> Option<(&'a Name,
     others.find(|(_, wanted, free)| short(*wanted, *free))
 }
 
-fn conflict<'a>(shape: &'a Shape, load: &Load) -> Option<&'a Exclusive> {
+fn conflict<'a>(shape: &'a Shape, requested: &Requested) -> Option<&'a Exclusive> {
     let mut wanted = shape.exclusives.iter();
-    wanted.find(|wanted| load.exclusives.iter().any(|taken| wanted.conflicts_with(taken)))
+    wanted.find(|wanted| requested.exclusives.iter().any(|taken| wanted.conflicts_with(taken)))
 }
 
 /// The fit in terms that outlive the order of the node's cards.

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use super::fit::{self, Fit, Veto};
 use crate::cpu::{Alignment, CpuGrant, CpuMiss, Floor, Layout, Shortfall, Wish, Zones};
 use crate::device::{Card, Catalog};
-use crate::ledger::{Load, Site};
+use crate::ledger::{NodeState, Requested};
 use crate::model::Shape;
 use crate::reason::Rejection;
 
 /// All that a pod would take of a node.
-pub(crate) struct Seat {
+pub(crate) struct NodeFit {
     pub cards: Fit,
     pub cpus: Option<Arc<CpuGrant>>,
     /// How many zones it was fitted in. One if zones do not matter to it.
@@ -24,46 +24,56 @@ pub(crate) struct Seat {
 pub(crate) fn fit(
     catalog: &Catalog,
     shape: &Shape,
-    site: &Site,
-    load: &Load,
+    node: &NodeState,
+    requested: &Requested,
     mut affordable: Option<Veto<'_>>,
-) -> Result<Seat, Rejection> {
-    let mut cards_under = |load: &Load| {
+) -> Result<NodeFit, Rejection> {
+    let mut cards_under = |requested: &Requested| {
         let veto = affordable.as_mut().map(|veto| &mut **veto as Veto<'_>);
-        fit::fit(catalog, shape, site, load, veto)
+        fit::fit(catalog, shape, node, requested, veto)
     };
-    let anywhere = cards_under(load)?;
-    let layout = site.layout.as_deref();
-    let wish = Wish::of(shape, site.node.cpu_rules, layout).map_err(Rejection::Cpus)?;
+    let anywhere = cards_under(requested)?;
+    let layout = node.layout.as_deref();
+    let wish = Wish::of(shape.cpus, &shape.requests, node.object.cpu_rules, layout)
+        .map_err(Rejection::Cpus)?;
     let Some((wish, layout)) = wish.zip(layout) else {
-        return Ok(Seat { cards: anywhere, cpus: None, width: 1 });
+        return Ok(NodeFit { cards: anywhere, cpus: None, width: 1 });
     };
-    let mut joint = Joint { site, layout, wish, cards_under: &mut |load| cards_under(load).ok() };
-    joint.seat(load, anywhere).map_err(Rejection::Cpus)
+    let mut aligner =
+        Aligner { node, layout, wish, cards_under: &mut |requested| cards_under(requested).ok() };
+    aligner.align(requested, anywhere).map_err(Rejection::Cpus)
 }
 
 /// Over how many zones [`fit`] would spread a shape whose cards and totals fit, if it would succeed.
-pub(super) fn width(catalog: &Catalog, shape: &Shape, site: &Site, load: &Load) -> Option<usize> {
-    if site.layout.is_none() && !shape.cpus.is_special() {
+pub(super) fn width(
+    catalog: &Catalog,
+    shape: &Shape,
+    node: &NodeState,
+    requested: &Requested,
+) -> Option<usize> {
+    if node.layout.is_none() && !shape.cpus.is_special() {
         return Some(1);
     }
-    match Wish::of(shape, site.node.cpu_rules, site.layout.as_deref()).ok()? {
+    match Wish::of(shape.cpus, &shape.requests, node.object.cpu_rules, node.layout.as_deref())
+        .ok()?
+    {
         None => Some(1),
-        Some(_) => Some(fit(catalog, shape, site, load, None).ok()?.width),
+        Some(_) => Some(fit(catalog, shape, node, requested, None).ok()?.width),
     }
 }
 
-struct Joint<'a> {
-    site: &'a Site,
+struct Aligner<'a> {
+    node: &'a NodeState,
     layout: &'a Layout,
     wish: Wish,
-    cards_under: &'a mut dyn FnMut(&Load) -> Option<Fit>,
+    cards_under: &'a mut dyn FnMut(&Requested) -> Option<Fit>,
 }
 
-impl Joint<'_> {
+impl Aligner<'_> {
     /// `anywhere` are the cards that the pod would get if zones did not matter.
-    fn seat(&mut self, load: &Load, anywhere: Fit) -> Result<Seat, CpuMiss> {
-        let (wish, floor) = (self.wish, Floor::new(self.wish, self.layout, load.cpus.as_deref()));
+    fn align(&mut self, requested: &Requested, anywhere: Fit) -> Result<NodeFit, CpuMiss> {
+        let (wish, floor) =
+            (self.wish, Floor::new(self.wish, self.layout, requested.cpus.as_deref()));
         let too_few = CpuMiss::TooFew(wish.need(), floor.cpu(floor.all()));
         if wish.demand.exclusive && floor.cpu(floor.all()) < wish.cpu {
             return Err(too_few);
@@ -73,76 +83,72 @@ impl Joint<'_> {
             Some(Alignment::Restricted) => self.width_on_an_empty_node(),
             Some(Alignment::BestEffort) | None => self.layout.zones.len(),
         };
-        match self.narrowest(&floor, load, &anywhere, widest) {
-            Some(seat) => Ok(seat),
+        match self.narrowest(&floor, requested, &anywhere, widest) {
+            Some(fit) => Ok(fit),
             None if wish.is_strict() => Err(CpuMiss::Unaligned {
                 need: wish.need(),
                 with_cards: !anywhere.is_empty(),
                 zones: widest as u32,
-                shortfall: self.nearest_miss(&floor, load, &anywhere, widest),
+                shortfall: self.nearest_miss(&floor, requested, &anywhere, widest),
             }),
             None if wish.demand.exclusive => Err(too_few),
-            None => Ok(Seat { cards: anywhere, cpus: None, width: widest }),
+            None => Ok(NodeFit { cards: anywhere, cpus: None, width: widest }),
         }
     }
 
     fn narrowest(
         &mut self,
         floor: &Floor<'_>,
-        load: &Load,
+        requested: &Requested,
         anywhere: &Fit,
         widest: usize,
-    ) -> Option<Seat> {
+    ) -> Option<NodeFit> {
         let favoured = self.zones_of(anywhere);
         (1..=widest).flat_map(|width| floor.options(width, favoured)).find_map(|zones| {
-            let cards = self.cards_within(zones, load, anywhere)?;
+            let cards = self.cards_within(zones, requested, anywhere)?;
             // Where every zone has some of the cards, every zone gets some of the CPUs.
             let grant = floor.grant(zones, self.zones_of(&cards) == zones)?;
             let cpus = (!grant.shares.is_empty()).then(|| Arc::new(grant));
-            Some(Seat { cards, cpus, width: zones.width() })
+            Some(NodeFit { cards, cpus, width: zones.width() })
         })
     }
 
     fn width_on_an_empty_node(&mut self) -> usize {
-        let (empty, all) = (Load::empty(&self.site.node), self.layout.zones.len());
+        let (empty, all) = (Requested::empty(&self.node.object), self.layout.zones.len());
         let floor = Floor::new(self.wish, self.layout, None);
         let anywhere = (self.cards_under)(&empty);
         let found = anywhere.and_then(|cards| self.narrowest(&floor, &empty, &cards, all));
-        found.map_or(all, |seat| seat.width)
+        found.map_or(all, |fit| fit.width)
     }
 
     fn nearest_miss(
         &mut self,
         floor: &Floor<'_>,
-        load: &Load,
+        requested: &Requested,
         anywhere: &Fit,
         width: usize,
     ) -> Shortfall {
         let sets = Zones::sets(width, self.layout.zones.len()).into_iter();
-        let with_cards = sets.filter(|zones| self.cards_within(*zones, load, anywhere).is_some());
+        let with_cards =
+            sets.filter(|zones| self.cards_within(*zones, requested, anywhere).is_some());
         // Zones that lack nothing have cores of the wrong sizes.
         let lack = |zones| floor.shortfall(zones).unwrap_or(Shortfall::Cpu(floor.cpu(zones)));
         with_cards.map(lack).max().unwrap_or(Shortfall::Cards)
     }
 
-    /// Cards elsewhere are made to look full, so a device's own rules choose among those left.
-    fn cards_within(&mut self, zones: Zones, load: &Load, anywhere: &Fit) -> Option<Fit> {
+    fn cards_within(&mut self, zones: Zones, requested: &Requested, anywhere: &Fit) -> Option<Fit> {
         if zones.covers(self.zones_of(anywhere)) {
             return Some(anywhere.clone());
         }
-        let mut confined = load.clone();
-        let cards = self.site.node.inventories.iter().flat_map(|inventory| &inventory.cards);
-        for (card, used) in cards.zip(confined.cards.iter_mut().flatten()) {
-            if self.zone_of(card).is_some_and(|zone| !zones.contains(zone)) {
-                used.slots = used.slots.max(card.slots.into());
-            }
-        }
+        let is_elsewhere =
+            |card: &Card| self.zone_of(card).is_some_and(|zone| !zones.contains(zone));
+        let confined = requested.with_cards_closed(&self.node.object, is_elsewhere);
         (self.cards_under)(&confined)
     }
 
     fn zones_of(&self, fit: &Fit) -> Zones {
         let cards = fit.iter().flat_map(|(position, takes)| {
-            takes.iter().map(|take| &self.site.node.inventories[*position].cards[take.card])
+            takes.iter().map(|take| &self.node.object.inventories[*position].cards[take.card])
         });
         cards.filter_map(|card| self.zone_of(card)).collect()
     }

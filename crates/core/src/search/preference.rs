@@ -2,16 +2,19 @@
 
 use std::collections::BinaryHeap;
 
-use super::peers::PeerCounts;
+use super::inter_pod::InterPodCounts;
 use super::score::Key;
-use crate::ledger::{Ledger, NodeId};
+use crate::holder::NodeId;
+use crate::ledger::Ledger;
 use crate::model::Shape;
 
 /// kube-scheduler's weights for soft taints, node affinity, pod affinity and spread.
 const WEIGHTS: [f64; 4] = [3.0, 2.0, 2.0, 2.0];
 
-pub(super) fn has_any(shape: &Shape, peers: &PeerCounts) -> bool {
-    !(shape.preferred_nodes.is_empty() && peers.liking.is_empty() && peers.soft_spread.is_empty())
+pub(super) fn has_any(shape: &Shape, inter_pod: &InterPodCounts) -> bool {
+    !(shape.preferred_nodes.is_empty()
+        && inter_pod.preferred.is_empty()
+        && inter_pod.soft_spread.is_empty())
 }
 
 /// The `feasible` nodes, best first. Each kind of preference is scaled to run from the worst of
@@ -19,21 +22,21 @@ pub(super) fn has_any(shape: &Shape, peers: &PeerCounts) -> bool {
 pub(super) fn rank(
     ledger: &Ledger,
     shape: &Shape,
-    peers: &PeerCounts,
-    feasible: impl Iterator<Item = (NodeId, Key)>,
-) -> impl Iterator<Item = NodeId> {
+    inter_pod: &InterPodCounts,
+    feasible: &mut dyn Iterator<Item = (NodeId, Key)>,
+) -> impl Iterator<Item = NodeId> + use<> {
     let measure = |(node, key): (NodeId, Key)| {
-        let met = shape.preferred_nodes.iter().filter(|(_, t)| t.matches(&ledger.site(node).node));
-        let liking = peers.liking.iter().filter_map(|tally| tally.at(node));
+        let met =
+            shape.preferred_nodes.iter().filter(|(_, t)| t.matches(&ledger.node(node).object));
+        let preferred = inter_pod.preferred.iter().filter_map(|by_domain| by_domain.at(node));
         // A domain among many counts for more than one among few.
-        let crowding = peers
-            .soft_spread
-            .iter()
-            .map(|tally| Some(f64::from(tally.at(node)?) * (tally.counts.len() as f64 + 2.0).ln()));
+        let crowding = inter_pod.soft_spread.iter().map(|by_domain| {
+            Some(f64::from(by_domain.at(node)?) * (by_domain.counts.len() as f64 + 2.0).ln())
+        });
         let measures = [
             Some(-(key.soft_taints() as f64)),
             Some(met.map(|(weight, _)| f64::from(*weight)).sum()),
-            Some(liking.map(f64::from).sum()),
+            Some(preferred.map(f64::from).sum()),
             crowding.sum::<Option<f64>>().map(|crowding| -crowding),
         ];
         (measures, key, node)

@@ -1,13 +1,14 @@
 //! How much a packing policy likes a node for a shape.
 
-use super::fit::{fit, has_room};
+use super::fit::{fit, has_capacity};
 use super::numa;
 use crate::device::{Catalog, Scene};
-use crate::ledger::{Ledger, NodeId, Site};
+use crate::holder::NodeId;
+use crate::ledger::NodeState;
 use crate::model::{NodePolicy, Shape};
-use crate::packing::Appraisal;
+use crate::packing::{Appraisal, Packing};
 
-/// A node's standing for a shape, packed so that the best node has the greatest key: first the
+/// A node's rank for a shape, packed so that the best node has the greatest key: first the
 /// fewest soft taints, then the highest score, then the lowest id. Zero means that it does not fit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Key(u64);
@@ -44,74 +45,84 @@ impl Key {
 
 /// The part of a node's score that is the same for every shape.
 #[derive(Clone, Default)]
-pub(crate) struct Digest {
+pub(crate) struct ScoreInputs {
     host_fullness: f64,
     device_fullness: Option<f64>,
     appraisal: Appraisal,
 }
 
-impl Digest {
-    pub fn of(ledger: &Ledger, site: &Site) -> Self {
+impl ScoreInputs {
+    pub fn of(packing: &Packing, node: &NodeState, price: f32) -> Self {
         Self {
-            host_fullness: site.host_fullness(),
-            device_fullness: site.device_fullness(),
-            appraisal: ledger.packing.appraise(site),
+            host_fullness: node.host_fullness(),
+            device_fullness: node.device_fullness(),
+            appraisal: packing.appraise(node, price),
         }
     }
 }
 
-/// The node's score, or `None` if the shape does not fit its free capacity.
-pub(crate) fn judge(ledger: &Ledger, shape: &Shape, site: &Site, digest: &Digest) -> Option<f64> {
-    let catalog = &ledger.catalog;
-    if !has_room(catalog, shape, site, &site.load) {
-        return None;
-    }
-    let width = numa::width(catalog, shape, site, &site.load)?;
-    let extra_zones = if shape.cpus.is_special() { width - 1 } else { 0 };
-    Some(score(ledger, shape, site, digest, extra_zones))
+/// Scores nodes for one shape.
+#[derive(Clone, Copy)]
+pub(crate) struct Scorer<'a> {
+    pub catalog: &'a Catalog,
+    pub packing: &'a Packing,
+    pub shape: &'a Shape,
 }
 
-/// The same for a shape that is known to fit. In a large cluster most nodes are out of the CPU's
-/// caches, and for a pod without devices this reads only the digest.
-pub(super) fn rejudge(ledger: &Ledger, shape: &Shape, site: &Site, digest: &Digest) -> Option<f64> {
-    match shape.cpus.is_special() {
-        true => judge(ledger, shape, site, digest),
-        false => Some(score(ledger, shape, site, digest, 0)),
+impl Scorer<'_> {
+    /// The node's score, or `None` if the shape does not fit its free capacity.
+    pub fn filter_and_score(self, node: &NodeState, inputs: &ScoreInputs) -> Option<f64> {
+        let Self { catalog, shape, .. } = self;
+        if !has_capacity(catalog, shape, node, &node.requested) {
+            return None;
+        }
+        let width = numa::width(catalog, shape, node, &node.requested)?;
+        let extra_zones = if shape.cpus.is_special() { width - 1 } else { 0 };
+        Some(self.score(node, inputs, extra_zones))
     }
-}
 
-fn score(ledger: &Ledger, shape: &Shape, site: &Site, digest: &Digest, extra_zones: usize) -> f64 {
-    let catalog = &ledger.catalog;
-    let (fullness, bonus) = match (shape.devices.is_empty(), digest.device_fullness) {
-        (false, fullness) => (fullness.unwrap_or_default(), rule_bonus(catalog, shape, site)),
-        // A pod without devices would take the CPUs that a node's devices need.
-        (true, None) => (digest.host_fullness, DEVICES_LEFT_ALONE),
-        (true, Some(_)) => (digest.host_fullness, 0.0),
-    };
-    let bonus = bonus - POINTS_PER_EXTRA_ZONE * extra_zones as f64;
-    match (shape.node_policy, digest.device_fullness) {
-        (NodePolicy::Binpack, _) | (NodePolicy::Fragmentation, None) => bonus + fullness,
-        (NodePolicy::Spread, _) => bonus - fullness,
-        (NodePolicy::Fragmentation, Some(device_fullness)) => {
-            let cards: f64 = shape.devices.iter().map(|demand| f64::from(demand.count)).sum();
-            let loss = ledger.packing.loss(catalog, shape, site, &digest.appraisal);
-            let loss = f64::from(loss) / cards.max(1.0);
-            bonus - POINTS_PER_CARD_LOST * loss + TIE_BREAK * (fullness + device_fullness)
+    /// The same for a shape that is known to fit. In a large cluster most nodes are out of the
+    /// CPU's caches, and for a pod without devices this reads only `inputs`.
+    pub(super) fn rescore(self, node: &NodeState, inputs: &ScoreInputs) -> Option<f64> {
+        match self.shape.cpus.is_special() {
+            true => self.filter_and_score(node, inputs),
+            false => Some(self.score(node, inputs, 0)),
+        }
+    }
+
+    fn score(self, node: &NodeState, inputs: &ScoreInputs, extra_zones: usize) -> f64 {
+        let Self { catalog, packing, shape } = self;
+        let (fullness, bonus) = match (shape.devices.is_empty(), inputs.device_fullness) {
+            (false, fullness) => (fullness.unwrap_or_default(), rule_bonus(catalog, shape, node)),
+            // A pod without devices would take the CPUs that a node's devices need.
+            (true, None) => (inputs.host_fullness, DEVICES_LEFT_ALONE),
+            (true, Some(_)) => (inputs.host_fullness, 0.0),
+        };
+        let bonus = bonus - POINTS_PER_EXTRA_ZONE * extra_zones as f64;
+        match (shape.node_policy, inputs.device_fullness) {
+            (NodePolicy::Binpack, _) | (NodePolicy::Fragmentation, None) => bonus + fullness,
+            (NodePolicy::Spread, _) => bonus - fullness,
+            (NodePolicy::Fragmentation, Some(device_fullness)) => {
+                let cards: f64 = shape.devices.iter().map(|demand| f64::from(demand.count)).sum();
+                let loss = packing.loss(catalog, shape, node, &inputs.appraisal);
+                let loss = f64::from(loss) / cards.max(1.0);
+                bonus - POINTS_PER_CARD_LOST * loss + TIE_BREAK * (fullness + device_fullness)
+            }
         }
     }
 }
 
-fn rule_bonus(catalog: &Catalog, shape: &Shape, site: &Site) -> f64 {
+fn rule_bonus(catalog: &Catalog, shape: &Shape, node: &NodeState) -> f64 {
     let mut bonus = 0.0;
     for demand in &shape.devices {
-        let Some((position, inventory)) = site.node.inventory(demand.kind) else { continue };
+        let Some((position, inventory)) = node.object.inventory(demand.kind) else { continue };
         let rules = catalog[demand.kind].rules_for(demand, inventory);
         for rule in rules.filter(|rule| rule.gives_bonus(demand, inventory)) {
-            let fit = fit(catalog, shape, site, &site.load, None).unwrap_or_default();
+            let fit = fit(catalog, shape, node, &node.requested, None).unwrap_or_default();
             let taken = fit.iter().find(|(at, _)| *at == position);
             if let (Some((_, taken)), Some(ask)) = (taken, demand.asks.last()) {
                 let scene =
-                    Scene { demand, ask, inventory, used: &site.load.cards[position], taken };
+                    Scene { demand, ask, inventory, used: &node.requested.cards[position], taken };
                 bonus += rule.bonus(scene, shape.node_policy);
             }
         }

@@ -1,7 +1,7 @@
 //! Finds the best node that passes a test, without looking at the nodes that cannot beat it.
 
 use super::score::Key;
-use crate::ledger::NodeId;
+use crate::holder::NodeId;
 
 const FAN: usize = 16;
 

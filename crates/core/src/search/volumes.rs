@@ -1,11 +1,15 @@
 //! Whether a pod's volumes can be had on a node, with kube-scheduler's meaning.
+//!
+//! Two rules go further, because a gang's members are placed before any volume exists: new volumes
+//! are added up against the reported capacity, and a shared claim is not tied to one node.
 
 use std::collections::BTreeSet;
 
-use crate::ledger::{Ledger, NodeId, Storage};
+use crate::holder::NodeId;
+use crate::ledger::{Ledger, Storage};
 use crate::model::{
-    AccessModes, Claim, ClaimState, CsiVolume, Mount, Name, Node, ObjectKey, Selector,
-    StorageClass, Supply, Volume, VolumeBinding,
+    AccessModes, Amount, Claim, ClaimState, CsiVolume, Mount, Name, Node, ObjectKey,
+    StorageCapacity, StorageClass, Supply, Volume, VolumeBinding,
 };
 use crate::reason::{Cause, ClaimProblem, Rejection, VolumeMiss};
 
@@ -32,8 +36,8 @@ struct Unbound<'a> {
     class: &'a StorageClass,
     /// The volume that is set aside for it, else all that suit it, smallest first.
     volumes: Vec<(&'a Name, &'a Volume)>,
-    /// Where the driver has room for it, if the driver says.
-    room: Option<Vec<&'a Selector>>,
+    /// The capacity reports that are large enough for it. `None` if the driver makes no reports.
+    capacities: Option<Vec<&'a StorageCapacity>>,
 }
 
 impl<'a> Unbound<'a> {
@@ -65,33 +69,39 @@ impl<'a> Unbound<'a> {
         }
         let reports =
             class.provisioner.as_ref().and_then(|driver| storage.reports_capacity.get(driver));
-        let room = (reports == Some(&true)).then(|| {
-            let enough = storage
-                .capacities
-                .values()
-                .filter(|room| room.class == claim.class && room.bytes >= claim.bytes);
-            enough.map(|room| &room.nodes).collect()
+        let capacities = (reports == Some(&true)).then(|| {
+            let is_large_enough = |report: &&StorageCapacity| {
+                report.class == claim.class && report.largest_volume >= claim.bytes
+            };
+            storage.capacities.values().filter(is_large_enough).collect()
         });
-        Self { key, claim, class, volumes, room }
+        Self { key, claim, class, volumes, capacities }
     }
 
+    /// `chosen` holds the decisions for the pod's earlier claims.
     fn supply(
         &self,
-        storage: &Storage,
+        ledger: &Ledger,
         node: &Node,
         chosen: &[VolumeBinding],
+        may_use: &dyn Fn(&Name) -> bool,
     ) -> Result<Supply, VolumeMiss> {
+        let storage = &ledger.storage;
+        let allowed = self.class.topologies.as_ref().is_none_or(|allowed| allowed.matches(node));
         if let Some(promised) = storage.promise(self.key) {
-            let here = match promised {
+            let is_reachable = match promised {
                 Supply::Existing(name) => {
-                    storage.volumes.get(name).is_some_and(|v| reaches(node, v))
+                    storage.volumes.get(name).is_some_and(|volume| reaches(node, volume))
                 }
-                Supply::Provision(name) => *name == node.name,
+                Supply::Provision(selected) => {
+                    *selected == node.name || (self.claim.access.allow_many_nodes() && allowed)
+                }
             };
-            return here.then(|| promised.clone()).ok_or(VolumeMiss::Unreachable);
+            return is_reachable.then(|| promised.clone()).ok_or(VolumeMiss::Unreachable);
         }
-        let reachable = self.volumes.iter().filter(|(_, volume)| reaches(node, volume));
-        let mut free = reachable.map(|(name, _)| Supply::Existing((*name).clone()));
+        let usable = |(name, volume): &&(&Name, &Volume)| reaches(node, volume) && may_use(name);
+        let mut free =
+            self.volumes.iter().filter(usable).map(|(name, _)| Supply::Existing((*name).clone()));
         match &self.claim.selected_node {
             Some(selected) if *selected != node.name => return Err(VolumeMiss::Unreachable),
             None if let Some(supply) =
@@ -101,18 +111,43 @@ impl<'a> Unbound<'a> {
             }
             _ => {}
         }
-        let allowed = self.class.topologies.as_ref().is_none_or(|allowed| allowed.matches(node));
-        if self.class.provisioner.is_none() || !allowed {
+        // A volume that is set aside for the claim will be bound to it whatever we decide.
+        let has_own_volume =
+            |(_, volume): &(_, &Volume)| volume.claim.is_some() && reaches(node, volume);
+        if self.class.provisioner.is_none()
+            || !allowed
+            || self.volumes.iter().any(|own| has_own_volume(own) && !may_use(own.0))
+        {
             return Err(VolumeMiss::NoVolume);
         }
-        if self
-            .room
-            .as_ref()
-            .is_some_and(|room| !room.iter().any(|nodes| nodes.matches(&node.labels)))
-        {
+        if storage.was_refused(self.key, &node.name) || !self.has_capacity(ledger, node, chosen) {
             return Err(VolumeMiss::NoCapacity);
         }
         Ok(Supply::Provision(node.name.clone()))
+    }
+
+    /// Whether a report covers this volume as well as the new volumes that it does not show yet.
+    fn has_capacity(&self, ledger: &Ledger, node: &Node, chosen: &[VolumeBinding]) -> bool {
+        let Some(reports) = &self.capacities else { return true };
+        let storage = &ledger.storage;
+        let bytes = |claim: &Claim| if claim.class == self.claim.class { claim.bytes } else { 0 };
+        let is_new = |binding: &&VolumeBinding| {
+            matches!(binding.supply, Supply::Provision(_))
+                && storage.promise(&binding.claim).is_none()
+        };
+        let own_claims =
+            chosen.iter().filter(is_new).filter_map(|own| storage.claims.get(&own.claim));
+        let own: Amount = own_claims.map(bytes).sum::<Amount>() + self.claim.bytes;
+        reports.iter().filter(|report| report.nodes.matches(&node.labels)).any(|report| {
+            let is_covered = |node: &Name| {
+                let id = ledger.find_node(node);
+                id.is_some_and(|id| report.nodes.matches(&ledger.node(id).object.labels))
+            };
+            let promised = storage.promised_new_volumes().filter(|(_, node)| is_covered(node));
+            report.total.is_none_or(|total| {
+                own + promised.map(|(claim, _)| bytes(claim)).sum::<Amount>() <= total
+            })
+        })
     }
 }
 
@@ -159,9 +194,14 @@ impl<'a> VolumeNeeds<'a> {
         Ok(())
     }
 
-    /// How the unbound claims would be supplied on this node.
-    pub fn check(&self, id: NodeId) -> Result<Vec<VolumeBinding>, Rejection> {
-        let node = &*self.ledger.site(id).node;
+    /// How the unbound claims would be supplied on this node. `may_use` limits the choice among
+    /// existing volumes.
+    pub fn check(
+        &self,
+        id: NodeId,
+        may_use: &dyn Fn(&Name) -> bool,
+    ) -> Result<Vec<VolumeBinding>, Rejection> {
+        let node = &*self.ledger.node(id).object;
         let cut_off =
             |(_, volume): &&(_, &Volume)| !reaches(node, volume) || !in_zone(node, volume);
         if let Some((key, _)) = self.bound.iter().find(cut_off) {
@@ -170,7 +210,7 @@ impl<'a> VolumeNeeds<'a> {
         let mut bindings = Vec::new();
         for unbound in &self.unbound {
             let (key, supply) =
-                (unbound.key, unbound.supply(&self.ledger.storage, node, &bindings));
+                (unbound.key, unbound.supply(self.ledger, node, &bindings, may_use));
             let supply = supply.map_err(|miss| Rejection::Volume(key.clone(), miss))?;
             bindings.push(VolumeBinding { claim: key.clone(), supply });
         }

@@ -2,6 +2,7 @@
 
 use crate::device::{Ask, KindId};
 use crate::model::{Amount, Name, NodePolicy, ObjectKey, Taint};
+pub use crate::quota::Shortage;
 use crate::reason::{Reason, Rejection};
 use crate::snapshot::{PodView, Tenant};
 
@@ -116,21 +117,4 @@ pub enum Change {
     Vacate(Vec<ObjectKey>),
     /// The gang needs only this many members.
     Minimum(ObjectKey, u32),
-}
-
-/// How much room a quota's cap lacks.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Shortage {
-    /// The quota.
-    pub quota: Name,
-    /// It is a cap on a namespace, rather than an elastic quota.
-    pub of_namespace: bool,
-    /// The resource.
-    pub resource: Name,
-    /// What is taken.
-    pub used: Amount,
-    /// The cap.
-    pub cap: Amount,
-    /// What must be freed, or added to the cap.
-    pub lacking: Amount,
 }

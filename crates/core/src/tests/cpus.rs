@@ -9,7 +9,8 @@ use rand_chacha::ChaCha8Rng;
 
 use super::in_every_world;
 use crate::cpu::*;
-use crate::ledger::{Ledger, NodeId, Site};
+use crate::holder::NodeId;
+use crate::ledger::{Ledger, NodeState};
 use crate::model::{Amount, Placement, Pod, Shape};
 use crate::search::{fit, numa};
 
@@ -108,25 +109,25 @@ pub fn audit<'a>(
 }
 
 /// Whether some zone would do, were it a node of its own that has only its cards.
-fn a_zone_would_do(ledger: &Ledger, node: NodeId, shape: &Shape) -> bool {
-    let (site, catalog) = (ledger.site(node), &ledger.catalog);
-    let layout = site.layout.as_deref().unwrap();
+fn a_zone_would_do(ledger: &Ledger, id: NodeId, shape: &Shape) -> bool {
+    let (node, catalog) = (ledger.node(id), &ledger.catalog);
+    let layout = node.layout.as_deref().unwrap();
     let shares =
-        || ledger.holders_on(node).flat_map(|(_, holder)| &holder.cpus).flat_map(|own| &own.shares);
+        || ledger.holders_on(id).flat_map(|(_, holder)| &holder.cpus).flat_map(|own| &own.shares);
     layout.zones.iter().any(|zone| {
         let used = |part: fn(&Share) -> Amount| {
             shares().filter(|share| share.zone == zone.id).map(part).sum::<Amount>()
         };
         let open = cpus_of(zone).filter(|cpu| !layout.withheld.contains(cpu)).count() as Amount;
-        let mut alone = Site::default();
-        let mut own = (*site.node).clone();
+        let mut alone = NodeState::default();
+        let mut own = (*node.object).clone();
         for card in own.inventories.iter_mut().flat_map(|inventory| &mut inventory.cards) {
             card.healthy &= card.numa == zone.id as i32;
         }
-        (alone.node, alone.only_counted) = (Arc::new(own), site.only_counted.clone());
+        (alone.object, alone.only_counted) = (Arc::new(own), node.only_counted.clone());
         shape.requests.cpu <= open * ONE_CPU - used(|share| share.cpu)
             && Some(shape.requests.memory + used(|share| share.memory)) <= zone.memory
-            && fit::fit(catalog, shape, &alone, &site.load, None).is_ok()
+            && fit::fit(catalog, shape, &alone, &node.requested, None).is_ok()
     })
 }
 
@@ -134,17 +135,17 @@ fn a_zone_would_do(ledger: &Ledger, node: NodeId, shape: &Shape) -> bool {
 fn a_pod_for_one_zone_fits_exactly_if_some_zone_has_all_that_it_needs() {
     let (mut fitting, mut unaligned) = (0, 0);
     in_every_world(false, |world| {
-        let mut shape = world.random_pod().shape;
+        let (mut shape, seed) = (world.random_pod().shape, world.seed);
         let (exclusive, alignment) = (shape.cpus.exclusive, Some(Alignment::Single));
         shape.cpus = CpuDemand { exclusive, alignment, ..CpuDemand::default() };
-        let ledger = &world.scheduler.ledger;
-        let is_plain = |Site { layout, node, .. }: &Site| {
-            layout.is_some() && (node.cpu_rules.bind, node.cpu_rules.alignment) == (None, None)
+        let ledger = &*world.scheduler.ledger_and_search().0;
+        let is_plain = |NodeState { layout, object, .. }: &NodeState| {
+            layout.is_some() && (object.cpu_rules.bind, object.cpu_rules.alignment) == (None, None)
         };
-        for (node, site) in ledger.sites().filter(|(_, site)| is_plain(site)).take(4) {
-            if fit::fit(&ledger.catalog, &shape, site, &site.load, None).is_ok() {
-                let fits = numa::fit(&ledger.catalog, &shape, site, &site.load, None).is_ok();
-                assert_eq!(fits, a_zone_would_do(ledger, node, &shape), "seed {}", world.seed);
+        for (id, node) in ledger.nodes().filter(|(_, node)| is_plain(node)).take(4) {
+            if fit::fit(&ledger.catalog, &shape, node, &node.requested, None).is_ok() {
+                let fits = numa::fit(&ledger.catalog, &shape, node, &node.requested, None).is_ok();
+                assert_eq!(fits, a_zone_would_do(ledger, id, &shape), "seed {seed}");
                 *(if fits { &mut fitting } else { &mut unaligned }) += 1;
             }
         }

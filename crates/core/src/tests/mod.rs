@@ -2,6 +2,7 @@
 
 mod cpus;
 mod oracle;
+mod structure;
 mod world;
 
 use std::collections::BTreeMap;
@@ -9,10 +10,9 @@ use std::collections::BTreeMap;
 use rand::RngExt;
 
 use self::world::World;
+use crate::holder::{EquivalenceClass, Holder, HolderId, NodeId};
 use crate::intern::Interner;
-use crate::ledger::{Class, Holder, NodeId, PodId, Stage};
-use crate::quota::Gate;
-use crate::search::Query;
+use crate::search::{Query, Rankings};
 
 const SEEDS: u64 = 100;
 const ROUNDS: usize = 60;
@@ -39,22 +39,29 @@ fn no_card_or_node_is_ever_overcommitted() {
 
 #[test]
 fn the_fast_search_picks_what_a_plain_scan_picks() {
-    let (mut shapes, mut peers) = (Interner::default(), Interner::default());
+    let (mut shapes, mut inter_pod) = (Interner::default(), Interner::default());
     let mut verdicts = BTreeMap::new();
-    let mut search = crate::search::Search::default();
+    let mut rankings = Rankings::default();
     let mut searched_seed = None;
     in_every_world(false, |world| {
-        // One search lives as long as its world, so that its caches have to keep up.
+        // The rankings live as long as their world, so that they have to keep up with it.
         if searched_seed.replace(world.seed) != Some(world.seed) {
-            search = crate::search::Search::default();
+            rankings = Rankings::default();
         }
         for _ in 0..4 {
             let pod = world.random_pod();
-            let expected = oracle::best_node(&world.scheduler.ledger, &pod.shape, &pod.peers);
-            let (shape, peers) = (shapes.intern(pod.shape), peers.intern(pod.peers));
-            let class = Class { shape, peers, mounts: Vec::new(), terms: pod.terms };
-            let query = Query { class: &class, gate: Gate::Max, within: None };
-            let found = search.best(&world.scheduler.ledger, query).ok().map(|found| found.node);
+            let (ledger, search) = world.scheduler.ledger_and_search();
+            let expected = oracle::best_node(ledger, &search.packing, &pod.shape, &pod.inter_pod);
+            let (shape, inter_pod) = (shapes.intern(pod.shape), inter_pod.intern(pod.inter_pod));
+            let class = EquivalenceClass {
+                shape,
+                inter_pod,
+                mounts: Vec::new(),
+                attributes: pod.attributes,
+            };
+            search.swap_rankings(&mut rankings);
+            let found = search.best(ledger, Query::anywhere(&class)).ok().map(|found| found.node);
+            search.swap_rankings(&mut rankings);
             assert_eq!(found, expected, "seed {}: {class:#?}", world.seed);
             *verdicts.entry(found.is_some()).or_insert(0) += 1;
         }
@@ -66,8 +73,9 @@ fn the_fast_search_picks_what_a_plain_scan_picks() {
 fn no_pod_is_left_waiting_while_it_fits() {
     let mut checked = 0;
     in_every_world(false, |world| {
+        let (ledger, search) = world.scheduler.ledger_and_search();
         for pod in world.waiting.values() {
-            let fits = oracle::best_node(&world.scheduler.ledger, &pod.shape, &pod.peers);
+            let fits = oracle::best_node(ledger, &search.packing, &pod.shape, &pod.inter_pod);
             assert_eq!(fits, None, "seed {}: {} was not woken", world.seed, pod.uid);
             checked += 1;
         }
@@ -79,17 +87,20 @@ fn no_pod_is_left_waiting_while_it_fits() {
 fn a_trial_that_is_rolled_back_leaves_no_trace() {
     let mut disturbed = 0;
     in_every_world(true, |world| {
-        let (ledger, chance) = (&mut world.scheduler.ledger, &mut world.chance);
-        let holders: Vec<(PodId, Holder)> =
+        let (ledger, chance) = (world.scheduler.ledger_and_search().0, &mut world.chance);
+        let holders: Vec<(HolderId, Holder)> =
             ledger.holders().map(|(pod, holder)| (pod, holder.clone())).collect();
         let before = ledger.contents();
         let mut trial = ledger.trial();
         for (pod, holder) in holders {
-            let node = NodeId(chance.random_range(0..trial.span() as u32));
+            let node = NodeId(chance.random_range(0..trial.node_id_limit() as u32));
             match chance.random_range(0..5) {
                 0 => trial.release(pod),
-                1 => trial.hold(pod, Holder { stage: Stage::Leaving, ..holder }),
-                2 => trial.hold(PodId(pod.0 + 1000), Holder { node, ..holder }),
+                1 => trial.hold(pod, Holder { stuck_at: Some(Default::default()), ..holder }),
+                2 => {
+                    let copy = trial.ledger().new_holder_id();
+                    trial.hold(copy, Holder { node, ..holder });
+                }
                 _ => {}
             }
         }
@@ -110,11 +121,16 @@ fn nothing_is_held_once_every_pod_has_gone() {
         }
         world.end_everything();
         let scheduler = &mut world.scheduler;
-        assert_eq!(scheduler.ledger.holders().count(), 0, "seed {seed}");
         assert_eq!(scheduler.backlog(), crate::Backlog::default(), "seed {seed}");
-        assert_eq!(scheduler.ledger.census, crate::ledger::Census::default(), "seed {seed}");
-        for (_, site) in scheduler.ledger.sites() {
-            assert_eq!(site.load, crate::ledger::Load::empty(&site.node), "seed {seed}");
+        let (ledger, _) = scheduler.ledger_and_search();
+        assert_eq!(ledger.holders().count(), 0, "seed {seed}");
+        assert_eq!(ledger.label_index, crate::ledger::PodLabelIndex::default(), "seed {seed}");
+        for (_, node) in ledger.nodes() {
+            assert_eq!(
+                node.requested,
+                crate::ledger::Requested::empty(&node.object),
+                "seed {seed}"
+            );
         }
         for line in scheduler.quota_reports().iter().flat_map(|quota| &quota.lines) {
             assert_eq!((line.used, line.request), (0, 0), "seed {seed}");

@@ -136,7 +136,7 @@ impl World {
     pub fn random_pod(&mut self) -> Pod {
         let app = Labels::from_iter([("app", self.pick(["web", "db", "job"]))]);
         let (selector, namespaces) = (Selector::all_of(&app), vec![Name::default()]);
-        let apart = PeerTerm {
+        let apart = AffinityTerm {
             selector: selector.clone(),
             namespaces,
             namespace_selector: None,
@@ -173,11 +173,11 @@ impl World {
                 ]),
                 ..Shape::default()
             },
-            peers: Peers {
+            inter_pod: InterPod {
                 labels: app,
                 anti_affinity: self.sometimes(10, vec![apart]),
                 spread: self.sometimes(8, vec![even]),
-                ..Peers::default()
+                ..InterPod::default()
             },
             ..Pod::default()
         }
@@ -221,9 +221,9 @@ impl World {
         let mut pod = self.random_pod();
         let replicas = self.pick([1, 2, 5]);
         if self.batch {
-            pod.terms.priority = self.pick([0, 0, 1, 2]);
-            pod.terms.quota = self.pick([None, Some("a".into()), Some("b".into())]);
-            pod.terms.gang =
+            pod.attributes.priority = self.pick([0, 0, 1, 2]);
+            pod.attributes.quota = self.pick([None, Some("a".into()), Some("b".into())]);
+            pod.attributes.gang =
                 self.sometimes(3, Some(ObjectKey::new("", format!("gang-{}", self.pods_made))));
             pod.gang_spec = Some(GangSpec { minimum: replicas.min(4), ..GangSpec::default() });
         }
@@ -256,7 +256,7 @@ impl World {
                 match &action {
                     Action::Bind { uid, placement } => self.bind(uid, placement),
                     Action::Evict(eviction) => self.leaving.push(eviction.uid.clone()),
-                    Action::Wait { .. } | Action::Nominate { .. } => {}
+                    Action::Wait { .. } | Action::Nominate { .. } | Action::Reserve { .. } => {}
                 }
                 history.push(action);
             }

@@ -24,16 +24,16 @@ const EXTENSION_POINTS: [(&str, &[(Phase, &str)]); 6] = [
         &[
             (Phase::Quota, "ElasticQuota"),
             (Phase::Claims, "VolumeBinding"),
-            (Phase::Peers, "InterPodAffinity"),
+            (Phase::InterPod, "InterPodAffinity"),
         ],
     ),
     ("Filter", &[(Phase::Ranking, "NodeRanking")]),
     ("Score", &[(Phase::Choice, "NodeChoice")]),
-    ("Reserve", &[(Phase::Booking, "Ledger")]),
+    ("Reserve", &[(Phase::Assume, "Ledger")]),
     ("Permit", &[(Phase::Gang, "Coscheduling")]),
-    ("PostFilter", &[(Phase::Room, "Preemption")]),
+    ("PostFilter", &[(Phase::PostFilter, "Preemption")]),
 ];
-const PHASES: usize = Phase::Room as usize + 1;
+const PHASES: usize = Phase::PostFilter as usize + 1;
 
 /// The observer that the core tells when an attempt and each of its phases begin and end.
 pub struct AttemptTimer {
@@ -89,8 +89,8 @@ impl Sample {
 impl PhaseTimes {
     fn enter(&mut self, phase: Phase) {
         // The searches inside these two phases count as part of them.
-        let is_inside = matches!(self.current, Some((Phase::Gang | Phase::Room, _)));
-        if !is_inside || phase == Phase::Room {
+        let is_inside = matches!(self.current, Some((Phase::Gang | Phase::PostFilter, _)));
+        if !is_inside || phase == Phase::PostFilter {
             let now = Instant::now();
             self.stop(now);
             self.current = Some((phase, now));
@@ -174,7 +174,7 @@ impl AttemptTimer {
         let now = Instant::now();
         match work {
             Work::Attempt => self.attempts.observe((now - since).as_secs_f64()),
-            Work::Hunt => self.hunts.observe(now - since),
+            Work::VictimSearch => self.hunts.observe(now - since),
             Work::Shares => self.shares.observe((now - since).as_secs_f64()),
         }
         if let Some(phase_times) = &mut self.phase_times {
@@ -223,12 +223,12 @@ mod tests {
     #[test]
     fn searches_inside_a_gangs_trial_are_part_of_it() {
         let mut phase_times = PhaseTimes::default();
-        for phase in [Phase::Gang, Phase::Quota, Phase::Room, Phase::Ranking] {
+        for phase in [Phase::Gang, Phase::Quota, Phase::PostFilter, Phase::Ranking] {
             phase_times.enter(phase);
         }
         phase_times.stop(Instant::now());
         let timed: Vec<usize> =
             (0..PHASES).filter(|phase| phase_times.spent[*phase].is_some()).collect();
-        assert_eq!(timed, [Phase::Gang as usize, Phase::Room as usize]);
+        assert_eq!(timed, [Phase::Gang as usize, Phase::PostFilter as usize]);
     }
 }

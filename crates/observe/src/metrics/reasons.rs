@@ -30,7 +30,7 @@ pub(super) fn sort(reason: &Reason) -> &'static str {
         Cause::Claim(..) => "volumes",
         Cause::Quota(_) => "quota",
         Cause::BindRefused { .. } => "bind_refused",
-        Cause::Gang(_, GangWait::NoRoom { .. }) => "gang_no_room",
+        Cause::Gang(_, GangWait::DoesNotFit { .. }) => "gang_no_room",
         Cause::Gang(..) => "gang_incomplete",
         Cause::NoNode(unschedulable_pods) => {
             match unschedulable_pods.first().map(|(nearest, _)| nearest) {
@@ -56,7 +56,7 @@ pub(super) fn plugins(cause: &Cause) -> Vec<&'static str> {
         Cause::Claim(..) => vec!["VolumeBinding"],
         Cause::Quota(_) | Cause::InvalidQuota(..) => vec!["ElasticQuota"],
         Cause::BindRefused { .. } => vec!["DefaultBinder"],
-        Cause::Gang(_, GangWait::NoRoom { cause, .. }) => {
+        Cause::Gang(_, GangWait::DoesNotFit { cause, .. }) => {
             [plugins(cause), vec!["Coscheduling"]].concat()
         }
         Cause::Gang(..) => vec!["Coscheduling"],

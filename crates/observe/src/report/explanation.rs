@@ -164,9 +164,9 @@ pub fn explain(
         namespace: pod.key.namespace.clone(),
         name: pod.key.name.clone(),
         needs: wording::needs(profiles, pod.shape()),
-        priority: pod.terms().priority,
+        priority: pod.attributes().priority,
         quota: pod.quota.clone(),
-        gang: pod.terms().gang.as_ref().map(ObjectKey::to_string),
+        gang: pod.attributes().gang.as_ref().map(ObjectKey::to_string),
         ..PodExplanation::default()
     };
     match finding {

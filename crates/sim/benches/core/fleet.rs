@@ -169,7 +169,7 @@ impl<'a> Fleet<'a> {
                 match action {
                     Action::Bind { uid, .. } => self.placed.push(uid),
                     Action::Evict(eviction) => self.evicted.push(eviction.uid),
-                    Action::Wait { .. } | Action::Nominate { .. } => {}
+                    Action::Wait { .. } | Action::Nominate { .. } | Action::Reserve { .. } => {}
                 }
             }
             self.longest_step = self.longest_step.max(started.elapsed());

@@ -150,7 +150,7 @@ fn fill_with_quotas(setup: Setup<'_>) -> f64 {
         fleet.scheduler.handle(Event::Quota(name, Some(quota)));
     }
     fill(fleet, NODES, |number, pod| {
-        pod.terms.quota = Some(format!("quota-{}", number % 950).into())
+        pod.attributes.quota = Some(format!("quota-{}", number % 950).into())
     })
 }
 
@@ -195,9 +195,9 @@ fn own_shape(number: usize, pod: &mut Pod) {
 
 /// Deployments of 100 replicas, one to a node and even over the zones.
 fn keep_apart(number: usize, pod: &mut Pod) {
-    pod.peers.labels = Labels::from_iter([("app", (number / 100).to_string())]);
-    let (selector, namespaces) = (Selector::all_of(&pod.peers.labels), vec![Name::default()]);
-    pod.peers.spread.push(Spread {
+    pod.inter_pod.labels = Labels::from_iter([("app", (number / 100).to_string())]);
+    let (selector, namespaces) = (Selector::all_of(&pod.inter_pod.labels), vec![Name::default()]);
+    pod.inter_pod.spread.push(Spread {
         selector: selector.clone(),
         topology_key: "zone".into(),
         max_skew: 1,
@@ -207,7 +207,7 @@ fn keep_apart(number: usize, pod: &mut Pod) {
         honours_taints: false,
     });
     let topology_key = "host".into();
-    pod.peers.anti_affinity.push(PeerTerm {
+    pod.inter_pod.anti_affinity.push(AffinityTerm {
         selector,
         namespaces,
         namespace_selector: None,
@@ -247,8 +247,8 @@ fn churn(setup: Setup<'_>) -> f64 {
 fn members(fleet: &mut Fleet<'_>, size: u32, priority: i32) -> Vec<Pod> {
     let member = |_| {
         let mut pod = fleet.pod(1, 100, 8);
-        pod.terms.priority = priority;
-        pod.terms.gang = (size > 1).then(|| ObjectKey::new("default", "gang"));
+        pod.attributes.priority = priority;
+        pod.attributes.gang = (size > 1).then(|| ObjectKey::new("default", "gang"));
         pod.gang_spec = Some(GangSpec { minimum: size, ..GangSpec::default() });
         pod
     };

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use stowage_api::objects::{Object, ObjectKind};
-use stowage_client::{WatchEvent, Reflector};
+use stowage_client::{Reflector, WatchEvent};
 use stowage_lab::{ControlPlane, PATIENCE, pod_path};
 
 const EVERYTHING: &str = include_str!("encodings.yaml");

@@ -187,7 +187,8 @@ impl Binder {
 
     /// Cancels the binds to a node if a pod that we did not place has left too little for them.
     pub fn unexpected_pod_bound(&mut self, node: &Name, pod: &ObjectKey, handle: &mut Handle) {
-        let Some(uids) = self.by_node.get(node).filter(|_| handle.core().is_overdrawn(node)) else {
+        let Some(uids) = self.by_node.get(node).filter(|_| handle.core().is_overcommitted(node))
+        else {
             return;
         };
         let reason: Name = format!("pod {pod} has been bound there meanwhile").into();

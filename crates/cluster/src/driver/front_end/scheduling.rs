@@ -66,6 +66,7 @@ fn carry_out(action: Action, backend: &mut Backend<'_>) {
         }
         Action::Wait { uid, reason } => pod_status.set_reason(uid, reason, pods, handle),
         Action::Nominate { uid, node } => pod_status.set_nominated_node(uid, node, pods, handle),
+        Action::Reserve { uid, node } => pod_status.set_reserved_node(uid, node, pods, handle),
         Action::Evict(eviction) => {
             evictor.start(&eviction, binder.contains(&eviction.uid), pods, handle);
         }

@@ -1,4 +1,5 @@
-//! Writes why a pod waits (its `PodScheduled` condition) and its nominated node.
+//! Writes why a pod waits (its `PodScheduled` condition), its nominated node, and the node on which
+//! capacity is reserved for it.
 //!
 //! Each write has the version at which the pod was seen unbound as its precondition, so none lands
 //! on a bound pod.
@@ -7,7 +8,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use stowage_api::objects::ObjectKind;
+use stowage_api::protocol::reservation;
 use stowage_api::wording;
 use stowage_core::model::{Moment, Name};
 use stowage_core::reason::{Cause, Reason};
@@ -32,6 +35,8 @@ struct PendingStatus {
     reason: Option<Arc<Reason>>,
     /// An empty name clears the nomination. `None` leaves it alone, as the core has not decided.
     nominated: Option<Name>,
+    /// The same for the node on which capacity is reserved.
+    reserved: Option<Name>,
     /// The cause of the condition that is on the pod.
     current_cause: Option<String>,
     /// The cause of the last condition that was sent.
@@ -92,10 +97,27 @@ impl PodStatusWriter {
         }
     }
 
+    /// Has the pod's condition say that capacity is reserved for it on `node`, or no longer is.
+    pub fn set_reserved_node(
+        &mut self,
+        uid: Name,
+        node: Option<Name>,
+        pods: &PodCache,
+        handle: &mut Handle,
+    ) {
+        if pods.pending(&uid).is_some() {
+            self.by_uid.entry(uid.clone()).or_default().reserved = Some(node.unwrap_or_default());
+            handle.enqueue(Job::PodStatus(uid));
+        }
+    }
+
     /// Compares the pod's status with the wanted one again, as anyone may have overwritten it.
     pub fn pod_updated(&self, uid: &Name, handle: &mut Handle) {
         let has_wanted_status = |status: &PendingStatus| {
-            status.reason.is_some() || status.nominated.is_some() || status.sent_cause.is_some()
+            status.reason.is_some()
+                || status.nominated.is_some()
+                || status.reserved.is_some()
+                || status.sent_cause.is_some()
         };
         if self.by_uid.get(uid).is_some_and(has_wanted_status) {
             handle.enqueue(Job::PodStatus(uid.clone()));
@@ -120,6 +142,12 @@ impl PodStatusWriter {
             return None;
         }
         let status = self.by_uid.entry(uid.clone()).or_default();
+        if let Some(node) = status.reserved.as_ref().filter(|_| !is_being_bound)
+            && *node != reservation::node_of(pod).unwrap_or_default()
+        {
+            let (pod, condition) = (pending.versioned_ref(), Some(reserved_on(node, now.wall)));
+            return Some(Step::Send(Call::SetPodStatus { pod, condition, nominated: None }));
+        }
         let mut wanted = if is_being_bound {
             // Unless the bind is delayed, a write now would only make the Binding conflict.
             let (reason, message) = binder.delay(uid, now.moment)?;
@@ -173,7 +201,9 @@ impl PodStatusWriter {
         let Outcome::Done(Response::Written(version)) = outcome else { return };
         pods.confirm_unbound(uid, *version);
         if let Some(status) = self.by_uid.get_mut(uid)
-            && matches!(call, Call::SetPodStatus { condition: Some(_), .. })
+            && let Call::SetPodStatus {
+                condition: Some(Condition { kind: POD_SCHEDULED, .. }), ..
+            } = call
         {
             let was_refresh = status.current_cause == status.sent_cause;
             let doubled = (2 * status.pause).clamp(INITIAL_PAUSE, MAX_PAUSE);
@@ -197,5 +227,16 @@ fn unschedulable(reason: &Reason, handle: &Handle) -> WantedCondition {
         },
         message: handle.translator().describe(reason),
         cause: wording::gist(reason),
+    }
+}
+
+/// An empty `node` says that nothing is reserved any more.
+fn reserved_on(node: &str, now: Timestamp) -> Condition {
+    Condition {
+        kind: reservation::CONDITION,
+        status: !node.is_empty(),
+        reason: if node.is_empty() { "Released" } else { "Reserved" },
+        message: node.to_owned(),
+        since: Some(now),
     }
 }

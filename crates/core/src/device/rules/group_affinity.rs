@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::{grouped, wants_several};
 use crate::device::{Candidate, Card, CardCheck, Demand, Inventory, Rule, Scene, Slice, Take};
-use crate::model::{Name, NodePolicy};
+use crate::primitives::{Name, NodePolicy};
 
 /// Fills from the groups with the most cards to offer, and prefers nodes where one group is enough.
 #[derive(Debug)]

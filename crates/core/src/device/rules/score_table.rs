@@ -1,7 +1,7 @@
 //! Nodes that rate their own topology, for each number of cards that a pod might take.
 
 use crate::device::{Demand, Inventory, Rule, Scene};
-use crate::model::NodePolicy;
+use crate::primitives::NodePolicy;
 
 /// Puts a node that publishes its losses ahead of one that does not.
 const NO_LOSS: f64 = 2000.0;

@@ -3,7 +3,7 @@
 use crate::device::{
     Ask, Candidate, Card, CardCheck, CardUse, Demand, Inventory, Rule, Scene, Slice, Take,
 };
-use crate::model::{Name, NodePolicy};
+use crate::primitives::{Name, NodePolicy};
 
 const UNCLASSED: u64 = 1;
 const OFFLINE: u64 = 2;

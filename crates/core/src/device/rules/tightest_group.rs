@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::grouped;
 use crate::device::{Candidate, Demand, Inventory, Rule, Scene, Slice};
-use crate::model::{Name, NodePolicy};
+use crate::primitives::{Name, NodePolicy};
 
 /// Points for a link. The smallest step outweighs any difference in fullness.
 const POINTS: f64 = 100.0;

@@ -8,7 +8,7 @@
 
 use super::with_indexes;
 use crate::device::{Candidate, Demand, Inventory, Rule, Scene};
-use crate::model::NodePolicy;
+use crate::primitives::NodePolicy;
 
 /// A set of cards, one bit for each index.
 type Set = u8;

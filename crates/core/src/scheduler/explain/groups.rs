@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use crate::ledger::Ledger;
 use crate::model::{Amount, Name};
 use crate::reason::{DeviceMiss, Rejection};
-use crate::search::Verdict;
+use crate::search::NodeResult;
 use crate::snapshot::explanation::NodeGroup;
 
 const NEAREST: usize = 5;
@@ -28,21 +28,21 @@ pub(super) fn closeness(objection: Option<&Rejection>) -> impl Ord + use<> {
     (objection.is_none(), objection.map(Rejection::nearness), free)
 }
 
-/// The first nodes of `verdicts` that the pod may use and that have open cards of its kind.
-pub(super) fn nearest(ledger: &Ledger, verdicts: &[Verdict]) -> Vec<(Name, Rejection)> {
+/// The first nodes of `results` that the pod may use and that have open cards of its kind.
+pub(super) fn nearest(ledger: &Ledger, results: &[NodeResult]) -> Vec<(Name, Rejection)> {
     let closed = Rejection::Device(Default::default(), DeviceMiss::Closed(Name::default()));
-    let near = verdicts.iter().filter_map(|(node, objection)| {
+    let near = results.iter().filter_map(|(node, objection)| {
         let objection = objection.as_ref().filter(|own| own.nearness() > closed.nearness())?;
-        Some((ledger.site(*node).node.name.clone(), objection.clone()))
+        Some((ledger.node(*node).object.name.clone(), objection.clone()))
     });
     near.take(NEAREST).collect()
 }
 
-pub(super) fn gather(ledger: &Ledger, verdicts: Vec<Verdict>) -> Vec<NodeGroup> {
+pub(super) fn group_nodes(ledger: &Ledger, results: Vec<NodeResult>) -> Vec<NodeGroup> {
     let mut groups: Vec<NodeGroup> = Vec::new();
     let mut by_sort = HashMap::<_, Vec<usize>>::default();
-    for (node, objection) in verdicts {
-        let node = &ledger.site(node).node;
+    for (node, objection) in results {
+        let node = &ledger.node(node).object;
         let model = node.inventories.iter().flat_map(|own| &own.cards).map(|c| &c.model).next();
         let sort = objection.as_ref().map(|own| (discriminant(own), own.nearness()));
         let alike = by_sort.entry((model, sort)).or_default();
@@ -50,8 +50,8 @@ pub(super) fn gather(ledger: &Ledger, verdicts: Vec<Verdict>) -> Vec<NodeGroup> 
             (Some(known), Some(new)) => known.absorb(new),
             _ => true,
         };
-        let crowded_out = alike.last().copied().filter(|_| alike.len() >= MOST_OF_A_SORT);
-        let at = alike.iter().copied().find(agrees).or(crowded_out).unwrap_or_else(|| {
+        let overflow = alike.last().copied().filter(|_| alike.len() >= MOST_OF_A_SORT);
+        let at = alike.iter().copied().find(agrees).or(overflow).unwrap_or_else(|| {
             alike.push(groups.len());
             groups.push(NodeGroup { model: model.cloned(), objection, nodes: Vec::new() });
             groups.len() - 1

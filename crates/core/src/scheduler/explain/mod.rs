@@ -1,138 +1,141 @@
-//! Explains one pod. Every answer comes from the search that places pods, and leaves no trace.
+//! Explains one pod. Every answer comes from the planner that places pods, and leaves no trace.
 
 mod groups;
 mod remedies;
 mod smaller;
-mod supposition;
 mod vacate;
+mod what_if;
 
 use std::cmp::Reverse;
 
-use self::supposition::Supposition;
-use super::{Scheduler, Standing};
-use crate::intern::Interned;
-use crate::ledger::{Class, Holder, PodId, Stage};
-use crate::model::{ObjectKey, Peers, Shape};
-use crate::queue::LineKey;
-use crate::quota::Gate;
+use self::what_if::WhatIf;
+use super::pods::SchedulingState;
+use super::state::State;
+use super::{report, snapshot};
+use crate::holder::{EquivalenceClass, Holder, PodId};
+use crate::model::{Moment, ObjectKey, Shape};
+use crate::queue::EntryKey;
+use crate::quota::QuotaCheck;
 use crate::reason::{Cause, Reason};
-use crate::search::{Query, Verdict};
+use crate::search::{NodeResult, Query, Search};
 use crate::snapshot::explanation::{Explanation, Finding, Restate, Review};
 
-impl Scheduler {
-    /// All that can be said of the pod; `None` if it is not known. This decides nothing, so a
-    /// standby may do it too.
-    ///
-    /// A bound pod is read without its selectors and policies. `written` supplies them for one
-    /// that this scheduler did not place itself.
-    pub fn explain(
+pub(super) struct Explainer<'a> {
+    state: &'a mut State,
+    search: &'a mut Search,
+    now: Moment,
+}
+
+impl<'a> Explainer<'a> {
+    pub fn new(state: &'a mut State, search: &'a mut Search, now: Moment) -> Self {
+        state.ledger.update_quotas();
+        Self { state, search, now }
+    }
+
+    pub fn pod(
         &mut self,
         key: &ObjectKey,
         written: Option<Shape>,
         restate: Restate<'_>,
     ) -> Option<Explanation> {
-        self.ledger.settle_accounts();
-        let id = PodId(self.pods.iter().find(|(_, pod)| pod.key == *key)?.0);
-        let pod = &mut self.pods[id.0];
-        if let Some(shape) = written {
-            pod.asked = Some(self.shapes.intern(shape));
-        }
-        let held = self.ledger.holder(id).filter(|held| held.stage != Stage::Kept).cloned();
-        let (finding, verdicts) = match (self.pods[id.0].standing.clone(), held) {
-            (Standing::Succeeded, _) => (Finding::Succeeded, Vec::new()),
-            (Standing::Blocked(blocker), _) => (stuck(Cause::Blocked(blocker).into()), Vec::new()),
-            (Standing::BackingOff(reason), _) => (stuck((*reason).clone()), Vec::new()),
-            (_, Some(held)) => self.explain_placed(id, &held),
-            (_, None) => self.explain_queued(id, restate),
+        let (id, pod) = self.state.pods.iter().find(|(_, pod)| pod.key == *key)?;
+        let (finding, results) = match (&pod.state, self.state.holder_of(id).cloned()) {
+            (SchedulingState::Succeeded, _) => (Finding::Succeeded, Vec::new()),
+            (SchedulingState::Blocked(blocker), _) => {
+                (without_remedies(Cause::Blocked(blocker.clone()).into()), Vec::new())
+            }
+            (SchedulingState::BackingOff(reason), _) => {
+                (without_remedies((**reason).clone()), Vec::new())
+            }
+            (_, Some(held)) => self.placed_pod(id, &held, written),
+            (_, None) => self.queued_pod(id, restate),
         };
-        let groups = groups::gather(&self.ledger, verdicts);
-        Some(Explanation { pod: self.pod_view(&self.pods[id.0]), finding, groups })
+        let groups = groups::group_nodes(&self.state.ledger, results);
+        Some(Explanation { pod: snapshot::pod_view(self.state, id), finding, groups })
     }
 
-    /// Why a gang's members wait, worked out now. `None` if none waits, or they could start.
-    pub fn explain_gang(&mut self, key: &ObjectKey) -> Option<Reason> {
-        self.ledger.settle_accounts();
-        self.queue.find(&LineKey::Gang(key.clone()))?;
-        self.diagnose_gang(key).map(|(cause, outlook)| Reason { cause, outlook })
+    pub fn gang(&mut self, key: &ObjectKey) -> Option<Reason> {
+        let entry = self.state.entry_of_gang(key)?;
+        report::reason_of_entry(self.state, self.search, entry, self.now)
     }
 
-    fn explain_placed(&mut self, id: PodId, held: &Holder) -> (Finding, Vec<Verdict>) {
-        let (node, tenant) = (self.ledger.site(held.node).node.name.clone(), self.tenant(id, held));
-        let pod = &self.pods[id.0];
-        let is_unbound = pod.standing == Standing::Binding;
-        let Some(shape) = is_unbound.then(|| pod.class.shape.clone()).or(pod.asked.clone()) else {
+    fn placed_pod(
+        &mut self,
+        id: PodId,
+        held: &Holder,
+        written: Option<Shape>,
+    ) -> (Finding, Vec<NodeResult>) {
+        let node = self.state.ledger.node(held.node).object.name.clone();
+        let tenant = snapshot::assigned_pod(self.state, held);
+        let pod = &self.state.pods[id];
+        let known = if pod.state == SchedulingState::Binding {
+            Some(&pod.class.shape)
+        } else {
+            pod.placed_as.as_ref()
+        };
+        let Some(shape) = written.or(known.map(|shape| (**shape).clone())) else {
             return (Finding::Placed { node, tenant, review: None }, Vec::new());
         };
-        let class = self.recast(&held.class, shape, held.class.peers.clone());
-        let verdicts = self.verdicts(id, &class);
-        let mut trial = self.ledger.trial();
-        trial.release(id);
-        let query = Query { class: &class, gate: Gate::Max, within: None };
-        let choice = self.search.best(&trial, query).ok();
+        let class = self.state.classes.edited(&held.class, shape, (*held.class.inter_pod).clone());
+        let results = self.node_results(id, &class);
+        let mut trial = self.state.ledger.trial();
+        trial.release(self.state.pods[id].holder);
+        let choice = self.search.best(&trial, Query::anywhere(&class)).ok();
         let review = Review {
-            choice: choice.map(|found| trial.site(found.node).node.name.clone()),
+            choice: choice.map(|allocation| trial.node(allocation.node).object.name.clone()),
             policy: class.shape.node_policy,
-            has_preferences: self.search.weighs_preferences(&trial, query),
+            has_preferences: self.search.has_preferences(&trial, Query::anywhere(&class)),
         };
-        (Finding::Placed { node, tenant, review: Some(review) }, verdicts)
+        (Finding::Placed { node, tenant, review: Some(review) }, results)
     }
 
-    fn explain_queued(&mut self, id: PodId, restate: Restate<'_>) -> (Finding, Vec<Verdict>) {
-        let class = self.pods[id.0].class.clone();
-        let verdicts = self.verdicts(id, &class);
-        let told = self.pods[id.0].told.as_ref().and_then(|told| told.outlook.clone());
-        let ahead = self.ahead_of(id);
-        // One node with room is enough for a single pod, so then something else is in its way.
-        let has_room = class.terms.gang.is_none() && matches!(verdicts.first(), Some((_, None)));
-        let nearest = if has_room { Vec::new() } else { groups::nearest(&self.ledger, &verdicts) };
-        let mut supposition = match Supposition::about(self, id) {
-            Ok(supposition) => supposition,
-            Err(cause) => return (stuck(cause.into()), verdicts),
+    fn queued_pod(&mut self, id: PodId, restate: Restate<'_>) -> (Finding, Vec<NodeResult>) {
+        let class = self.state.pods[id].class.clone();
+        let results = self.node_results(id, &class);
+        let told = self.state.pods[id].told.as_ref().and_then(|told| told.outlook.clone());
+        let ahead = self.pods_ahead_of(id);
+        // One node that takes it is enough for a single pod, so then something else is in its way.
+        let has_a_node =
+            class.attributes.gang.is_none() && matches!(results.first(), Some((_, None)));
+        let nearest =
+            if has_a_node { Vec::new() } else { groups::nearest(&self.state.ledger, &results) };
+        let mut what_if = match WhatIf::about(self.state, self.search, id, self.now) {
+            Ok(what_if) => what_if,
+            Err(cause) => return (without_remedies(cause.into()), results),
         };
-        let finding = match supposition.verdict() {
+        let finding = match what_if.result() {
             Ok(node) => Finding::Fits { node },
             Err(reason) => {
-                let remedies = supposition.remedies(&reason.cause, &verdicts, restate);
+                let remedies = remedies::remedies(&mut what_if, &reason.cause, &results, restate);
                 let reason = Reason { outlook: reason.outlook.or(told), cause: reason.cause };
                 Finding::Waiting { reason, ahead, nearest, remedies }
             }
         };
-        (finding, verdicts)
+        (finding, results)
     }
 
     /// What each node says, closest first. If the pod's quota refuses it whatever the node, they
     /// say what else would be in its way.
-    fn verdicts(&mut self, id: PodId, class: &Class) -> Vec<Verdict> {
-        let mut trial = self.ledger.trial();
-        trial.release(id);
-        let mut ask = |gate| self.search.verdicts(&trial, Query { class, gate, within: None });
-        let mut verdicts = ask(Gate::Max).or_else(|_| ask(Gate::Open)).unwrap_or_default();
-        verdicts
-            .sort_by_cached_key(|(_, objection)| Reverse(groups::closeness(objection.as_ref())));
-        verdicts
+    fn node_results(&mut self, id: PodId, class: &EquivalenceClass) -> Vec<NodeResult> {
+        let reserved = self.state.reservations.holder_of(id).map(|(holder, _)| holder);
+        let mut trial = self.state.ledger.trial();
+        trial.release(reserved.unwrap_or(self.state.pods[id].holder));
+        let mut ask = |quota| self.search.results(&trial, Query { class, quota, within: None });
+        let mut results =
+            ask(QuotaCheck::Max).or_else(|_| ask(QuotaCheck::Skip)).unwrap_or_default();
+        results.sort_by_cached_key(|(_, rejection)| Reverse(groups::closeness(rejection.as_ref())));
+        results
     }
 
-    fn ahead_of(&self, id: PodId) -> usize {
-        let pod = &self.pods[id.0];
-        let own = (Reverse(pod.class.terms.priority), pod.arrival, id);
-        let own_gang = pod.class.terms.gang.clone().map(LineKey::Gang);
-        let others = self.queue.lines().filter(|(_, line)| Some(&line.key) != own_gang.as_ref());
-        others.map(|(_, line)| line.members.range(..own).count()).sum()
-    }
-
-    /// `class` with other needs.
-    fn recast(
-        &mut self,
-        class: &Class,
-        shape: Interned<Shape>,
-        peers: Interned<Peers>,
-    ) -> Interned<Class> {
-        let (mounts, terms) = (class.mounts.clone(), class.terms.clone());
-        self.classes.intern(Class { shape, peers, mounts, terms })
+    fn pods_ahead_of(&self, id: PodId) -> usize {
+        let own_gang = self.state.pods[id].class.attributes.gang.clone().map(EntryKey::Gang);
+        let others =
+            self.state.queue.entries().filter(|(_, entry)| Some(entry.key()) != own_gang.as_ref());
+        others.map(|(_, entry)| entry.pods_before(self.state.pods.position(id))).sum()
     }
 }
 
 /// For a pod that no change to its size or to the nodes would help.
-fn stuck(reason: Reason) -> Finding {
+fn without_remedies(reason: Reason) -> Finding {
     Finding::Waiting { reason, ahead: 0, nearest: Vec::new(), remedies: Vec::new() }
 }

@@ -151,7 +151,7 @@ fn pods(PageContext { summary, links }: PageContext<'_>, view: &NodeView) -> Mar
                     }
                     td { (drawing::team(summary, tenant.pod.team())) }
                     td { (wording::needs(summary.profiles(), tenant.pod.shape())) }
-                    td.figure { (tenant.pod.terms().priority) }
+                    td.figure { (tenant.pod.attributes().priority) }
                 } } }
             } }
         }

@@ -42,7 +42,9 @@ impl SearchText<'_> {
 
     fn finds_pod(&self, pod: &PodView) -> bool {
         let is_in = |key: &ObjectKey| self.is_in_key(&key.namespace, &key.name);
-        is_in(&pod.key) || self.is_in(pod.team()) || pod.terms().gang.as_ref().is_some_and(is_in)
+        is_in(&pod.key)
+            || self.is_in(pod.team())
+            || pod.attributes().gang.as_ref().is_some_and(is_in)
     }
 }
 

@@ -24,7 +24,7 @@ pub(in crate::console) struct WaitingGroup<'a> {
 
 pub(in crate::console) fn waiting_groups(summary: &FleetSummary) -> Vec<WaitingGroup<'_>> {
     let mut waiting: Vec<&Waiter> = summary.snapshot.waiting.iter().collect();
-    waiting.sort_by_key(|waiter| (Reverse(waiter.pod.terms().priority), waiter.arrival));
+    waiting.sort_by_key(|waiter| (Reverse(waiter.pod.attributes().priority), waiter.arrival));
     let (mut waiting_groups, mut positions, mut messages) =
         (Vec::new(), HashMap::new(), HashMap::new());
     for waiter in waiting {
@@ -34,9 +34,9 @@ pub(in crate::console) fn waiting_groups(summary: &FleetSummary) -> Vec<WaitingG
             let describe = || Arc::<str>::from(wording::describe(summary.profiles(), reason));
             messages.entry(Arc::as_ptr(reason)).or_insert_with(describe).clone()
         });
-        let (pod, terms) = (&waiter.pod, waiter.pod.terms());
+        let (pod, attributes) = (&waiter.pod, waiter.pod.attributes());
         let shape = std::ptr::from_ref(pod.shape());
-        let key = (shape, pod.team(), &terms.gang, terms.priority, message.clone());
+        let key = (shape, pod.team(), &attributes.gang, attributes.priority, message.clone());
         let at = *positions.entry(key).or_insert(waiting_groups.len());
         if at == waiting_groups.len() {
             waiting_groups.push(WaitingGroup { pods: Vec::new(), message });
@@ -63,8 +63,8 @@ pub(in crate::console) fn waiting(context: PageContext<'_>, page: usize) -> Mark
                 .tags {
                     (drawing::team(summary, pod.team()))
                     span { (counted(pods.len() as Amount, "pod")) }
-                    @if let Some(gang) = &pod.terms().gang { span { "gang " (gang.name) } }
-                    @if pod.terms().priority != 0 { span { "priority " (pod.terms().priority) } }
+                    @if let Some(gang) = &pod.attributes().gang { span { "gang " (gang.name) } }
+                    @if pod.attributes().priority != 0 { span { "priority " (pod.attributes().priority) } }
                     span { (wording::needs(summary.profiles(), pod.shape())) }
                 }
                 p.reason { (message.as_deref().unwrap_or("This replica has not tried it yet.")) }

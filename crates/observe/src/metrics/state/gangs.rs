@@ -12,7 +12,7 @@ const STATES: [&str; 4] = ["running", "degraded", "no_room", "incomplete"];
 fn state(gang: &GangView) -> Option<&'static str> {
     let minimum = gang.spec.as_ref().map_or(0, |spec| spec.minimum);
     let has_its_members = match gang.reason.as_ref().map(|reason| &reason.cause) {
-        Some(Cause::Gang(_, wait)) => matches!(wait, GangWait::NoRoom { .. }),
+        Some(Cause::Gang(_, wait)) => matches!(wait, GangWait::DoesNotFit { .. }),
         _ => true,
     };
     Some(match (gang.running, gang.waiting) {

@@ -1,0 +1,163 @@
+//! The gangs: their settings, and how many members must start together right now.
+//!
+//! A gang can run more than once under one name. A *run* begins when a member starts while no other
+//! is running, unless that member's controller already took part in the last run. Members that have
+//! succeeded count towards the minimum of their own run only.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+
+use crate::holder::PodId;
+use crate::model::{GangSpec, MatchPolicy, Name, ObjectKey};
+
+#[derive(Default)]
+pub(crate) struct Gangs(HashMap<ObjectKey, Gang>);
+
+#[derive(Default)]
+pub(crate) struct Gang {
+    /// From the gang's PodGroup, which overrides what its pods say.
+    from_object: Option<GangSpec>,
+    from_pods: Option<GangSpec>,
+    /// All its pods, in any state.
+    pods: usize,
+    succeeded: BTreeSet<PodId>,
+    run: Run,
+}
+
+#[derive(Default)]
+struct Run {
+    /// The uids of the controllers of the members that have started in this run.
+    controllers: BTreeSet<Name>,
+    succeeded: BTreeSet<PodId>,
+    /// The minimum was raised during this run, and has not been reached since.
+    minimum_was_raised: bool,
+}
+
+/// How many of a gang's members are bound or being bound, and how many are in the queue.
+#[derive(Clone, Copy)]
+pub(crate) struct Members {
+    pub running: usize,
+    pub waiting: usize,
+}
+
+impl Gang {
+    pub fn spec(&self) -> Option<&GangSpec> {
+        self.from_object.as_ref().or(self.from_pods.as_ref())
+    }
+
+    pub fn minimum(&self) -> usize {
+        self.spec().map_or(0, |spec| spec.minimum as usize)
+    }
+
+    pub fn succeeded(&self) -> usize {
+        self.succeeded.len()
+    }
+
+    /// Whether the gang runs, but below its minimum.
+    pub fn is_broken(&self, running: usize) -> bool {
+        (1..self.minimum()).contains(&running)
+    }
+
+    /// How many waiting members must start together. This can be more than there are.
+    /// `controller` is that of the first waiting member.
+    pub fn needed(
+        &self,
+        Members { running, waiting }: Members,
+        controller: Option<&Name>,
+    ) -> usize {
+        let is_same_run = controller.map_or(running > 0, |uid| self.run.controllers.contains(uid));
+        let succeeded = if is_same_run { self.run.succeeded.len() } else { 0 };
+        let missing = self.minimum().saturating_sub(running + succeeded);
+        let has_started = running + succeeded > 0 && !self.run.minimum_was_raised;
+        match self.spec().map(|spec| spec.policy).unwrap_or_default() {
+            MatchPolicy::OnceSatisfied if has_started && waiting < missing => 0,
+            // A gang that was left half bound must be completed, whatever its policy.
+            MatchPolicy::OnlyWaiting if !self.is_broken(running) => self.minimum(),
+            _ => missing,
+        }
+    }
+
+    /// Runs `change`, notes whether it raised the minimum, and returns whether it changed the spec.
+    fn change_spec(&mut self, change: impl FnOnce(&mut Self)) -> bool {
+        let before = self.spec().cloned();
+        change(self);
+        let raised = before.as_ref().is_some_and(|old| self.minimum() > old.minimum as usize);
+        self.run.minimum_was_raised |= raised;
+        before.as_ref() != self.spec()
+    }
+}
+
+impl Gangs {
+    pub fn get(&self, key: &ObjectKey) -> Option<&Gang> {
+        self.0.get(key)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&ObjectKey, &Gang)> {
+        self.0.iter()
+    }
+
+    pub fn minimum_of(&self, key: &ObjectKey) -> usize {
+        self.get(key).map_or(0, Gang::minimum)
+    }
+
+    /// Records the gang's PodGroup, and returns whether that changed its settings.
+    pub fn set_object(&mut self, key: &ObjectKey, spec: Option<GangSpec>) -> bool {
+        let gang = self.0.entry(key.clone()).or_default();
+        let changed = gang.change_spec(|gang| gang.from_object = spec);
+        self.remove_if_unused(key);
+        changed
+    }
+
+    /// Records the settings that a member states, and returns whether they now count.
+    ///
+    /// The first member's settings hold for as long as it has company. A member replaces them if it
+    /// is the only one that has not succeeded, if it raises the minimum, or if they were not valid.
+    pub fn declare(&mut self, key: &ObjectKey, pod: PodId, spec: GangSpec) -> bool {
+        let Some(gang) = self.0.get_mut(key) else { return false };
+        let is_alone = gang.pods == gang.succeeded.len() + 1 && !gang.succeeded.contains(&pod);
+        let replaces = gang.from_pods.as_ref().is_none_or(|old| {
+            let is_better = old.problem.is_some() || spec.minimum > old.minimum;
+            !gang.succeeded.contains(&pod) && (is_alone || (is_better && spec.problem.is_none()))
+        });
+        replaces && gang.change_spec(|gang| gang.from_pods = Some(spec))
+    }
+
+    pub fn add_pod(&mut self, key: &ObjectKey) {
+        self.0.entry(key.clone()).or_default().pods += 1;
+    }
+
+    pub fn remove_pod(&mut self, key: &ObjectKey, pod: PodId) {
+        if let Some(gang) = self.0.get_mut(key) {
+            gang.pods -= 1;
+            gang.succeeded.remove(&pod);
+            gang.run.succeeded.remove(&pod);
+        }
+        self.remove_if_unused(key);
+    }
+
+    /// Records that a member has been given a node while `others` were running.
+    pub fn note_start(&mut self, key: &ObjectKey, controller: Option<&Name>, others: usize) {
+        let Some(gang) = self.0.get_mut(key) else { return };
+        if others == 0 && !controller.is_some_and(|uid| gang.run.controllers.contains(uid)) {
+            gang.run = Run::default();
+        }
+        gang.run.controllers.extend(controller.cloned());
+        gang.run.minimum_was_raised &= others + 1 + gang.run.succeeded.len() < gang.minimum();
+    }
+
+    pub fn note_success(&mut self, key: &ObjectKey, pod: PodId, controller: Option<&Name>) {
+        if let Some(gang) = self.0.get_mut(key)
+            && gang.succeeded.insert(pod)
+        {
+            gang.run.succeeded.insert(pod);
+            gang.run.controllers.extend(controller.cloned());
+        }
+    }
+
+    fn remove_if_unused(&mut self, key: &ObjectKey) {
+        if self.get(key).is_some_and(|gang| gang.pods == 0 && gang.from_object.is_none()) {
+            self.0.remove(key);
+        }
+    }
+}

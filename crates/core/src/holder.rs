@@ -1,0 +1,234 @@
+//! A holder: one entry of the ledger, with everything that it takes of one node.
+//!
+//! A holder is not a pod. Its [`Owner`] says on whose behalf the capacity is taken.
+
+use std::sync::Arc;
+
+use slotmap::new_key_type;
+use smallvec::SmallVec;
+
+use crate::cpu::CpuGrant;
+use crate::device::{Card, CardUse, Catalog, Grant, KindId, Role, Take, Takes, peak};
+use crate::intern::Interned;
+use crate::model::{
+    Amount, InterPod, Moment, Mount, Node, ObjectKey, SchedulingAttributes, Shape, VolumeBinding,
+};
+
+/// A node's index in the ledger. The index of a deleted node is given to a later one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct NodeId(pub u32);
+
+impl NodeId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+new_key_type! {
+    /// Names one pod. Like the two ids below it is never reused, so a stale copy finds nothing.
+    pub(crate) struct PodId;
+    /// Names one entry of the ledger.
+    pub(crate) struct HolderId;
+    /// Names the capacity that is reserved for one waiting pod or gang.
+    pub(crate) struct ReservationId;
+}
+
+/// Everything that decides where a pod can go. Pods of one class are interchangeable.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct EquivalenceClass {
+    pub shape: Interned<Shape>,
+    pub inter_pod: Interned<InterPod>,
+    pub mounts: Vec<Mount>,
+    pub attributes: SchedulingAttributes,
+}
+
+/// On whose behalf a holder takes capacity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    /// A pod that is bound, or is being bound.
+    Pod(PodId),
+    /// A waiting pod for which others were preempted. It overlaps them until they are gone.
+    Nomination(PodId, ReservationId),
+    /// A member of a gang that has waited long. It overlaps the pods whose end the gang waits for.
+    Reservation(PodId, ReservationId),
+}
+
+impl Owner {
+    pub fn pod(self) -> PodId {
+        let (Self::Pod(pod) | Self::Nomination(pod, _) | Self::Reservation(pod, _)) = self;
+        pod
+    }
+
+    pub fn reservation(self) -> Option<ReservationId> {
+        match self {
+            Self::Pod(_) => None,
+            Self::Nomination(_, id) | Self::Reservation(_, id) => Some(id),
+        }
+    }
+}
+
+/// The three ways in which a holder is counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum HolderState {
+    /// A pod that is bound, or is being bound.
+    Active,
+    /// A pod that was evicted or deleted, and is still there.
+    Terminating,
+    /// Capacity that is set aside for a waiting pod.
+    Reserved,
+}
+
+/// What a pod gets on one node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Allocation {
+    pub node: NodeId,
+    pub grants: Vec<Grant>,
+    pub cpus: Option<Arc<CpuGrant>>,
+    pub volumes: Vec<VolumeBinding>,
+}
+
+/// The most that a pod uses of one card at any time. Both indices are positions in the node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Charge {
+    pub inventory: usize,
+    pub card: usize,
+    pub amount: CardUse,
+}
+
+pub(crate) type Charges = SmallVec<[Charge; 1]>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Holder {
+    pub owner: Owner,
+    pub key: ObjectKey,
+    /// The pod's position in the order in which pods were created. Lower is older.
+    pub arrival: u64,
+    pub class: Interned<EquivalenceClass>,
+    pub node: NodeId,
+    pub grants: Vec<Grant>,
+    pub cpus: Option<Arc<CpuGrant>>,
+    pub volumes: Vec<VolumeBinding>,
+    /// The grants are our own decision, or were once found to agree with the node.
+    pub verified: bool,
+    /// The pod's ordinary init containers have finished, so their slices are free again.
+    pub initialised: bool,
+    /// When the pod's `activeDeadlineSeconds` runs out.
+    pub ends_by: Option<Moment>,
+    /// Set while the pod terminates: the time after which nobody should wait for it any more.
+    pub stuck_at: Option<Moment>,
+    /// The ledger fills this in.
+    pub charged: Charged,
+}
+
+/// What a holder was charged. It is stored so that exactly the same is given back.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Charged {
+    pub charges: Charges,
+    /// Kinds of device of which the pod uses some cards, while nothing says which.
+    pub unaccounted: Vec<KindId>,
+    pub quota: Option<Box<QuotaUsage>>,
+}
+
+/// What a holder counts for in the quotas.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct QuotaUsage {
+    /// The index of its elastic quota in the quota tree.
+    pub account: usize,
+    /// One amount for each resource that any quota names.
+    pub amounts: SmallVec<[Amount; 4]>,
+}
+
+impl Holder {
+    pub fn state(&self) -> HolderState {
+        match (self.owner, self.stuck_at) {
+            (Owner::Pod(_), None) => HolderState::Active,
+            (Owner::Pod(_), Some(_)) => HolderState::Terminating,
+            (Owner::Nomination(..) | Owner::Reservation(..), _) => HolderState::Reserved,
+        }
+    }
+
+    /// The same holder in another place.
+    pub fn at(self, Allocation { node, grants, cpus, volumes }: Allocation) -> Self {
+        Self { node, grants, cpus, volumes, ..self }
+    }
+
+    pub fn allocation(&self) -> Allocation {
+        let Self { node, grants, cpus, volumes, .. } = self;
+        Allocation {
+            node: *node,
+            grants: grants.clone(),
+            cpus: cpus.clone(),
+            volumes: volumes.clone(),
+        }
+    }
+
+    /// Works out what the holder takes of each card of `node`.
+    pub fn charge_to(&mut self, node: &Node, catalog: &Catalog) {
+        if !self.verified {
+            self.verify_record(node, catalog);
+        }
+        self.charged = Charged::default();
+        let devices = &self.class.shape.devices;
+        for demand in devices {
+            let mut grants =
+                self.grants.iter().filter(|grant| grant.kind == demand.kind).peekable();
+            let accounted = match node.inventory(demand.kind) {
+                Some(_) if grants.peek().is_some() => self.verified,
+                Some((_, inventory)) => inventory.counted.is_some(),
+                // Slices on a node that has lost its list of cards would pass for whole devices.
+                None => grants.all(|grant| grant.index.is_some() && demand.whole),
+            };
+            if !accounted {
+                self.charged.unaccounted.push(demand.kind);
+            }
+        }
+        for (position, inventory) in node.inventories.iter().enumerate() {
+            let asks = devices.iter().filter(|d| d.kind == inventory.kind).flat_map(|d| &d.asks);
+            let take = |grant: &Grant| {
+                let ask = asks.clone().find(|ask| ask.container == grant.container);
+                Some(Take {
+                    container: grant.container,
+                    role: ask.map_or(Role::Lasting, |ask| ask.role),
+                    card: inventory.cards.iter().position(|card| card.id == grant.card)?,
+                    slice: grant.slice,
+                })
+            };
+            let grants = self.grants.iter().filter(|grant| grant.kind == inventory.kind);
+            let takes: Takes = grants.filter_map(take).collect();
+            self.charged.charges.extend(charges(position, &takes, self.initialised));
+        }
+    }
+
+    /// A record is believed once all its cards are found, and never for less than was asked.
+    fn verify_record(&mut self, node: &Node, catalog: &Catalog) {
+        let mut all_found = true;
+        for grant in &mut self.grants {
+            let cards = node.inventory(grant.kind).map_or(&[][..], |found| &found.1.cards);
+            let is_meant = |card: &&Card| match grant.index {
+                Some(index) if grant.card.is_empty() => card.index == index,
+                _ => card.id == grant.card,
+            };
+            let Some(card) = cards.iter().find(is_meant) else {
+                all_found = false;
+                continue;
+            };
+            (grant.card, grant.index) = (card.id.clone(), None);
+            for demand in self.class.shape.devices.iter().filter(|d| d.kind == grant.kind) {
+                if let Some(ask) = demand.asks.iter().find(|ask| ask.container == grant.container) {
+                    catalog[grant.kind].restore(demand, ask, card, &mut grant.slice);
+                }
+            }
+        }
+        self.verified = all_found;
+    }
+}
+
+/// The charges for `takes` from the inventory at this position in the node.
+pub(crate) fn charges(
+    inventory: usize,
+    takes: &[Take],
+    initialised: bool,
+) -> impl Iterator<Item = Charge> + use<> {
+    let peaks = peak(takes, initialised).into_iter();
+    peaks.map(move |(card, amount)| Charge { inventory, card, amount })
+}

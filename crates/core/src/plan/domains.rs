@@ -1,0 +1,244 @@
+//! Chooses the nodes that each group of a request may use.
+//!
+//! A *domain* is a set of nodes that share the value of a level's label, and of all wider levels
+//! too. So two racks called `r1` in different zones are two domains, and a preferred rack always
+//! lies inside one domain of the required level.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::draft::Draft;
+use super::free_capacity::Capacity;
+use crate::holder::NodeId;
+use crate::model::Name;
+use crate::preemption::DryRun;
+use crate::search::Domains;
+
+/// Some nodes in order of id, or `None` for all nodes.
+pub(super) type Scope = Option<Rc<[NodeId]>>;
+
+/// In which order the domains of one level are tried.
+#[derive(Clone, Copy)]
+pub(super) enum Order<'a> {
+    /// The one with the least free capacity first, which leaves large domains for large gangs.
+    Tightest,
+    /// The one with the cheapest victims first. Preferred levels are left out, because nobody is
+    /// evicted for a preference.
+    Cheapest(&'a DryRun),
+}
+
+/// Goes through the combinations of one scope for each group, best first.
+pub(super) struct DomainWalk<'a> {
+    order: Order<'a>,
+    /// One for each group.
+    choices: Vec<Choices>,
+}
+
+/// The scopes that are open to a group inside its parent's current scope.
+struct Choices {
+    /// Never empty, so that even a hopeless request is tried once and gets a reason.
+    scopes: Vec<Scope>,
+    current: usize,
+    /// The positions of the scopes that only the required level limits.
+    widest: Range<usize>,
+}
+
+impl Choices {
+    fn scope(&self) -> Scope {
+        self.scopes[self.current].clone()
+    }
+}
+
+impl<'a> DomainWalk<'a> {
+    pub fn new(draft: &mut Draft<'_>, order: Order<'a>) -> Self {
+        let mut walk = Self { order, choices: Vec::new() };
+        walk.restart_from(draft, 0);
+        walk
+    }
+
+    /// The current scope of each group.
+    pub fn scopes(&self) -> Vec<Scope> {
+        self.choices.iter().map(Choices::scope).collect()
+    }
+
+    /// Whether no current scope is narrower than it must be.
+    pub fn keeps_to_required_levels(&self) -> bool {
+        self.choices.iter().all(|choices| choices.widest.contains(&choices.current))
+    }
+
+    /// Moves on from a combination in which a member of `failed` found no place. That group gets its
+    /// next scope or, if it has none left, an earlier group does. Returns false at the end.
+    pub fn advance(&mut self, draft: &mut Draft<'_>, failed: usize) -> bool {
+        let has_choice = self.choices[failed].scopes.len() > 1;
+        let last = if has_choice { failed } else { self.choices.len() - 1 };
+        let has_next =
+            |group: &usize| self.choices[*group].current + 1 < self.choices[*group].scopes.len();
+        let Some(group) = (0..=last).rev().find(has_next) else { return false };
+        self.choices[group].current += 1;
+        self.restart_from(draft, group + 1);
+        true
+    }
+
+    fn restart_from(&mut self, draft: &mut Draft<'_>, first: usize) {
+        self.choices.truncate(first);
+        for group in first..draft.request.groups.len() {
+            let outer = match draft.request.groups[group].parent {
+                Some(parent) => self.choices[parent].scope(),
+                None => draft.request.nodes.as_deref().map(Rc::from),
+            };
+            self.choices.push(self.choices_of(draft, group, outer));
+        }
+    }
+
+    fn choices_of(&self, draft: &mut Draft<'_>, group: usize, outer: Scope) -> Choices {
+        let request = draft.request;
+        let required = request.groups[group].required_level.as_ref();
+        let mut scopes = Vec::new();
+        if let Order::Tightest = self.order {
+            let preferred = &request.groups[group].preferred_levels;
+            for (at, level) in preferred.iter().enumerate() {
+                let levels = Levels { own: level, required, wider: &preferred[at + 1..] };
+                scopes.extend(self.domains(draft, group, &outer, levels, false));
+            }
+        }
+        let first_widest = scopes.len();
+        match required {
+            None => scopes.push(outer.clone()),
+            Some(own) => {
+                let domains =
+                    self.domains(draft, group, &outer, Levels { own, required, wider: &[] }, true);
+                scopes.extend(domains.is_empty().then(|| Some(Rc::default())));
+                scopes.extend(domains);
+            }
+        }
+        let widest = first_widest..scopes.len();
+        // The first member's best node may be in a domain that is too small for the members that
+        // must be near it. Such a pod affinity acts like a level, so each domain gets a try.
+        for own in affinity_levels(draft, group) {
+            let levels = Levels { own: &own, required, wider: &[] };
+            scopes.extend(self.domains(draft, group, &outer, levels, false));
+        }
+        Choices { scopes, current: 0, widest }
+    }
+
+    /// The domains inside `outer` that could hold the group, best first. With `keep_largest` the
+    /// one with the most free capacity is included even if it is too small.
+    fn domains(
+        &self,
+        draft: &mut Draft<'_>,
+        group: usize,
+        outer: &Scope,
+        levels: Levels<'_>,
+        keep_largest: bool,
+    ) -> Vec<Scope> {
+        let mut domains = split(draft, group, outer, levels);
+        match self.order {
+            Order::Cheapest(dry_run) => domains.sort_by_cached_key(|nodes| {
+                let cost = dry_run.lowest_cost(nodes);
+                (cost.is_none(), cost)
+            }),
+            Order::Tightest => {
+                let members = &draft.request.members;
+                let wants_devices =
+                    members.iter().any(|member| !member.class().shape.devices.is_empty());
+                let free =
+                    |nodes: &[NodeId]| Capacity::free_on(&draft.trial, nodes.iter().copied());
+                let mut sized: Vec<_> =
+                    domains.into_iter().map(|nodes| (free(&nodes), nodes)).collect();
+                sized.sort_by_key(|(free, _)| {
+                    (if wants_devices { free.millicards } else { 0 }, free.cpu)
+                });
+                let (needed, count) = (Capacity::needed_by(draft.request, group), sized.len());
+                let is_kept = |(number, (free, _)): &(usize, (Capacity, _))| {
+                    free.covers(needed) || (keep_largest && *number == count)
+                };
+                domains = (1..).zip(sized).filter(is_kept).map(|(_, (_, nodes))| nodes).collect();
+            }
+        }
+        domains.into_iter().map(|nodes| Some(nodes.into())).collect()
+    }
+}
+
+/// The labels whose values together identify a domain.
+#[derive(Clone, Copy)]
+struct Levels<'a> {
+    own: &'a Name,
+    required: Option<&'a Name>,
+    /// A node may lack these.
+    wider: &'a [Name],
+}
+
+/// The domains inside `outer`. Once members of the group have a node, only theirs is left.
+fn split(
+    draft: &mut Draft<'_>,
+    group: usize,
+    outer: &Scope,
+    levels: Levels<'_>,
+) -> Vec<Vec<NodeId>> {
+    let own = draft.search.domains(&draft.trial, levels.own);
+    let mut labels = |labels: &mut dyn Iterator<Item = &Name>| -> Vec<_> {
+        labels.map(|label| draft.search.domains(&draft.trial, label)).collect()
+    };
+    let (required, wider) =
+        (labels(&mut levels.required.into_iter()), labels(&mut levels.wider.iter()));
+    let taken = |label: &Domains| nodes_in_use(draft, group).find_map(|node| label.of(node));
+    let (own_taken, required_taken) =
+        (taken(&own), required.first().and_then(|label| taken(label)));
+
+    let mut by_path: BTreeMap<_, Vec<NodeId>> = BTreeMap::new();
+    let all = outer.is_none().then(|| own.members.iter().flatten());
+    for &node in all.into_iter().flatten().chain(outer.iter().flat_map(|nodes| nodes.iter())) {
+        let is_open = |label: &Domains, taken: Option<usize>| {
+            label.of(node).is_some_and(|domain| taken.is_none_or(|taken| taken == domain))
+        };
+        if is_open(&own, own_taken) && required.iter().all(|label| is_open(label, required_taken)) {
+            let above: Vec<_> = required.iter().chain(&wider).map(|label| label.of(node)).collect();
+            by_path.entry((own.of(node), above)).or_default().push(node);
+        }
+    }
+    draft.steps += by_path.values().map(Vec::len).sum::<usize>() / 64;
+    by_path.into_values().collect()
+}
+
+/// The nodes of the group's members that are running, or are placed in the draft.
+fn nodes_in_use<'d>(draft: &'d Draft<'_>, group: usize) -> impl Iterator<Item = NodeId> + use<'d> {
+    let gangs =
+        draft.request.subtree(group).filter_map(|group| draft.request.groups[group].gang.as_ref());
+    let members = gangs.flat_map(|gang| draft.trial.active_members(gang));
+    members.filter_map(|id| Some(draft.trial.holder(*id)?.node))
+}
+
+/// The nodes that the required levels leave open to a member of `group`, given the members that
+/// already have a node.
+pub(super) fn required_scope(draft: &mut Draft<'_>, group: usize) -> Scope {
+    let request = draft.request;
+    let mut scope: Scope = request.nodes.as_deref().map(Rc::from);
+    for group in request.path(group) {
+        if let Some(own) = &request.groups[group].required_level {
+            let mut nodes =
+                split(draft, group, &scope, Levels { own, required: None, wider: &[] }).concat();
+            nodes.sort_unstable();
+            scope = Some(nodes.into());
+        }
+    }
+    scope
+}
+
+/// For the root: the topology keys by which members must be near other members.
+fn affinity_levels(draft: &Draft<'_>, group: usize) -> Vec<Name> {
+    let members = &draft.request.members;
+    let mut levels: Vec<Name> = Vec::new();
+    if group == 0 && members.len() > 1 {
+        for term in members.iter().flat_map(|member| &member.class().inter_pod.affinity) {
+            if !levels.contains(&term.topology_key)
+                && members
+                    .iter()
+                    .any(|other| term.selector.matches(&other.class().inter_pod.labels))
+            {
+                levels.push(term.topology_key.clone());
+            }
+        }
+    }
+    levels
+}

@@ -1,0 +1,61 @@
+//! Rough sums of cards and CPUs, which rule out places quickly and never wrongly.
+
+use super::Request;
+use crate::holder::NodeId;
+use crate::ledger::{Ledger, NodeState};
+use crate::model::{Amount, Shape};
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Capacity {
+    /// Thousandths of a card, by memory.
+    pub millicards: Amount,
+    pub cpu: Amount,
+}
+
+impl Capacity {
+    pub fn free_on(ledger: &Ledger, nodes: impl Iterator<Item = NodeId>) -> Self {
+        let mut free = Self::default();
+        for NodeState { object, requested, only_counted, .. } in nodes.map(|node| ledger.node(node))
+        {
+            free.cpu += (object.allocatable.cpu - requested.resources.cpu).max(0);
+            for (kind, total) in only_counted {
+                free.millicards += 1000 * (total - requested.counted(*kind)).max(0);
+            }
+            let cards = object.inventories.iter().flat_map(|inventory| &inventory.cards);
+            for (card, used) in cards.zip(requested.cards.iter().flatten()) {
+                let taken = 1000 * used.memory / u64::from(card.memory.max(1));
+                free.millicards += Amount::from(1000u64.saturating_sub(taken));
+            }
+        }
+        free
+    }
+
+    /// The least that the minimums of `group` and its descendants can take.
+    pub fn needed_by(request: &Request, group: usize) -> Self {
+        let whole_cards = |shape: &Shape| -> Amount {
+            shape
+                .devices
+                .iter()
+                .filter(|demand| demand.whole)
+                .map(|demand| Amount::from(demand.count))
+                .sum()
+        };
+        let mut needed = Self::default();
+        for group in request.subtree(group) {
+            let smallest = |amount: &dyn Fn(&Shape) -> Amount| -> Amount {
+                let members = request.members.iter().filter(|member| member.group == group);
+                let mut amounts: Vec<_> =
+                    members.map(|member| amount(&member.class().shape)).collect();
+                amounts.sort_unstable();
+                amounts.iter().take(request.groups[group].minimum).sum()
+            };
+            needed.millicards += 1000 * smallest(&whole_cards);
+            needed.cpu += smallest(&|shape| shape.requests.cpu);
+        }
+        needed
+    }
+
+    pub fn covers(self, other: Self) -> bool {
+        self.millicards >= other.millicards && self.cpu >= other.cpu
+    }
+}

@@ -1,0 +1,101 @@
+//! Plans a request in capacity that other pods must give up, or must first have finished with.
+
+use super::domains::{DomainWalk, Order};
+use super::draft::Draft;
+use super::greedy::Greedy;
+use super::placing::place_minimum;
+use super::reprieve::spare_unneeded_victims;
+use super::{Plan, Request, verify};
+use crate::holder::Holder;
+use crate::ledger::Ledger;
+use crate::preemption::{Cost, DryRun, Policy};
+use crate::quota::QuotaCheck;
+use crate::search::Search;
+
+/// How many workable domains are compared for a gang that must be in one.
+const DOMAINS_COMPARED: usize = 8;
+/// The steps that going through the domains may take, beside an allowance for each node and member.
+const MOST_STEPS: usize = 16_384;
+
+/// The cheapest plan that was found for all members of `request`. Nothing is planned unless every
+/// one of them gets a place.
+pub(crate) fn preempt(
+    ledger: &mut Ledger,
+    search: &mut Search,
+    request: &Request,
+    policy: &Policy<'_>,
+    dry_run: &DryRun,
+) -> Option<Plan> {
+    let limit = MOST_STEPS + 4 * ledger.node_id_limit() + 16 * request.members.len();
+    let mut draft = Draft::new(ledger, search, request, QuotaCheck::Max);
+    let start = draft.checkpoint();
+    let mut walk = DomainWalk::new(&mut draft, Order::Cheapest(dry_run));
+    let mut plans: Vec<(Cost, Plan)> = Vec::new();
+    while plans.len() < DOMAINS_COMPARED && draft.steps < limit {
+        let scopes = walk.scopes();
+        let mut failed_group = request.groups.len() - 1;
+        // If the cheapest victims would start a circle of evictions, more careful ones are tried.
+        for conservative in [false, true] {
+            let policy = &Policy { conservative, ..*policy };
+            let greedy = Greedy { preemption: Some((policy, dry_run)), ..Greedy::within(&scopes) };
+            if let Err(failure) = greedy.place_minimum(&mut draft) {
+                failed_group = request.members[failure.member].group;
+                break;
+            }
+            let plan = finish(&mut draft, policy);
+            let try_carefully = plan.is_some() && causes_reclaim_loop(&draft, policy);
+            let cost = Cost::of(policy, &draft.trial, &draft.victims);
+            draft.roll_back(start);
+            if !try_carefully {
+                let is_valid = |plan: &Plan| {
+                    verify(&mut draft.trial.ledger().trial(), draft.search, request, plan, policy)
+                        .is_ok()
+                };
+                plans.extend(plan.filter(is_valid).map(|plan| (cost, plan)));
+                break;
+            }
+        }
+        if !walk.advance(&mut draft, failed_group) {
+            break;
+        }
+    }
+    plans.into_iter().min_by_key(|(cost, _)| *cost).map(|(_, plan)| plan)
+}
+
+/// Turns a draft in which every member has a place into a plan with no needless victim.
+fn finish(draft: &mut Draft<'_>, policy: &Policy<'_>) -> Option<Plan> {
+    // The victims of a later member can change what an earlier one finds, for example by being the
+    // pods that it must be near. So members that could notice are placed again with all of them gone.
+    let request = draft.request;
+    let must_place_again =
+        request.members.len() > 1 && request.members.iter().any(|member| member.depends_on_order());
+    if must_place_again && !place_all_again(draft) {
+        return None;
+    }
+    spare_unneeded_victims(draft, policy);
+    if request.groups.iter().any(|group| !group.preferred_levels.is_empty()) {
+        place_all_again(draft);
+    }
+    Some(draft.to_plan())
+}
+
+fn place_all_again(draft: &mut Draft<'_>) -> bool {
+    draft.try_again(|_, _| true, |draft, _| place_minimum(draft).is_ok())
+}
+
+/// Whether the draft leaves the preemptor beyond its guarantee, and either undoes an earlier reclaim
+/// or gives a victim's quota a claim against it.
+fn causes_reclaim_loop(draft: &Draft<'_>, policy: &Policy<'_>) -> bool {
+    let accounts = &draft.trial.accounts;
+    let all: Vec<&Holder> = draft.victims.iter().map(|victim| &victim.holder).collect();
+    let mut members: Vec<_> = draft.request.members.iter().collect();
+    members.dedup_by_key(|member| member.group);
+    let mut displaced = draft.victims.iter().filter(|victim| victim.is_displaced());
+    displaced.any(|victim| {
+        members.iter().map(|member| member.class()).any(|class| {
+            accounts.is_exposed(class, &victim.holder)
+                && (policy.records.was_placed_by_reclaim(victim.holder.owner.pod())
+                    || accounts.invites_reclaim(class, &victim.holder, &all))
+        })
+    })
+}

@@ -1,0 +1,154 @@
+//! Checks every hard constraint of a plan again, trusting nothing of how it was made.
+
+use std::fmt;
+
+use super::{Plan, Request};
+use crate::holder::{Holder, HolderState};
+use crate::ledger::{Ledger, Trial};
+use crate::model::Name;
+use crate::preemption::{Policy, Victim, VictimReason};
+use crate::quota::QuotaCheck;
+use crate::search::{Choice, Search};
+
+/// The hard constraint that a plan breaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Violation {
+    BelowMinimum,
+    /// Members that must share a domain do not.
+    RequiredLevel,
+    /// A member does not fit its node, or breaks a rule or a quota there.
+    Placement,
+    /// A victim is protected, or is not what the plan says.
+    Victim,
+    DisruptionBudget,
+    /// A victim's gang would be left running below its minimum.
+    VictimGang,
+    /// A victim is reclaimed for a pod that ends up beyond its own guarantee.
+    NoClaim,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::BelowMinimum => "a gang's minimum",
+            Self::RequiredLevel => "a required gathering rule",
+            Self::Placement => "a limit or rule of its node",
+            Self::Victim => "a victim's protection",
+            Self::DisruptionBudget => "a disruption budget",
+            Self::VictimGang => "the minimum of a victim's gang",
+            Self::NoClaim => "a quota's guarantee",
+        })
+    }
+}
+
+/// Plays the plan through in `trial`. On success the victims are gone from it, and the members are
+/// in it as running pods.
+pub(crate) fn verify(
+    trial: &mut Trial<'_>,
+    search: &mut Search,
+    request: &Request,
+    plan: &Plan,
+    policy: &Policy<'_>,
+) -> Result<(), Violation> {
+    if !request.is_met_by(plan.placements.iter().map(|(member, _)| *member)) {
+        return Err(Violation::BelowMinimum);
+    }
+    check_required_levels(trial, request, plan)?;
+    for reserved in request.members.iter().filter_map(|member| member.reserved) {
+        trial.release(reserved.holder);
+    }
+    remove_victims(trial, request, &plan.victims, policy)?;
+
+    let is_reserved = |holder: &&Holder| holder.state() == HolderState::Reserved;
+    let overlapped = plan
+        .overlapped
+        .iter()
+        .filter_map(|id| Some((*id, trial.holder(*id).filter(is_reserved)?.clone())));
+    let overlapped: Vec<_> = overlapped.collect();
+    overlapped.iter().for_each(|(id, _)| trial.release(*id));
+    for (member, planned) in &plan.placements {
+        let member = &request.members[*member];
+        let is_allowed = request.nodes.as_ref().is_none_or(|nodes| nodes.contains(&planned.node));
+        if !is_allowed || !trial.node(planned.node).exists || trial.holder(member.id).is_some() {
+            return Err(Violation::Placement);
+        }
+        let filter = search
+            .filter(trial, member.class(), QuotaCheck::Max)
+            .map_err(|_| Violation::Placement)?;
+        // Closing the other cards takes a copy of the node, and they are rarely preferred anyway.
+        let same_cards = filter
+            .check(planned.node, Choice::VolumesOf(planned))
+            .ok()
+            .filter(|found| found.grants == planned.grants);
+        let allocation =
+            same_cards.or_else(|| filter.check(planned.node, Choice::Exactly(planned)).ok());
+        drop(filter);
+        trial.hold(member.id, member.holder.clone().at(allocation.ok_or(Violation::Placement)?));
+    }
+    overlapped.into_iter().for_each(|(id, holder)| trial.hold(id, holder));
+
+    let has_claim = |victim: &Victim| {
+        request
+            .members
+            .iter()
+            .any(|member| trial.accounts.is_owed(&victim.holder, member.class(), false))
+    };
+    let mut reclaimed = plan.victims.iter().filter(|victim| victim.reason == VictimReason::Reclaim);
+    if reclaimed.all(has_claim) { Ok(()) } else { Err(Violation::NoClaim) }
+}
+
+/// This reads the nodes' labels, and not the domains that the planner worked out from them.
+fn check_required_levels(ledger: &Ledger, request: &Request, plan: &Plan) -> Result<(), Violation> {
+    for (index, group) in request.groups.iter().enumerate() {
+        let Some(label) = &group.required_level else { continue };
+        let value = |node| ledger.node(node).object.labels.get(label);
+        let gangs = request.subtree(index).filter_map(|group| request.groups[group].gang.as_ref());
+        let running = gangs.flat_map(|gang| ledger.active_members(gang));
+        let mut shared: Option<&Name> =
+            running.filter_map(|id| ledger.holder(*id)).find_map(|holder| value(holder.node));
+        for (member, allocation) in &plan.placements {
+            if request.path(request.members[*member].group).any(|group| group == index) {
+                let own = value(allocation.node).ok_or(Violation::RequiredLevel)?;
+                if *shared.get_or_insert(own) != own {
+                    return Err(Violation::RequiredLevel);
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn remove_victims(
+    trial: &mut Trial<'_>,
+    request: &Request,
+    victims: &[Victim],
+    policy: &Policy<'_>,
+) -> Result<(), Violation> {
+    for (position, victim) in victims.iter().enumerate() {
+        let holder = trial.holder(victim.id).ok_or(Violation::Victim)?;
+        if victim.is_evicted() {
+            let may_evict =
+                request.members.iter().map(|member| &member.class().attributes).any(|own| {
+                    let outranks =
+                        policy.settings.preempt && holder.class.attributes.priority < own.priority;
+                    let reclaims =
+                        policy.settings.reclaim && victim.reason == VictimReason::Reclaim;
+                    !own.never_preempts && (outranks || reclaims)
+                });
+            if !may_evict || policy.is_protected(holder) || holder.state() != HolderState::Active {
+                return Err(Violation::Victim);
+            }
+            if !policy
+                .budgets_allow(holder, victims[..position].iter().map(|earlier| &earlier.holder))
+            {
+                return Err(Violation::DisruptionBudget);
+            }
+        }
+        trial.release(victim.id);
+    }
+    let evicted = victims.iter().filter(|victim| victim.is_evicted());
+    let mut gangs = evicted.filter_map(|victim| victim.holder.class.attributes.gang.as_ref());
+    let is_broken =
+        |gang| (1..policy.gangs.minimum_of(gang)).contains(&trial.active_members(gang).len());
+    if gangs.any(is_broken) { Err(Violation::VictimGang) } else { Ok(()) }
+}

@@ -1,0 +1,18 @@
+//! Works out which pods must go, or be waited for, so that one more pod fits.
+//!
+//! A [`Policy`] says whom a preemptor may displace. A [`DryRun`] estimates the cost of that on every
+//! node, a few nodes at a time. [`VictimSearch`] then takes the cheapest nodes in turn, with every
+//! constraint checked. Whole gangs and plans are the planner's business.
+
+mod dry_run;
+mod node_victims;
+mod policy;
+mod records;
+mod victim_search;
+mod victim_set;
+
+pub(crate) use dry_run::DryRun;
+pub(crate) use policy::{Policy, Preemptor, Victim, VictimReason};
+pub(crate) use records::VictimRecords;
+pub(crate) use victim_search::VictimSearch;
+pub(crate) use victim_set::Cost;

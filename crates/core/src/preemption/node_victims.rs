@@ -1,0 +1,144 @@
+//! Chooses the victims on one node.
+//!
+//! As in kube-scheduler, everyone who may go is taken off the node and then put back, costliest
+//! first, as long as the pod still fits. Fit is checked card by card, so free memory on two cards
+//! never passes for one slice.
+
+use std::cmp::Reverse;
+
+use smallvec::SmallVec;
+
+use super::policy::{Policy, Victim, VictimReason};
+use super::victim_set::VictimSet;
+use crate::holder::{EquivalenceClass, HolderId, NodeId};
+use crate::ledger::Ledger;
+
+/// A node from which holders can be removed for a try, and put back.
+pub(super) trait NodeDryRun {
+    fn remove(&mut self, id: HolderId);
+    fn put_back(&mut self, id: HolderId);
+    fn pod_fits(&mut self) -> bool;
+}
+
+/// The holders on a node that a pod may displace.
+pub(super) struct Candidates {
+    /// Those that go anyway, and so cost nothing.
+    free: Vec<HolderId>,
+    others: Vec<Candidate>,
+}
+
+struct Candidate {
+    id: HolderId,
+    /// Taking it would break a budget or a guarantee, or take its whole gang along.
+    is_costly: bool,
+    weight: Option<i64>,
+    is_surplus: bool,
+    card_memory: u64,
+    cards: SmallVec<[(usize, usize); 2]>,
+    arrival: u64,
+}
+
+/// Which of otherwise equal holders are put back first.
+#[derive(Clone, Copy)]
+enum SpareFirst {
+    Small,
+    Large,
+    /// Those that do not use this card of this inventory.
+    NotOnCard(usize, usize),
+}
+
+impl Candidates {
+    pub fn on(
+        node: NodeId,
+        policy: &Policy<'_>,
+        ledger: &Ledger,
+        class: &EquivalenceClass,
+        earlier: &[Victim],
+    ) -> Self {
+        let (mut free, mut others) = (Vec::new(), Vec::new());
+        for (id, holder) in ledger.holders_on(node) {
+            let charges = holder.charged.charges.iter();
+            match policy.reason(ledger, class, holder) {
+                None => {}
+                Some(VictimReason::GoesAnyway) => free.push(id),
+                Some(_) => others.push(Candidate {
+                    id,
+                    is_costly: false,
+                    weight: policy.weight(holder),
+                    is_surplus: policy.surplus(ledger, holder) > 0,
+                    card_memory: charges.clone().map(|charge| charge.amount.memory).sum(),
+                    cards: charges.map(|charge| (charge.inventory, charge.card)).collect(),
+                    arrival: holder.arrival,
+                }),
+            }
+        }
+        others.sort_by_key(|other| (other.weight, !other.is_surplus, Reverse(other.arrival)));
+        let mut set = VictimSet::new(policy, ledger, class, earlier);
+        for other in &mut others {
+            other.is_costly = !set.add_alone(other.id);
+        }
+        Self { free, others }
+    }
+
+    /// Sets of victims of which each is enough and has nobody to spare, cheapest victim first.
+    /// `thorough` also tries to clear each card in turn. All candidates are left removed from `node`.
+    pub fn sufficient_sets(
+        &mut self,
+        node: &mut impl NodeDryRun,
+        thorough: bool,
+    ) -> Vec<Vec<HolderId>> {
+        for id in self.free.iter().copied().chain(self.others.iter().map(|other| other.id)) {
+            node.remove(id);
+        }
+        if !node.pod_fits() {
+            return Vec::new();
+        }
+        let mut orders = vec![SpareFirst::Small, SpareFirst::Large];
+        if thorough {
+            let mut cards: Vec<_> =
+                self.others.iter().flat_map(|other| other.cards.clone()).collect();
+            cards.sort_unstable();
+            cards.dedup();
+            orders.extend(
+                cards.into_iter().map(|(inventory, card)| SpareFirst::NotOnCard(inventory, card)),
+            );
+        }
+        let mut sets = Vec::new();
+        for order in orders {
+            let victims = self.reprieve(node, order);
+            let cannot_be_smaller = victims.len() <= self.free.len() + 1;
+            sets.push(victims);
+            if cannot_be_smaller {
+                break;
+            }
+        }
+        sets
+    }
+
+    fn reprieve(&mut self, node: &mut impl NodeDryRun, order: SpareFirst) -> Vec<HolderId> {
+        self.others.sort_by_key(|other| {
+            let turn = match order {
+                SpareFirst::Small => other.card_memory,
+                SpareFirst::Large => u64::MAX - other.card_memory,
+                SpareFirst::NotOnCard(inventory, card) => {
+                    other.cards.contains(&(inventory, card)).into()
+                }
+            };
+            (!other.is_costly, Reverse(other.weight), other.is_surplus, turn, other.arrival)
+        });
+        let (mut victims, mut spared) = (Vec::new(), Vec::new());
+        for id in self.others.iter().map(|other| other.id) {
+            node.put_back(id);
+            if node.pod_fits() {
+                spared.push(id);
+            } else {
+                node.remove(id);
+                victims.push(id);
+            }
+        }
+        spared.into_iter().for_each(|id| node.remove(id));
+        victims.extend(&self.free);
+        victims.reverse();
+        victims
+    }
+}

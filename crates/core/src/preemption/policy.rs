@@ -1,0 +1,163 @@
+//! Whom a waiting pod may displace, and for what reason.
+
+use super::VictimRecords;
+use crate::gangs::Gangs;
+use crate::holder::{EquivalenceClass, Holder, HolderId, HolderState, Owner, ReservationId};
+use crate::ledger::Ledger;
+use crate::model::{Moment, ObjectKey, Protection};
+use crate::reservations::{Purpose, Reservations};
+use crate::settings::Settings;
+
+/// The pod or gang for which capacity is wanted.
+#[derive(Default)]
+pub(crate) struct Preemptor {
+    /// Its gangs, whose members stay.
+    pub gangs: Vec<ObjectKey>,
+    /// What is already reserved for it is its own to use.
+    pub reservations: Vec<ReservationId>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Policy<'a> {
+    pub purpose: Purpose,
+    pub preemptor: &'a Preemptor,
+    pub settings: Settings,
+    pub now: Moment,
+    pub gangs: &'a Gangs,
+    pub reservations: &'a Reservations,
+    pub records: &'a VictimRecords,
+    /// Spare the pods that were placed by reclaim, and leave every other quota its whole guarantee.
+    pub conservative: bool,
+}
+
+/// Why a holder may be displaced.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum VictimReason {
+    /// It is terminating, or is the preemptor's own reservation.
+    GoesAnyway,
+    LowerPriority,
+    /// It runs on capacity that the preemptor's quota has lent.
+    Reclaim,
+    /// It is not evicted. The preemptor waits for it to end.
+    Awaited,
+}
+
+/// A holder that is in the way of a plan.
+#[derive(Clone, Debug)]
+pub(crate) struct Victim {
+    pub id: HolderId,
+    pub reason: VictimReason,
+    /// What it held when the plan was made.
+    pub holder: Holder,
+}
+
+impl Victim {
+    /// Whether the plan takes its place away, rather than waits for it.
+    pub fn is_displaced(&self) -> bool {
+        matches!(self.reason, VictimReason::LowerPriority | VictimReason::Reclaim)
+    }
+
+    pub fn is_evicted(&self) -> bool {
+        self.is_displaced() && self.holder.state() == HolderState::Active
+    }
+}
+
+impl Policy<'_> {
+    /// Why a pod of `class` may displace `holder`. `None` if it may not.
+    pub fn reason(
+        &self,
+        ledger: &Ledger,
+        class: &EquivalenceClass,
+        holder: &Holder,
+    ) -> Option<VictimReason> {
+        if let Some(stuck_at) = holder.stuck_at {
+            return (self.now < stuck_at).then_some(VictimReason::GoesAnyway);
+        }
+        if holder.owner.reservation().is_some_and(|id| self.preemptor.reservations.contains(&id)) {
+            return Some(VictimReason::GoesAnyway);
+        }
+        let (own, theirs, pod) = (&class.attributes, &holder.class.attributes, holder.owner.pod());
+        if theirs.gang.as_ref().is_some_and(|gang| self.preemptor.gangs.contains(gang)) {
+            return None;
+        }
+        if self.purpose == Purpose::AwaitEnd {
+            return (holder.state() == HolderState::Active).then_some(VictimReason::Awaited);
+        }
+        // Pods were evicted for a nomination, so it is as safe as if its pod were running. Nobody
+        // has paid for a mere reservation, so it gives way to any higher priority.
+        let is_only_reserved = matches!(holder.owner, Owner::Reservation(..));
+        if (!is_only_reserved && (own.never_preempts || self.is_protected(holder)))
+            || (self.conservative && self.records.was_placed_by_reclaim(pod))
+            || self.is_within_guarantee(ledger, holder, class, &[])
+        {
+            None
+        } else if theirs.priority < own.priority
+            && (self.settings.preempt || is_only_reserved)
+            && !self.records.has_displaced(pod, class)
+        {
+            Some(VictimReason::LowerPriority)
+        } else {
+            let is_owed = self.settings.reclaim && ledger.accounts.is_owed(holder, class, true);
+            is_owed.then_some(VictimReason::Reclaim)
+        }
+    }
+
+    /// Whether nobody may evict the pod just now.
+    pub fn is_protected(&self, holder: &Holder) -> bool {
+        holder.class.attributes.protection != Protection::None
+            || self.records.is_backing_off(holder.owner.pod())
+    }
+
+    /// Whether a guarantee protects `holder` from a pod of `class` once those `chosen` are gone.
+    pub(super) fn is_within_guarantee(
+        &self,
+        ledger: &Ledger,
+        holder: &Holder,
+        class: &EquivalenceClass,
+        chosen: &[&Holder],
+    ) -> bool {
+        ledger.accounts.shields(holder, class, chosen)
+            || (self.conservative && ledger.accounts.undercuts(holder, class, chosen))
+    }
+
+    /// Whether displacing the holder means evicting a pod.
+    pub fn evicts(&self, holder: &Holder) -> bool {
+        self.purpose == Purpose::Preempt && holder.state() == HolderState::Active
+    }
+
+    /// Whether every disruption budget over `holder` allows its eviction after those `chosen`.
+    pub fn budgets_allow<'h>(
+        &self,
+        holder: &Holder,
+        chosen: impl Iterator<Item = &'h Holder> + Clone,
+    ) -> bool {
+        !self.evicts(holder)
+            || self.records.budgets_over(holder).all(|budget| {
+                let covered = chosen.clone().filter(|other| {
+                    self.evicts(other)
+                        && other.key.namespace == holder.key.namespace
+                        && budget.selector.matches(&other.class.inter_pod.labels)
+                });
+                covered.count() < budget.allowed as usize
+            })
+    }
+
+    /// How much is lost with the holder: its priority if it is evicted, or the time of its end if it
+    /// is waited for. `None`, which is the least, if it is not a running pod.
+    pub fn weight(&self, holder: &Holder) -> Option<i64> {
+        let end = |end: Moment| i64::try_from(end.as_secs()).unwrap_or(i64::MAX);
+        let in_vain = || self.records.times_waited_in_vain(holder.owner.pod());
+        let unknown_end = || i64::MAX - i64::from(u8::MAX - in_vain());
+        (holder.state() == HolderState::Active).then(|| match self.purpose {
+            Purpose::Preempt => holder.class.attributes.priority.into(),
+            Purpose::AwaitEnd => holder.ends_by.map_or_else(unknown_end, end),
+        })
+    }
+
+    /// How many members the holder's gang can lose and stay at its minimum.
+    pub(super) fn surplus(&self, ledger: &Ledger, holder: &Holder) -> usize {
+        let surplus =
+            |gang| ledger.active_members(gang).len().saturating_sub(self.gangs.minimum_of(gang));
+        holder.class.attributes.gang.as_ref().map_or(0, surplus)
+    }
+}

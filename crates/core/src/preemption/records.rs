@@ -1,0 +1,115 @@
+//! What is remembered about possible victims from one preemption to the next.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::{HashMap, HashSet};
+
+use crate::holder::{EquivalenceClass, Holder, PodId};
+use crate::model::{DisruptionBudget, Name, ObjectKey};
+
+/// A namespace and a priority. A victim's replacement is a new pod, but it has the same two.
+type Workload = (Name, i32);
+
+fn workload(class: &EquivalenceClass) -> Workload {
+    (class.inter_pod.namespace.clone(), class.attributes.priority)
+}
+
+#[derive(Default)]
+pub(crate) struct VictimRecords {
+    budgets: BTreeMap<ObjectKey, DisruptionBudget>,
+    /// Pods whose eviction was refused a moment ago.
+    backing_off: HashSet<PodId>,
+    /// How often a gang has waited in vain for each pod to end.
+    waited_in_vain: HashMap<PodId, u8>,
+    /// For each pod whose place goes back to a reclaim: everyone who has lost that place since.
+    ///
+    /// Priority alone cannot evict in a circle, but priority and reclaim together can. So a workload
+    /// on this list may not take the place back by priority. The list only grows from one holder of
+    /// the place to the next, which brings every such series of evictions to an end.
+    displaced: HashMap<PodId, BTreeSet<Workload>>,
+}
+
+impl VictimRecords {
+    /// Returns whether anything changed.
+    pub fn set_budget(&mut self, key: ObjectKey, budget: Option<DisruptionBudget>) -> bool {
+        let before = match &budget {
+            Some(budget) => self.budgets.insert(key, budget.clone()),
+            None => self.budgets.remove(&key),
+        };
+        before != budget
+    }
+
+    pub fn budgets_over<'a>(
+        &'a self,
+        pod: &'a Holder,
+    ) -> impl Iterator<Item = &'a DisruptionBudget> {
+        let namespace = &pod.key.namespace;
+        let from = self.budgets.range(ObjectKey::new(namespace.clone(), "")..);
+        let budgets = from.take_while(move |(key, _)| key.namespace == *namespace);
+        budgets
+            .map(|(_, budget)| budget)
+            .filter(|own| own.selector.matches(&pod.class.inter_pod.labels))
+    }
+
+    /// Counts an eviction against the pod's budgets (-1) or takes that back (1). The budgets' own
+    /// status will follow, but another plan may be made first.
+    pub fn adjust_budgets(&mut self, pod: &Holder, change: i32) {
+        let namespace = &pod.key.namespace;
+        let from = self.budgets.range_mut(ObjectKey::new(namespace.clone(), "")..);
+        for (_, budget) in from.take_while(|(key, _)| key.namespace == *namespace) {
+            if budget.selector.matches(&pod.class.inter_pod.labels) {
+                budget.allowed = budget.allowed.saturating_add_signed(change);
+            }
+        }
+    }
+
+    pub fn is_backing_off(&self, pod: PodId) -> bool {
+        self.backing_off.contains(&pod)
+    }
+
+    pub fn start_backoff(&mut self, pod: PodId) {
+        self.backing_off.insert(pod);
+    }
+
+    /// Returns whether the pod was backing off.
+    pub fn end_backoff(&mut self, pod: PodId) -> bool {
+        self.backing_off.remove(&pod)
+    }
+
+    pub fn times_waited_in_vain(&self, pod: PodId) -> u8 {
+        self.waited_in_vain.get(&pod).copied().unwrap_or(0)
+    }
+
+    pub fn note_wait_in_vain(&mut self, pod: PodId) {
+        let times = self.waited_in_vain.entry(pod).or_default();
+        *times = times.saturating_add(1);
+    }
+
+    /// Whether the pod reclaimed its place, or took it from a pod that did.
+    pub fn was_placed_by_reclaim(&self, pod: PodId) -> bool {
+        self.displaced.contains_key(&pod)
+    }
+
+    /// Whether a pod of `class` has already lost the place that `pod` now has.
+    pub fn has_displaced(&self, pod: PodId, class: &EquivalenceClass) -> bool {
+        self.displaced.get(&pod).is_some_and(|workloads| workloads.contains(&workload(class)))
+    }
+
+    /// Records that `pods` take the place of `victims`. `reclaimed` says that a guarantee moved some.
+    pub fn note_preemption(&mut self, pods: &[PodId], victims: &[&Holder], reclaimed: bool) {
+        let inherited = victims.iter().filter_map(|victim| self.displaced.get(&victim.owner.pod()));
+        let mut workloads: BTreeSet<Workload> = inherited.flatten().cloned().collect();
+        if reclaimed || !workloads.is_empty() {
+            workloads.extend(victims.iter().map(|victim| workload(&victim.class)));
+            for pod in pods {
+                self.displaced.entry(*pod).or_default().extend(workloads.iter().cloned());
+            }
+        }
+    }
+
+    pub fn forget(&mut self, pod: PodId) {
+        self.backing_off.remove(&pod);
+        self.waited_in_vain.remove(&pod);
+        self.displaced.remove(&pod);
+    }
+}

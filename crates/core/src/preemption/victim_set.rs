@@ -1,0 +1,154 @@
+//! A set of victims that grows only while every budget, gang and guarantee allows, and its cost.
+
+use std::cmp::Reverse;
+
+use super::policy::{Policy, Victim};
+use crate::holder::{EquivalenceClass, Holder, HolderId};
+use crate::ledger::Ledger;
+
+/// What a set of victims costs. The fields are compared in order, and the least is the best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Cost {
+    /// The highest [`Policy::weight`].
+    heaviest: Option<i64>,
+    pods: u32,
+    /// The pods that are not a gang's surplus.
+    essential: u32,
+    /// The arrival of the oldest, which loses the most work.
+    oldest: Reverse<u64>,
+}
+
+impl Cost {
+    const NOTHING: Self = Self { heaviest: None, pods: 0, essential: 0, oldest: Reverse(u64::MAX) };
+
+    /// The cost of a plan's victims, which are no longer in `ledger`.
+    pub fn of(policy: &Policy<'_>, ledger: &Ledger, victims: &[Victim]) -> Self {
+        victims.iter().fold(Self::NOTHING, |cost, Victim { holder, .. }| {
+            let gang = holder.class.attributes.gang.as_ref();
+            cost.plus(
+                policy,
+                holder,
+                gang.is_none_or(|gang| ledger.active_members(gang).is_empty()),
+            )
+        })
+    }
+
+    fn plus(self, policy: &Policy<'_>, holder: &Holder, is_essential: bool) -> Self {
+        let weight @ Some(_) = policy.weight(holder) else { return self };
+        Self {
+            heaviest: self.heaviest.max(weight),
+            pods: self.pods + 1,
+            essential: self.essential + u32::from(is_essential),
+            oldest: self.oldest.max(Reverse(holder.arrival)),
+        }
+    }
+}
+
+pub(super) struct VictimSet<'a> {
+    policy: &'a Policy<'a>,
+    ledger: &'a Ledger,
+    class: &'a EquivalenceClass,
+    /// Victims of the same plan that have already been taken out of the ledger.
+    earlier: &'a [Victim],
+    holders: Vec<&'a Holder>,
+    pub ids: Vec<HolderId>,
+    pub cost: Cost,
+}
+
+impl<'a> VictimSet<'a> {
+    /// An empty set of victims for a pod of `class`.
+    pub fn new(
+        policy: &'a Policy<'a>,
+        ledger: &'a Ledger,
+        class: &'a EquivalenceClass,
+        earlier: &'a [Victim],
+    ) -> Self {
+        let (holders, ids) = Default::default();
+        Self { policy, ledger, class, earlier, holders, ids, cost: Cost::NOTHING }
+    }
+
+    /// Adds a victim if it can go without taking its gang along.
+    pub fn add_alone(&mut self, id: HolderId) -> bool {
+        let Some(holder) = self.ledger.holder(id) else { return false };
+        let gang = &holder.class.attributes.gang;
+        if !self.policy.evicts(holder) {
+            self.push(id, holder, false);
+            return true;
+        }
+        let same_gang =
+            |other: &&&Holder| self.policy.evicts(other) && other.class.attributes.gang == *gang;
+        let is_surplus = || {
+            self.holders.iter().filter(same_gang).count() < self.policy.surplus(self.ledger, holder)
+        };
+        let allowed = (gang.is_none() || is_surplus())
+            && !self.policy.is_within_guarantee(self.ledger, holder, self.class, &self.holders)
+            && self.budgets_allow(holder);
+        if allowed {
+            self.push(id, holder, gang.is_none());
+        }
+        allowed
+    }
+
+    /// Adds a victim with everything that must go with it: the rest of its reservation, or the rest
+    /// of its gang if that could not run without it.
+    pub fn add(&mut self, id: HolderId) -> bool {
+        let Some(holder) = self.ledger.holder(id) else { return false };
+        if self.ids.contains(&id) {
+            return true;
+        }
+        if let Some(reservation) =
+            holder.owner.reservation().and_then(|id| self.policy.reservations.get(id))
+        {
+            reservation.holders().iter().for_each(|(_, id)| _ = self.add_alone(*id));
+            return true;
+        }
+        self.add_alone(id) || self.add_gang_of(holder)
+    }
+
+    fn add_gang_of(&mut self, holder: &Holder) -> bool {
+        let Some(gang) = &holder.class.attributes.gang else { return false };
+        if self.policy.is_within_guarantee(self.ledger, holder, self.class, &self.holders) {
+            return false;
+        }
+        let (before, cost) = (self.ids.len(), self.cost);
+        for &id in self.ledger.active_members(gang) {
+            let Some(member) = self.ledger.holder(id) else { continue };
+            if self.ids[..before].contains(&id) {
+                continue;
+            }
+            if self.policy.reason(self.ledger, self.class, member).is_none()
+                || !self.budgets_allow(member)
+            {
+                self.ids.truncate(before);
+                self.holders.truncate(before);
+                self.cost = cost;
+                return false;
+            }
+            self.push(id, member, true);
+        }
+        true
+    }
+
+    fn push(&mut self, id: HolderId, holder: &'a Holder, is_essential: bool) {
+        self.ids.push(id);
+        self.holders.push(holder);
+        self.cost = self.cost.plus(self.policy, holder, is_essential);
+    }
+
+    fn budgets_allow(&self, holder: &Holder) -> bool {
+        let earlier = self.earlier.iter().map(|victim| &victim.holder);
+        self.policy.budgets_allow(holder, self.holders.iter().copied().chain(earlier))
+    }
+}
+
+/// The cheapest of `sets` that may be taken, with everything that must go with it.
+pub(super) fn cheapest<'a>(
+    sets: &[Vec<HolderId>],
+    empty: impl Fn() -> VictimSet<'a>,
+) -> Option<VictimSet<'a>> {
+    let allowed = sets.iter().filter_map(|ids| {
+        let mut set = empty();
+        ids.iter().all(|id| set.add(*id)).then_some(set)
+    });
+    allowed.min_by_key(|set| set.cost)
+}

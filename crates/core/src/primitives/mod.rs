@@ -1,0 +1,55 @@
+//! The smallest values of the core, which every other module may use. [`crate::model`] exports them.
+
+mod labels;
+mod resources;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use labels::{Labels, Requirement, Selector, Test};
+pub use resources::{Amount, Exclusive, Resources};
+
+/// Text that is cheap to clone.
+pub type Name = Arc<str>;
+
+/// Time since an origin of the shell's choosing. It never runs backwards.
+pub type Moment = Duration;
+
+/// The namespace and name of an object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectKey {
+    /// Empty for a cluster-scoped object.
+    pub namespace: Name,
+    /// Unique in the namespace, among objects of one kind at one time.
+    pub name: Name,
+}
+
+impl ObjectKey {
+    /// The key of `name` in `namespace`.
+    pub fn new(namespace: impl Into<Name>, name: impl Into<Name>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.namespace.is_empty() {
+            f.write_str(&self.name)
+        } else {
+            write!(f, "{}/{}", self.namespace, self.name)
+        }
+    }
+}
+
+/// How to choose among the nodes that fit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum NodePolicy {
+    /// The fullest.
+    #[default]
+    Binpack,
+    /// The emptiest.
+    Spread,
+    /// The one on which it takes least from pods like the recent ones.
+    Fragmentation,
+}

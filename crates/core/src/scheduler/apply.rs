@@ -1,0 +1,252 @@
+//! Carries out plans. Every Binding, eviction and reservation is made here and nowhere else, and
+//! only after [`verify`] has checked the plan against the ledger as it is now.
+//!
+//! Binds are held back until the end of the step. If a pod further down the queue then turns out
+//! to have the better claim to their capacity, they are withdrawn and nobody has to be evicted.
+
+use std::time::Duration;
+
+use super::context::Context;
+use super::pods::SchedulingState;
+use super::state::State;
+use super::{Action, Eviction};
+use crate::holder::{Holder, HolderId, HolderState, Owner, PodId};
+use crate::model::{Moment, Placement};
+use crate::observer::{Note, Phase};
+use crate::plan::{Plan, Request, Violation, verify};
+use crate::preemption::{Victim, VictimReason};
+use crate::queue::{ClusterEvent, EntryId};
+use crate::reservations::Purpose;
+
+/// An eviction sets off a burst of changes: the victim ends, its replacement arrives, and other pods
+/// take what is left over. A pod is not evicted this soon after its bind, so that a further
+/// eviction is planned on the result and not in the middle of it.
+const SETTLING_TIME: Duration = Duration::from_secs(1);
+/// How long a victim is waited for until the watch shows its real grace period.
+const ASSUMED_TIME_TO_END: Duration = Duration::from_secs(600);
+/// Two pods can each have a claim against the other. After this many withdrawals, binds go out.
+const MOST_WITHDRAWALS: u8 = 3;
+
+/// What is to become of a plan's members.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Intent {
+    /// They are bound if nobody is in the way, and otherwise capacity is reserved for them.
+    Start(Purpose),
+    /// Capacity is reserved for them even if it is free already.
+    Reserve(Purpose),
+    /// They hold their places, and another scheduler binds them.
+    Hold,
+}
+
+pub(super) enum Applied {
+    /// The members have their places and have left the queue.
+    Placed,
+    /// Capacity is reserved for the members, which wait in this entry.
+    Reserved(EntryId),
+    /// The plan was not carried out. Binds that were in its way have been withdrawn instead.
+    BindsWithdrawn,
+    /// A victim has only just been bound, and may not be evicted before this time.
+    TooSoon(Moment),
+    /// The planner has made a mistake. Nothing was changed.
+    Rejected(Violation),
+}
+
+#[derive(Default)]
+pub(super) struct Applier {
+    actions: Vec<Action>,
+    /// Pods that are in the ledger, and whose binds have not been handed out yet.
+    held_back: Vec<PodId>,
+    withdrawals: u8,
+}
+
+impl Applier {
+    pub fn apply(
+        &mut self,
+        context: &mut Context<'_>,
+        (entry, request): (EntryId, &Request),
+        plan: &Plan,
+        intent: Intent,
+    ) -> Applied {
+        let evicted = || {
+            plan.victims
+                .iter()
+                .filter(|victim| victim.is_evicted())
+                .map(|victim| victim.holder.owner.pod())
+        };
+        if evicted().any(|pod| self.held_back.contains(&pod)) {
+            self.withdraw_binds(context.state);
+            return Applied::BindsWithdrawn;
+        }
+        if let Some(time) =
+            evicted().filter_map(|pod| settles_at(context.state, pod, context.now)).max()
+        {
+            return Applied::TooSoon(time);
+        }
+        let is_in_the_way = |victim: &&Victim| victim.holder.state() != HolderState::Reserved;
+        let awaited: Vec<HolderId> =
+            plan.victims.iter().filter(is_in_the_way).map(|victim| victim.id).collect();
+        let (purpose, reserves) = match intent {
+            Intent::Start(purpose) => (purpose, !awaited.is_empty()),
+            Intent::Reserve(purpose) => (purpose, true),
+            Intent::Hold => (Purpose::Preempt, false),
+        };
+
+        context.search.probe.enter(Phase::Assume);
+        let preemptor = Default::default();
+        let (ledger, search, policy) = context.for_planner(purpose, &preemptor);
+        let mut trial = ledger.trial();
+        if let Err(violation) = verify(&mut trial, search, request, plan, &policy) {
+            return Applied::Rejected(violation);
+        }
+        let members = plan.placements.iter().map(|(member, _)| &request.members[*member]);
+        let mut reserved = Vec::new();
+        if reserves {
+            reserved.extend(members.clone().filter_map(|member| trial.holder(member.id).cloned()));
+            drop(trial);
+        } else {
+            trial.commit();
+        }
+
+        search.probe.note(Note::Served);
+        let pods: smallvec::SmallVec<[PodId; 1]> = members.map(|member| member.pod()).collect();
+        displace_reservations(context, &pods, &plan.victims);
+        if reserves {
+            // The plan counts on the pods that are held back, so they cannot be withdrawn any more.
+            self.release_binds(context.state, context.now);
+            plan.victims
+                .iter()
+                .filter(|victim| victim.is_evicted())
+                .for_each(|victim| self.evict(context, victim, request));
+            return Applied::Reserved(reserve(context, (purpose, entry), reserved, awaited));
+        }
+        start(context, &pods);
+        if intent != Intent::Hold {
+            self.held_back.extend(pods);
+            // Whoever has waited for reserved capacity would lose it by a withdrawal.
+            let had_reservation = request.members.iter().any(|member| member.reserved.is_some());
+            if had_reservation || !plan.victims.is_empty() || self.withdrawals >= MOST_WITHDRAWALS {
+                self.release_binds(context.state, context.now);
+            }
+        }
+        Applied::Placed
+    }
+
+    /// The lowest priority among the pods whose binds are held back.
+    pub fn lowest_priority_held_back(&self, state: &State) -> Option<i32> {
+        self.held_back.iter().map(|pod| state.pods[*pod].class.attributes.priority).min()
+    }
+
+    /// Hands out the binds that were held back.
+    pub fn release_binds(&mut self, state: &mut State, now: Moment) {
+        if !self.held_back.is_empty() {
+            self.withdrawals = 0;
+        }
+        for id in self.held_back.drain(..) {
+            let Some(placement) = placement_of(state, id) else { continue };
+            let pod = &mut state.pods[id];
+            (pod.placed_at, pod.told) = (Some(now), None);
+            self.actions.push(Action::Bind { uid: pod.uid.clone(), placement });
+        }
+    }
+
+    pub fn take_actions(&mut self) -> Vec<Action> {
+        std::mem::take(&mut self.actions)
+    }
+
+    /// All of them go back to the queue, because a later one may rely on an earlier one.
+    fn withdraw_binds(&mut self, state: &mut State) {
+        self.withdrawals += 1;
+        for pod in self.held_back.drain(..) {
+            state.release(pod);
+            state.enqueue(pod);
+        }
+    }
+
+    fn evict(&mut self, context: &mut Context<'_>, victim: &Victim, request: &Request) {
+        let stuck_at = Some(context.now + ASSUMED_TIME_TO_END);
+        context.state.ledger.edit(victim.id, |holder| holder.stuck_at = stuck_at);
+        context.state.note_freed(&victim.holder);
+        context.records.adjust_budgets(&victim.holder, -1);
+        self.actions.push(Action::Evict(Eviction {
+            uid: context.state.pods[victim.holder.owner.pod()].uid.clone(),
+            beneficiary: request.name(),
+            for_gang: request.gangs().next().is_some(),
+            reclaimed: victim.reason == VictimReason::Reclaim,
+        }));
+    }
+}
+
+/// What the shell needs in order to bind a pod that is in the ledger.
+pub(super) fn placement_of(state: &State, pod: PodId) -> Option<Placement> {
+    let Holder { node, grants, cpus, volumes, .. } = state.holder_of(pod)?;
+    let node = state.ledger.node(*node).object.clone();
+    Some(Placement { node, grants: grants.clone(), cpus: cpus.clone(), volumes: volumes.clone() })
+}
+
+/// When a pod that has just been bound may be evicted. `None` if it may be now. A bind that was
+/// handed out earlier and is still on its way can be called off, so that need not wait.
+fn settles_at(state: &State, pod: PodId, now: Moment) -> Option<Moment> {
+    let pod = &state.pods[pod];
+    let placed_at = pod.placed_at.filter(|at| *at == now || pod.state == SchedulingState::Bound)?;
+    Some(placed_at + SETTLING_TIME).filter(|settled| now < *settled)
+}
+
+/// Ends the reservations among the victims, and records whose place `pods` are taking.
+fn displace_reservations(context: &mut Context<'_>, pods: &[PodId], victims: &[Victim]) {
+    for reservation in victims.iter().filter_map(|victim| victim.holder.owner.reservation()) {
+        context.state.release_reservation(reservation);
+    }
+    let lose_their_place = |victim: &&Victim| {
+        victim.is_displaced() && !matches!(victim.holder.owner, Owner::Reservation(..))
+    };
+    let losers = victims.iter().filter(lose_their_place);
+    let reclaimed = losers.clone().any(|victim| victim.reason == VictimReason::Reclaim);
+    let losers: Vec<&Holder> = losers.map(|victim| &victim.holder).collect();
+    context.records.note_preemption(pods, &losers, reclaimed);
+}
+
+/// Takes pods that have just been entered in the ledger out of the queue.
+fn start(context: &mut Context<'_>, pods: &[PodId]) {
+    let state = &mut *context.state;
+    let mut still_to_count = foldhash::HashMap::default();
+    for gang in pods.iter().filter_map(|pod| state.pods[*pod].class.attributes.gang.clone()) {
+        *still_to_count.entry(gang).or_insert(0) += 1;
+    }
+    for &pod in pods {
+        state.dequeue(pod);
+        state.pods[pod].state = SchedulingState::Binding;
+        context.search.packing.note_change();
+        let attributes = &state.pods[pod].class.attributes;
+        if let Some((gang, left)) =
+            attributes.gang.as_ref().and_then(|gang| Some((gang, still_to_count.get_mut(gang)?)))
+        {
+            let others = state.ledger.active_members(gang).len().saturating_sub(*left);
+            state.gangs.note_start(gang, attributes.controller.as_ref(), others);
+            *left -= 1;
+        }
+    }
+    state.queue.notify(ClusterEvent::AssignedPodAdded);
+}
+
+/// Replaces whatever was reserved for the holders' pods, and returns the entry that waits for it.
+fn reserve(
+    context: &mut Context<'_>,
+    (purpose, mut entry): (Purpose, EntryId),
+    holders: Vec<Holder>,
+    awaited: Vec<HolderId>,
+) -> EntryId {
+    let state = &mut *context.state;
+    let overtaken = state.reservations.awaiting_end().filter(|_| purpose == Purpose::AwaitEnd);
+    let mut replaced = Vec::from_iter(overtaken.map(|(id, _)| id));
+    for pod in holders.iter().map(|holder| holder.owner.pod()) {
+        replaced.extend(state.reservations.id_of(pod));
+        state.pods.note_reservation_changed(pod);
+        entry = state.separate(pod, entry);
+    }
+    replaced.into_iter().for_each(|id| state.release_reservation(id));
+    state.reservations.add(&mut state.ledger, (purpose, entry, context.now), holders, awaited);
+    state.update_urgency(entry);
+    // The reasons of other pods may change, and they may have a claim against the reservation.
+    state.queue.notify(ClusterEvent::VictimsChanged);
+    entry
+}

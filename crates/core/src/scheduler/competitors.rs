@@ -1,0 +1,124 @@
+//! Keeps a pod from evicting others for capacity that somebody else would then take.
+//!
+//! A preemptor that ends up beyond its guarantee has less protection than its victims had. A waiting
+//! pod that could not displace them may be able to displace it, and they would have gone for nothing.
+//! So what the waiting pods would do next is played through in a trial.
+
+use super::context::Context;
+use super::requests;
+use crate::holder::{NodeId, PodId};
+use crate::ledger::Trial;
+use crate::model::ObjectKey;
+use crate::plan::{self, Plan, Request};
+use crate::preemption::{DryRun, Policy, Preemptor};
+use crate::queue::{EntryId, Tier};
+use crate::reservations::Purpose;
+
+/// How many entries are played through from the head of the queue, and again how many of those
+/// further back that could displace the preemptor.
+const ENTRIES_TRIED: usize = 24;
+
+/// A waiting pod or gang that would take the capacity of a plan.
+pub(super) struct Competitor {
+    pub entry: EntryId,
+    pub name: ObjectKey,
+    /// The nodes on which it would.
+    pub nodes: Vec<NodeId>,
+}
+
+pub(super) fn find_competitor(
+    context: &mut Context<'_>,
+    request: &Request,
+    plan: &Plan,
+) -> Option<Competitor> {
+    if !plan.victims.iter().any(|victim| victim.is_evicted()) {
+        return None;
+    }
+    let mut nodes: Vec<NodeId> = plan.placements.iter().map(|(_, place)| place.node).collect();
+    nodes.sort_unstable();
+    nodes.dedup();
+    let others = next_in_queue(context, request, plan);
+    let nobody = Preemptor::default();
+    let (ledger, search, policy) = context.for_planner(Purpose::Preempt, &nobody);
+    let mut trial = ledger.trial();
+    assume_done(&mut trial, request, plan);
+    others.into_iter().find_map(|(entry, other)| {
+        let preemptor = other.preemptor();
+        let policy = Policy { preemptor: &preemptor, ..policy };
+        let mut dry_run =
+            DryRun::new(Purpose::Preempt, other.members.iter().map(|member| member.class()));
+        dry_run.estimate(nodes.iter().copied(), &trial, &policy);
+        let next = plan::preempt(
+            trial.ledger(),
+            search,
+            &other,
+            &policy,
+            dry_run.has_candidates().then_some(&dry_run)?,
+        )?;
+        assume_done(&mut trial, &other, &next);
+        let lost = plan
+            .placements
+            .iter()
+            .filter(|(member, _)| trial.holder(request.members[*member].id).is_none());
+        let nodes: Vec<NodeId> = lost.map(|(_, place)| place.node).collect();
+        (!nodes.is_empty()).then(|| Competitor { entry, name: other.name(), nodes })
+    })
+}
+
+/// Makes the ledger look as if the victims had gone and the members were running.
+fn assume_done(trial: &mut Trial<'_>, request: &Request, plan: &Plan) {
+    let reserved = request.members.iter().filter_map(|member| Some(member.reserved?.holder));
+    reserved.chain(plan.victims.iter().map(|victim| victim.id)).for_each(|id| trial.release(id));
+    for (member, allocation) in &plan.placements {
+        let member = &request.members[*member];
+        trial.hold(member.id, member.holder.clone().at(allocation.clone()));
+    }
+}
+
+/// The requests that could compete with the plan, in the order in which they would be tried.
+fn next_in_queue(
+    context: &mut Context<'_>,
+    request: &Request,
+    plan: &Plan,
+) -> Vec<(EntryId, Request)> {
+    let state = &*context.state;
+    let own: foldhash::HashSet<PodId> = request.members.iter().map(|member| member.pod()).collect();
+    let lowest = request.members.iter().map(|member| member.class().attributes.priority).min();
+    let mut entries: Vec<_> = (state.queue.entries())
+        .filter_map(|(id, entry)| {
+            let class = &state.pods[entry.pods().next().filter(|pod| !own.contains(pod))?].class;
+            // Without quotas, only a higher priority can displace anyone.
+            let matters =
+                state.ledger.accounts.is_in_use() || Some(class.attributes.priority) > lowest;
+            matters.then(|| (state.queue.rank(id, Tier::Normal), id, class.clone()))
+        })
+        .collect();
+    entries.sort_unstable_by_key(|(rank, ..)| *rank);
+    let mut further_back = entries.split_off(entries.len().min(ENTRIES_TRIED));
+    if !further_back.is_empty() {
+        let nobody = Preemptor::default();
+        let (ledger, _, policy) = context.for_planner(Purpose::Preempt, &nobody);
+        let mut trial = ledger.trial();
+        assume_done(&mut trial, request, plan);
+        // The members of a gang are nearly always in one quota, so two of them stand for the rest.
+        let members = || request.members.first().into_iter().chain(request.members.last());
+        further_back.retain(|(.., class)| {
+            members()
+                .filter_map(|member| trial.holder(member.id))
+                .any(|holder| policy.reason(&trial, class, holder).is_some())
+        });
+    }
+    let request_of = |(_, entry, _)| {
+        let other = requests::for_entry(context.state, entry, context.now).ok()?;
+        other
+            .members
+            .iter()
+            .all(|member| !own.contains(&member.pod()))
+            .then(|| (entry, other.essential()))
+    };
+    entries
+        .into_iter()
+        .chain(further_back.into_iter().take(ENTRIES_TRIED))
+        .filter_map(request_of)
+        .collect()
+}

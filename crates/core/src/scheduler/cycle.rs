@@ -1,0 +1,336 @@
+//! The scheduling cycle: takes the first entry of the queue, plans it, and applies the plan.
+
+use std::sync::Arc;
+
+use super::apply::{Applied, Applier, Intent};
+use super::context::Context;
+use super::pods::SchedulingState;
+use super::post_filter::{Pacing, PostFilter, Verdict, advance_dry_run};
+use super::report::Reporter;
+use super::timers::Timer;
+use super::waiting::{Patience, Preemption, WaitState, Waiting};
+use super::{requests, reserved_capacity};
+use crate::holder::{HolderState, NodeId, PodId};
+use crate::model::NodePolicy;
+use crate::observer::{Note, Phase, Work};
+use crate::plan::{self, Plan, Request};
+use crate::queue::{ClusterEvent, EntryId, EntryKey, Tier};
+use crate::quota::QuotaCheck;
+use crate::reason::Cause;
+use crate::reservations::Purpose;
+use crate::search::{NoFit, Search};
+
+/// How far a step goes beyond its budget while a pod that is still to be tried could have a claim
+/// to the capacity of a bind that is held back.
+const MOST_EXTRA_ATTEMPTS: usize = 64;
+
+pub(super) struct Cycle<'a> {
+    pub context: Context<'a>,
+    pub pacing: &'a mut Pacing,
+    pub applier: &'a mut Applier,
+    pub reporter: &'a mut Reporter,
+}
+
+impl Cycle<'_> {
+    pub fn run(&mut self, due: Vec<Timer>, budget: usize) {
+        if self.context.state.ledger.accounts.is_in_use() {
+            self.observed(Work::Shares, |cycle| cycle.context.state.ledger.update_quotas());
+        } else {
+            self.context.state.ledger.update_quotas();
+        }
+        for timer in due {
+            match timer {
+                Timer::BindBackoff(pod) => self.end_bind_backoff(pod),
+                Timer::EvictionBackoff(pod) if self.context.records.end_backoff(pod) => {
+                    self.context.state.queue.notify(ClusterEvent::VictimsChanged);
+                }
+                Timer::EvictionBackoff(_) => {}
+            }
+        }
+        self.context.state.queue.activate_due(self.context.now);
+        let mut spent = 0;
+        while (spent < budget
+            || (spent < budget.saturating_add(MOST_EXTRA_ATTEMPTS) && self.are_binds_contested()))
+            && let Some((entry, tier)) = self.context.state.queue.pop()
+        {
+            spent += self.observed(Work::Attempt, |cycle| cycle.attempt(entry, tier));
+        }
+        self.applier.release_binds(self.context.state, self.context.now);
+        if let Some((entry, tier)) = self.context.state.queue.first_in_background() {
+            self.observed(Work::VictimSearch, |cycle| {
+                advance_dry_run(&mut cycle.context, entry, tier)
+            });
+        }
+    }
+
+    fn are_binds_contested(&mut self) -> bool {
+        let state = &mut *self.context.state;
+        let Some((tier, next)) = state.queue.peek() else { return false };
+        self.applier.lowest_priority_held_back(state).is_some_and(|lowest| {
+            next > lowest || tier == Tier::Resumed || state.ledger.accounts.is_in_use()
+        })
+    }
+
+    /// Returns how much of the step's budget it used.
+    fn attempt(&mut self, entry: EntryId, tier: Tier) -> usize {
+        let Context { state, search, now, .. } = &mut self.context;
+        if let EntryKey::Gang(_) = state.queue[entry].key() {
+            search.probe.enter(Phase::Gang);
+        }
+        let request = match requests::for_entry(state, entry, *now) {
+            Ok(request) => request,
+            Err(cause) => return self.park_incomplete_gang(entry, &cause),
+        };
+        if request
+            .members
+            .iter()
+            .any(|member| member.class().shape.node_policy == NodePolicy::Fragmentation)
+        {
+            search.packing.review(&state.ledger.catalog, state.ledger.all_node_states());
+        }
+        let cost = request.members.len().max(1);
+        let no_fit = match self.plan_in_free_capacity(entry, tier, &request) {
+            Ok(plan) => {
+                self.carry_out(
+                    (entry, tier),
+                    &request,
+                    &plan,
+                    (Purpose::Preempt, Preemption::NotTried),
+                );
+                return cost;
+            }
+            Err(no_fit) => no_fit,
+        };
+        let state = &mut *self.context.state;
+        let mounts = request.members.iter().flat_map(|member| &member.class().mounts);
+        if no_fit == NoFit::OverShare {
+            state.queue.make_ready(entry, Tier::Borrowing);
+        } else if state.ledger.storage.forget_refusals(mounts) {
+            // No other node will do, so those that the provisioner refused get another chance.
+            state.queue.make_ready(entry, tier);
+        } else {
+            let essential = request.essential();
+            let is_needed =
+                request.minimum() > 0 || request.gangs().any(|gang| state.is_broken(gang));
+            let post_filter = PostFilter {
+                context: &mut self.context,
+                pacing: self.pacing,
+                entry,
+                tier,
+                request: &essential,
+            };
+            match post_filter.run(no_fit, is_needed) {
+                Verdict::Displace(plan, how) => {
+                    self.carry_out((entry, tier), &essential, &plan, how)
+                }
+                Verdict::Wait(wait_state) => {
+                    self.park(entry, wait_state, events_that_help(&request, no_fit))
+                }
+                Verdict::StillLooking => {}
+            }
+        }
+        cost
+    }
+
+    fn plan_in_free_capacity(
+        &mut self,
+        entry: EntryId,
+        tier: Tier,
+        request: &Request,
+    ) -> Result<Plan, NoFit> {
+        let Context { state, search, .. } = &mut self.context;
+        let has_reservation = request.members.iter().any(|member| member.reserved.is_some());
+        // The share decides who goes first, and whoever has a reservation has had that turn.
+        let quota = if tier == Tier::Normal && !has_reservation {
+            QuotaCheck::Share
+        } else {
+            QuotaCheck::Max
+        };
+        let is_single = request.gangs().next().is_none() && !has_reservation;
+        let shape =
+            request.members.first().map(|member| &member.class().shape).filter(|_| is_single);
+        let full_at = shape.zip(state.queue[entry].waiting.full_at.take());
+        let planned = match full_at
+            .is_some_and(|(shape, since)| Search::is_still_full(&state.ledger, shape, since))
+        {
+            true => Err(NoFit::Full),
+            false => plan::place(&mut state.ledger, search, request, quota),
+        };
+        if is_single && matches!(planned, Err(NoFit::Full)) {
+            state.queue[entry].waiting.full_at = Some(state.ledger.journal.now());
+        }
+        planned.or_else(|no_fit| {
+            let plan = match is_single {
+                true => reserved_capacity::backfill(&mut self.context, request, quota),
+                false => reserved_capacity::as_reserved(&mut self.context, request),
+            };
+            plan.ok_or(no_fit)
+        })
+    }
+
+    fn carry_out(
+        &mut self,
+        (entry, tier): (EntryId, Tier),
+        request: &Request,
+        plan: &Plan,
+        how: (Purpose, Preemption),
+    ) {
+        use ClusterEvent::{
+            AssignedPodAdded, CapacityFreed, GangChanged, StorageChanged, VictimsChanged,
+        };
+        let (purpose, preemption) = how;
+        let any_event =
+            [CapacityFreed, AssignedPodAdded, StorageChanged, VictimsChanged, GangChanged];
+        let applied =
+            self.applier.apply(&mut self.context, (entry, request), plan, Intent::Start(purpose));
+        let Context { state, settings, now, .. } = &mut self.context;
+        match applied {
+            Applied::Placed if request.gangs().next().is_some() => {
+                // The members that are left over get an attempt, and a reason, of their own.
+                for entry in
+                    request.gangs().filter_map(|gang| state.entry_of_gang(gang)).collect::<Vec<_>>()
+                {
+                    state.queue[entry].waiting = Waiting::default();
+                    state.queue.make_ready(entry, Tier::Normal);
+                }
+            }
+            Applied::Placed if state.queue.contains(entry) => {
+                state.queue[entry].waiting.state = WaitState::Untried;
+                state.queue.make_ready(entry, tier.max(Tier::Normal));
+            }
+            Applied::Placed => {}
+            Applied::Reserved(entry) => {
+                let waiting = &mut state.queue[entry].waiting;
+                waiting.reason = None;
+                let wait_state = match purpose {
+                    Purpose::Preempt => WaitState::AwaitingVictims,
+                    Purpose::AwaitEnd => {
+                        waiting.patience.get_or_insert(Patience::new(*now, settings.reserve_after));
+                        WaitState::Reserving(preemption)
+                    }
+                };
+                let stuck_at = plan
+                    .victims
+                    .iter()
+                    .filter_map(|victim| state.ledger.holder(victim.id)?.stuck_at);
+                stuck_at.min().inspect(|time| state.queue.activate_at(entry, *time));
+                self.park(entry, wait_state, events_that_help(request, NoFit::Constrained));
+            }
+            Applied::BindsWithdrawn => state.queue.make_ready(entry, Tier::Resumed),
+            Applied::TooSoon(time) => {
+                state.queue.activate_at(entry, time);
+                self.park(entry, WaitState::Parked(Preemption::NotTried), any_event);
+            }
+            Applied::Rejected(violation) => {
+                debug_assert!(false, "the plan for {} breaks {violation}", request.name());
+                let node = plan
+                    .placements
+                    .first()
+                    .map(|(_, place)| state.ledger.node(place.node).object.name.clone());
+                let message =
+                    format!("Stowage's own check found that this would break {violation}").into();
+                let reason =
+                    Arc::new(Cause::BindRefused { node: node.unwrap_or_default(), message }.into());
+                state.queue[entry].waiting.reason = Some((reason, state.queue.events_seen()));
+                state.queue[entry].pods().for_each(|pod| state.pods.note_reason_changed(pod));
+                self.park(entry, WaitState::Parked(Preemption::NotTried), any_event);
+            }
+        }
+    }
+
+    /// For a gang that cannot be tried as it stands. Returns what that cost.
+    fn park_incomplete_gang(&mut self, entry: EntryId, cause: &Cause) -> usize {
+        let state = &mut *self.context.state;
+        for pod in state.queue[entry].pods().collect::<Vec<_>>() {
+            if let Some(reservation) = state.reservations.id_of(pod) {
+                state.release_reservation(reservation);
+            }
+        }
+        let waiting = &mut state.queue[entry].waiting;
+        (waiting.since, waiting.patience) = (None, None);
+        let is_own =
+            |gang: &_| matches!(state.queue[entry].key(), EntryKey::Gang(own) if own == gang);
+        let waits_for_another = matches!(cause, Cause::Gang(gang, _) if !is_own(gang));
+        self.park(
+            entry,
+            WaitState::Parked(Preemption::NotTried),
+            waits_for_another.then_some(ClusterEvent::GangChanged),
+        );
+        1
+    }
+
+    fn park(
+        &mut self,
+        entry: EntryId,
+        wait_state: WaitState,
+        events: impl IntoIterator<Item = ClusterEvent>,
+    ) {
+        let state = &mut *self.context.state;
+        let awaits_victims = !matches!(wait_state, WaitState::Parked(Preemption::NotTried));
+        state.queue.park(
+            entry,
+            events.into_iter().chain(awaits_victims.then_some(ClusterEvent::VictimsChanged)),
+        );
+        state.queue[entry].waiting.state = wait_state;
+        if state.queue[entry].waiting.reason.is_none() {
+            self.reporter.request(entry);
+        }
+    }
+
+    /// A gang member that kept its place through the pause is bound there, if it still can be.
+    fn end_bind_backoff(&mut self, pod: PodId) {
+        let state = &mut *self.context.state;
+        if !state
+            .pods
+            .get(pod)
+            .is_some_and(|pod| matches!(pod.state, SchedulingState::BackingOff(_)))
+        {
+            return;
+        }
+        let kept = state.holder_of(pod).filter(|held| held.state() == HolderState::Active);
+        let node: Option<NodeId> = kept.map(|held| held.node);
+        state.release(pod);
+        state.enqueue(pod);
+        let (Some(node), Some(entry)) = (node, state.entry_of(pod)) else { return };
+        let request =
+            Request { nodes: Some(vec![node]), ..requests::for_pod(state, pod, self.context.now) };
+        if let Ok(plan) =
+            plan::place(&mut state.ledger, self.context.search, &request, QuotaCheck::Max)
+        {
+            self.applier.apply(
+                &mut self.context,
+                (entry, &request),
+                &plan,
+                Intent::Start(Purpose::Preempt),
+            );
+            self.applier.release_binds(self.context.state, self.context.now);
+        }
+    }
+
+    fn observed<T>(&mut self, work: Work, act: impl FnOnce(&mut Self) -> T) -> T {
+        self.context.search.probe.note(Note::Began(work));
+        let result = act(self);
+        self.context.search.probe.note(Note::Ended);
+        result
+    }
+}
+
+/// The events, beside a change of configuration, after which the request could fit.
+fn events_that_help(
+    request: &Request,
+    no_fit: NoFit,
+) -> impl Iterator<Item = ClusterEvent> + use<> {
+    let is_gang = request.gangs().next().is_some();
+    let members = || request.members.iter();
+    let events = [
+        (ClusterEvent::CapacityFreed, is_gang || no_fit != NoFit::Excluded),
+        (
+            ClusterEvent::AssignedPodAdded,
+            (is_gang || no_fit == NoFit::Constrained)
+                && members().any(|member| member.depends_on_order()),
+        ),
+        (ClusterEvent::StorageChanged, members().any(|member| !member.class().mounts.is_empty())),
+        (ClusterEvent::GangChanged, request.groups.len() > 1),
+    ];
+    events.into_iter().filter_map(|(event, helps)| helps.then_some(event))
+}

@@ -1,0 +1,210 @@
+//! The table of pods, and how far each has come.
+//!
+//! ```text
+//!            ┌──────────── BackingOff ◄── refused ──┐
+//!            ▼                                      │
+//! Blocked ⇄ Queued ────────── placed ──────────► Binding ── seen bound ──► Bound ──► Succeeded
+//! ```
+//!
+//! A pod holds its place from the moment that it is placed, and gives it up only when it is gone
+//! or its bind is known to have failed. The `waiting` module draws the states inside `Queued`.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use slotmap::SlotMap;
+
+use crate::holder::{Charged, EquivalenceClass, Holder, HolderId, NodeId, Owner, PodId};
+use crate::intern::{Interned, Interner};
+use crate::model::{
+    Blocker, InterPod, Moment, Mount, Name, ObjectKey, SchedulingAttributes, Shape,
+};
+use crate::queue::{EntryId, Position};
+use crate::reason::Reason;
+use crate::reservations::Purpose;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum SchedulingState {
+    /// Only for the moment between two other states.
+    Changing,
+    Blocked(Blocker),
+    Queued(EntryId),
+    BackingOff(Arc<Reason>),
+    Binding,
+    Bound,
+    Succeeded,
+}
+
+pub(super) struct TrackedPod {
+    pub uid: Name,
+    pub key: ObjectKey,
+    /// Its position in the order in which pods were first seen.
+    pub arrival: u64,
+    pub class: Interned<EquivalenceClass>,
+    pub state: SchedulingState,
+    /// The id under which it is in the ledger once it has a place.
+    pub holder: HolderId,
+    /// The shape in which it was placed. A bound pod is read without its selectors and policies.
+    pub placed_as: Option<Interned<Shape>>,
+    /// When this scheduler last asked for it to be bound.
+    pub placed_at: Option<Moment>,
+    /// The node that its status names as set aside for it, as far as we know.
+    pub recorded: Option<(Purpose, Name)>,
+    pub refused_binds: u32,
+    /// The reason that it was last told.
+    pub told: Option<Arc<Reason>>,
+}
+
+/// Shares equal shapes and classes among pods.
+#[derive(Default)]
+pub(super) struct Classes {
+    shapes: Interner<Shape>,
+    inter_pod: Interner<InterPod>,
+    classes: Interner<EquivalenceClass>,
+}
+
+impl Classes {
+    pub fn intern(
+        &mut self,
+        shape: Shape,
+        inter_pod: InterPod,
+        mounts: Vec<Mount>,
+        attributes: SchedulingAttributes,
+    ) -> Interned<EquivalenceClass> {
+        let (shape, inter_pod) = (self.shapes.intern(shape), self.inter_pod.intern(inter_pod));
+        self.classes.intern(EquivalenceClass { shape, inter_pod, mounts, attributes })
+    }
+
+    /// `class` with another shape and other rules about pods.
+    pub fn edited(
+        &mut self,
+        class: &EquivalenceClass,
+        shape: Shape,
+        inter_pod: InterPod,
+    ) -> Interned<EquivalenceClass> {
+        self.intern(shape, inter_pod, class.mounts.clone(), class.attributes.clone())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Pods {
+    table: SlotMap<PodId, TrackedPod>,
+    by_uid: HashMap<Name, PodId>,
+    arrivals: u64,
+    /// Pods whose reason is known, and may not be the one that they were told.
+    reason_changed: BTreeSet<PodId>,
+    /// Pods whose status may not say where capacity is set aside for them.
+    reservation_changed: BTreeSet<PodId>,
+}
+
+impl Pods {
+    pub fn find(&self, uid: &str) -> Option<PodId> {
+        self.by_uid.get(uid).copied()
+    }
+
+    pub fn get(&self, id: PodId) -> Option<&TrackedPod> {
+        self.table.get(id)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (PodId, &TrackedPod)> {
+        self.table.iter()
+    }
+
+    pub fn add(
+        &mut self,
+        uid: Name,
+        key: ObjectKey,
+        class: Interned<EquivalenceClass>,
+        holder: HolderId,
+    ) -> PodId {
+        self.arrivals += 1;
+        let id = self.table.insert(TrackedPod {
+            uid: uid.clone(),
+            key,
+            arrival: self.arrivals,
+            class,
+            state: SchedulingState::Changing,
+            holder,
+            placed_as: None,
+            placed_at: None,
+            recorded: None,
+            refused_binds: 0,
+            told: None,
+        });
+        self.by_uid.insert(uid, id);
+        id
+    }
+
+    pub fn remove(&mut self, id: PodId) {
+        if let Some(pod) = self.table.remove(id) {
+            self.by_uid.remove(&pod.uid);
+            self.reason_changed.remove(&id);
+            self.reservation_changed.remove(&id);
+        }
+    }
+
+    pub fn position(&self, id: PodId) -> Position {
+        Position {
+            priority: Reverse(self[id].class.attributes.priority),
+            arrival: self[id].arrival,
+            pod: id,
+        }
+    }
+
+    /// The pod as a holder that starts at `now`, with its place still to be filled in.
+    pub fn unplaced_holder(&self, id: PodId, now: Moment) -> Holder {
+        let pod = &self[id];
+        Holder {
+            owner: Owner::Pod(id),
+            key: pod.key.clone(),
+            arrival: pod.arrival,
+            class: pod.class.clone(),
+            node: NodeId::default(),
+            grants: Vec::new(),
+            cpus: None,
+            volumes: Vec::new(),
+            verified: true,
+            initialised: false,
+            ends_by: pod.class.attributes.deadline.map(|limit| now.saturating_add(limit)),
+            stuck_at: None,
+            charged: Charged::default(),
+        }
+    }
+
+    pub fn note_reason_changed(&mut self, id: PodId) {
+        self.reason_changed.insert(id);
+    }
+
+    pub fn note_reservation_changed(&mut self, id: PodId) {
+        self.reservation_changed.insert(id);
+    }
+
+    pub fn has_changes(&self) -> bool {
+        !(self.reason_changed.is_empty() && self.reservation_changed.is_empty())
+    }
+
+    pub fn take_reason_changes(&mut self) -> BTreeSet<PodId> {
+        std::mem::take(&mut self.reason_changed)
+    }
+
+    pub fn take_reservation_changes(&mut self) -> BTreeSet<PodId> {
+        std::mem::take(&mut self.reservation_changed)
+    }
+}
+
+impl Index<PodId> for Pods {
+    type Output = TrackedPod;
+
+    fn index(&self, id: PodId) -> &TrackedPod {
+        &self.table[id]
+    }
+}
+
+impl IndexMut<PodId> for Pods {
+    fn index_mut(&mut self, id: PodId) -> &mut TrackedPod {
+        &mut self.table[id]
+    }
+}

@@ -1,0 +1,282 @@
+//! Decides what happens to a pod or gang that does not fit: it preempts, it has capacity reserved as
+//! other pods end, or it just waits.
+
+use std::time::Duration;
+
+use super::competitors::find_competitor;
+use super::context::Context;
+use super::requests;
+use super::waiting::{Preemption, WaitState};
+use crate::model::Moment;
+use crate::observer::{Note, Phase};
+use crate::plan::{self, Plan, Request};
+use crate::preemption::DryRun;
+use crate::queue::{EntryId, Tier};
+use crate::reservations::{Purpose, Reservation};
+use crate::search::NoFit;
+
+/// The pause before an entry looks for victims again, after a long search that found none.
+const PAUSE_AFTER_FUTILE_SEARCH: Duration = Duration::from_secs(1);
+/// The least time between two such searches, whoever they are for.
+const TIME_BETWEEN_FUTILE_SEARCHES: Duration = Duration::from_millis(200);
+/// How many plans are made, each on other nodes, while a competitor would take their capacity.
+const MOST_CONTESTED_PLANS: usize = 4;
+
+/// Spaces out the long searches that find nothing, so that they leave time for those that do.
+#[derive(Default)]
+pub(super) struct Pacing {
+    next_futile_search: Moment,
+}
+
+impl Pacing {
+    /// When the entry whose search has just failed may search again.
+    fn next_turn(&mut self, now: Moment) -> Moment {
+        self.next_futile_search = self.next_futile_search.max(now) + TIME_BETWEEN_FUTILE_SEARCHES;
+        self.next_futile_search.max(now + PAUSE_AFTER_FUTILE_SEARCH)
+    }
+}
+
+pub(super) enum Verdict {
+    /// Apply this plan, which has this purpose. The outcome of preemption goes into the reason.
+    Displace(Plan, (Purpose, Preemption)),
+    Wait(WaitState),
+    /// The entry is in the queue's background, and is tried again when its dry run is done.
+    StillLooking,
+}
+
+pub(super) struct PostFilter<'a, 'c> {
+    pub context: &'a mut Context<'c>,
+    pub pacing: &'a mut Pacing,
+    pub entry: EntryId,
+    pub tier: Tier,
+    /// Only the members that must be placed.
+    pub request: &'a Request,
+}
+
+impl PostFilter<'_, '_> {
+    /// `is_needed` says that a gang cannot run without these members, so that capacity may stand
+    /// idle for them.
+    pub fn run(mut self, no_fit: NoFit, is_needed: bool) -> Verdict {
+        self.context.search.probe.enter(Phase::PostFilter);
+        let (entry, now) = (self.entry, self.context.now);
+        let reserved = self
+            .useful_reservation()
+            .map(|own| (own.purpose, own.since, own.first_stuck_at(&self.context.state.ledger)));
+        let queue = &mut self.context.state.queue;
+        let since = *queue[entry].waiting.since.get_or_insert(now);
+        let (mut begun, mut preemption) = match std::mem::take(&mut queue[entry].waiting.state) {
+            WaitState::FindingVictims { dry_run, events_seen, preemption } => {
+                (Some((dry_run, events_seen)), preemption)
+            }
+            WaitState::Parked(preemption) | WaitState::Reserving(preemption) => (None, preemption),
+            WaitState::Untried | WaitState::AwaitingVictims => (None, Preemption::NotTried),
+        };
+        if let Some((purpose, _, stuck_at)) = reserved {
+            stuck_at.inspect(|time| queue.activate_at(entry, *time));
+            if purpose == Purpose::Preempt {
+                return Verdict::Wait(WaitState::AwaitingVictims);
+            }
+        }
+
+        let could_fit = no_fit != NoFit::Excluded
+            && requests::exceeds_cluster(&self.context.state.ledger, self.request).is_none();
+        let may_preempt = could_fit && self.may_have_victims();
+        if !may_preempt {
+            preemption = Preemption::NotTried;
+        }
+        let may_reserve = could_fit
+            && is_needed
+            && no_fit != NoFit::OverQuota
+            && self.is_due_to_reserve(since, reserved.map(|(_, since, _)| since));
+        // A dry run for a reservation begins only after preemption has failed.
+        let preemption_is_done =
+            begun.as_ref().is_some_and(|(dry_run, _)| dry_run.purpose() == Purpose::AwaitEnd);
+        let purposes = [
+            (Purpose::Preempt, may_preempt && !preemption_is_done),
+            (Purpose::AwaitEnd, may_reserve),
+        ];
+        let mut purposes = purposes
+            .into_iter()
+            .filter_map(|(purpose, applies)| applies.then_some(purpose))
+            .peekable();
+        let may_search = begun.is_some() || (purposes.peek().is_some() && self.may_begin_search());
+
+        for purpose in purposes.filter(|_| may_search) {
+            let begun = begun.take().filter(|(dry_run, _)| dry_run.purpose() == purpose);
+            let (mut dry_run, events_seen) = begun.unwrap_or_else(|| self.begin_dry_run(purpose));
+            while !advance(self.context, self.request, &mut dry_run) {
+                // Capacity that was freed for this entry must be claimed before anyone else is tried.
+                if self.tier != Tier::Resumed {
+                    let queue = &mut self.context.state.queue;
+                    queue[entry].waiting.state =
+                        WaitState::FindingVictims { dry_run, events_seen, preemption };
+                    queue.move_to_background(entry, self.tier);
+                    return Verdict::StillLooking;
+                }
+            }
+            match self.uncontested_plan(&mut dry_run) {
+                Ok(plan) => return Verdict::Displace(plan, (purpose, preemption)),
+                Err(outcome) if purpose == Purpose::Preempt => preemption = outcome,
+                Err(_) => {}
+            }
+            self.pause_if_long(events_seen);
+        }
+        if reserved.is_some() {
+            return Verdict::Wait(WaitState::Reserving(preemption));
+        }
+        self.release_useless_reservations();
+        Verdict::Wait(WaitState::Parked(preemption))
+    }
+
+    /// The reservation that covers all members, if waiting for it can still get them placed.
+    fn useful_reservation(&self) -> Option<&Reservation> {
+        let state = &*self.context.state;
+        let mut ids = self.request.members.iter().map(|member| Some(member.reserved?.reservation));
+        let id = ids.next().flatten().filter(|first| ids.all(|id| id == Some(*first)))?;
+        state
+            .reservations
+            .get(id)
+            .filter(|own| own.is_worth_waiting_for(&state.ledger, self.context.now))
+    }
+
+    /// A linked gang's own reservation is left alone as long as it serves that gang.
+    fn release_useless_reservations(&mut self) {
+        let state = &mut *self.context.state;
+        for id in self.request.preemptor().reservations {
+            let serves_another = state.reservations.get(id).is_some_and(|reservation| {
+                reservation.entry != self.entry
+                    && reservation.is_worth_waiting_for(&state.ledger, self.context.now)
+            });
+            if !serves_another {
+                state.release_reservation(id);
+            }
+        }
+        for pod in self.request.members.iter().map(|member| member.pod()) {
+            if state.pods[pod].recorded.is_some() {
+                state.pods.note_reservation_changed(pod);
+            }
+        }
+    }
+
+    /// False only if a search could not find any.
+    fn may_have_victims(&self) -> bool {
+        let state = &*self.context.state;
+        self.request.members.iter().any(|member| {
+            // The victims of an earlier nomination may still be terminating.
+            state.pods[member.pod()]
+                .recorded
+                .as_ref()
+                .is_some_and(|(purpose, _)| *purpose == Purpose::Preempt)
+                || state
+                    .ledger
+                    .lowest_priority()
+                    .is_some_and(|lowest| lowest < member.class().attributes.priority)
+                || (self.context.settings.reclaim
+                    && state.ledger.accounts.has_claim(member.class()))
+        })
+    }
+
+    /// Whether the gang has waited long enough, and no gang ahead of it has. A reservation that it
+    /// has had since `reserved_at` is planned again now and then, in case its pods never end.
+    fn is_due_to_reserve(&mut self, waiting_since: Moment, reserved_at: Option<Moment>) -> bool {
+        let Context { state, settings, now, .. } = self.context;
+        let due = match reserved_at {
+            Some(time) => {
+                time.saturating_add(settings.reserve_after.max(PAUSE_AFTER_FUTILE_SEARCH))
+            }
+            None if state.queue[self.entry].waiting.patience.is_some() => *now,
+            None => waiting_since.saturating_add(settings.reserve_after),
+        };
+        if *now < due && reserved_at.is_none() {
+            state.queue.activate_at(self.entry, due);
+        }
+        let rank = |entry| state.queue.rank(entry, Tier::Normal);
+        let other = state.reservations.awaiting_end().map(|(_, reservation)| reservation.entry);
+        *now >= due
+            && other
+                .filter(|other| state.queue.contains(*other))
+                .is_none_or(|other| rank(self.entry) <= rank(other))
+    }
+
+    fn may_begin_search(&mut self) -> bool {
+        let queue = &mut self.context.state.queue;
+        let search_after = queue[self.entry].waiting.search_after;
+        if self.context.now < search_after {
+            queue.activate_at(self.entry, search_after);
+        }
+        self.context.now >= search_after
+    }
+
+    fn begin_dry_run(&mut self, purpose: Purpose) -> (Box<DryRun>, u64) {
+        let Context { state, records, now, .. } = self.context;
+        // Pods that have been waited for in vain become costlier to wait for than any others.
+        let own =
+            self.request.members.first().and_then(|member| state.reservations.of(member.pod()));
+        if let (Purpose::AwaitEnd, Some(reservation), Some(patience)) =
+            (purpose, own, &mut state.queue[self.entry].waiting.patience)
+            && patience.renew_if_over(*now)
+        {
+            let endless =
+                reservation.still_running(&state.ledger).filter(|holder| holder.ends_by.is_none());
+            endless.for_each(|holder| records.note_wait_in_vain(holder.owner.pod()));
+        }
+        let classes = self.request.members.iter().map(|member| member.class());
+        (Box::new(DryRun::new(purpose, classes)), state.queue.events_seen())
+    }
+
+    fn uncontested_plan(&mut self, dry_run: &mut DryRun) -> Result<Plan, Preemption> {
+        if dry_run.purpose() == Purpose::Preempt {
+            self.context.search.probe.note(Note::Preempting);
+        }
+        let (preemptor, mut outcome) = (self.request.preemptor(), Preemption::Futile);
+        for _ in 0..MOST_CONTESTED_PLANS {
+            let (ledger, search, policy) = self.context.for_planner(dry_run.purpose(), &preemptor);
+            let Some(plan) = plan::preempt(ledger, search, self.request, &policy, dry_run) else {
+                break;
+            };
+            let Some(competitor) = find_competitor(self.context, self.request, &plan) else {
+                return Ok(plan);
+            };
+            dry_run.exclude(&competitor.nodes);
+            self.context.state.queue[competitor.entry].waiting.blocks_preemption = true;
+            outcome = Preemption::Contested(competitor.name);
+        }
+        Err(outcome)
+    }
+
+    fn pause_if_long(&mut self, events_seen_at_start: u64) {
+        let state = &mut *self.context.state;
+        if DryRun::is_long(&state.ledger) {
+            let next_turn = self.pacing.next_turn(self.context.now);
+            state.queue[self.entry].waiting.search_after = next_turn;
+            // An entry in the background hears no events, and a node may have changed meanwhile.
+            if events_seen_at_start != state.queue.events_seen() {
+                state.queue.activate_at(self.entry, next_turn);
+            }
+        }
+    }
+}
+
+/// Takes the dry run of an entry in the background a little further. After the last node the entry
+/// is tried again, with the result.
+pub(super) fn advance_dry_run(context: &mut Context<'_>, entry: EntryId, tier: Tier) {
+    let request = requests::for_entry(context.state, entry, context.now);
+    let mut wait_state = std::mem::take(&mut context.state.queue[entry].waiting.state);
+    let is_done = match (request, &mut wait_state) {
+        (Ok(request), WaitState::FindingVictims { dry_run, .. }) => {
+            advance(context, &request, dry_run)
+        }
+        _ => true,
+    };
+    context.state.queue[entry].waiting.state = wait_state;
+    if is_done {
+        context.state.queue.make_ready(entry, tier);
+    }
+}
+
+/// Returns whether the dry run has looked at all nodes.
+fn advance(context: &mut Context<'_>, request: &Request, dry_run: &mut DryRun) -> bool {
+    let preemptor = request.preemptor();
+    let (ledger, _, policy) = context.for_planner(dry_run.purpose(), &preemptor);
+    dry_run.advance(ledger, &policy)
+}

@@ -1,0 +1,131 @@
+//! Turns a queue entry into a placement request.
+
+use foldhash::HashSet;
+use smallvec::{SmallVec, smallvec};
+
+use super::state::State;
+use crate::gangs::Members;
+use crate::holder::PodId;
+use crate::ledger::Ledger;
+use crate::model::{Amount, GangSpec, Moment, Name, ObjectKey};
+use crate::plan::{Group, Member, Request, Reserved};
+use crate::queue::{EntryId, EntryKey};
+use crate::quota::{Measure, Meter};
+use crate::reason::{Cause, GangWait, Outlook};
+
+/// For the entry's first pod, or for its gang and the gangs linked to that. Fails if a gang cannot
+/// be tried as it stands.
+pub(super) fn for_entry(state: &State, entry: EntryId, now: Moment) -> Result<Request, Cause> {
+    match (state.queue[entry].key(), state.queue[entry].pods().next()) {
+        (EntryKey::Gang(gang), _) => for_gang(state, gang, now),
+        (_, Some(pod)) => Ok(for_pod(state, pod, now)),
+        (_, None) => Err(Cause::NoNode(Vec::new())),
+    }
+}
+
+/// For one pod. A gang member keeps to its gang's levels, but no minimum is asked of the others.
+pub(super) fn for_pod(state: &State, pod: PodId, now: Moment) -> Request {
+    let gang = state.pods[pod].class.attributes.gang.as_ref();
+    let known = gang.and_then(|key| Some((key, state.gangs.get(key)?.spec()?)));
+    let group = known.map_or_else(Group::default, |(key, spec)| group_of(key, spec, 0));
+    Request::new(smallvec![group], smallvec![member(state, pod, 0, now)])
+}
+
+fn for_gang(state: &State, first: &ObjectKey, now: Moment) -> Result<Request, Cause> {
+    let (mut groups, mut members) = (SmallVec::<[Group; 1]>::new(), SmallVec::new());
+    let (mut keys, mut seen) = (vec![first], HashSet::from_iter([first]));
+    while let Some(&key) = keys.get(groups.len()) {
+        let wait = |wait: GangWait| Cause::Gang(key.clone(), wait);
+        let known = state.gangs.get(key).and_then(|gang| Some((gang, gang.spec()?)));
+        let (gang, spec) = known.ok_or_else(|| wait(GangWait::Undefined))?;
+        if let Some(problem) = &spec.problem {
+            return Err(wait(GangWait::Invalid(problem.clone())));
+        }
+        let pods: Vec<PodId> = state
+            .entry_of_gang(key)
+            .into_iter()
+            .flat_map(|entry| state.queue[entry].pods())
+            .collect();
+        let count =
+            Members { running: state.ledger.active_members(key).len(), waiting: pods.len() };
+        let needed = gang.needed(
+            count,
+            pods.first().and_then(|pod| state.pods[*pod].class.attributes.controller.as_ref()),
+        );
+        if count.waiting < needed {
+            let present = (gang.minimum() - needed + count.waiting) as u32;
+            return Err(wait(GangWait::Incomplete { present, minimum: spec.minimum }));
+        }
+        // A gang that runs has already started together with its links.
+        if count.running == 0 && needed > 0 {
+            keys.extend(spec.linked.iter().filter(|linked| seen.insert(*linked)));
+        }
+        members.extend(pods.into_iter().map(|pod| member(state, pod, groups.len(), now)));
+        groups.push(group_of(key, spec, needed));
+    }
+    if groups.len() > 1 {
+        let root = linking_group(&groups);
+        groups.iter_mut().for_each(|group| group.parent = Some(0));
+        groups.insert(0, root);
+        members.iter_mut().for_each(|member: &mut Member| member.group += 1);
+    }
+    Ok(Request::new(groups, members))
+}
+
+/// Each linked gang keeps its own rules. Beyond that they are kept together where they can be.
+fn linking_group(gangs: &[Group]) -> Group {
+    let preferred = gangs.iter().flat_map(|gang| &gang.preferred_levels);
+    let mut seen = HashSet::default();
+    let levels = preferred.chain(gangs.iter().flat_map(|gang| &gang.required_level));
+    let preferred_levels: Vec<Name> = levels.filter(|level| seen.insert(*level)).cloned().collect();
+    Group { preferred_levels, ..Group::default() }
+}
+
+fn group_of(gang: &ObjectKey, spec: &GangSpec, minimum: usize) -> Group {
+    Group {
+        parent: None,
+        gang: Some(gang.clone()),
+        minimum,
+        required_level: spec.required_level.clone(),
+        preferred_levels: spec.preferred_levels.clone(),
+    }
+}
+
+fn member(state: &State, pod: PodId, group: usize, now: Moment) -> Member {
+    let reserved = state.reservations.holder_of(pod).and_then(|(id, position)| {
+        let holder = state.ledger.holder(id)?;
+        Some(Reserved {
+            reservation: holder.owner.reservation()?,
+            holder: id,
+            position,
+            node: holder.node,
+        })
+    });
+    Member {
+        id: state.pods[pod].holder,
+        holder: state.pods.unplaced_holder(pod, now),
+        group,
+        reserved,
+        kind: 0,
+    }
+}
+
+/// Something of which a gang's members together need more than all nodes have.
+pub(super) fn exceeds_cluster(ledger: &Ledger, essential: &Request) -> Option<Outlook> {
+    let shapes = essential.members.iter().map(|member| &*member.class().shape);
+    let first = shapes.clone().next().filter(|_| essential.members.len() > 1)?;
+    let devices = first.devices.iter().map(|demand| {
+        let mut all = shapes.clone().flat_map(|shape| &shape.devices);
+        let measure = if all.all(|other| other.whole) { Measure::Count } else { Measure::Memory };
+        Meter::Device { kind: demand.kind, measure, model: None }
+    });
+    devices.chain(["cpu", "memory"].map(|name| Meter::Plain(name.into()))).find_map(|meter| {
+        let needs: Amount = shapes.clone().map(|shape| meter.estimate(shape, 0)).sum();
+        let mut has = 0;
+        let is_enough = ledger.nodes().any(|(_, node)| {
+            has += meter.capacity(&node.object, &ledger.catalog);
+            has >= needs
+        });
+        (needs > 0 && !is_enough).then_some(Outlook::ExceedsCluster { meter, needs, has })
+    })
+}

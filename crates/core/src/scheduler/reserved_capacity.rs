@@ -1,0 +1,43 @@
+//! The two plans that use capacity while it is still reserved.
+
+use super::context::Context;
+use crate::plan::{self, Plan, Request};
+use crate::quota::QuotaCheck;
+use crate::reservations::Purpose;
+
+/// A place in the capacity that is reserved for a gang, for a pod that must end before the gang
+/// can use it.
+pub(super) fn backfill(
+    context: &mut Context<'_>,
+    request: &Request,
+    quota: QuotaCheck,
+) -> Option<Plan> {
+    let Context { state, search, .. } = context;
+    let ends_by = request.members.first()?.holder.ends_by?;
+    let (_, reservation) = state.reservations.awaiting_end()?;
+    let ends = reservation.still_running(&state.ledger).map(|awaited| awaited.ends_by);
+    let free_by = ends.collect::<Option<Vec<_>>>()?.into_iter().max()?;
+    let overlapped: Vec<_> = reservation.holders().iter().map(|(_, id)| *id).collect();
+    let mut trial = (ends_by <= free_by).then(|| state.ledger.trial())?;
+    overlapped.iter().for_each(|id| trial.release(*id));
+    let plan = plan::place(trial.ledger(), search, request, quota).ok()?;
+    Some(Plan { overlapped, ..plan })
+}
+
+/// The very places that were reserved, once nobody is in the way any more. Later reservations
+/// left that capacity alone, but each overlaps pods of its own and so makes its node look fuller.
+pub(super) fn as_reserved(context: &mut Context<'_>, request: &Request) -> Option<Plan> {
+    let state = &*context.state;
+    let id = request.members.iter().find_map(|member| member.reserved)?.reservation;
+    let reservation =
+        state.reservations.get(id).filter(|own| own.awaited(&state.ledger).next().is_none())?;
+    // A request lists its reserved members in the order in which they were planned.
+    let placements = request.members.iter().enumerate().filter_map(|(at, member)| {
+        Some((at, state.ledger.holder(member.reserved?.holder)?.allocation()))
+    });
+    let overlapped = state.reservations.holders_made_after(reservation);
+    let plan = Plan { placements: placements.collect(), overlapped, ..Plan::default() };
+    let preemptor = request.preemptor();
+    let (ledger, search, policy) = context.for_planner(Purpose::Preempt, &preemptor);
+    plan::verify(&mut ledger.trial(), search, request, &plan, &policy).is_ok().then_some(plan)
+}

@@ -1,0 +1,179 @@
+//! The scheduler's tables, and the few changes that must touch several of them at once.
+
+use std::sync::Arc;
+
+use super::pods::{Classes, Pods, SchedulingState};
+use super::waiting::Waiting;
+use crate::device::Catalog;
+use crate::gangs::Gangs;
+use crate::holder::{Holder, PodId, ReservationId};
+use crate::ledger::Ledger;
+use crate::model::ObjectKey;
+use crate::queue::{ClusterEvent, EntryId, EntryKey, Queue, Tier};
+use crate::reason::{Cause, Reason};
+use crate::reservations::{Purpose, Reservations};
+
+#[derive(Default)]
+pub(super) struct State {
+    pub ledger: Ledger,
+    pub pods: Pods,
+    pub classes: Classes,
+    pub gangs: Gangs,
+    pub queue: Queue<Waiting>,
+    pub reservations: Reservations,
+}
+
+impl State {
+    pub fn new(catalog: Catalog) -> Self {
+        Self { ledger: Ledger::new(catalog), ..Self::default() }
+    }
+
+    /// What the pod holds on a node, if it has been placed.
+    pub fn holder_of(&self, pod: PodId) -> Option<&Holder> {
+        self.ledger.holder(self.pods[pod].holder)
+    }
+
+    pub fn entry_of(&self, pod: PodId) -> Option<EntryId> {
+        let SchedulingState::Queued(entry) = self.pods.get(pod)?.state else { return None };
+        Some(entry)
+    }
+
+    pub fn entry_of_gang(&self, gang: &ObjectKey) -> Option<EntryId> {
+        self.queue.find(&EntryKey::Gang(gang.clone()))
+    }
+
+    /// Why the pod waits, if it does and that is known.
+    pub fn reason_of(&self, pod: PodId) -> Option<Arc<Reason>> {
+        match &self.pods[pod].state {
+            SchedulingState::Blocked(blocker) => {
+                Some(Arc::new(Cause::Blocked(blocker.clone()).into()))
+            }
+            SchedulingState::BackingOff(reason) => Some(reason.clone()),
+            SchedulingState::Queued(entry) => Some(self.queue[*entry].waiting.reason.clone()?.0),
+            _ => None,
+        }
+    }
+
+    /// Whether the gang runs, but below its minimum.
+    pub fn is_broken(&self, key: &ObjectKey) -> bool {
+        self.gangs
+            .get(key)
+            .is_some_and(|gang| gang.is_broken(self.ledger.active_members(key).len()))
+    }
+
+    pub fn enqueue(&mut self, id: PodId) {
+        let class = self.pods[id].class.clone();
+        let key = class.attributes.gang.clone().map_or(EntryKey::Class(class.id()), EntryKey::Gang);
+        self.ledger.accounts.count_waiting(&class, 1);
+        let entry = self.queue.add(key, self.pods.position(id));
+        self.pods[id].state = SchedulingState::Queued(entry);
+        if self.queue[entry].waiting.reason.is_some() {
+            self.pods.note_reason_changed(id);
+        }
+        if let Some(gang) = &class.attributes.gang {
+            self.activate_gang(gang);
+        }
+    }
+
+    /// Takes the pod out of the queue, if it is there, and ends the reservation that covers it.
+    pub fn dequeue(&mut self, id: PodId) {
+        let Some(entry) = self.entry_of(id) else { return };
+        let class = self.pods[id].class.clone();
+        self.pods[id].state = SchedulingState::Changing;
+        self.ledger.accounts.count_waiting(&class, -1);
+        if std::mem::take(&mut self.queue[entry].waiting.blocks_preemption) {
+            self.queue.notify(ClusterEvent::VictimsChanged);
+        }
+        self.queue.remove(entry, self.pods.position(id));
+        if let Some(reservation) = self.reservations.id_of(id) {
+            // Pods were evicted for the other members, so these claim the capacity again at once.
+            let nomination = self.reservations.of(id).filter(|own| own.purpose == Purpose::Preempt);
+            if let Some(entry) =
+                nomination.map(|own| own.entry).filter(|entry| self.queue.contains(*entry))
+            {
+                self.queue.activate(entry, Tier::Resumed);
+            }
+            self.release_reservation(reservation);
+        }
+        if let Some(gang) = &class.attributes.gang {
+            self.activate_gang(gang);
+        }
+    }
+
+    /// Gives a queued pod an entry of its own, unless it is in a gang, and returns its entry.
+    pub fn separate(&mut self, id: PodId, entry: EntryId) -> EntryId {
+        if !matches!(self.queue[entry].key(), EntryKey::Class(_)) {
+            return entry;
+        }
+        let position = self.pods.position(id);
+        let blocks_preemption = self.queue[entry].waiting.blocks_preemption;
+        self.queue.make_ready(entry, Tier::Normal);
+        self.queue.remove(entry, position);
+        let own = self.queue.add(EntryKey::Pod(id), position);
+        self.queue[own].waiting.blocks_preemption = blocks_preemption;
+        self.pods[id].state = SchedulingState::Queued(own);
+        own
+    }
+
+    /// Takes the pod's place away, if it has one.
+    pub fn release(&mut self, id: PodId) {
+        let holder = self.pods[id].holder;
+        let Some(held) = self.ledger.replace(holder, None) else { return };
+        self.note_freed(&held);
+        // A preemptor whose last victim has gone goes first, or the evictions would help another.
+        for reservation in self.reservations.waiting_for(holder) {
+            if reservation.purpose == Purpose::Preempt
+                && reservation.awaited(&self.ledger).next().is_none()
+                && self.queue.contains(reservation.entry)
+            {
+                self.queue.make_ready(reservation.entry, Tier::Resumed);
+            }
+        }
+    }
+
+    /// Has everyone tried again who could gain from the end of, or a change to, this holder.
+    pub fn note_freed(&mut self, held: &Holder) {
+        self.ledger.forget_node_if_unused(held.node);
+        self.queue.notify(ClusterEvent::CapacityFreed);
+        if let Some(gang) = &held.class.attributes.gang {
+            self.activate_gang(gang);
+        }
+    }
+
+    pub fn release_reservation(&mut self, id: ReservationId) {
+        let Some(reservation) = self.reservations.release(&mut self.ledger, id) else { return };
+        reservation.holders().iter().for_each(|(pod, _)| self.pods.note_reservation_changed(*pod));
+        self.queue.notify(ClusterEvent::CapacityFreed);
+        if self.queue.contains(reservation.entry) {
+            self.update_urgency(reservation.entry);
+        }
+    }
+
+    /// Has a gang, and any gang that waits for it, tried again.
+    pub fn activate_gang(&mut self, key: &ObjectKey) {
+        self.queue.notify(ClusterEvent::GangChanged);
+        if let Some(entry) = self.entry_of_gang(key) {
+            self.update_urgency(entry);
+            self.queue.activate(entry, Tier::Normal);
+        }
+    }
+
+    /// A gang that runs below its minimum goes first among equal priorities, and so does whoever
+    /// has capacity reserved, because both keep capacity idle while they wait.
+    pub fn update_urgency(&mut self, entry: EntryId) {
+        let is_broken =
+            matches!(self.queue[entry].key(), EntryKey::Gang(gang) if self.is_broken(gang));
+        let first = self.queue[entry].pods().next();
+        self.queue.set_urgent(
+            entry,
+            is_broken || first.and_then(|pod| self.reservations.id_of(pod)).is_some(),
+        );
+    }
+
+    pub fn put_broken_gangs_first(&mut self) {
+        let broken = self.gangs.iter().map(|(key, _)| key).filter(|key| self.is_broken(key));
+        for entry in broken.filter_map(|key| self.entry_of_gang(key)).collect::<Vec<_>>() {
+            self.queue.make_ready(entry, Tier::Resumed);
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! The state of a pod or gang that is in the queue.
+//!
+//! ```text
+//!                              ┌── victims are evicted ──▶ AwaitingVictims
+//!                              │
+//! Untried ──▶ FindingVictims ──┼── a gang has waited long, and
+//!    │                         │   others will run to their end ──▶ Reserving
+//!    │                         │
+//!    │                         └── nobody can be displaced ──┐
+//!    │                                                       ▼
+//!    └─────────────── it may displace nobody ─────────────▶ Parked
+//! ```
+//!
+//! Every state is left in the same way: an event or a timer has the entry tried again. If it fits
+//! then, it is placed. If not, it stays in `AwaitingVictims` or `Reserving` while its reservation is
+//! worth waiting for, and otherwise takes one of the arrows from `Untried`. `Reserving` also goes
+//! through `FindingVictims` now and then, in case better victims or sooner ends have turned up.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::ledger::Revision;
+use crate::model::{Moment, ObjectKey};
+use crate::preemption::DryRun;
+use crate::reason::{Outlook, Reason};
+
+#[derive(Default)]
+pub(super) enum WaitState {
+    #[default]
+    Untried,
+    /// The nodes are being looked through, a few in each step.
+    FindingVictims {
+        dry_run: Box<DryRun>,
+        /// The queue's count of events when the dry run began.
+        events_seen: u64,
+        preemption: Preemption,
+    },
+    /// Its victims have been evicted, and their capacity is reserved for it.
+    AwaitingVictims,
+    /// Capacity is reserved for it as other pods end by themselves.
+    Reserving(Preemption),
+    /// Nothing is reserved for it.
+    Parked(Preemption),
+}
+
+/// What came of the last search for victims.
+#[derive(Clone, Default, PartialEq)]
+pub(super) enum Preemption {
+    #[default]
+    NotTried,
+    Futile,
+    /// There are victims, but this waiting pod or gang would take their capacity.
+    Contested(ObjectKey),
+}
+
+impl WaitState {
+    pub fn outlook(&self) -> Option<Outlook> {
+        match self {
+            Self::Untried => None,
+            Self::AwaitingVictims => Some(Outlook::AwaitingEvictions),
+            Self::Reserving(preemption) => {
+                Some(Outlook::Reserving { preemption_futile: *preemption != Preemption::NotTried })
+            }
+            Self::Parked(preemption) | Self::FindingVictims { preemption, .. } => {
+                match preemption {
+                    Preemption::NotTried => None,
+                    Preemption::Futile => Some(Outlook::PreemptionFutile),
+                    Preemption::Contested(by) => Some(Outlook::Contested(by.clone())),
+                }
+            }
+        }
+    }
+
+    /// Whether the last attempt has run to its end.
+    pub fn is_decided(&self) -> bool {
+        !matches!(self, Self::Untried | Self::FindingVictims { .. })
+    }
+}
+
+/// What is remembered about a queue entry from one attempt to the next.
+#[derive(Default)]
+pub(super) struct Waiting {
+    pub state: WaitState,
+    /// When it first did not fit.
+    pub since: Option<Moment>,
+    /// When its shape was last known to fit no node.
+    pub full_at: Option<Revision>,
+    /// No new search for victims begins before this.
+    pub search_after: Moment,
+    /// Set once the gang has waited long enough to have capacity reserved.
+    pub patience: Option<Patience>,
+    /// Another entry evicts nobody because of this one, and must be tried again when it leaves.
+    pub blocks_preemption: bool,
+    /// The reason that its pods are told, and the queue's count of events when it was worked out.
+    pub reason: Option<(Arc<Reason>, u64)>,
+}
+
+/// How long a gang waits for the same pods, if they do not say when they end. The span doubles each
+/// time that it runs out, so that pods which merely run long are outlasted in the end.
+#[derive(Clone, Copy)]
+pub(super) struct Patience {
+    since: Moment,
+    span: Duration,
+}
+
+impl Patience {
+    const FIRST_SPAN: Duration = Duration::from_secs(3600);
+
+    pub fn new(now: Moment, reserve_after: Duration) -> Self {
+        Self { since: now, span: Self::FIRST_SPAN.max(reserve_after) }
+    }
+
+    /// Returns whether it has run out, and if so begins a span of twice the length.
+    pub fn renew_if_over(&mut self, now: Moment) -> bool {
+        let is_over = now >= self.since.saturating_add(self.span);
+        if is_over {
+            *self = Self { since: now, span: self.span.saturating_mul(2) };
+        }
+        is_over
+    }
+}

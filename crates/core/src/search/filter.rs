@@ -1,0 +1,119 @@
+//! The third layer of the search: every hard constraint of one pod, checked on one node at a time.
+
+use std::cmp::Reverse;
+
+use super::inter_pod::InterPodCounts;
+use super::volumes::VolumeNeeds;
+use super::{fit, nodes_within, numa};
+use crate::device::{Card, CardCheck};
+use crate::holder::{Allocation, Charge, NodeId};
+use crate::ledger::Ledger;
+use crate::model::{Name, Shape, Supply};
+use crate::quota::Allowance;
+use crate::reason::{Cause, DeviceMiss, Rejection};
+
+/// How many different rejections a diagnosis lists.
+const MOST_REJECTIONS: usize = 32;
+
+/// Which of a node's cards, and which existing volumes, a pod may be given.
+#[derive(Clone, Copy)]
+pub(crate) enum Choice<'a> {
+    Any,
+    /// All but the cards with these ids and the volumes with these names.
+    Except(&'a [Name]),
+    /// Only the volumes of this allocation, and any cards.
+    VolumesOf(&'a Allocation),
+    /// Only the volumes and cards of this allocation.
+    Exactly(&'a Allocation),
+}
+
+impl Choice<'_> {
+    fn allows_card(self, card: &Card) -> bool {
+        match self {
+            Self::Any | Self::VolumesOf(_) => true,
+            Self::Except(names) => !names.contains(&card.id),
+            Self::Exactly(planned) => planned.grants.iter().any(|grant| grant.card == card.id),
+        }
+    }
+
+    fn allows_volume(self, volume: &Name) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Except(names) => !names.contains(volume),
+            Self::VolumesOf(planned) | Self::Exactly(planned) => {
+                let mut supplies = planned.volumes.iter().map(|binding| &binding.supply);
+                supplies.any(|supply| matches!(supply, Supply::Existing(own) if own == volume))
+            }
+        }
+    }
+}
+
+/// One pod's constraints, looked up once so that many nodes can be checked against them.
+pub(crate) struct Filter<'a> {
+    pub(super) ledger: &'a Ledger,
+    pub(super) shape: &'a Shape,
+    pub(super) allowance: Allowance<'a>,
+    pub(super) volumes: VolumeNeeds<'a>,
+    pub(super) inter_pod: InterPodCounts,
+}
+
+impl Filter<'_> {
+    /// What the pod would get on `node`, or the first hard constraint that this would break.
+    pub fn check(&self, node: NodeId, choice: Choice<'_>) -> Result<Allocation, Rejection> {
+        fit::check_labels_and_taints(self.shape, &self.ledger.node(node).object)?;
+        let allocation = self.allocate(node, choice)?;
+        self.inter_pod.check(node)?;
+        Ok(allocation)
+    }
+
+    /// The rejections of all nodes, each with its number of nodes. `None` if the pod fits on one.
+    pub(super) fn diagnose(&self, within: Option<&[NodeId]>) -> Option<Cause> {
+        let mut rejections: Vec<(Rejection, u32)> = Vec::new();
+        for node in nodes_within(self.ledger, within) {
+            let rejection = self.check(node, Choice::Any).err()?;
+            let same = rejections.iter_mut().position(|(known, _)| known.absorb(&rejection));
+            match same.or_else(|| similar_if_full(&rejections, &rejection)) {
+                Some(at) => rejections[at].1 += 1,
+                None => rejections.push((rejection, 1)),
+            }
+        }
+        rejections.sort_by_key(|(rejection, nodes)| Reverse((rejection.nearness(), *nodes)));
+        Some(Cause::NoNode(rejections))
+    }
+
+    /// Chooses the cards, the CPUs and the volumes on one node.
+    pub(super) fn allocate(&self, id: NodeId, choice: Choice<'_>) -> Result<Allocation, Rejection> {
+        let node = self.ledger.node(id);
+        let mut vetoed = None;
+        let mut affordable = |charges: &[Charge]| {
+            let verdict = self.allowance.admits(self.shape, &node.object, charges);
+            verdict.map_err(|miss| vetoed = Some(miss)).is_ok()
+        };
+        let veto = self.allowance.depends_on_cards().then_some(&mut affordable as fit::Veto<'_>);
+        let restricted = matches!(choice, Choice::Except(_) | Choice::Exactly(_)).then(|| {
+            node.requested.with_cards_closed(&node.object, |card| !choice.allows_card(card))
+        });
+        let requested = restricted.as_ref().unwrap_or(&node.requested);
+        let fit = numa::fit(&self.ledger.catalog, self.shape, node, requested, veto);
+        let fit = fit.map_err(|rejection| match (&rejection, vetoed) {
+            (Rejection::Device(_, DeviceMiss::Cards(misses)), Some(over))
+                if misses.failed(CardCheck::Quota) > 0 =>
+            {
+                Rejection::Quota(over)
+            }
+            _ => rejection,
+        })?;
+        let volumes = self.volumes.check(id, &|volume| choice.allows_volume(volume))?;
+        let grants = fit::grants(&fit.cards, &node.object);
+        Ok(Allocation { node: id, grants, cpus: fit.cpus, volumes })
+    }
+}
+
+/// Once the list is full, a new rejection is counted with an earlier one of its sort.
+fn similar_if_full(rejections: &[(Rejection, u32)], new: &Rejection) -> Option<usize> {
+    let same_sort = |(known, _): &(Rejection, u32)| {
+        std::mem::discriminant(known) == std::mem::discriminant(new)
+            && known.nearness() == new.nearness()
+    };
+    rejections.iter().position(same_sort).filter(|_| rejections.len() >= MOST_REJECTIONS)
+}
