@@ -19,7 +19,7 @@ pub fn uuid(index: usize) -> String {
 /// A stand-in card.
 #[derive(Clone, Copy)]
 pub struct Card {
-    /// Its memory, as CUDA counts it.
+    /// The card's memory in MiB, as CUDA reports it.
     pub mib: u64,
     /// How many blocks it runs at once.
     pub multiprocessors: u64,
@@ -30,11 +30,11 @@ pub struct Card {
 /// How NVML lists a card's processes.
 #[derive(Clone, Copy)]
 pub enum Listing {
-    /// By the ids that they know themselves by.
+    /// By the ids that the processes have in their own namespace.
     OwnIds = 0,
     /// By other ids, as older drivers do for a container.
     HostIds = 1,
-    /// Not at all.
+    /// NVML lists no processes.
     None = 2,
 }
 
@@ -56,7 +56,8 @@ impl Machine {
     pub fn new(cards: &[Card]) -> Self {
         let folder = new_folder(&built("machines"));
         let driver = "libstowage_cuda_stand_in.so";
-        // Links, because a copy that another thread's fork still has open could not be run.
+        // These are links, because a copy could not be executed while another thread's fork still
+        // has it open for writing.
         for (file, name) in
             [(driver, "libcuda.so.1"), (driver, "libnvidia-ml.so.1"), ("tenant", "tenant")]
         {
@@ -72,7 +73,7 @@ impl Machine {
         Self { folder, cards: cards.len() }
     }
 
-    /// Where its files are.
+    /// The folder that holds the machine's driver, programs and state.
     pub fn folder(&self) -> &Path {
         &self.folder
     }

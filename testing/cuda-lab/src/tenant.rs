@@ -6,8 +6,8 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
 
-/// The ways to the driver: by linking, by `dlsym`, and by each `cuGetProcAddress`, the newer with
-/// per-thread streams.
+/// The ways in which a program can reach the driver: by linking, by `dlsym`, and by both versions
+/// of `cuGetProcAddress`, the newer one with per-thread streams.
 pub const ROUTES: [&str; 4] = ["linked", "dlsym", "runtime", "per-thread"];
 /// The answer `CUDA_ERROR_OUT_OF_MEMORY`.
 pub const OUT_OF_MEMORY: Result<Vec<u64>, i32> = Err(2);
@@ -37,7 +37,7 @@ impl Tenant {
     /// Gives a command without waiting for its answer.
     pub fn send(&mut self, command: &str) {
         let input = self.input.as_mut().expect("a tenant that has not ended");
-        // If it has died, the missing answer tells.
+        // If the process has died, the missing answer will report that.
         let _ = input.write_all(format!("{command}\n").as_bytes());
     }
 
@@ -83,7 +83,8 @@ impl Tenant {
         let _ = self.child.wait();
     }
 
-    /// Lets it end, which must go well, and gives what it wrote to standard error.
+    /// Lets the process end, asserts that it succeeded, and returns what it wrote to standard
+    /// error.
     pub fn finish(mut self) -> String {
         let complaints = self.complaints();
         assert!(self.child.wait().is_ok_and(|status| status.success()), "{complaints}");

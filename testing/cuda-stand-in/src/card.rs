@@ -81,7 +81,8 @@ impl Card {
         self.shared.used.load(SeqCst)
     }
 
-    /// The id and the bytes of each living process that holds any. The dead give theirs back.
+    /// The id and the bytes of each live process that holds memory. The memory of dead processes is
+    /// released.
     pub fn processes(&self) -> Vec<(u64, u64)> {
         let mut living = Vec::new();
         for Process { id, bytes } in

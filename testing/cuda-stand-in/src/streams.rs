@@ -143,7 +143,7 @@ impl Driver {
         Ok(streams.map(|stream| stream.tail).max().unwrap_or(0))
     }
 
-    /// Spoils every capture that this thread's mode does not let it ignore.
+    /// Invalidates every stream capture that this thread's capture mode does not exempt.
     pub fn forbid_during_capture(&mut self) -> Outcome {
         let (mode, mut outcome) = (CAPTURE_MODE.get(), Ok(()));
         for capture in self.streams.values_mut().filter_map(|stream| stream.capture.as_mut()) {

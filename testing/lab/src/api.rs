@@ -35,7 +35,7 @@ impl Refusal {
     }
 
     /// Whether the same request may well succeed later, as while the server restarts.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         self.code.is_none_or(|code| code == 429 || code >= 500)
     }
 }

@@ -39,7 +39,7 @@ struct Accounting {
     /// Each pod as it was first seen bound, and whether its init containers are done.
     holders: HashMap<String, HashMap<String, (Value, bool)>>,
     /// The node of each holder, by UID.
-    homes: HashMap<String, String>,
+    node_of: HashMap<String, String>,
     nodes: HashMap<String, Value>,
     /// The latest version seen of each pod that exists, by UID.
     versions: HashMap<String, u64>,
@@ -115,11 +115,12 @@ impl Accounting {
         let (_, initialized) =
             holders.entry(pod.uid().to_owned()).or_insert_with(|| (pod.clone(), false));
         *initialized |= pod.condition("Initialized").is_some_and(|it| it["status"] == "True");
-        self.homes.insert(pod.uid().to_owned(), node.to_owned()).is_none()
+        self.node_of.insert(pod.uid().to_owned(), node.to_owned()).is_none()
     }
 
     fn release(&mut self, uid: &str) {
-        if let Some(holders) = self.homes.remove(uid).and_then(|node| self.holders.get_mut(&node)) {
+        if let Some(holders) = self.node_of.remove(uid).and_then(|node| self.holders.get_mut(&node))
+        {
             holders.remove(uid);
         }
     }
@@ -127,7 +128,7 @@ impl Accounting {
     fn audit(&mut self, api: &Api, pod: &Value) {
         self.binds += 1;
         let node = pod.text("/spec/nodeName");
-        // The node is read again before blame is laid, since it may have grown.
+        // The node is read again before a violation is reported, since its capacity may have grown.
         if !self.findings(node, pod).is_empty() {
             if let Ok(fresh) = persist(api, Method::GET, &node_path(node), &Value::Null) {
                 self.nodes.insert(node.to_owned(), fresh);
@@ -192,10 +193,10 @@ fn holding(pod: &Value, initialized: bool) -> Amounts {
     let mut lasting = Amounts::from([(NodeResource::Resource("pods"), 1000)]);
     let mut peak = Amounts::new();
     for (index, container) in containers(pod).enumerate() {
-        let is_passing = index < init_containers && !is_sidecar(container);
+        let ends_before_main = index < init_containers && !is_sidecar(container);
         let request = |name| (NodeResource::Resource(name), milli_request(container, name));
         let mut own = Amounts::from(NODE_RESOURCES.map(request));
-        for (vendor, record) in records.iter().filter(|_| !(is_passing && initialized)) {
+        for (vendor, record) in records.iter().filter(|_| !(ends_before_main && initialized)) {
             for share in record.get(index).into_iter().flatten() {
                 add(
                     &mut own,
@@ -204,7 +205,7 @@ fn holding(pod: &Value, initialized: bool) -> Amounts {
             }
         }
         add(&mut own, &lasting);
-        if !is_passing {
+        if !ends_before_main {
             lasting.clone_from(&own);
         }
         for (node_resource, amount) in own {

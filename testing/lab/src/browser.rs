@@ -13,7 +13,7 @@ use crate::{PATIENCE, Process, eventually};
 const LOG_LINES_SHOWN: usize = 20;
 /// The key under which WebDriver names an element.
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
-/// Most of these keep Chromium from calling home.
+/// Most of these keep Chromium from contacting its makers' servers.
 const FLAGS: [&str; 9] = [
     "--headless",
     "--window-size=1440,900",

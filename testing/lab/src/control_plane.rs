@@ -15,7 +15,8 @@ use crate::port::Port;
 use crate::{Api, Object, Process, merge, programs};
 
 const LOG_LINES_SHOWN: usize = 8;
-/// In place of client limits that would hold the stock components to some tens of writes a second.
+/// Replaces the default client limits, which would hold Kubernetes' components to some tens of
+/// writes a second.
 const CLIENT_QPS: u32 = 5000;
 
 static PROGRAMS: LazyLock<PathBuf> =
@@ -184,7 +185,8 @@ impl Setup {
             etcd_peer_port: Port::claim(),
         };
         let folder = setup.folder.path();
-        // A token of its own keeps a straggler from an earlier test off a port that is used again.
+        // Each control plane has its own token, so that a leftover client of an earlier test cannot
+        // use a port that is reused.
         let token = RandomState::new().hash_one(folder).to_string();
         fs::write(folder.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))
             .expect("a token file");

@@ -30,7 +30,8 @@ const WORKERS: usize = 6;
 pub struct KubeletOptions {
     /// Decides the order of admission and the pauses.
     pub seed: u64,
-    /// The longest pause before an admission, which gives a hasty scheduler time to err.
+    /// The longest pause before an admission. The pause exposes a scheduler that binds the next pod
+    /// too early.
     pub longest_pause: Duration,
     /// How the device plugin finds its pod.
     pub plugin: PluginStyle,

@@ -141,7 +141,7 @@ pub(crate) fn persist(
     let start = Instant::now();
     loop {
         match api.call(method.clone(), path, body) {
-            Err(refusal) if refusal.is_passing() && start.elapsed() < PATIENCE => {
+            Err(refusal) if refusal.is_transient() && start.elapsed() < PATIENCE => {
                 sleep(Duration::from_millis(100));
             }
             outcome => return outcome,

@@ -1,4 +1,4 @@
-//! A loopback proxy in front of the API server that logs requests and spoils them by rule.
+//! A loopback proxy in front of the API server that logs requests and injects faults into them.
 
 use std::io;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! Rules that tell the proxy which requests to spoil, and how.
+//! Rules that tell the proxy which requests get a fault, and which one.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -95,7 +95,7 @@ impl Gate {
     }
 }
 
-/// A fault, and the requests that it strikes.
+/// A fault, and the requests that it applies to.
 pub struct Rule {
     matches: Box<dyn Fn(&Call) -> bool + Send>,
     fault: Fault,

@@ -20,7 +20,7 @@ pub(super) const REASON_LABELS: [&str; 12] = [
 
 /// The label value under which a waiting pod is counted. If nodes differ, the one that came closest
 /// decides.
-pub(super) fn sort(reason: &Reason) -> &'static str {
+pub(super) fn reason_label(reason: &Reason) -> &'static str {
     match &reason.cause {
         _ if reason.outlook == Some(Outlook::AwaitingEvictions) => "evictions",
         Cause::Blocked(Blocker::Gates(_)) => "gated",

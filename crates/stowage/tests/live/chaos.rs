@@ -86,7 +86,7 @@ impl Reaper {
                 let is_due = |_: &String, end: &mut Instant| *end <= Instant::now();
                 let due: Vec<_> = deadlines.lock().unwrap().extract_if(is_due).collect();
                 for (name, end) in due {
-                    if end_pod(&api, &name).is_err_and(|refusal| refusal.is_passing()) {
+                    if end_pod(&api, &name).is_err_and(|refusal| refusal.is_transient()) {
                         deadlines.lock().unwrap().insert(name, end);
                     }
                 }

@@ -1,4 +1,4 @@
-//! The nodes and pods that a control plane is stocked with.
+//! The nodes and pods that a control plane is filled with for a benchmark.
 
 use serde_json::{Value, json};
 use stowage_lab::*;

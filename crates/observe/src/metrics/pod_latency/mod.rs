@@ -25,7 +25,7 @@ use stowage_core::model::{Moment, Name};
 use stowage_core::reason::{Blocker, Cause, Reason};
 
 use self::series::{AttemptResult, QueueEvent, Series};
-use super::reasons::{REASON_LABELS, plugins, sort};
+use super::reasons::{REASON_LABELS, plugins, reason_label};
 use super::registry::MetricRegistry;
 use super::stages::{SUCCESS, Stages, UNSCHEDULABLE};
 
@@ -100,7 +100,7 @@ struct TrackedPod {
 }
 
 struct Wait {
-    sort: &'static str,
+    reason_label: &'static str,
     since: Moment,
     plugins: Vec<&'static str>,
 }
@@ -166,7 +166,8 @@ impl PodLatencyTracker {
 
     /// Brings the gauges up to date. This looks at every unbound pod.
     pub fn update_gauges(&mut self, pending_work: PendingWork, now: Moment) {
-        let mut sorts = BTreeMap::from(REASON_LABELS.map(|sort| (sort, (0, now))));
+        let mut reason_labels =
+            BTreeMap::from(REASON_LABELS.map(|reason_label| (reason_label, (0, now))));
         let mut unschedulable_pods = BTreeMap::new();
         for TrackedPod { scheduler, wait, place, .. } in self.by_uid.values_mut() {
             if let Some(place) = place.as_mut().filter(|it| !it.is_slow && now >= it.since + SLOW) {
@@ -174,14 +175,14 @@ impl PodLatencyTracker {
                 self.series.slow.with_label_values(&[scheduler.as_ref()]).inc();
             }
             let Some(wait) = wait else { continue };
-            let (pods, oldest) = sorts.entry(wait.sort).or_insert((0, now));
+            let (pods, oldest) = reason_labels.entry(wait.reason_label).or_insert((0, now));
             (*pods, *oldest) = (*pods + 1, wait.since.min(*oldest));
             for plugin in &wait.plugins {
                 *unschedulable_pods.entry((*plugin, &*scheduler)).or_default() += 1;
             }
         }
-        for (sort, (pods, oldest)) in sorts {
-            self.series.set_waiting(sort, pods, now.saturating_sub(oldest));
+        for (reason_label, (pods, oldest)) in reason_labels {
+            self.series.set_waiting(reason_label, pods, now.saturating_sub(oldest));
         }
         self.series.set_unschedulable_pods(&unschedulable_pods);
         self.series.set_pending_work(pending_work);
@@ -220,16 +221,16 @@ impl TrackedPod {
     }
 
     fn told(&mut self, reason: &Reason, at: Moment, now: Moment, series: &Series) {
-        let sort = sort(reason);
+        let reason_label = reason_label(reason);
         let since = match self.wait.take() {
-            Some(wait) if wait.sort == sort => wait.since,
+            Some(wait) if wait.reason_label == reason_label => wait.since,
             Some(wait) => {
-                series.waited(wait.sort, at.saturating_sub(wait.since));
+                series.waited(wait.reason_label, at.saturating_sub(wait.since));
                 at
             }
             None => at,
         };
-        self.wait = Some(Wait { sort, since, plugins: plugins(&reason.cause) });
+        self.wait = Some(Wait { reason_label, since, plugins: plugins(&reason.cause) });
         match reason.cause {
             // Neither of these is the result of a scheduling attempt.
             Cause::Blocked(Blocker::Gates(_)) | Cause::BindRefused { .. } => return,
@@ -246,7 +247,7 @@ impl TrackedPod {
 
     fn stop_waiting(&mut self, at: Moment, status: &str, series: &Series) {
         if let Some(wait) = self.wait.take() {
-            series.waited(wait.sort, at.saturating_sub(wait.since));
+            series.waited(wait.reason_label, at.saturating_sub(wait.since));
         }
         if let Some(since) = self.gang_since.take() {
             let waited = at.saturating_sub(since).as_secs_f64();

@@ -190,9 +190,9 @@ impl Series {
         for (reclaimed, for_gang) in [(false, false), (false, true), (true, false), (true, true)] {
             self.evictions(reclaimed, for_gang);
         }
-        for sort in REASON_LABELS {
-            self.waits.with_label_values(&[sort]);
-            self.set_waiting(sort, 0, Duration::ZERO);
+        for reason_label in REASON_LABELS {
+            self.waits.with_label_values(&[reason_label]);
+            self.set_waiting(reason_label, 0, Duration::ZERO);
         }
         for (result, operation) in [(SUCCESS, "predicate"), (UNSCHEDULABLE, "bind")] {
             self.gang_waits.with_label_values(&[result]);
@@ -219,17 +219,17 @@ impl Series {
         self.time_to_bind(attempts).observe(took.as_secs_f64());
     }
 
-    pub fn waited(&self, sort: &str, time: Duration) {
-        self.waits.with_label_values(&[sort]).observe(time.as_secs_f64());
+    pub fn waited(&self, reason_label: &str, time: Duration) {
+        self.waits.with_label_values(&[reason_label]).observe(time.as_secs_f64());
     }
 
     pub fn evicted(&self, reclaimed: bool, for_gang: bool) {
         self.evictions(reclaimed, for_gang).inc();
     }
 
-    pub fn set_waiting(&self, sort: &str, pods: u32, longest: Duration) {
-        self.waiting.with_label_values(&[sort]).set(pods.into());
-        self.longest_wait.with_label_values(&[sort]).set(longest.as_secs_f64());
+    pub fn set_waiting(&self, reason_label: &str, pods: u32, longest: Duration) {
+        self.waiting.with_label_values(&[reason_label]).set(pods.into());
+        self.longest_wait.with_label_values(&[reason_label]).set(longest.as_secs_f64());
     }
 
     /// Sets the number of unschedulable pods by plugin and profile. A series that is left out goes
