@@ -53,6 +53,7 @@ impl<'a> Auditor<'a> {
         let audited = self.nodes.entry(node.name.clone()).or_default();
         audited.capacity = amounts(&node.allocatable).collect();
         audited.capacity.extend(audited.layout.iter().flat_map(|layout| cpus::capacity(layout)));
+        audited.sliced.clear();
         for inventory in &node.inventories {
             let profile = &self.translator.profiles()[inventory.kind.0];
             audited.sliced.push(profile.resources.count.clone());

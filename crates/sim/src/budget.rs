@@ -1,12 +1,34 @@
 //! Stands in for the controller that works out what a disruption budget allows.
 
-use stowage_api::objects::{DisruptionBudget, Text};
+use stowage_api::objects::{DisruptionBudget, Meta, Object, Text};
 use stowage_api::translate::selector;
 use stowage_core::Event;
 use stowage_core::model::{self, Labels, ObjectKey, Selector};
 
-/// A budget that came without a status.
-pub(crate) struct Budget {
+/// The budgets that came without a status.
+pub(crate) struct Budgets(Vec<Budget>);
+
+impl Budgets {
+    pub fn new(objects: &[Object]) -> Self {
+        let budget = |object: &Object| match object {
+            Object::DisruptionBudget(own) => Budget::new(own),
+            _ => None,
+        };
+        Self(objects.iter().filter_map(budget).collect())
+    }
+
+    /// Counts a change to a pod, and returns the new state of each budget that covers it.
+    pub fn count(&mut self, pod: &Meta, expected: i64, healthy: i64) -> Vec<Event> {
+        if self.0.is_empty() {
+            return Vec::new();
+        }
+        let labels = pod.labels.to_labels();
+        let budgets = self.0.iter_mut();
+        budgets.filter_map(|own| own.count(&pod.namespace, &labels, expected, healthy)).collect()
+    }
+}
+
+struct Budget {
     key: ObjectKey,
     selector: Selector,
     min_available: Option<Text>,
@@ -17,7 +39,7 @@ pub(crate) struct Budget {
 
 impl Budget {
     /// `None` if the object has a status, which is then taken as it is.
-    pub fn new(DisruptionBudget { metadata, spec, status }: &DisruptionBudget) -> Option<Self> {
+    fn new(DisruptionBudget { metadata, spec, status }: &DisruptionBudget) -> Option<Self> {
         (status.observed_generation == 0 && status.disruptions_allowed == 0).then(|| Self {
             key: metadata.key(),
             selector: selector::labels(spec.selector.as_ref()),
@@ -28,8 +50,7 @@ impl Budget {
         })
     }
 
-    /// Counts a change to a pod, and returns the budget's new state if it covers that pod.
-    pub fn count(
+    fn count(
         &mut self,
         namespace: &str,
         labels: &Labels,

@@ -1,4 +1,4 @@
-//! A virtual cluster around the core: manifests in, the fate of every pod out.
+//! A virtual cluster around the core: manifests go in, and what became of every pod comes out.
 //!
 //! It stands in for the API server's defaults, the workload controllers, the kubelets and the
 //! device plugins. Time is simulated and starts at a fixed epoch, so equal input gives equal output.
@@ -8,12 +8,15 @@
 mod audit;
 mod budget;
 mod claims;
+mod cluster;
+pub mod history;
 pub mod manifest;
 mod outcome;
 pub mod replay;
-mod roster;
 mod run;
+mod store;
+mod timeline;
 
 pub use audit::Overcommit;
 pub use outcome::{Outcome, PodOutcome, State};
-pub use run::{Failure, simulate};
+pub use run::{Failure, Options, simulate, simulate_with};

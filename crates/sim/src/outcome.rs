@@ -9,6 +9,8 @@ use stowage_core::model::Name;
 use stowage_core::quota::QuotaReport;
 use stowage_core::{NodeReport, Scheduler};
 
+use crate::history::Step;
+
 /// How a simulation ended.
 #[derive(Serialize)]
 pub struct Outcome {
@@ -26,6 +28,9 @@ pub struct Outcome {
     /// The pods' objects at the end, parallel to `pods`.
     #[serde(skip)]
     pub objects: Vec<Box<Pod>>,
+    /// Empty unless the options asked for it.
+    #[serde(skip)]
+    pub history: Vec<Step>,
     /// The scheduler at the end, for snapshots and explanations.
     #[serde(skip)]
     pub scheduler: Scheduler,
@@ -35,17 +40,20 @@ pub struct Outcome {
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PodOutcome {
-    /// Its namespace.
+    /// `default` if the manifest names none.
     pub namespace: Name,
-    /// Its name.
+    /// A workload's pods are called `NAME-0`, `NAME-1` and so on.
     pub name: Name,
     /// Where it stands at the end.
     pub state: State,
     /// The node that it was bound to.
     pub node: Option<Name>,
-    /// When.
+    /// When it was bound, counted from the start.
     #[serde(rename = "boundAtSeconds", serialize_with = "seconds")]
     pub bound_at: Option<Duration>,
+    /// When it finished or, after an eviction, had shut down.
+    #[serde(rename = "endedAtSeconds", serialize_with = "seconds")]
+    pub ended_at: Option<Duration>,
     /// What its Binding carried.
     pub annotations: BTreeMap<String, String>,
     /// Why it waits or was refused.
@@ -66,7 +74,7 @@ pub enum State {
     /// Not placed.
     #[default]
     Waiting,
-    /// It made room for another.
+    /// Another pod needed its capacity, or its node was removed.
     Evicted,
     /// Admission turned it down, or it cannot be read.
     Refused,

@@ -80,7 +80,9 @@ pub fn read(paths: &[PathBuf]) -> Result<Manifests, Failure> {
 pub fn outcome(translator: &Translator, manifests: Manifests) -> Result<Outcome, Failure> {
     let outcome = stowage_sim::simulate(translator, manifests).map_err(|error| match error {
         stowage_sim::Failure::TooManyPods(_) => Failure::Input(error.to_string()),
-        stowage_sim::Failure::Audit(_) => Failure::Other(error.to_string()),
+        stowage_sim::Failure::Audit(_) | stowage_sim::Failure::TooManySteps(_) => {
+            Failure::Other(error.to_string())
+        }
     })?;
     if outcome.nodes.is_empty() {
         eprintln!("warning: the input has no nodes");

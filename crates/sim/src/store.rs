@@ -4,7 +4,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use stowage_api::objects::{
-    ClaimSource, Meta, Object, ObjectKind, Pod, PodVolume, PriorityClass, Text, Workload,
+    ClaimSource, Meta, Object, ObjectKind, OwnerReference, Pod, PodVolume, PriorityClass, Text,
+    Workload,
 };
 use stowage_api::translate::selector;
 use stowage_core::model::ObjectKey;
@@ -19,7 +20,7 @@ const SYSTEM_PRIORITIES: [(&str, i32); 2] =
     [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
 
 /// A pod of the simulation.
-pub(crate) struct Entry {
+pub(crate) struct StoredPod {
     pub pod: Box<Pod>,
     /// Why it would never have been created.
     pub refusal: Option<String>,
@@ -28,8 +29,8 @@ pub(crate) struct Entry {
 }
 
 #[derive(Default)]
-pub(crate) struct Roster {
-    pub pods: Vec<Entry>,
+pub(crate) struct Store {
+    pub pods: Vec<StoredPod>,
     /// Everything but pods.
     pub objects: Vec<Object>,
     pub broken: Vec<Broken>,
@@ -41,16 +42,16 @@ pub(crate) struct Roster {
     uids: HashSet<Text>,
 }
 
-impl Roster {
+impl Store {
     pub fn new(items: Vec<Item>) -> Result<Self, Failure> {
-        let mut roster = Self::default();
+        let mut store = Self::default();
         let mut owned: HashMap<Text, Vec<Meta>> = HashMap::new();
         let mut deployments = HashSet::new();
         let has_workloads = items.iter().any(|item| matches!(item, Item::Workload(_)));
         for item in &items {
             match item {
                 Item::PriorityClass(class) => {
-                    roster.priorities.insert(class.metadata.name.clone(), class.clone());
+                    store.priorities.insert(class.metadata.name.clone(), class.clone());
                 }
                 Item::Workload(own) if &*own.kind == "Deployment" => {
                     deployments.insert(own.metadata.key());
@@ -69,9 +70,9 @@ impl Roster {
         let mut workload_of = HashMap::new();
         for item in items {
             match item {
-                Item::Object(Object::Pod(pod)) => _ = roster.add_pod(pod, None, None),
-                Item::Object(object) => roster.add_object(object),
-                Item::Unreadable(broken) => roster.add_broken(*broken),
+                Item::Object(Object::Pod(pod)) => _ = store.add_pod(pod, None, None),
+                Item::Object(object) => store.add_object(object),
+                Item::Unreadable(broken) => store.add_broken(*broken),
                 Item::Workload(workload) => {
                     let meta = &workload.metadata;
                     let owner = meta
@@ -83,17 +84,16 @@ impl Roster {
                     let present =
                         members(&workload, owned.get(&meta.namespace).map_or(&[], Vec::as_slice));
                     let replicas = if present.is_empty() { replicas(&workload) } else { 0 };
-                    workload_of
-                        .extend(present.into_iter().map(|pod| (pod, roster.workloads.len())));
-                    roster.add_workload(workload, replicas)?;
+                    workload_of.extend(present.into_iter().map(|pod| (pod, store.workloads.len())));
+                    store.add_workload(workload, replicas)?;
                 }
                 Item::PriorityClass(_) | Item::Skipped(_) | Item::Kindless(_) | Item::Stray => {}
             }
         }
-        for entry in roster.pods.iter_mut().filter(|entry| entry.workload.is_none()) {
-            entry.workload = workload_of.get(&entry.pod.metadata.key()).copied();
+        for stored in store.pods.iter_mut().filter(|stored| stored.workload.is_none()) {
+            stored.workload = workload_of.get(&stored.pod.metadata.key()).copied();
         }
-        Ok(roster)
+        Ok(store)
     }
 
     fn add_object(&mut self, mut object: Object) {
@@ -146,7 +146,7 @@ impl Roster {
         Ok(())
     }
 
-    /// A replacement that names its node would be turned away there, by whoever took the room.
+    /// A replacement that names its node would be turned away there, because its capacity is taken.
     pub fn can_replace(&self, workload: usize) -> bool {
         self.workloads[workload].0.spec.template.spec.node_name.is_empty()
             && self.pods.len() < 2 * POD_LIMIT
@@ -156,8 +156,13 @@ impl Roster {
     pub fn spawn(&mut self, position: usize) -> usize {
         let (workload, next) = &mut self.workloads[position];
         let Workload { kind, metadata, spec, .. } = &**workload;
+        let uid =
+            metadata.uid.filled().unwrap_or_else(|| format!("{kind}/{}", metadata.key()).into());
+        let (name, uid) = (metadata.name.clone(), Text(uid));
         let mut pod = Box::new(spec.template.clone());
         pod.metadata.namespace = metadata.namespace.clone();
+        pod.metadata.owner_references =
+            vec![OwnerReference { kind: kind.clone(), name, uid, controller: true }];
         loop {
             pod.metadata.name = format!("{}-{next}", metadata.name.trim_end_matches('-')).into();
             *next += 1;
@@ -179,8 +184,8 @@ impl Roster {
     }
 
     /// The claims that a pod's workload would make for it.
-    pub fn claim_templates(&self, entry: &Entry) -> &[stowage_api::objects::Claim] {
-        entry.workload.map_or(&[], |own| &self.workloads[own].0.spec.volume_claim_templates)
+    pub fn claim_templates(&self, stored: &StoredPod) -> &[stowage_api::objects::Claim] {
+        stored.workload.map_or(&[], |own| &self.workloads[own].0.spec.volume_claim_templates)
     }
 
     fn add_pod(
@@ -198,14 +203,14 @@ impl Roster {
             meta.uid = key.to_string().into();
         }
         let refusal = refusal.or(self.set_priority(&mut pod).err());
-        let entry = Entry { pod, refusal, workload };
+        let stored = StoredPod { pod, refusal, workload };
         if let Some(&earlier) = self.names.get(&key) {
             self.warnings.push(format!("pod {key} is in the input twice; the later one counts"));
-            self.pods[earlier] = entry;
+            self.pods[earlier] = stored;
             return earlier;
         }
         self.names.insert(key, self.pods.len());
-        self.pods.push(entry);
+        self.pods.push(stored);
         self.pods.len() - 1
     }
 

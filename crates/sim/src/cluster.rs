@@ -1,0 +1,369 @@
+//! The virtual cluster: it tells the scheduler what happens, and carries out what that decides.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use stowage_api::objects::{Object, PodStatus, Text};
+use stowage_api::protocol::cpus;
+use stowage_api::{Context, Translator, admission, keys, translate, wording};
+use stowage_core::model::{Labels, Moment, Name, ObjectKey, Placement, PodState};
+use stowage_core::reason::{Blocker, Reason};
+use stowage_core::{Action, Event, Scheduler};
+
+use crate::audit::{Auditor, Overcommit};
+use crate::budget::Budgets;
+use crate::claims::Claims;
+use crate::history::{Change, Decision, History};
+use crate::outcome::{Outcome, PodOutcome, State};
+use crate::store::Store;
+use crate::timeline::{ARRIVES_AFTER, Due, RUNS_FOR, STOPS_IN, Timeline, duration_in};
+
+/// The first second of 2026.
+const EPOCH: Timestamp = Timestamp::constant(1_767_225_600, 0);
+const CONTEXT: Context = Context { ours: true, epoch: EPOCH, offline: true };
+/// Kubernetes' default. A pod that takes much longer to stop is one that something holds up.
+const GRACE_PERIOD: Duration = Duration::from_secs(30);
+
+/// How far one pod has come.
+#[derive(Default)]
+struct Progress {
+    outcome: PodOutcome,
+    runs_for: Option<Duration>,
+    stops_in: Duration,
+    /// Why it waits.
+    reason: Option<Arc<Reason>>,
+}
+
+pub(crate) struct Cluster<'a> {
+    translator: &'a Translator,
+    scheduler: Scheduler,
+    auditor: Auditor<'a>,
+    store: Store,
+    claims: Claims,
+    budgets: Budgets,
+    timeline: Timeline,
+    history: History,
+    /// Parallel to the store's pods.
+    progress: Vec<Progress>,
+    by_uid: HashMap<Name, usize>,
+    namespaces: HashSet<Name>,
+    now: Moment,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn new(translator: &'a Translator, mut store: Store, history: History) -> Self {
+        let mut cluster = Self {
+            translator,
+            scheduler: Scheduler::new(translator.catalog(), translator.settings()),
+            auditor: Auditor::new(translator),
+            claims: Claims::new(&mut store.objects),
+            budgets: Budgets::new(&store.objects),
+            store,
+            timeline: Timeline::default(),
+            history,
+            progress: Vec::new(),
+            by_uid: HashMap::new(),
+            namespaces: HashSet::new(),
+            now: Moment::ZERO,
+        };
+        for broken in &cluster.store.broken {
+            let event = broken
+                .known_as
+                .and_then(|kind| translate::unreadable(kind, &broken.meta, &broken.cause));
+            event.into_iter().for_each(|event| cluster.scheduler.handle(event));
+        }
+        (0..cluster.store.objects.len()).for_each(|object| cluster.expect_object(object));
+        (0..cluster.store.pods.len()).for_each(|pod| cluster.expect_pod(pod, true));
+        cluster
+    }
+
+    pub fn scheduler(&mut self) -> &mut Scheduler {
+        &mut self.scheduler
+    }
+
+    pub fn next_change(&self) -> Option<Moment> {
+        self.timeline.next_time()
+    }
+
+    /// Lets everything happen that is due by `now`.
+    pub fn advance_to(&mut self, now: Moment) {
+        self.now = now;
+        while let Some(due) = self.timeline.pop_due(now) {
+            match due {
+                Due::PodFinishes(pod) => self.finish(pod),
+                Due::EvictedPodStops(pod) => self.end(pod, "Failed", Change::PodGone(pod)),
+                Due::NodeLeaves(object) => self.remove_node(object),
+                Due::ObjectArrives(object) => self.create_object(object),
+                Due::PodArrives(pod) => self.create_pod(pod),
+            }
+        }
+    }
+
+    /// Carries out the actions of one step.
+    pub fn carry_out(&mut self, actions: Vec<Action>) -> Result<(), Overcommit> {
+        for action in actions {
+            let decision = match action {
+                Action::Wait { uid, reason } => {
+                    self.progress[self.by_uid[&uid]].reason = Some(reason);
+                    continue;
+                }
+                Action::Bind { uid, placement } => {
+                    self.bind(self.by_uid[&uid], &placement)?;
+                    Decision::Bind(self.by_uid[&uid])
+                }
+                Action::Evict(eviction) => {
+                    let victim = self.by_uid[&eviction.uid];
+                    self.evict(victim, wording::eviction(&eviction));
+                    Decision::Evict { victim, beneficiary: eviction.beneficiary }
+                }
+                Action::Nominate { uid, node } => Decision::Nominate(self.by_uid[&uid], node),
+                Action::Reserve { uid, node } => Decision::Reserve(self.by_uid[&uid], node),
+            };
+            self.history.note_decision(decision);
+        }
+        self.history.end_step(self.now);
+        Ok(())
+    }
+
+    pub fn into_outcome(mut self) -> Outcome {
+        let mut warnings = self.store.warnings;
+        warnings.extend(self.claims.warning());
+        let pod = |Progress { mut outcome, reason, .. }: Progress| {
+            outcome.message =
+                outcome.message.or(reason.map(|reason| self.translator.describe(&reason)));
+            outcome
+        };
+        Outcome {
+            pods: self.progress.into_iter().map(pod).collect(),
+            nodes: self.scheduler.node_reports(),
+            quotas: self.scheduler.quota_reports(),
+            warnings,
+            objects: self.store.pods.into_iter().map(|stored| stored.pod).collect(),
+            history: self.history.into_steps(),
+            scheduler: self.scheduler,
+        }
+    }
+
+    /// Puts an object other than a pod on the timeline.
+    fn expect_object(&mut self, position: usize) {
+        let object = &self.store.objects[position];
+        let mut time = |annotation: &str, applies: bool| {
+            let problem = match duration_in(object.meta(), annotation) {
+                Ok(Some(_)) if !applies => format!("{annotation} is not read on this kind"),
+                Ok(time) => return time,
+                Err(cause) => cause,
+            };
+            let (kind, name) = (object.kind().names().1, &object.meta().name);
+            self.store.warnings.push(format!("{kind} {name}: {problem}"));
+            None
+        };
+        let is_node = matches!(object, Object::Node(_));
+        let is_quota_or_gang = matches!(
+            object,
+            Object::PodGroup(..) | Object::ElasticQuota(..) | Object::ResourceQuota(_)
+        );
+        let arrival = time(ARRIVES_AFTER, is_node || is_quota_or_gang).unwrap_or_default();
+        self.timeline.add(arrival, Due::ObjectArrives(position));
+        if let Some(stay) = time(RUNS_FOR, is_node) {
+            // Endings come before arrivals, so a node that stayed no time would never leave.
+            let stay = stay.max(Duration::from_nanos(1));
+            self.timeline.add(arrival.saturating_add(stay), Due::NodeLeaves(position));
+        }
+    }
+
+    fn create_object(&mut self, position: usize) {
+        self.history.note_change(Change::ObjectChanged);
+        let (object, warnings) = (&self.store.objects[position], &mut self.store.warnings);
+        match object {
+            Object::Node(node) => {
+                let (own, problems) = self.translator.node(node);
+                warnings.extend(problems.iter().map(|text| format!("node {}: {text}", own.name)));
+                self.auditor.add_node(&own);
+                return self.scheduler.handle(Event::Node(own));
+            }
+            Object::Topology(topology) => {
+                let name = &topology.metadata.name.0;
+                match translate::layout(topology) {
+                    Ok(Some(layout)) => self.auditor.add_layout(name.clone(), layout),
+                    Ok(None) => {}
+                    Err(cause) => warnings.push(format!("topology of {name}: {cause}")),
+                }
+            }
+            Object::Namespace(own) => drop(self.namespaces.insert(own.metadata.name.0.clone())),
+            _ => {}
+        }
+        self.scheduler.handle(self.translator.event(object));
+    }
+
+    /// The node's pods go with it, as they do when Kubernetes collects them.
+    fn remove_node(&mut self, position: usize) {
+        self.history.note_change(Change::ObjectChanged);
+        let name = self.store.objects[position].meta().name.0.clone();
+        self.scheduler.handle(Event::NodeGone(name.clone()));
+        for pod in 0..self.progress.len() {
+            let outcome = &self.progress[pod].outcome;
+            if outcome.node.as_ref() == Some(&name) {
+                if outcome.state == State::Running {
+                    self.evict(pod, format!("node {name} was removed"));
+                }
+                self.end(pod, "Failed", Change::PodGone(pod));
+            }
+        }
+    }
+
+    /// Puts a pod of the store on the timeline. A replacement for an evicted pod is never late.
+    fn expect_pod(&mut self, position: usize, may_be_late: bool) {
+        let stored = &mut self.store.pods[position];
+        let meta = &stored.pod.metadata;
+        let mut time = |annotation: &str| {
+            duration_in(meta, annotation)
+                .map_err(|cause| stored.refusal.get_or_insert(cause))
+                .ok()?
+        };
+        let delay = time(ARRIVES_AFTER).filter(|_| may_be_late).unwrap_or_default();
+        let (runs_for, stops_in) = (time(RUNS_FOR), time(STOPS_IN).unwrap_or_default());
+        let ObjectKey { namespace, name } = meta.key();
+        let outcome = PodOutcome { namespace, name, ..PodOutcome::default() };
+        self.progress.push(Progress { outcome, runs_for, stops_in, reason: None });
+        self.by_uid.insert(meta.uid.0.clone(), position);
+        self.timeline.add(self.now.saturating_add(delay), Due::PodArrives(position));
+    }
+
+    fn create_pod(&mut self, position: usize) {
+        self.history.note_change(Change::PodArrived(position));
+        let templates = self.store.claim_templates(&self.store.pods[position]).to_vec();
+        let stored = &mut self.store.pods[position];
+        let (pod, outcome) = (&mut stored.pod, &mut self.progress[position].outcome);
+        let unbound = pod.spec.node_name.is_empty();
+        let namespace = &pod.metadata.namespace.0;
+        if self.namespaces.insert(namespace.clone()) {
+            let labels = Labels::from_iter([("kubernetes.io/metadata.name", namespace.clone())]);
+            self.scheduler.handle(Event::Namespace(namespace.clone(), Some(labels)));
+        }
+        if pod.is_terminal() || (unbound && pod.metadata.deletion_timestamp.is_some()) {
+            (outcome.state, outcome.node) = (State::Finished, pod.spec.node_name.filled());
+            outcome.ended_at = Some(self.now);
+            return self.scheduler.handle(self.translator.pod(pod, CONTEXT));
+        }
+        if !unbound {
+            let problem = stored.refusal.take().or(translate::pod_requests(pod).err());
+            let warning = problem.map(|text| format!("running pod {}: {text}", pod.metadata.key()));
+            self.store.warnings.extend(warning);
+            let records = self.translator.profiles().iter().map(|own| &*own.record.allocated);
+            for key in records.chain([keys::NODE, cpus::STATUS]) {
+                let recorded = pod.metadata.annotations.get(key);
+                outcome.annotations.extend(recorded.map(|text| (key.to_owned(), text.to_owned())));
+            }
+            self.count_in_budgets(position, 1, 0);
+            return self.start(position);
+        }
+        for claim in self.claims.prepare(pod, &templates) {
+            self.scheduler.handle(self.translator.event(&claim));
+        }
+        let event = self.translator.pod(pod, CONTEXT);
+        let denial = || admission::review(self.translator.profiles(), pod).err();
+        if let Some(refusal) =
+            stored.refusal.take().or_else(denial).or_else(|| unreadable_request(&event))
+        {
+            (outcome.state, outcome.message) = (State::Refused, Some(refusal));
+            return;
+        }
+        self.scheduler.handle(event);
+        self.count_in_budgets(position, 1, 0);
+    }
+
+    fn bind(&mut self, position: usize, placement: &Placement) -> Result<(), Overcommit> {
+        for binding in &placement.volumes {
+            for object in self.claims.bind(binding, &placement.node) {
+                self.scheduler.handle(self.translator.event(&object));
+            }
+        }
+        let pod = &mut self.store.pods[position].pod;
+        let annotations = self.translator.record(pod, placement, wall_time(self.now));
+        annotations.iter().for_each(|(key, value)| pod.metadata.annotations.insert(key, &**value));
+        self.progress[position].outcome.annotations = annotations;
+        pod.spec.node_name = Text(placement.node.name.clone());
+        pod.status = PodStatus { phase: "Running".into(), ..PodStatus::default() };
+        self.auditor.check(pod)?;
+        self.start(position);
+        Ok(())
+    }
+
+    /// Has a pod that is on a node run.
+    fn start(&mut self, position: usize) {
+        let (pod, progress) = (&mut self.store.pods[position].pod, &mut self.progress[position]);
+        pod.status.start_time = Some(wall_time(self.now));
+        progress.reason = None;
+        let outcome = &mut progress.outcome;
+        (outcome.state, outcome.node, outcome.bound_at) =
+            (State::Running, pod.spec.node_name.filled(), Some(self.now));
+        if let Some(time) = progress.runs_for {
+            self.timeline.add(self.now.saturating_add(time), Due::PodFinishes(position));
+        }
+        self.auditor.add_running(pod);
+        self.scheduler.handle(self.translator.pod(pod, CONTEXT));
+        self.count_in_budgets(position, 0, 1);
+    }
+
+    fn finish(&mut self, position: usize) {
+        if self.progress[position].outcome.state == State::Running {
+            self.progress[position].outcome.state = State::Finished;
+            self.end(position, "Succeeded", Change::PodFinished(position));
+            self.count_in_budgets(position, -1, -1);
+        }
+    }
+
+    /// The pod begins to shut down, and its controller replaces it at once.
+    fn evict(&mut self, position: usize, why: String) {
+        let (stored, progress) = (&mut self.store.pods[position], &mut self.progress[position]);
+        (progress.outcome.state, progress.outcome.eviction) = (State::Evicted, Some(why));
+        let stops_at = self.now.saturating_add(progress.stops_in);
+        self.timeline.add(stops_at, Due::EvictedPodStops(position));
+        if stops_at > self.now {
+            stored.pod.metadata.deletion_timestamp = Some(wall_time(self.now + GRACE_PERIOD));
+            self.scheduler.handle(self.translator.pod(&stored.pod, CONTEXT));
+        }
+        let workload = stored.workload;
+        // An evicted pod that nobody replaces stays missing from its budget.
+        self.count_in_budgets(position, if workload.is_some() { -1 } else { 0 }, -1);
+        if let Some(workload) = workload.filter(|own| self.store.can_replace(*own)) {
+            let replacement = self.store.spawn(workload);
+            self.expect_pod(replacement, false);
+        }
+    }
+
+    /// Frees what the pod holds, unless it has ended already.
+    fn end(&mut self, position: usize, phase: &str, change: Change) {
+        let ended_at = &mut self.progress[position].outcome.ended_at;
+        if ended_at.is_none() {
+            *ended_at = Some(self.now);
+            let pod = &mut self.store.pods[position].pod;
+            pod.status.phase = phase.into();
+            self.auditor.remove(pod);
+            self.scheduler.handle(self.translator.pod(pod, CONTEXT));
+            self.history.note_change(change);
+        }
+    }
+
+    /// Tells the budgets that more or fewer such pods are expected, and healthy.
+    fn count_in_budgets(&mut self, position: usize, expected: i64, healthy: i64) {
+        let pod = &self.store.pods[position].pod.metadata;
+        for event in self.budgets.count(pod, expected, healthy) {
+            self.scheduler.handle(event);
+        }
+    }
+}
+
+fn wall_time(moment: Moment) -> Timestamp {
+    EPOCH.checked_add(moment).unwrap_or(Timestamp::MAX)
+}
+
+fn unreadable_request(event: &Event) -> Option<String> {
+    let Event::Pod(pod) = event else { return None };
+    match &pod.state {
+        PodState::Blocked(Blocker::Invalid(cause)) => Some(cause.to_string()),
+        _ => None,
+    }
+}

@@ -1,0 +1,265 @@
+//! Checks that each eviction was allowed, was needed, and led to its preemptor running.
+
+use super::cluster::{Cluster, Phase, Pod};
+use super::fit::{self, Need};
+use super::{Rule, Violation, quotas};
+use crate::scenario::{Quota, Resource, Workload};
+use crate::trace::Event;
+
+/// A pod that has been shutting down for this many seconds is no longer waited for: its grace
+/// period, and five minutes.
+const STUCK_AFTER: u64 = 330;
+
+/// The preemptions whose preemptor has not been bound yet.
+#[derive(Default)]
+pub(super) struct Preemptions<'a>(Vec<Preemption<'a>>);
+
+struct Preemption<'a> {
+    beneficiary: &'a str,
+    at: u64,
+}
+
+/// The waiting pods that a beneficiary's name stands for, those of a linked gang too.
+fn preemptors(cluster: &Cluster<'_>, beneficiary: &str) -> Vec<usize> {
+    let is_meant = |pod: &usize| match cluster.gang_of(*pod) {
+        Some(gang) => gang.name == beneficiary || gang.linked.as_deref() == Some(beneficiary),
+        None => cluster.name(*pod) == beneficiary,
+    };
+    cluster.waiting().filter(is_meant).collect()
+}
+
+impl<'a> Preemptions<'a> {
+    /// Checks the victims of one plan before they are evicted. Returns how many were reclaimed.
+    pub fn check(
+        &mut self,
+        cluster: &Cluster<'a>,
+        beneficiary: &'a str,
+        victims: &[usize],
+    ) -> Result<u64, Violation> {
+        let plan =
+            Plan { cluster, beneficiary, preemptors: preemptors(cluster, beneficiary), victims };
+        let mut reclaimed = 0;
+        for &victim in victims {
+            plan.check_unprotected(victim)?;
+            reclaimed += u64::from(plan.check_outranked(victim)?);
+        }
+        plan.check_needed()?;
+        self.0.push(Preemption { beneficiary, at: cluster.now });
+        Ok(reclaimed)
+    }
+
+    /// Closes the preemptions that have led to a bind, or whose plan the event may have spoiled.
+    /// The replacement of a victim is no excuse, because the plan could foresee it.
+    pub fn note(&mut self, cluster: &Cluster<'a>, event: &Event) {
+        self.0.retain(|Preemption { beneficiary, at }| match *event {
+            Event::Bound(pod) => {
+                let gang = cluster.gang_of(pod).map(|gang| &*gang.name);
+                gang.unwrap_or(cluster.name(pod)) != *beneficiary
+            }
+            Event::Arrived(pod) => {
+                cluster.now == *at || cluster.pods[pod].workload.arrives_at != cluster.now
+            }
+            Event::Finished(_) | Event::ObjectChanged => false,
+            _ => true,
+        });
+    }
+
+    /// For the end of an instant.
+    pub fn check_preemptors_ran(&mut self, cluster: &Cluster<'a>) -> Result<(), Violation> {
+        let mut terminating = cluster.pods.iter().filter_map(|pod| match pod.phase {
+            Phase::Terminating { since } => Some((since, pod.workload.stops_in)),
+            _ => None,
+        });
+        if terminating.clone().any(|(_, stops_in)| stops_in >= STUCK_AFTER) {
+            self.0.clear();
+        }
+        if terminating.next().is_some() { Ok(()) } else { self.check_none_is_open() }
+    }
+
+    pub fn check_none_is_open(&self) -> Result<(), Violation> {
+        let Some(Preemption { beneficiary, at }) = self.0.first() else { return Ok(()) };
+        Err(Rule::PreemptorRuns
+            .broken(format_args!("{beneficiary} still waits after its evictions at {at} s")))
+    }
+}
+
+struct Plan<'p, 'a> {
+    cluster: &'p Cluster<'a>,
+    beneficiary: &'p str,
+    preemptors: Vec<usize>,
+    victims: &'p [usize],
+}
+
+impl<'a> Plan<'_, 'a> {
+    fn require(
+        &self,
+        rule: Rule,
+        holds: bool,
+        victim: usize,
+        problem: &str,
+    ) -> Result<(), Violation> {
+        let name = self.cluster.name(victim);
+        rule.require(
+            holds,
+            format_args!("{name} is evicted for {}, but {problem}", self.beneficiary),
+        )
+    }
+
+    /// The running pods that the plan leaves.
+    fn survivors(&self) -> impl Iterator<Item = &Pod<'a>> {
+        let pods = self.cluster.pods.iter().enumerate();
+        pods.filter(|(at, pod)| pod.is_running() && !self.victims.contains(at)).map(|(_, pod)| pod)
+    }
+
+    fn check_unprotected(&self, victim: usize) -> Result<(), Violation> {
+        let (cluster, Pod { workload, phase, .. }) = (self.cluster, &self.cluster.pods[victim]);
+        let require = |holds: bool, problem: &str| {
+            self.require(Rule::VictimUnprotected, holds, victim, problem)
+        };
+        let was_running = matches!(phase, Phase::Running { since } if *since < cluster.now);
+        require(was_running, "it was not running before this instant")?;
+        require(workload.protection.is_none(), "it has a protective label")?;
+        for budget in &cluster.scenario.budgets {
+            let covers =
+                |other: &Workload| other.namespace == budget.namespace && other.app == budget.app;
+            let left = self.survivors().filter(|pod| covers(pod.workload)).count();
+            require(!covers(workload) || left >= budget.min_available, "its budget forbids that")?;
+        }
+        let Some(gang) = cluster.gang_of(victim) else { return Ok(()) };
+        let left = self.survivors().filter(|pod| pod.is_in(gang)).count();
+        require(gang.name != self.beneficiary, "it is a member of that gang")?;
+        require(left == 0 || left >= cluster.minimum(gang), "its gang is left below its minimum")
+    }
+
+    /// Returns whether only reclaim explains the eviction.
+    fn check_outranked(&self, victim: usize) -> Result<bool, Violation> {
+        let (cluster, theirs) = (self.cluster, self.cluster.pods[victim].workload);
+        let preemptors = self.preemptors.iter().map(|pod| cluster.pods[*pod].workload);
+        let preemptors: Vec<&Workload> = preemptors.filter(|own| !own.never_preempts).collect();
+        let require = |holds: bool, problem: &str| {
+            self.require(Rule::VictimOutranked, holds, victim, problem)
+        };
+        require(!preemptors.is_empty(), "no pod of that name waits and may preempt")?;
+
+        // The two paths through the quota tree, without the ancestors that they share.
+        let branch = |from: &Workload, other: &Workload| {
+            let mut path = quotas::path(cluster.scenario, &from.namespace);
+            path.retain(|quota| !quotas::is_under(cluster.scenario, other, quota));
+            path
+        };
+        let (own_branch, their_branch) =
+            (branch(preemptors[0], theirs), branch(theirs, preemptors[0]));
+        let is_guaranteed = their_branch.iter().any(|quota| self.is_guaranteed_by(quota, victim));
+        require(!is_guaranteed, "it runs within its quota's guarantee")?;
+        if preemptors.iter().any(|own| own.priority > theirs.priority) {
+            return Ok(false);
+        }
+        let has_claim = own_branch
+            .last()
+            .is_some_and(|quota| preemptors.iter().any(|own| self.has_claim(quota, own)));
+        require(
+            has_claim && !their_branch.is_empty(),
+            "neither priority nor a guarantee allows that",
+        )?;
+        Ok(true)
+    }
+
+    fn cost(&self, pod: &Pod<'_>, resource: Resource) -> u64 {
+        pod.place
+            .as_ref()
+            .map_or(0, |place| quotas::cost(self.cluster, pod.workload, place, resource))
+    }
+
+    fn held_by_survivors(&self, quota: &Quota, resource: Resource) -> u64 {
+        let own = self
+            .survivors()
+            .filter(|pod| quotas::is_under(self.cluster.scenario, pod.workload, quota));
+        own.map(|pod| self.cost(pod, resource)).sum()
+    }
+
+    /// Whether the quota is within its guarantee of everything that the victim holds, however the
+    /// plan's evictions are ordered. A gang that goes whole counts as one eviction.
+    fn is_guaranteed_by(&self, quota: &Quota, victim: usize) -> bool {
+        let cluster = self.cluster;
+        let is_under = |workload: &Workload| quotas::is_under(cluster.scenario, workload, quota);
+        let mut held = quota
+            .min
+            .iter()
+            .filter(|(own, _)| self.cost(&cluster.pods[victim], **own) > 0)
+            .peekable();
+        held.peek().is_some()
+            && held.all(|(&resource, &min)| {
+                let units = self
+                    .units()
+                    .into_iter()
+                    .filter(|unit| is_under(cluster.pods[unit[0]].workload));
+                let costs = units.map(|unit| {
+                    unit.iter().map(|pod| self.cost(&cluster.pods[*pod], resource)).sum::<u64>()
+                });
+                // With several resources, the other victims may have gone for the sake of another.
+                let last =
+                    if quota.min.len() == 1 { costs.max().unwrap_or(0) } else { costs.sum() };
+                self.held_by_survivors(quota, resource)
+                    + quotas::reserved(cluster, resource, is_under)
+                    + last
+                    <= min
+            })
+    }
+
+    /// Whether the quota guarantees something that the pod wants, and could stay within all of its
+    /// guarantees with the pod.
+    fn has_claim(&self, quota: &Quota, pod: &Workload) -> bool {
+        let mut wanted =
+            quota.min.iter().filter(|(own, _)| quotas::highest_cost(pod, **own) > 0).peekable();
+        wanted.peek().is_some()
+            && wanted.all(|(&resource, &min)| {
+                // Whole cards cost no memory on a node that only counts them.
+                let is_unknown = resource == Resource::CardMemory && pod.slice.is_none();
+                let least = if is_unknown { 0 } else { quotas::highest_cost(pod, resource) };
+                self.held_by_survivors(quota, resource) + least <= min
+            })
+    }
+
+    /// The sets of victims that could only have been spared together.
+    fn units(&self) -> Vec<Vec<usize>> {
+        let unit = |victim: &usize| match self.cluster.gang_of(*victim) {
+            Some(gang) if !self.survivors().any(|pod| pod.is_in(gang)) => self
+                .victims
+                .iter()
+                .copied()
+                .filter(|pod| self.cluster.pods[*pod].is_in(gang))
+                .collect(),
+            _ => vec![*victim],
+        };
+        let mut units: Vec<Vec<usize>> = self.victims.iter().map(unit).collect();
+        units.sort();
+        units.dedup();
+        units
+    }
+
+    fn check_needed(&self) -> Result<(), Violation> {
+        // The scheduler preempts for the members that are first in the queue, and nominates them.
+        let is_nominated = |pod: &usize| !self.cluster.pods[*pod].reserved_on.is_empty();
+        let pods: Vec<usize> = self.preemptors.iter().copied().filter(is_nominated).collect();
+        if pods.is_empty() {
+            return Ok(());
+        }
+        let needs = [Need { needed: pods.len(), pods }];
+        for unit in self.units() {
+            let mut after = self.cluster.clone();
+            self.victims
+                .iter()
+                .filter(|victim| !unit.contains(victim))
+                .for_each(|victim| after.end(*victim));
+            if let Some(way) = fit::find(&after, &needs) {
+                return self.require(
+                    Rule::EvictionNeeded,
+                    false,
+                    unit[0],
+                    &format!("without that there is {way}"),
+                );
+            }
+        }
+        Ok(())
+    }
+}

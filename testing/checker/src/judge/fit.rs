@@ -1,0 +1,171 @@
+//! Finds out whether pods fit by trying every node, every choice of cards and every order.
+
+use std::collections::BTreeSet;
+
+use super::cluster::{Cluster, Phase, Place};
+use super::{placement, quotas};
+use crate::scenario::{Gang, MatchPolicy, Volume, Workload};
+
+/// After this many arrangements the search gives up, and the pods count as not fitting.
+const MOST_ARRANGEMENTS: usize = 2_000;
+
+/// Waiting pods, of which `needed` must be placed.
+#[derive(Clone)]
+pub(super) struct Need {
+    pub pods: Vec<usize>,
+    pub needed: usize,
+}
+
+/// What must be placed together for the gang to go on, with the gang linked to it. The manual lets
+/// fewer do in some cases, as when members have succeeded, but never asks for more. `None` if too
+/// few members wait.
+pub(super) fn needs_of(cluster: &Cluster<'_>, gang: &Gang) -> Option<Vec<Need>> {
+    let need = |gang: &Gang| {
+        let (minimum, running) = (cluster.minimum(gang), cluster.running_members(gang));
+        let counts_running = gang.policy != MatchPolicy::OnlyWaiting || running < minimum;
+        let needed = if counts_running { minimum.saturating_sub(running) } else { minimum };
+        Need { pods: cluster.waiting_members(gang), needed }
+    };
+    let mut needs = vec![need(gang)];
+    needs[0].needed = needs[0].needed.max(1);
+    if cluster.running_members(gang) == 0 {
+        needs.extend(gang.linked.as_ref().and_then(|name| cluster.scenario.gang(name)).map(need));
+    }
+    needs.iter().all(|need| need.pods.len() >= need.needed).then_some(needs)
+}
+
+/// A way to meet all `needs` that no reservation for another pod can be in the way of, as the names
+/// of pods and nodes.
+pub(super) fn find(cluster: &Cluster<'_>, needs: &[Need]) -> Option<String> {
+    let mut cluster = cluster.clone();
+    for pod in needs.iter().flat_map(|need| &need.pods) {
+        cluster.pods[*pod].reserved_on.clear();
+    }
+    let mut search =
+        Search { cluster, needs: needs.to_vec(), placed: Vec::new(), seen: BTreeSet::new() };
+    search.place_the_rest().then(|| {
+        let Search { cluster, placed, .. } = &search;
+        let describe = |(pod, place): &(usize, Place)| {
+            format!(
+                "{} on {} with cards {:?}",
+                cluster.name(*pod),
+                cluster.node(place).name,
+                place.cards
+            )
+        };
+        placed.iter().map(describe).collect::<Vec<_>>().join(", ")
+    })
+}
+
+struct Search<'a> {
+    cluster: Cluster<'a>,
+    needs: Vec<Need>,
+    placed: Vec<(usize, Place)>,
+    seen: BTreeSet<Vec<(&'a str, Place)>>,
+}
+
+impl Search<'_> {
+    /// It calls itself once for each member of a gang, and the generator makes no large ones.
+    fn place_the_rest(&mut self) -> bool {
+        let mut tried: Vec<&str> = Vec::new();
+        for need in 0..self.needs.len() {
+            for pod in self.needs[need].pods.clone() {
+                let (phase, workload) =
+                    (self.cluster.pods[pod].phase, self.cluster.pods[pod].workload);
+                if self.needs[need].needed > 0
+                    && phase == Phase::Waiting
+                    && !tried.contains(&&*workload.name)
+                {
+                    tried.push(&workload.name);
+                    if places(&self.cluster, pod)
+                        .into_iter()
+                        .any(|place| self.try_place(need, pod, place))
+                    {
+                        return true;
+                    }
+                }
+            }
+        }
+        self.needs.iter().all(|need| need.needed == 0)
+    }
+
+    fn try_place(&mut self, need: usize, pod: usize, place: Place) -> bool {
+        self.placed.push((pod, place.clone()));
+        let by_workload = |(pod, place): &(usize, Place)| {
+            (&*self.cluster.pods[*pod].workload.name, place.clone())
+        };
+        let mut arrangement: Vec<_> = self.placed.iter().map(by_workload).collect();
+        arrangement.sort();
+        if self.seen.len() < MOST_ARRANGEMENTS && self.seen.insert(arrangement) {
+            self.cluster.place(pod, place);
+            self.needs[need].needed -= 1;
+            if self.place_the_rest() {
+                return true;
+            }
+            self.needs[need].needed += 1;
+            (self.cluster.pods[pod].phase, self.cluster.pods[pod].place) = (Phase::Waiting, None);
+        }
+        self.placed.pop();
+        false
+    }
+}
+
+/// Every place that the pod surely could take.
+fn places(cluster: &Cluster<'_>, pod: usize) -> Vec<Place> {
+    let workload = cluster.pods[pod].workload;
+    let mut places = Vec::new();
+    for node in
+        (0..cluster.scenario.nodes.len()).filter(|node| !may_be_reserved(cluster, workload, *node))
+    {
+        for cpus in cpu_choices(cluster, workload, node) {
+            let on_node = card_choices(cluster, workload, node).map(|cards| Place {
+                node,
+                cards,
+                cpus: cpus.clone(),
+            });
+            places.extend(on_node.filter(|place| {
+                placement::broken_rule(cluster, pod, place).is_none()
+                    && quotas::surely_allow(cluster, workload, place)
+            }));
+        }
+    }
+    places
+}
+
+/// Whether capacity that is set aside for another pod could keep this one off the node.
+fn may_be_reserved(cluster: &Cluster<'_>, workload: &Workload, node: usize) -> bool {
+    let is_in_the_way = |(other, other_node): (&Workload, usize)| {
+        let is_alike = other.namespace == workload.namespace && other.app == workload.app;
+        other_node == node
+            || (is_alike && workload.spread.is_some())
+            || (other.name == workload.name && workload.volume == Some(Volume::OneNode))
+    };
+    cluster.reserved().any(is_in_the_way)
+        || !placement::meets_anti_affinity(cluster, (workload, node), cluster.reserved())
+}
+
+/// The first free CPUs of each NUMA node. Which of its CPUs a pod gets changes nothing for others.
+fn cpu_choices(cluster: &Cluster<'_>, workload: &Workload, node: usize) -> Vec<Vec<u32>> {
+    if !workload.is_pinned {
+        return vec![Vec::new()];
+    }
+    let half = cluster.scenario.nodes[node].cpu / 2;
+    let is_free = |cpu: &u32| {
+        cluster.holders().all(|(_, place)| place.node != node || !place.cpus.contains(cpu))
+    };
+    [0..half, half..2 * half]
+        .map(|cpus| cpus.filter(is_free).take(workload.cpu as usize).collect())
+        .into()
+}
+
+fn card_choices(
+    cluster: &Cluster<'_>,
+    workload: &Workload,
+    node: usize,
+) -> impl Iterator<Item = Vec<usize>> {
+    let node = &cluster.scenario.nodes[node];
+    let (cards, wanted) =
+        if node.only_counts { (0, 0) } else { (node.cards.len(), workload.cards) };
+    let sets = (0..1u32 << cards).filter(move |set| set.count_ones() as usize == wanted);
+    sets.map(move |set| (0..cards).filter(|card| set >> card & 1 == 1).collect())
+}

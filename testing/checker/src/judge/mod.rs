@@ -1,0 +1,218 @@
+//! Plays a run's events through a plain model of the cluster, and checks the rules on the way.
+//!
+//! Nothing here is fast: every sum is taken afresh, and "fits" means that trying every node, card
+//! and order found a way. Where the model cannot know something, such as which cards are reserved
+//! for a nominated pod, it assumes whatever makes the scheduler right.
+
+mod cluster;
+mod evictions;
+mod fit;
+mod gangs;
+mod placement;
+mod quotas;
+mod waiting;
+
+use std::fmt;
+use std::ops::AddAssign;
+
+use self::cluster::{Cluster, Phase};
+use self::evictions::Preemptions;
+use self::gangs::GangRuns;
+use crate::scenario::Scenario;
+use crate::trace::{Event, Step, Trace};
+
+/// What must hold of every run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rule {
+    /// There is no panic, error or warning.
+    RunSucceeds,
+    /// Evictions and attempts come to an end.
+    RunEnds,
+    /// Only a waiting pod is bound, to a node that exists and that its selector and tolerations allow.
+    NodeAllowed,
+    /// No node, card or NUMA node gives out more than it has, and a pod gets what it asked for.
+    Capacity,
+    /// Pod affinity, anti-affinity and spread hold at each bind.
+    PodRules,
+    /// A pod can reach its volume, and new volumes fit the reported storage.
+    Volumes,
+    /// No quota goes beyond its cap.
+    QuotaCap,
+    /// A gang's members share a domain of its required level.
+    Gathering,
+    /// A gang starts with its minimum, and with the gangs linked to it.
+    GangMinimum,
+    /// A victim is not protected, has not just been bound, and leaves its budget and its gang whole.
+    VictimUnprotected,
+    /// The preemptor has a higher priority or takes back its guarantee, and spares other guarantees.
+    VictimOutranked,
+    /// The preemptor would not fit with any one of its victims left running.
+    EvictionNeeded,
+    /// The preemptor is bound once its victims are gone, unless the cluster changed meanwhile.
+    PreemptorRuns,
+    /// When the scheduler has nothing left to do, no waiting pod or gang fits.
+    NobodyWaitsInVain,
+    /// Each pod that waits at the end says why, and the figures that the model can check are right.
+    ReasonIsTrue,
+}
+
+impl Rule {
+    pub(crate) fn broken(self, detail: impl fmt::Display) -> Violation {
+        Violation { rule: self, detail: detail.to_string() }
+    }
+
+    fn require(self, holds: bool, detail: impl fmt::Display) -> Result<(), Violation> {
+        if holds { Ok(()) } else { Err(self.broken(detail)) }
+    }
+}
+
+/// A rule that a run broke.
+#[derive(Clone, Debug)]
+pub struct Violation {
+    /// The first that was found.
+    pub rule: Rule,
+    /// Which pod, when and how.
+    pub detail: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.rule, self.detail)
+    }
+}
+
+/// How much there was to judge, which shows whether the scenarios reach the hard cases.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Coverage {
+    /// Pods that were bound.
+    pub binds: u64,
+    /// Those of them that were members of a gang.
+    pub gang_binds: u64,
+    /// Pods that were evicted.
+    pub evictions: u64,
+    /// Those of them that no higher priority explains.
+    pub reclaims: u64,
+    /// Pods that had capacity reserved while others ran to their end.
+    pub reservations: u64,
+    /// Pods that were still waiting at the end.
+    pub left_waiting: u64,
+}
+
+impl AddAssign for Coverage {
+    fn add_assign(&mut self, other: Self) {
+        self.binds += other.binds;
+        self.gang_binds += other.gang_binds;
+        self.evictions += other.evictions;
+        self.reclaims += other.reclaims;
+        self.reservations += other.reservations;
+        self.left_waiting += other.left_waiting;
+    }
+}
+
+impl fmt::Display for Coverage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { binds, gang_binds, evictions, reclaims, reservations, left_waiting } = self;
+        write!(
+            f,
+            "{binds} binds ({gang_binds} in gangs), {evictions} evictions ({reclaims} by reclaim), \
+             {reservations} reservations, {left_waiting} pods left waiting"
+        )
+    }
+}
+
+/// Fails with the first violation.
+pub fn judge(scenario: &Scenario, trace: &Trace) -> Result<Coverage, Violation> {
+    let mut judge = Judge {
+        cluster: Cluster::new(scenario, trace)?,
+        gang_runs: GangRuns::default(),
+        preemptions: Preemptions::default(),
+        coverage: Coverage::default(),
+    };
+    for (position, step) in trace.steps.iter().enumerate() {
+        let is_last_of_instant = trace.steps.get(position + 1).is_none_or(|next| next.at > step.at);
+        judge.step(step, is_last_of_instant).map_err(|Violation { rule, detail }| {
+            rule.broken(format_args!("at {} s, {detail}", step.at))
+        })?;
+    }
+    judge.preemptions.check_none_is_open()?;
+    waiting::check_reasons(&judge.cluster)?;
+    judge.coverage.left_waiting = judge.cluster.waiting().count() as u64;
+    Ok(judge.coverage)
+}
+
+struct Judge<'a> {
+    cluster: Cluster<'a>,
+    gang_runs: GangRuns<'a>,
+    preemptions: Preemptions<'a>,
+    coverage: Coverage,
+}
+
+impl<'a> Judge<'a> {
+    fn step(&mut self, step: &'a Step, is_last_of_instant: bool) -> Result<(), Violation> {
+        self.cluster.now = step.at;
+        // Nominations are reported at the end of a step, but the plans before that counted on them.
+        self.cluster.add_reservations(&step.events);
+        let is_one_plan = |a: &Event, b: &Event| matches!((a, b), (Event::Evicted(_, a), Event::Evicted(_, b)) if a == b);
+        let mut bound = Vec::new();
+        for events in step.events.chunk_by(is_one_plan) {
+            match &events[0] {
+                Event::Evicted(_, beneficiary) => {
+                    // The binds of a plan are never split by the evictions of another.
+                    self.gang_runs.check_binds(&self.cluster, &std::mem::take(&mut bound))?;
+                    self.evict(beneficiary, events)?;
+                }
+                Event::Bound(pod) => {
+                    self.bind(*pod)?;
+                    bound.push(*pod);
+                }
+                event => self.note(event),
+            }
+        }
+        self.gang_runs.check_binds(&self.cluster, &bound)?;
+        self.cluster.update_reservations(&step.events);
+        if is_last_of_instant {
+            self.preemptions.check_preemptors_ran(&self.cluster)?;
+            waiting::check_nobody_fits(&self.cluster)?;
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, event: &Event) {
+        self.preemptions.note(&self.cluster, event);
+        match *event {
+            Event::Arrived(pod) => self.cluster.pods[pod].phase = Phase::Waiting,
+            Event::Finished(pod) => {
+                self.gang_runs.note_success(&self.cluster, pod);
+                self.cluster.end(pod);
+            }
+            Event::Gone(pod) => self.cluster.end(pod),
+            Event::Reserved(_, Some(_)) => self.coverage.reservations += 1,
+            _ => {}
+        }
+    }
+
+    fn bind(&mut self, pod: usize) -> Result<(), Violation> {
+        let place = placement::read(&self.cluster, pod)?;
+        if let Some(rule) = placement::broken_rule(&self.cluster, pod, &place) {
+            let (name, node) = (self.cluster.name(pod), &self.cluster.node(&place).name);
+            return Err(rule.broken(format_args!("{name} was bound to {node}")));
+        }
+        self.cluster.place(pod, place);
+        self.preemptions.note(&self.cluster, &Event::Bound(pod));
+        self.coverage.binds += 1;
+        self.coverage.gang_binds += u64::from(self.cluster.pods[pod].workload.gang.is_some());
+        Ok(())
+    }
+
+    fn evict(&mut self, beneficiary: &'a str, events: &[Event]) -> Result<(), Violation> {
+        let victim =
+            |event: &Event| if let Event::Evicted(pod, _) = event { Some(*pod) } else { None };
+        let victims: Vec<usize> = events.iter().filter_map(victim).collect();
+        self.coverage.reclaims += self.preemptions.check(&self.cluster, beneficiary, &victims)?;
+        self.coverage.evictions += victims.len() as u64;
+        for victim in victims {
+            self.cluster.pods[victim].phase = Phase::Terminating { since: self.cluster.now };
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,194 @@
+//! The hard constraints on one pod in one place.
+
+use serde_json::Value;
+
+use super::cluster::{Cluster, Phase, Place};
+use super::{Rule, Violation, quotas};
+use crate::scenario::{Card, SLOTS_PER_CARD, Term, VOLUME_SIZE, Volume, Workload};
+
+/// The place that a pod's Binding describes. Fails if the Binding is for other amounts than it asked.
+pub(super) fn read(cluster: &Cluster<'_>, pod: usize) -> Result<Place, Violation> {
+    let (bound, workload) = (&cluster.trace.pods[pod], cluster.pods[pod].workload);
+    let node = bound.node.as_ref().and_then(|name| cluster.find_node(name));
+    let node = node.filter(|_| cluster.pods[pod].phase == Phase::Waiting).ok_or_else(|| {
+        Rule::NodeAllowed.broken(format_args!("{} was not waiting, or has no node", bound.name))
+    })?;
+    let card = |entry: &str| {
+        let [id, _, memory, cores] = entry.split(',').collect::<Vec<_>>()[..] else { return None };
+        let position: usize = id.strip_prefix("card")?.parse().ok()?;
+        let asked = share(workload, cluster.scenario.nodes[node].cards.get(position)?);
+        (asked == (memory.parse().ok()?, cores.parse().ok()?)).then_some(position)
+    };
+    let record = bound.annotations.get("hami.io/vgpu-devices-allocated").map_or("", String::as_str);
+    let cards = record.split([':', ';']).filter(|entry| !entry.is_empty()).map(card).collect();
+    let status = bound.annotations.get("scheduling.koordinator.sh/resource-status");
+    match (cards, status.map_or(Some(Vec::new()), |status| cpuset(status))) {
+        (Some(cards), Some(cpus)) => Ok(Place { node, cards, cpus }),
+        _ => Err(Rule::Capacity.broken(format_args!("{} got {:?}", bound.name, bound.annotations))),
+    }
+}
+
+fn cpuset(status: &str) -> Option<Vec<u32>> {
+    let status: Value = serde_json::from_str(status).ok()?;
+    let mut cpus = Vec::new();
+    for range in status["cpuset"].as_str()?.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cpus.extend(first.parse::<u32>().ok()?..=last.parse().ok()?);
+    }
+    Some(cpus)
+}
+
+/// The MiB and the percent of the cores that a pod takes of one card.
+pub(super) fn share(workload: &Workload, card: &Card) -> (u64, u64) {
+    workload.slice.as_ref().map_or((card.memory(), 100), |slice| (slice.memory, slice.cores))
+}
+
+/// The first rule that the pod would break by taking this place.
+pub(super) fn broken_rule(cluster: &Cluster<'_>, pod: usize, place: &Place) -> Option<Rule> {
+    let workload = cluster.pods[pod].workload;
+    let rules: [(Rule, &dyn Fn() -> bool); 6] = [
+        (Rule::NodeAllowed, &|| is_allowed(cluster, workload, place)),
+        (Rule::Capacity, &|| {
+            has_cpus(cluster, workload, place) && has_cards(cluster, workload, place)
+        }),
+        (Rule::Gathering, &|| is_gathered(cluster, pod, place.node)),
+        (Rule::PodRules, &|| meets_pod_rules(cluster, workload, place.node)),
+        (Rule::Volumes, &|| has_volume(cluster, workload, place.node)),
+        (Rule::QuotaCap, &|| quotas::is_within_caps(cluster, workload, place)),
+    ];
+    rules.into_iter().find_map(|(rule, holds)| (!holds()).then_some(rule))
+}
+
+fn is_allowed(cluster: &Cluster<'_>, workload: &Workload, place: &Place) -> bool {
+    let node = cluster.node(place);
+    cluster.exists(node)
+        && (workload.tolerates || !node.tainted)
+        && workload.zone.is_none_or(|zone| node.zone == Some(zone))
+}
+
+fn has_cpus(cluster: &Cluster<'_>, workload: &Workload, place: &Place) -> bool {
+    let node = cluster.node(place);
+    let mut neighbours = cluster.holders().filter(|(_, other)| other.node == place.node);
+    let requested: u32 = neighbours.clone().map(|(pod, _)| pod.workload.cpu).sum();
+    if requested + workload.cpu > node.cpu || !workload.is_pinned {
+        return requested + workload.cpu <= node.cpu && place.cpus.is_empty();
+    }
+    let on_second = |cpu: &u32| *cpu >= node.cpu / 2;
+    let side = place.cpus.first().is_some_and(on_second);
+    node.has_numa
+        && place.cpus.len() == workload.cpu as usize
+        && place.cpus.iter().all(|cpu| *cpu < node.cpu && on_second(cpu) == side)
+        && place.cards.iter().all(|card| node.cards[*card].on_second_numa_node == side)
+        && neighbours.all(|(_, other)| other.cpus.iter().all(|cpu| !place.cpus.contains(cpu)))
+}
+
+fn has_cards(cluster: &Cluster<'_>, workload: &Workload, place: &Place) -> bool {
+    let node = cluster.node(place);
+    let neighbours = cluster.holders().filter(|(_, other)| other.node == place.node);
+    if node.only_counts {
+        let taken: usize = neighbours.map(|(pod, _)| pod.workload.cards).sum();
+        return workload.slice.is_none()
+            && !workload.needs_large_cards
+            && place.cards.is_empty()
+            && taken + workload.cards <= node.cards.len();
+    }
+    let can_serve = |position: &usize| {
+        let card = &node.cards[*position];
+        let sharers = neighbours.clone().filter(|(_, other)| other.cards.contains(position));
+        let shares: Vec<(u64, u64)> = sharers.map(|(pod, _)| share(pod.workload, card)).collect();
+        let (memory, cores) = shares.iter().fold((0, 0), |sum, own| (sum.0 + own.0, sum.1 + own.1));
+        let wanted = share(workload, card);
+        cluster.is_healthy(node, *position)
+            && (card.is_large || !workload.needs_large_cards)
+            && place.cards.iter().filter(|other| *other == position).count() == 1
+            && shares.len() < SLOTS_PER_CARD
+            && memory + wanted.0 <= card.memory()
+            && cores + wanted.1.max(1) <= 100
+    };
+    place.cards.len() == workload.cards && place.cards.iter().all(can_serve)
+}
+
+fn is_gathered(cluster: &Cluster<'_>, pod: usize, node: usize) -> bool {
+    let required = cluster.gang_of(pod).and_then(|gang| Some((gang, gang.required?)));
+    let Some((gang, level)) = required else { return true };
+    let mut members = cluster.running().filter(|(other, _)| other.is_in(gang));
+    let domain = cluster.domain(node, level);
+    domain.is_some() && members.all(|(_, place)| cluster.domain(place.node, level) == domain)
+}
+
+/// Kubernetes counts pods that are shutting down for affinity, but not for spread.
+fn meets_pod_rules(cluster: &Cluster<'_>, workload: &Workload, node: usize) -> bool {
+    let others = cluster.holders().map(|(pod, place)| (pod.workload, place.node));
+    let running = cluster.running().map(|(pod, place)| (pod.workload, place.node));
+    meets_affinity(cluster, (workload, node), others.clone())
+        && meets_anti_affinity(cluster, (workload, node), others)
+        && meets_spread(cluster, (workload, node), running)
+}
+
+/// A pod, given by its workload, and the position of its node.
+type PodOnNode<'a> = (&'a Workload, usize);
+
+fn selects(owner: &Workload, term: &Term, other: &Workload) -> bool {
+    owner.namespace == other.namespace && term.app == other.app
+}
+
+fn meets_affinity<'a>(
+    cluster: &Cluster<'_>,
+    (workload, node): PodOnNode<'_>,
+    others: impl Iterator<Item = PodOnNode<'a>>,
+) -> bool {
+    let Some(term) = &workload.affinity else { return true };
+    let selected = others.filter(|(other, _)| selects(workload, term, other));
+    let domains: Vec<u32> =
+        selected.filter_map(|(_, node)| cluster.domain(node, term.level)).collect();
+    let may_be_first = domains.is_empty() && selects(workload, term, workload);
+    cluster.domain(node, term.level).is_some_and(|own| may_be_first || domains.contains(&own))
+}
+
+pub(super) fn meets_anti_affinity<'a>(
+    cluster: &Cluster<'_>,
+    pod: PodOnNode<'_>,
+    mut others: impl Iterator<Item = PodOnNode<'a>>,
+) -> bool {
+    let avoids = |(one, one_node): PodOnNode<'_>, (other, other_node): PodOnNode<'_>| {
+        one.anti_affinity.as_ref().is_some_and(|term| {
+            let domain = cluster.domain(one_node, term.level);
+            selects(one, term, other)
+                && domain.is_some()
+                && domain == cluster.domain(other_node, term.level)
+        })
+    };
+    others.all(|other| !avoids(pod, other) && !avoids(other, pod))
+}
+
+/// Only nodes that the pod's selector allows count, whatever their taints.
+fn meets_spread<'a>(
+    cluster: &Cluster<'_>,
+    (workload, node): PodOnNode<'_>,
+    running: impl Iterator<Item = PodOnNode<'a>> + Clone,
+) -> bool {
+    let Some(level) = workload.spread else { return true };
+    let nodes = &cluster.scenario.nodes;
+    let domain_of = |node: usize| {
+        let is_selected = workload.zone.is_none_or(|zone| nodes[node].zone == Some(zone));
+        cluster.domain(node, level).filter(|_| is_selected && cluster.exists(&nodes[node]))
+    };
+    let alike = running
+        .filter(|(other, _)| other.namespace == workload.namespace && other.app == workload.app);
+    let count =
+        |domain: u32| alike.clone().filter(|(_, node)| domain_of(*node) == Some(domain)).count();
+    let fewest = (0..nodes.len()).filter_map(domain_of).map(count).min();
+    domain_of(node).is_some_and(|own| Some(count(own)) == fewest)
+}
+
+fn has_volume(cluster: &Cluster<'_>, workload: &Workload, node: usize) -> bool {
+    let has_space =
+        || (cluster.volumes_on(node) + 1) * VOLUME_SIZE <= cluster.scenario.nodes[node].storage;
+    match workload.volume {
+        None | Some(Volume::ManyNodes) => true,
+        Some(Volume::Own) => has_space(),
+        Some(Volume::OneNode) => {
+            cluster.node_of_shared_claim(workload).map_or_else(has_space, |own| own == node)
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! What quotas count, and what they allow.
+
+use super::cluster::{Cluster, Place};
+use super::placement::share;
+use crate::scenario::{Protection, Quota, Resource, Scenario, Workload};
+
+/// The namespace's quota and that quota's ancestors, upwards.
+pub(super) fn path<'a>(scenario: &'a Scenario, namespace: &str) -> Vec<&'a Quota> {
+    let parent = |quota: &&Quota| scenario.quota(quota.parent.as_ref()?);
+    std::iter::successors(scenario.quota(namespace), parent).collect()
+}
+
+pub(super) fn is_under(scenario: &Scenario, workload: &Workload, quota: &Quota) -> bool {
+    path(scenario, &workload.namespace).iter().any(|own| own.name == quota.name)
+}
+
+/// Memory is not charged on a node that only counts its cards.
+pub(super) fn cost(
+    cluster: &Cluster<'_>,
+    workload: &Workload,
+    place: &Place,
+    resource: Resource,
+) -> u64 {
+    let cards = place.cards.iter().map(|card| &cluster.node(place).cards[*card]);
+    match resource {
+        Resource::CardMemory => cards.map(|card| share(workload, card).0).sum(),
+        _ => highest_cost(workload, resource),
+    }
+}
+
+/// What a pod costs on the largest cards.
+pub(super) fn highest_cost(workload: &Workload, resource: Resource) -> u64 {
+    let memory = workload.slice.as_ref().map_or(16_000, |slice| slice.memory);
+    match resource {
+        Resource::Cards => workload.cards as u64,
+        Resource::CardMemory => workload.cards as u64 * memory,
+        Resource::Cpu => workload.cpu.into(),
+    }
+}
+
+/// A limit on what some pods may hold together.
+struct Cap<'a> {
+    resource: Resource,
+    amount: u64,
+    covers: Box<dyn Fn(&Workload) -> bool + 'a>,
+}
+
+fn caps_on<'a>(scenario: &'a Scenario, workload: &'a Workload) -> Vec<Cap<'a>> {
+    let mut caps = Vec::new();
+    for quota in path(scenario, &workload.namespace) {
+        for (&resource, &amount) in &quota.max {
+            let covers = Box::new(|other: &Workload| is_under(scenario, other, quota));
+            caps.push(Cap { resource, amount, covers });
+        }
+    }
+    let is_beside = |other: &Workload| other.namespace == workload.namespace;
+    for cap in scenario.namespace_caps.iter().filter(|cap| cap.namespace == workload.namespace) {
+        caps.push(Cap {
+            resource: Resource::CardMemory,
+            amount: cap.memory,
+            covers: Box::new(is_beside),
+        });
+    }
+    let must_be_guaranteed = |pod: &Workload| pod.protection == Some(Protection::WithinGuarantee);
+    if let Some(quota) =
+        scenario.quota(&workload.namespace).filter(|_| must_be_guaranteed(workload))
+    {
+        for (&resource, &amount) in &quota.min {
+            let covers =
+                Box::new(move |other: &Workload| is_beside(other) && must_be_guaranteed(other));
+            caps.push(Cap { resource, amount, covers });
+        }
+    }
+    caps
+}
+
+fn held(cluster: &Cluster<'_>, resource: Resource, covers: impl Fn(&Workload) -> bool) -> u64 {
+    let covered = cluster.holders().filter(|(pod, _)| covers(pod.workload));
+    covered.map(|(pod, place)| cost(cluster, pod.workload, place, resource)).sum()
+}
+
+/// The most that may be set aside for waiting pods.
+pub(super) fn reserved(
+    cluster: &Cluster<'_>,
+    resource: Resource,
+    covers: impl Fn(&Workload) -> bool,
+) -> u64 {
+    let covered = cluster.reserved().filter(|(workload, _)| covers(workload));
+    covered.map(|(workload, _)| highest_cost(workload, resource)).sum()
+}
+
+pub(super) fn is_within_caps(cluster: &Cluster<'_>, workload: &Workload, place: &Place) -> bool {
+    caps_on(cluster.scenario, workload).iter().all(|Cap { resource, amount, covers }| {
+        let own = cost(cluster, workload, place, *resource);
+        own == 0 || held(cluster, *resource, covers) + own <= *amount
+    })
+}
+
+/// Whether no quota could be in the pod's way: not with the capacity that may be reserved for
+/// other pods, and not with the guarantees that are never lent.
+pub(super) fn surely_allow(cluster: &Cluster<'_>, workload: &Workload, place: &Place) -> bool {
+    let scenario = cluster.scenario;
+    let mut caps = caps_on(scenario, workload);
+    let not_lent = |resource: &Resource| -> u64 {
+        let quotas = scenario.quotas.iter().filter(|quota| quota.does_not_lend);
+        quotas.filter_map(|quota| quota.min.get(resource)).sum()
+    };
+    for resource in [Resource::Cards, Resource::CardMemory, Resource::Cpu] {
+        if not_lent(&resource) > 0 {
+            caps.push(Cap {
+                resource,
+                amount: capacity(cluster, resource),
+                covers: Box::new(|_| true),
+            });
+        }
+    }
+    caps.iter().all(|Cap { resource, amount, covers }| {
+        let own = cost(cluster, workload, place, *resource);
+        let others = held(cluster, *resource, covers) + reserved(cluster, *resource, covers);
+        own == 0 || others + own + not_lent(resource) <= *amount
+    })
+}
+
+fn capacity(cluster: &Cluster<'_>, resource: Resource) -> u64 {
+    let nodes = cluster.scenario.nodes.iter().filter(|node| cluster.exists(node));
+    let per_node = nodes.map(|node| {
+        let healthy = (0..node.cards.len()).filter(|card| cluster.is_healthy(node, *card));
+        match resource {
+            Resource::Cards => healthy.count() as u64,
+            Resource::CardMemory if node.only_counts => 0,
+            Resource::CardMemory => healthy.map(|card| node.cards[card].memory()).sum(),
+            Resource::Cpu => node.cpu.into(),
+        }
+    });
+    per_node.sum()
+}

@@ -1,0 +1,223 @@
+//! The input of one run. Times are seconds from the start.
+//!
+//! The default of every field turns its feature off, which is how `shrink` makes a scenario simpler.
+
+// The fields carry the names of the manifests' fields that they become.
+#![allow(missing_docs)]
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! parts {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        $item
+    )*};
+}
+
+parts! {
+    pub struct Scenario {
+        pub policy: Policy,
+        /// Decide many pods in one step, as the live scheduler does.
+        pub batches: bool,
+        pub nodes: Vec<Node>,
+        pub quotas: Vec<Quota>,
+        pub namespace_caps: Vec<NamespaceCap>,
+        pub budgets: Vec<Budget>,
+        pub gangs: Vec<Gang>,
+        pub workloads: Vec<Workload>,
+    }
+
+    pub struct Node {
+        pub name: String,
+        pub zone: Option<u32>,
+        /// Rack numbers repeat in every zone.
+        pub rack: Option<u32>,
+        pub tainted: bool,
+        pub cpu: u32,
+        pub cards: Vec<Card>,
+        /// The node only has a count of cards, as with NVIDIA's own device plugin.
+        pub only_counts: bool,
+        /// It has two NUMA nodes with half of the CPUs each.
+        pub has_numa: bool,
+        /// GiB for new volumes.
+        pub storage: u32,
+        pub joins_at: u64,
+        pub leaves_after: Option<u64>,
+        /// How long after the node has joined its first card becomes unhealthy.
+        pub card_fails_after: Option<u64>,
+    }
+
+    pub struct Card {
+        pub is_large: bool,
+        pub on_second_numa_node: bool,
+    }
+
+    pub struct Quota {
+        /// Also the namespace of its pods.
+        pub name: String,
+        pub parent: Option<String>,
+        pub min: BTreeMap<Resource, u64>,
+        pub max: BTreeMap<Resource, u64>,
+        pub does_not_lend: bool,
+    }
+
+    /// A ResourceQuota on card memory.
+    pub struct NamespaceCap {
+        pub namespace: String,
+        pub memory: u64,
+    }
+
+    pub struct Budget {
+        pub namespace: String,
+        pub app: u32,
+        pub min_available: usize,
+    }
+
+    pub struct Gang {
+        pub name: String,
+        pub namespace: String,
+        pub minimum: usize,
+        pub policy: MatchPolicy,
+        pub required: Option<Level>,
+        pub preferred: Option<Level>,
+        pub linked: Option<String>,
+        /// When the minimum goes up by one.
+        pub raised_at: Option<u64>,
+    }
+
+    pub struct Workload {
+        pub name: String,
+        pub namespace: String,
+        pub kind: Kind,
+        pub replicas: usize,
+        pub app: u32,
+        pub gang: Option<String>,
+        pub cpu: u32,
+        pub cards: usize,
+        /// Without this it asks for whole cards.
+        pub slice: Option<Slice>,
+        pub needs_large_cards: bool,
+        /// CPUs of its own, on one NUMA node with its cards.
+        pub is_pinned: bool,
+        pub volume: Option<Volume>,
+        pub zone: Option<u32>,
+        pub tolerates: bool,
+        pub affinity: Option<Term>,
+        pub anti_affinity: Option<Term>,
+        /// Its own app is spread over this level, with a skew of one.
+        pub spread: Option<Level>,
+        pub priority: i32,
+        pub never_preempts: bool,
+        pub protection: Option<Protection>,
+        pub arrives_at: u64,
+        pub runs_for: Option<u64>,
+        /// It says in `activeDeadlineSeconds` when it will end.
+        pub has_deadline: bool,
+        pub stops_in: u64,
+    }
+
+    pub struct Slice {
+        pub memory: u64,
+        pub cores: u64,
+    }
+
+    pub struct Term {
+        pub app: u32,
+        pub level: Level,
+    }
+}
+
+macro_rules! choices {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        $item
+    )*};
+}
+
+choices! {
+    pub enum Policy { #[default] Fragmentation, Binpack, Spread }
+    pub enum Resource { #[default] Cards, CardMemory, Cpu }
+    pub enum MatchPolicy { #[default] OnceSatisfied, WaitingAndRunning, OnlyWaiting }
+    pub enum Level { #[default] Zone, Rack, Node }
+    pub enum Kind { #[default] Pod, Deployment, Job }
+    pub enum Protection { #[default] Always, WithinGuarantee }
+    pub enum Volume {
+        /// Each pod has a claim of its own.
+        #[default]
+        Own,
+        /// The workload's pods share a claim that one node can mount.
+        OneNode,
+        /// They share one that all nodes can mount.
+        ManyNodes,
+    }
+}
+
+/// The size of every volume, in GiB.
+pub const VOLUME_SIZE: u32 = 10;
+/// How many pods can share a card.
+pub const SLOTS_PER_CARD: usize = 3;
+
+impl Card {
+    /// In MiB.
+    pub fn memory(&self) -> u64 {
+        if self.is_large { 16_000 } else { 8_000 }
+    }
+}
+
+impl Scenario {
+    pub fn gang(&self, name: &str) -> Option<&Gang> {
+        self.gangs.iter().find(|gang| gang.name == name)
+    }
+
+    pub fn quota(&self, name: &str) -> Option<&Quota> {
+        self.quotas.iter().find(|quota| quota.name == name)
+    }
+
+    /// Whether everything has a name, all names refer to something, and no object would be refused.
+    pub fn is_valid(&self) -> bool {
+        let node = |node: &Node| {
+            !node.name.is_empty()
+                && node.cpu > 0
+                && (!node.has_numa || node.cpu.is_multiple_of(4))
+                && ![node.leaves_after, node.card_fails_after].contains(&Some(0))
+                && node.card_fails_after.is_none_or(|_| !node.cards.is_empty() && !node.only_counts)
+                && node.card_fails_after.zip(node.leaves_after).is_none_or(|(a, b)| a < b)
+        };
+        let quota = |quota: &Quota| {
+            !quota.name.is_empty()
+                && quota.parent.as_ref().is_none_or(|parent| self.quota(parent).is_some())
+                && quota
+                    .min
+                    .iter()
+                    .all(|(own, min)| quota.max.get(own).is_none_or(|max| min <= max))
+        };
+        let gang = |gang: &Gang| {
+            let links_back = |other: &Gang| other.linked.as_ref() == Some(&gang.name);
+            !gang.name.is_empty()
+                && !gang.namespace.is_empty()
+                && gang.minimum > 0
+                && gang.raised_at != Some(0)
+                && gang.linked.as_ref().is_none_or(|other| self.gang(other).is_some_and(links_back))
+        };
+        let workload = |own: &Workload| {
+            let is_beside = |gang: &Gang| gang.namespace == own.namespace;
+            !own.name.is_empty()
+                && !own.namespace.is_empty()
+                && own.replicas > 0
+                && own.runs_for != Some(0)
+                && (own.cpu > 0 || !own.is_pinned)
+                && (own.cards > 0 || (own.slice.is_none() && !own.needs_large_cards))
+                && own.slice.as_ref().is_none_or(|slice| slice.memory > 0)
+                && own.gang.as_ref().is_none_or(|gang| self.gang(gang).is_some_and(is_beside))
+        };
+        self.nodes.iter().all(node)
+            && self.quotas.iter().all(quota)
+            && self.gangs.iter().all(gang)
+            && self.workloads.iter().all(workload)
+            && self.budgets.iter().all(|budget| !budget.namespace.is_empty())
+            && self.namespace_caps.iter().all(|cap| !cap.namespace.is_empty() && cap.memory > 0)
+    }
+}
