@@ -110,7 +110,7 @@ tests:
         eval_time: 62m
         exp_alerts:
           - exp_labels: {job: s, namespace: ml, gang: train, severity: warning}
-            exp_annotations: {summary: Gang ml/train has found no room for over an hour.}
+            exp_annotations: {summary: Gang ml/train has failed to fit for over an hour.}
       - alertname: StowageQuotaInvalid
         eval_time: 11m
         exp_alerts:

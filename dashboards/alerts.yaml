@@ -60,7 +60,7 @@ groups:
         expr: max by (job, namespace, gang) (stowage_gang_wait_seconds) > 3600
         labels: {severity: warning}
         annotations:
-          summary: Gang {{ $labels.namespace }}/{{ $labels.gang }} has found no room for over an hour.
+          summary: Gang {{ $labels.namespace }}/{{ $labels.gang }} has failed to fit for over an hour.
       - alert: StowageQuotaInvalid
         expr: min by (job, name) (stowage_quota_valid) == 0
         for: 10m

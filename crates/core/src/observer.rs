@@ -1,7 +1,7 @@
-//! How a shell learns what the scheduler is doing. The observer brings its own clock, and nothing
+//! Reports the scheduler's progress, for metrics. The observer brings its own clock, and nothing
 //! that it does can change a decision.
 
-/// Hears of each piece of work as it happens, on the scheduler's thread.
+/// Is told of each piece of work as it happens, on the scheduler's thread.
 pub trait Observer: Send {
     /// Takes one note. This is called about ten times for each pod, so it must be quick.
     fn note(&mut self, note: Note);
@@ -16,8 +16,8 @@ pub enum Note {
     Entered(Phase),
     /// A search has brought its ranking of all nodes up to date.
     Ranked {
-        /// Nodes that had to be judged afresh.
-        judged: usize,
+        /// Nodes that were filtered and scored again, because no cached result was valid.
+        evaluated: usize,
         /// Nodes that have the capacity.
         feasible: usize,
     },
@@ -25,7 +25,7 @@ pub enum Note {
     Preempting,
     /// A pod was placed, or capacity is reserved for it from now on.
     Served,
-    /// The work ends.
+    /// The piece of work that began last is over.
     Ended,
 }
 

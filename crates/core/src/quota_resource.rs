@@ -6,14 +6,14 @@ use crate::device::{
 use crate::holder::{Charge, Holder};
 use crate::model::{Amount, Name, Node, Shape};
 
-/// How a quota's resource is measured.
+/// A resource that a quota limits, described by how it is measured.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Meter {
+pub enum QuotaResource {
     /// By the pod's requests for this resource.
     Plain(Name),
     /// By the devices that the pod was really given.
     Device {
-        /// Their kind.
+        /// The kind of device.
         kind: KindId,
         /// What of them is counted.
         measure: Measure,
@@ -27,11 +27,11 @@ pub enum Meter {
 pub enum Measure {
     /// One for each card or slice.
     Count,
-    /// MiB.
+    /// Device memory in MiB.
     Memory,
     /// Percent of a card's memory.
     MemoryPercent,
-    /// Cores.
+    /// Compute, in the card's own unit.
     Cores,
 }
 
@@ -47,7 +47,7 @@ impl Measure {
     }
 }
 
-impl Meter {
+impl QuotaResource {
     /// What a pod costs when it has `charges` on `node`.
     pub(crate) fn cost(&self, shape: &Shape, node: &Node, charges: &[Charge]) -> Amount {
         let Self::Device { kind, measure, model } = self else { return self.estimate(shape, 0) };
@@ -100,7 +100,7 @@ impl Meter {
     }
 
     /// Whether the pod could cost anything at all.
-    pub(crate) fn bears_on(&self, shape: &Shape) -> bool {
+    pub(crate) fn applies_to(&self, shape: &Shape) -> bool {
         match self {
             Self::Plain(name) => shape.requests.get(name) > 0,
             Self::Device { kind, .. } => shape.devices.iter().any(|demand| demand.kind == *kind),

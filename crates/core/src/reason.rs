@@ -1,15 +1,15 @@
 //! Why a pod waits, as typed values with their figures. They become text only at the edge.
 
-use crate::cpu::CpuMiss;
-use crate::device::{CardCheck, CardFilter, CardMisses, KindId};
+use crate::cpu::CpuRejection;
+use crate::device::{CardCheck, CardFilter, CardRejections, KindId};
 pub use crate::model::Blocker;
 use crate::model::{Amount, Exclusive, Name, ObjectKey, Taint};
-use crate::quota_resource::Meter;
+use crate::quota_resource::QuotaResource;
 
 /// Why a pod waits.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reason {
-    /// What stands in its way.
+    /// Why it cannot be scheduled.
     pub cause: Cause,
     /// What is being done about it, or why nothing can be.
     pub outlook: Option<Outlook>,
@@ -21,18 +21,19 @@ impl From<Cause> for Reason {
     }
 }
 
-/// What stands in a pod's way.
+/// Why a pod cannot be scheduled.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
     /// Something in the pod itself.
     Blocked(Blocker),
-    /// One of its claims, whatever the node.
+    /// One of its volume claims cannot be used on any node.
     Claim(ObjectKey, ClaimProblem),
-    /// Its quota, whatever the node.
-    Quota(QuotaMiss),
+    /// It would exceed its quota on any node.
+    Quota(QuotaRejection),
     /// Its quota, named here, is not valid.
     InvalidQuota(Name, QuotaProblem),
-    /// Every node has an objection. Each is given with its number of nodes, nearest miss first.
+    /// Every node rejects it. Each rejection comes with its number of nodes, closest to fitting
+    /// first.
     NoNode(Vec<(Rejection, u32)>),
     /// The API server refused to bind it.
     BindRefused {
@@ -61,13 +62,13 @@ pub enum GangWait {
     },
     /// Too few members fit.
     DoesNotFit {
-        /// Members that would fit.
+        /// How many members would fit.
         fit: u32,
-        /// Members that must.
+        /// How many members must fit.
         needed: u32,
-        /// The node label within one value of which they must sit.
+        /// A node label of which all members' nodes must share one value.
         within: Option<Name>,
-        /// What stood in the way of the first that did not fit.
+        /// Why the first member that did not fit was rejected.
         cause: Box<Cause>,
     },
 }
@@ -75,25 +76,25 @@ pub enum GangWait {
 /// What is being done for a waiting pod, or why nothing can be.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outlook {
-    /// Room is kept for it while evicted pods shut down.
+    /// Capacity is reserved for it while preempted pods shut down.
     AwaitingEvictions,
-    /// Its gang has waited long, so room is kept for it as it frees up.
+    /// Its gang has waited long, so capacity is reserved for it as other pods end.
     Reserving {
-        /// Eviction was tried, and would not make room.
+        /// Preemption was tried, and would not free enough.
         preemption_futile: bool,
     },
     /// Its gang would not fit even if the cluster were empty.
     ExceedsCluster {
-        /// What there is too little of.
-        meter: Meter,
+        /// The resource that the cluster has too little of.
+        resource: QuotaResource,
         /// What the gang needs.
         needs: Amount,
         /// What all nodes have.
         has: Amount,
     },
-    /// Evicting every pod that it may evict would not make room.
+    /// It would not fit even if every pod that it may preempt were gone.
     PreemptionFutile,
-    /// Eviction would make room, but this waiting pod or gang would then have the better claim.
+    /// Preemption would free enough, but this waiting pod or gang could then reclaim the capacity.
     Contested(ObjectKey),
 }
 
@@ -133,7 +134,7 @@ pub enum QuotaProblem {
     TakesNoPods,
 }
 
-/// Which bound of a quota is in the way.
+/// Which limit of a quota a pod would exceed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QuotaBound {
     /// The cap of an elastic quota.
@@ -150,10 +151,10 @@ pub enum QuotaBound {
 
 /// A quota that a pod would exceed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct QuotaMiss {
-    /// The quota.
+pub struct QuotaRejection {
+    /// The quota's name, or `NAMESPACE/NAME` for a namespace's resource quota.
     pub quota: Name,
-    /// Which of its bounds.
+    /// Which of its limits.
     pub bound: QuotaBound,
     /// The resource, as the quota names it.
     pub resource: Name,
@@ -161,11 +162,11 @@ pub struct QuotaMiss {
     pub used: Amount,
     /// What the pod would add.
     pub asked: Amount,
-    /// The bound.
+    /// The amount at which that limit lies.
     pub cap: Amount,
 }
 
-/// Why one node cannot take a pod. The variants stand in the order in which they are checked.
+/// Why one node cannot take a pod. The variants are in the order in which they are checked.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Rejection {
     /// It is cordoned.
@@ -175,10 +176,10 @@ pub enum Rejection {
     /// The pod's node selector or affinity excludes it.
     NodeAffinity,
     /// Its devices of one kind cannot serve the pod.
-    Device(KindId, DeviceMiss),
+    Device(KindId, DeviceRejection),
     /// It has too little of a resource.
     Resource {
-        /// The resource.
+        /// Such as `cpu` or `memory`.
         name: Name,
         /// What the pod needs.
         wanted: Amount,
@@ -188,37 +189,37 @@ pub enum Rejection {
     /// A port or a disk is taken.
     Taken(Exclusive),
     /// Its CPUs and NUMA nodes cannot serve the pod.
-    Cpus(CpuMiss),
+    Cpus(CpuRejection),
     /// It lacks this label, over which the pod must be spread.
     SpreadLabel(Name),
-    /// Its domain of this label would be further ahead than this skew.
+    /// The pod would make the skew over this topology key exceed this `maxSkew`.
     Skew(Name, u32),
-    /// It is not near the pods that the pod must be near, by this label.
+    /// The pod's affinity with this topology key is not met.
     PodAffinity(Name),
-    /// It is near pods that the pod must avoid, by this label.
+    /// The pod's anti-affinity with this topology key is not met.
     PodAntiAffinity(Name),
-    /// It is near pods that must avoid the pod, by this label.
+    /// Another pod's anti-affinity with this topology key excludes the pod.
     OthersAntiAffinity(Name),
     /// A claim cannot be met there.
-    Volume(ObjectKey, VolumeMiss),
+    Volume(ObjectKey, VolumeRejection),
     /// This storage driver already has its limit of volumes attached.
     AttachLimit(Name, u32),
     /// What the pod would get there exceeds its quota.
-    Quota(QuotaMiss),
+    Quota(QuotaRejection),
 }
 
 /// Why a node's devices of one kind cannot serve a pod.
 #[derive(Clone, Debug, PartialEq)]
-pub enum DeviceMiss {
+pub enum DeviceRejection {
     /// It has none.
     Absent,
     /// They are closed, for the reason given here.
     Closed(Name),
     /// This pod uses some of them, and nothing says which.
     Unaccounted(ObjectKey),
-    /// They are only counted, so they cannot be sliced or chosen.
+    /// The node reports only their number, so they cannot be sliced or chosen.
     OnlyCounted,
-    /// They are only counted, and too few are free.
+    /// The node reports only their number, and too few are free.
     Count {
         /// What the pod needs.
         wanted: u32,
@@ -228,22 +229,23 @@ pub enum DeviceMiss {
     /// The pod's own filter rules them all out, at this check.
     Filtered(CardCheck, Box<CardFilter>),
     /// Too few cards pass.
-    Cards(CardMisses),
+    Cards(CardRejections),
 }
 
 /// Why a claim cannot be met on a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum VolumeMiss {
+pub enum VolumeRejection {
     /// Its volume cannot be reached from there.
     Unreachable,
     /// No free volume suits it there, and none can be made.
     NoVolume,
-    /// The driver has too little room there to make one.
+    /// The driver reports too little free storage there to provision one.
     NoCapacity,
 }
 
 impl Rejection {
-    /// Whether `other` is the same objection. If so, this takes on the better figures of the two.
+    /// Whether `other` is the same rejection but for its figures. If so, this keeps the better
+    /// ones.
     pub(crate) fn absorb(&mut self, other: &Self) -> bool {
         match (self, other) {
             (Self::Resource { name, free, .. }, Self::Resource { name: same, free: more, .. })
@@ -252,16 +254,16 @@ impl Rejection {
                 *free = (*free).max(*more);
                 true
             }
-            (Self::Device(kind, miss), Self::Device(same, other)) => {
-                kind == same && miss.absorb(other)
+            (Self::Device(kind, why), Self::Device(same, other)) => {
+                kind == same && why.absorb(other)
             }
-            (Self::Quota(miss), Self::Quota(other))
-                if (&miss.quota, &miss.resource) == (&other.quota, &other.resource) =>
+            (Self::Quota(why), Self::Quota(other))
+                if (&why.quota, &why.resource) == (&other.quota, &other.resource) =>
             {
-                miss.asked = miss.asked.min(other.asked);
+                why.asked = why.asked.min(other.asked);
                 true
             }
-            (Self::Cpus(miss), Self::Cpus(other)) => miss.absorb(other),
+            (Self::Cpus(why), Self::Cpus(other)) => why.absorb(other),
             (Self::Taint(taint), Self::Taint(other)) => taint.key == other.key,
             (own, other) => own == other,
         }
@@ -271,21 +273,21 @@ impl Rejection {
     pub(crate) fn nearness(&self) -> (u8, u8) {
         match self {
             Self::Cordoned | Self::Taint(_) | Self::NodeAffinity => (0, 0),
-            Self::Device(_, DeviceMiss::Absent | DeviceMiss::OnlyCounted) => (1, 0),
-            Self::Device(_, DeviceMiss::Filtered(..)) => (1, 1),
-            Self::Device(_, DeviceMiss::Closed(_) | DeviceMiss::Unaccounted(_)) => (2, 0),
-            Self::Device(_, DeviceMiss::Cards(misses)) => {
-                (3, misses.nearest().map_or(0, |check| check as u8))
+            Self::Device(_, DeviceRejection::Absent | DeviceRejection::OnlyCounted) => (1, 0),
+            Self::Device(_, DeviceRejection::Filtered(..)) => (1, 1),
+            Self::Device(_, DeviceRejection::Closed(_) | DeviceRejection::Unaccounted(_)) => (2, 0),
+            Self::Device(_, DeviceRejection::Cards(rejections)) => {
+                (3, rejections.nearest().map_or(0, |check| check as u8))
             }
-            Self::Device(_, DeviceMiss::Count { .. }) => (3, u8::MAX),
+            Self::Device(_, DeviceRejection::Count { .. }) => (3, u8::MAX),
             Self::Resource { .. } | Self::Taken(_) => (4, 0),
-            Self::Cpus(miss) => miss.nearness(),
+            Self::Cpus(why) => why.nearness(),
             _ => (5, 0),
         }
     }
 }
 
-impl DeviceMiss {
+impl DeviceRejection {
     fn absorb(&mut self, other: &Self) -> bool {
         match (self, other) {
             (Self::Count { free, .. }, Self::Count { free: more, .. }) => {

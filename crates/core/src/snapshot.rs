@@ -22,7 +22,7 @@ pub struct Snapshot {
     /// In no particular order. A node that has not changed is shared with earlier snapshots.
     pub nodes: Vec<Arc<NodeView>>,
     /// Our pods that have no node, in no particular order.
-    pub waiting: Vec<Waiter>,
+    pub waiting: Vec<WaitingPod>,
     /// In no particular order.
     pub gangs: Vec<GangView>,
     /// The elastic quotas.
@@ -34,11 +34,11 @@ pub struct Snapshot {
 /// A node and what its pods hold.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeReport {
-    /// The node.
+    /// Its labels, taints, allocatable resources and cards.
     pub node: Arc<Node>,
     /// Its CPUs and NUMA nodes, if they are known.
     pub layout: Option<Arc<Layout>>,
-    /// Resources held.
+    /// The sum of its pods' requests.
     pub requested: Resources,
     /// What is held of each card, parallel to the node's inventories.
     pub cards: Vec<Vec<CardUse>>,
@@ -51,55 +51,56 @@ pub struct NodeReport {
 pub struct NodeView {
     /// The node, and the sums of what its pods hold.
     pub report: NodeReport,
-    /// Its pods, whoever placed them, and those for which room is kept on it.
-    pub tenants: Vec<Tenant>,
+    /// Its pods, whichever scheduler placed them, and the pods for which capacity is reserved on
+    /// it.
+    pub pods: Vec<AssignedPod>,
 }
 
-/// Who a pod is and what it asks for.
+/// A pod's identity and requests.
 #[derive(Clone, Debug)]
 pub struct PodView {
-    /// Its uid.
+    /// The pod's `metadata.uid`.
     pub uid: Name,
     /// Its namespace and name.
     pub key: ObjectKey,
-    /// The elastic quota that pays for it.
+    /// The elastic quota that it is charged to.
     pub quota: Option<Name>,
     pub(crate) class: Interned<EquivalenceClass>,
 }
 
-/// A pod on a node.
+/// A pod that is on a node, or for which capacity is reserved there.
 #[derive(Clone, Debug)]
-pub struct Tenant {
-    /// The pod.
+pub struct AssignedPod {
+    /// Its identity and requests.
     pub pod: PodView,
-    /// On what footing it is there.
-    pub tenure: Tenure,
+    /// Whether it runs, is shutting down, or only has a reservation.
+    pub state: AssignmentState,
     /// Its slices, those of init containers that have ended included.
     pub grants: Vec<Grant>,
-    /// Its own CPUs and its part of NUMA nodes, unless it floats over the whole node.
+    /// Its exclusive CPUs and its share of each NUMA node. `None` if it may use the whole node.
     pub cpus: Option<Arc<CpuGrant>>,
     /// Its ordinary init containers have all finished.
     pub initialised: bool,
-    /// It uses cards, and nothing says which.
+    /// It uses cards, but has no record of which ones.
     pub unaccounted: bool,
     pub(crate) charges: Charges,
 }
 
-/// On what footing a pod is on a node.
+/// How a pod holds capacity on a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tenure {
+pub enum AssignmentState {
     /// Bound, or being bound.
     Active,
-    /// Evicted or deleted, and still there.
-    Leaving,
-    /// It waits, and room is kept for it here. That room is in no sum of the node.
-    Kept,
+    /// Evicted or deleted, but not gone yet.
+    Terminating,
+    /// The pod waits, and capacity is reserved for it here. That is not counted in [`NodeReport`].
+    Reserved,
 }
 
 /// A pod that has no node.
 #[derive(Clone, Debug)]
-pub struct Waiter {
-    /// The pod.
+pub struct WaitingPod {
+    /// Its identity and requests.
     pub pod: PodView,
     /// Its place in the order in which pods were first seen.
     pub arrival: u64,
@@ -120,8 +121,8 @@ pub struct GangView {
     pub waiting: u32,
     /// Members that ran to their end.
     pub succeeded: u32,
-    /// When it first found no room.
-    pub short_since: Option<Moment>,
+    /// When it first failed to fit.
+    pub unschedulable_since: Option<Moment>,
     /// Why its members wait.
     pub reason: Option<Arc<Reason>>,
 }
@@ -131,37 +132,38 @@ pub struct GangView {
 pub struct CardView<'a> {
     /// The node's cards of its kind.
     pub inventory: &'a Inventory,
-    /// The card.
+    /// Its id, model and capacity.
     pub card: &'a Card,
     /// What is held of it.
     pub used: CardUse,
-    tenants: &'a [Tenant],
+    pods: &'a [AssignedPod],
 }
 
 impl NodeView {
-    /// The node's name.
+    /// The node's `metadata.name`.
     pub fn name(&self) -> &Name {
         &self.report.node.name
     }
 
     /// What each pod is charged on each card. These add up to what is held of the cards.
-    pub fn charges(&self) -> impl Iterator<Item = (&Tenant, &Inventory, &Card, CardUse)> {
-        let present = self.tenants.iter().filter(|tenant| tenant.tenure != Tenure::Kept);
-        present.flat_map(move |tenant| {
-            tenant.charges.iter().map(move |charge| {
+    pub fn charges(&self) -> impl Iterator<Item = (&AssignedPod, &Inventory, &Card, CardUse)> {
+        let present =
+            self.pods.iter().filter(|assigned| assigned.state != AssignmentState::Reserved);
+        present.flat_map(move |assigned| {
+            assigned.charges.iter().map(move |charge| {
                 let inventory = &self.report.node.inventories[charge.inventory];
-                (tenant, inventory, &inventory.cards[charge.card], charge.amount)
+                (assigned, inventory, &inventory.cards[charge.card], charge.amount)
             })
         })
     }
 
     /// Its listed cards of all kinds.
     pub fn cards(&self) -> impl Iterator<Item = CardView<'_>> + Clone {
-        let tenants = self.tenants.as_slice();
+        let pods = self.pods.as_slice();
         let inventories = self.report.node.inventories.iter().zip(&self.report.cards);
         inventories.flat_map(move |(inventory, usage)| {
             let cards = inventory.cards.iter().zip(usage);
-            cards.map(move |(card, &used)| CardView { inventory, card, used, tenants })
+            cards.map(move |(card, &used)| CardView { inventory, card, used, pods })
         })
     }
 }
@@ -169,18 +171,19 @@ impl NodeView {
 impl<'a> CardView<'a> {
     /// The slices that are held of it. While a pod starts, those of its init containers are listed
     /// beside the others, though it is charged only its peak.
-    pub fn slices(self) -> impl Iterator<Item = (&'a Tenant, &'a Grant)> + Clone {
-        let present = self.tenants.iter().filter(|tenant| tenant.tenure != Tenure::Kept);
-        present.flat_map(move |tenant| {
+    pub fn slices(self) -> impl Iterator<Item = (&'a AssignedPod, &'a Grant)> + Clone {
+        let present =
+            self.pods.iter().filter(|assigned| assigned.state != AssignmentState::Reserved);
+        present.flat_map(move |assigned| {
             let is_here = move |grant: &&Grant| {
                 grant.kind == self.inventory.kind && grant.card == self.card.id
             };
-            tenant.held().filter(is_here).map(move |grant| (tenant, grant))
+            assigned.held().filter(is_here).map(move |grant| (assigned, grant))
         })
     }
 }
 
-impl Tenant {
+impl AssignedPod {
     /// Its slices, without those of init containers that have ended.
     pub fn held(&self) -> impl Iterator<Item = &Grant> + Clone {
         let has_ended = |grant: &Grant| {
@@ -197,7 +200,7 @@ impl PodView {
         &self.class.shape
     }
 
-    /// Its priority, gang and other terms.
+    /// Its priority, quota and gang.
     pub fn attributes(&self) -> &SchedulingAttributes {
         &self.class.attributes
     }

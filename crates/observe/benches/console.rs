@@ -36,7 +36,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let scheduler = &mut stowage_sim::simulate(&translator, manifests)?.scheduler;
 
     let (first, snapshot) = timed(|| scheduler.snapshot());
-    let pods: usize = snapshot.nodes.iter().map(|node| node.tenants.len()).sum();
+    let pods: usize = snapshot.nodes.iter().map(|node| node.pods.len()).sum();
     println!("{nodes} nodes, {pods} pods placed, {} waiting", snapshot.waiting.len());
     print("first snapshot, once", vec![first]);
     for (case, name) in [("explaining a pod", "large-0"), ("explaining a large gang", "gang-0")] {
@@ -47,8 +47,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         print(&case, (0..RUNS).map(|_| timed(&mut explain).0).collect());
     }
     let after_changes = |run: usize| {
-        for tenant in snapshot.nodes.iter().take(100).filter_map(|node| node.tenants.get(run)) {
-            scheduler.handle(Event::PodGone(tenant.pod.uid.clone()));
+        for assigned in snapshot.nodes.iter().take(100).filter_map(|node| node.pods.get(run)) {
+            scheduler.handle(Event::PodGone(assigned.pod.uid.clone()));
         }
         timed(|| scheduler.snapshot()).0
     };

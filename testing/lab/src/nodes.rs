@@ -8,7 +8,7 @@ use crate::{Card, RegisterForm, Vendor, merge};
 #[derive(Clone)]
 pub struct NodeBuilder(Value);
 
-/// A ready node with 64 CPUs, 512 GiB and room for 250 pods.
+/// A ready node with 64 CPUs, 512 GiB and a limit of 250 pods.
 pub fn node(name: &str) -> NodeBuilder {
     NodeBuilder(json!({
         "apiVersion": "v1",

@@ -44,12 +44,12 @@ fn fleet() -> Vec<Panel> {
         ),
         Panel::figure(
             "Pods waiting for cards",
-            "Single pods whose nearest miss is a card, and members of gangs that find no room.",
+            "Single pods whose nearest miss is a card, and members of gangs that do not fit.",
             COUNT,
             r#"sum(stowage_waiting_pods{JOB, reason=~"devices.*|gang_no_room"})"#,
         )
         .colours("green", &[(1.0, "orange")]),
-        Panel::graph("Cards by state", "A shared card has pods and room for more.", COUNT)
+        Panel::graph("Cards by state", "A shared card has pods and can take more.", COUNT)
             .sum(&format!("stowage_devices{{{MODELS}}}"), "state")
             .paint(&[("full", "dark-blue"), ("shared", "light-blue"), ("idle", "green"), ("unavailable", "red")])
             .stacked()

@@ -85,7 +85,7 @@ fn queues() -> Vec<Panel> {
         )
         .query("max by (reason) (stowage_longest_wait_seconds{JOB}) > 0", "{{reason}}"),
         Panel::graph(
-            "Objections by check",
+            "Rejections by check",
             "A pod is under every check that some node fails.",
             COUNT,
         )
@@ -162,7 +162,7 @@ fn gangs() -> Vec<Panel> {
         )
         .percentiles(r#"scheduler_permit_wait_duration_seconds_bucket{JOB, result="Success"}"#),
         Panel::table(
-            "Gangs that find no room",
+            "Gangs that do not fit",
             "The 50 that have waited longest.",
             SECONDS,
             "waited",
@@ -189,7 +189,7 @@ fn preemption() -> Vec<Panel> {
         .query("sum(rate(stowage_evictions_total{JOB}[]))", "evictions"),
         Panel::graph(
             "Wait for victims to end",
-            "How long room was kept for a pod while others shut down.",
+            "How long capacity was reserved for a pod while others shut down.",
             SECONDS,
         )
         .percentiles(r#"stowage_wait_duration_seconds_bucket{JOB, reason="evictions"}"#),
@@ -207,12 +207,12 @@ fn algorithm() -> Vec<Panel> {
             .rate(&format!("{decisions}_sum{{JOB}}"), "instance"),
         Panel::graph(
             "Nodes per placement, median",
-            "Every node is considered, and only those that changed are judged afresh.",
+            "Every node is considered, and only those that changed are evaluated again.",
             COUNT,
         )
         .query(
             &percentile(50, "scheduler_pod_scheduling_evaluated_nodes_bucket{JOB}", "le"),
-            "judged afresh",
+            "evaluated",
         )
         .query(
             &percentile(50, "scheduler_pod_scheduling_feasible_nodes_bucket{JOB}", "le"),

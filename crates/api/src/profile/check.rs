@@ -3,7 +3,7 @@
 use super::{ListFormat, Measure, Profile, Several};
 use crate::protocol::register;
 
-/// A slice's marks have room for this many sharing policies, with some to spare.
+/// A slice's marks can encode this many sharing policies, with some to spare.
 const MOST_POLICIES: usize = 32;
 
 /// Validates one profile. An error starts with the path of the key.

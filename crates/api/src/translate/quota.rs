@@ -2,7 +2,7 @@
 
 use stowage_core::device::KindId;
 use stowage_core::model::{Name, ObjectKey};
-use stowage_core::quota::{ElasticQuota, Figure, Measure, Meter, NamespaceCap};
+use stowage_core::quota::{ElasticQuota, Measure, NamespaceCap, QuotaAmount, QuotaResource};
 
 use super::Translator;
 use crate::objects::{self, Meta, QuotaApi, ResourceQuota, TextMap};
@@ -46,7 +46,7 @@ pub(super) fn identity(api: QuotaApi, meta: &Meta) -> ElasticQuota {
             .map(Name::from),
         home: (api == QuotaApi::XK8s || name == namespace).then(|| namespace.0.clone()),
         is_parent: labels.get(IS_PARENT) == Some("true"),
-        withholds: labels.get(LENDS) == Some("false"),
+        does_not_lend: labels.get(LENDS) == Some("false"),
         ..ElasticQuota::default()
     }
 }
@@ -74,47 +74,46 @@ impl Translator {
             let malformed = |_| format!("{NAMESPACES} is not a JSON list of namespaces");
             quota.namespaces = serde_json::from_str(list).map_err(malformed)?;
         }
-        quota.min = self.figures(&object.spec.min)?;
-        quota.max = self.figures(&object.spec.max)?;
+        quota.min = self.quota_amounts(&object.spec.min)?;
+        quota.max = self.quota_amounts(&object.spec.max)?;
         let weights = annotations.get(WEIGHT).and_then(|json| serde_json::from_str(json).ok());
-        let weights = weights.and_then(|weights| self.figures(&weights).ok());
+        let weights = weights.and_then(|weights| self.quota_amounts(&weights).ok());
         quota.weight = weights.filter(|all| all.iter().any(|w| w.amount > 0)).unwrap_or_default();
         Ok(())
     }
 
     /// Kubernetes itself enforces everything else in a resource quota.
     pub(super) fn namespace_cap(&self, quota: &ResourceQuota) -> Option<NamespaceCap> {
-        let figures = quota.spec.hard.iter().filter_map(|(key, text)| {
-            let figure = self.figure(key.strip_prefix("limits.")?, text).ok()?;
+        let caps = quota.spec.hard.iter().filter_map(|(key, text)| {
+            let cap = self.quota_amount(key.strip_prefix("limits.")?, text).ok()?;
             let is_share =
-                matches!(figure.meter, Meter::Device { measure, .. } if measure != Measure::Count);
-            is_share.then_some(figure)
+                matches!(cap.resource, QuotaResource::Device { measure, .. } if measure != Measure::Count);
+            is_share.then_some(cap)
         });
-        Some(NamespaceCap(figures.collect())).filter(|cap| !cap.0.is_empty())
+        Some(NamespaceCap(caps.collect())).filter(|cap| !cap.0.is_empty())
     }
 
-    fn figures(&self, list: &TextMap) -> Result<Vec<Figure>, String> {
-        list.iter().map(|(resource, text)| self.figure(resource, text)).collect()
+    fn quota_amounts(&self, list: &TextMap) -> Result<Vec<QuotaAmount>, String> {
+        list.iter().map(|(name, text)| self.quota_amount(name, text)).collect()
     }
 
-    fn figure(&self, resource: &str, text: &str) -> Result<Figure, String> {
-        let meter = self.meter(resource);
-        let amount = match meter {
-            Meter::Device { kind, measure: Measure::Memory, .. } => {
-                Quantity::parse(text).map(|quantity| match resource {
+    fn quota_amount(&self, name: &str, text: &str) -> Result<QuotaAmount, String> {
+        let resource = self.resource(name);
+        let amount = match resource {
+            QuotaResource::Device { kind, measure: Measure::Memory, .. } => Quantity::parse(text)
+                .map(|quantity| match name {
                     koordinator::MEMORY => quantity::ceil_div(quantity.units(), 1 << 20),
                     _ => mebibytes(&self.profiles[kind.0], quantity),
-                })
-            }
-            _ => quantity::amount(resource, text),
+                }),
+            _ => quantity::amount(name, text),
         };
-        let amount = amount.map_err(|error| format!("{resource}: {error}"))?;
-        Ok(Figure { resource: resource.into(), meter, amount })
+        let amount = amount.map_err(|error| format!("{name}: {error}"))?;
+        Ok(QuotaAmount { name: name.into(), resource, amount })
     }
 
     /// A device's resource may be followed by a dot and a model: `example.com/gpu.X100`.
-    fn meter(&self, resource: &str) -> Meter {
-        let meters = self.profiles.iter().enumerate().flat_map(|(kind, profile)| {
+    fn resource(&self, name: &str) -> QuotaResource {
+        let matching = self.profiles.iter().enumerate().flat_map(|(kind, profile)| {
             let names = &profile.resources;
             let borrowed = |name| names.koordinator.then_some(name);
             let measures = [
@@ -127,14 +126,14 @@ impl Translator {
                 (borrowed(koordinator::GPU), Measure::MemoryPercent),
                 (borrowed(koordinator::CORES), Measure::Cores),
             ];
-            measures.into_iter().filter_map(move |(name, measure)| {
-                let rest = resource.strip_prefix(name?)?;
+            measures.into_iter().filter_map(move |(prefix, measure)| {
+                let rest = name.strip_prefix(prefix?)?;
                 let model =
                     if rest.is_empty() { None } else { Some(rest.strip_prefix('.')?.into()) };
-                Some((rest.len(), Meter::Device { kind: KindId(kind), measure, model }))
+                Some((rest.len(), QuotaResource::Device { kind: KindId(kind), measure, model }))
             })
         });
-        let closest = meters.min_by_key(|(unmatched, _)| *unmatched);
-        closest.map_or_else(|| Meter::Plain(resource.into()), |(_, meter)| meter)
+        let closest = matching.min_by_key(|(unmatched, _)| *unmatched);
+        closest.map_or_else(|| QuotaResource::Plain(name.into()), |(_, resource)| resource)
     }
 }

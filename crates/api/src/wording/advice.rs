@@ -89,7 +89,7 @@ pub fn remedy(profiles: &[Profile], Remedy { change, nodes }: &Remedy) -> String
         Change::AnyCard => {
             format!("fits on {} without its choice of card models and ids", listed(nodes))
         }
-        Change::AnyCompany => format!(
+        Change::NoInterPodRules => format!(
             "fits on {} without its pod affinity, anti-affinity and topology spread",
             listed(nodes)
         ),
@@ -97,7 +97,7 @@ pub fn remedy(profiles: &[Profile], Remedy { change, nodes }: &Remedy) -> String
             let clauses: Vec<_> = shortages.iter().map(|own| shortage(profiles, own)).collect();
             format!("fits when {}", clauses.join("; and when "))
         }
-        Change::Vacate(pods) => {
+        Change::WaitForPods(pods) => {
             format!("fits on {} when {}", listed(nodes), with_verb(pods, "ends", "end"))
         }
         Change::Minimum(gang, minimum) => {

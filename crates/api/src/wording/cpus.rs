@@ -1,17 +1,17 @@
 //! Why a node's CPUs and NUMA nodes cannot serve a pod.
 
-use stowage_core::cpu::{Alignment, Bind, CpuMiss, Need, ONE_CPU, Shortfall};
+use stowage_core::cpu::{Alignment, Bind, CpuRejection, Need, ONE_CPU, Shortfall};
 use stowage_core::model::Amount;
 
 use super::nodes::Nodes;
 use super::{amount, counted};
 
-pub(super) fn objection(miss: CpuMiss, nodes: Nodes) -> String {
-    match miss {
-        CpuMiss::NoLayout => {
+pub(super) fn describe(rejection: CpuRejection, nodes: Nodes) -> String {
+    match rejection {
+        CpuRejection::NoLayout => {
             nodes.have("no usable CPU topology (NodeResourceTopology from a node agent)")
         }
-        CpuMiss::OtherAlignment(imposed) => {
+        CpuRejection::OtherAlignment(imposed) => {
             let policy = match imposed {
                 Alignment::BestEffort => "BestEffort",
                 Alignment::Restricted => "Restricted",
@@ -19,33 +19,33 @@ pub(super) fn objection(miss: CpuMiss, nodes: Nodes) -> String {
             };
             nodes.have(format_args!("the NUMA policy {policy}, and the pod asks for another"))
         }
-        CpuMiss::OtherBind(imposed) => {
+        CpuRejection::OtherBind(imposed) => {
             let policy =
                 if imposed == Bind::WholeCores { "FullPCPUsOnly" } else { "SpreadByPCPUs" };
             nodes.have(format_args!("the CPU bind policy {policy}, and the pod requires another"))
         }
-        CpuMiss::Indivisible { wanted, step: 1 } => nodes.note(format_args!(
+        CpuRejection::Indivisible { wanted, step: 1 } => nodes.note(format_args!(
             "requests {} cpu, but the node's CPU bind policy gives out whole CPUs only",
             amount("cpu", wanted)
         )),
-        CpuMiss::Indivisible { wanted, step } => nodes.note(format_args!(
+        CpuRejection::Indivisible { wanted, step } => nodes.note(format_args!(
             "requests {} cpu, but must take whole cores of {step} CPUs each",
             amount("cpu", wanted)
         )),
-        CpuMiss::TooFew(need, free) => nodes.note(format_args!(
+        CpuRejection::TooFew(need, free) => nodes.note(format_args!(
             "needs {}; the most free is {}",
             cpus(need),
             amount("cpu", free)
         )),
-        CpuMiss::Unaligned { need, with_cards, zones, shortfall } => {
+        CpuRejection::Unaligned { need, with_cards, zones, shortfall } => {
             nodes.note(unaligned(need, with_cards, zones, shortfall))
         }
     }
 }
 
 /// Stays the same while only the figures move.
-pub(super) fn gist(miss: CpuMiss) -> String {
-    format!("cpus {:?}", std::mem::discriminant(&miss))
+pub(super) fn gist(rejection: CpuRejection) -> String {
+    format!("cpus {:?}", std::mem::discriminant(&rejection))
 }
 
 fn cpus(need: Need) -> String {
@@ -80,8 +80,8 @@ fn unaligned(need: Need, with_cards: bool, zones: u32, shortfall: Shortfall) -> 
         Shortfall::Memory(free) => {
             format!("where the rest fits, the most free is {}", memory(free))
         }
-        Shortfall::Company => format!(
-            "those with room hold pods that {} (singleNUMANodeExclusive)",
+        Shortfall::Segregation => format!(
+            "those where it fits hold pods that {} (singleNUMANodeExclusive)",
             if zones == 1 { "span several" } else { "are confined to one" }
         ),
     };

@@ -1,33 +1,33 @@
 //! Why a node's devices cannot serve a pod.
 
-use stowage_core::device::{CardCheck, CardFilter, CardMisses, Memory};
+use stowage_core::device::{CardCheck, CardFilter, CardRejections, Memory};
 use stowage_core::model::Name;
-use stowage_core::reason::DeviceMiss;
+use stowage_core::reason::DeviceRejection;
 
 use super::nodes::Nodes;
 use super::{Figure, counted};
 use crate::profile::Profile;
 
-pub(super) fn objection(profile: &Profile, miss: &DeviceMiss, nodes: Nodes) -> String {
+pub(super) fn describe(profile: &Profile, rejection: &DeviceRejection, nodes: Nodes) -> String {
     let (word, count) = (&profile.word, &profile.resources.count);
-    match miss {
-        DeviceMiss::Absent => nodes.have(format_args!("no {word} card")),
-        DeviceMiss::Closed(why) => {
+    match rejection {
+        DeviceRejection::Absent => nodes.have(format_args!("no {word} card")),
+        DeviceRejection::Closed(why) => {
             nodes.note(format_args!("{word} cards are closed because {why}"))
         }
-        DeviceMiss::Unaccounted(pod) => nodes.note(format_args!(
+        DeviceRejection::Unaccounted(pod) => nodes.note(format_args!(
             "{word} cards are closed because pod {pod} uses some without a usable allocation record"
         )),
-        DeviceMiss::OnlyCounted => nodes.have(format_args!(
+        DeviceRejection::OnlyCounted => nodes.have(format_args!(
             "only whole {count} by count, with no list of cards to slice or choose from"
         )),
-        DeviceMiss::Count { wanted, free } => {
+        DeviceRejection::Count { wanted, free } => {
             nodes.note(format_args!("needs {wanted} {count}; the most free is {free}"))
         }
-        DeviceMiss::Filtered(check, filter) => {
+        DeviceRejection::Filtered(check, filter) => {
             nodes.have(format_args!("no {word} card {}", filtered(*check, filter)))
         }
-        DeviceMiss::Cards(misses) => nodes.note(too_few(misses, word)),
+        DeviceRejection::Cards(rejections) => nodes.note(too_few(rejections, word)),
     }
 }
 
@@ -45,9 +45,9 @@ fn filtered(check: CardCheck, filter: &CardFilter) -> String {
     )
 }
 
-fn too_few(misses: &CardMisses, word: &str) -> String {
-    let CardMisses { ask, found, free_memory, free_cores, .. } = *misses;
-    let Some(check) = misses.nearest() else {
+fn too_few(rejections: &CardRejections, word: &str) -> String {
+    let CardRejections { ask, found, free_memory, free_cores, .. } = *rejections;
+    let Some(check) = rejections.nearest() else {
         return format!(
             "needs {}; the most on one node is {found}",
             counted(ask.count, &format!("{word} card"))

@@ -8,9 +8,9 @@ mod nodes;
 mod pod;
 
 use stowage_core::Eviction;
-use stowage_core::quota::{Measure, Meter, QuotaProblem};
+use stowage_core::quota::{Measure, QuotaProblem, QuotaResource};
 use stowage_core::reason::{
-    Blocker, Cause, ClaimProblem, GangWait, Outlook, QuotaBound, QuotaMiss, Reason,
+    Blocker, Cause, ClaimProblem, GangWait, Outlook, QuotaBound, QuotaRejection, Reason,
 };
 
 pub use advice::{remedy, restate, settings, taint};
@@ -44,9 +44,11 @@ pub fn gist(reason: &Reason) -> String {
 
 fn cause_gist(cause: &Cause) -> String {
     match cause {
-        Cause::Quota(miss) => format!("quota {} {:?} {}", miss.quota, miss.bound, miss.resource),
-        Cause::NoNode(objections) => {
-            objections.first().map(|(own, _)| nodes::gist(own)).unwrap_or_default()
+        Cause::Quota(rejection) => {
+            format!("quota {} {:?} {}", rejection.quota, rejection.bound, rejection.resource)
+        }
+        Cause::NoNode(rejections) => {
+            rejections.first().map(|(own, _)| nodes::gist(own)).unwrap_or_default()
         }
         Cause::BindRefused { .. } => "refused".to_owned(),
         Cause::Gang(gang, GangWait::Incomplete { .. }) => format!("{gang} incomplete"),
@@ -65,7 +67,7 @@ pub fn eviction(Eviction { beneficiary, for_gang, reclaimed, .. }: &Eviction) ->
     } else {
         "which has a higher priority"
     };
-    format!("preempted to make room for {who} {beneficiary}, {why}")
+    format!("preempted by {who} {beneficiary}, {why}")
 }
 
 /// What is wrong with a quota.
@@ -95,12 +97,12 @@ fn cause(profiles: &[Profile], own: &Cause) -> String {
         Cause::Claim(claim, problem) => {
             format!("its volume claim {} {}", claim.name, claim_problem(*problem))
         }
-        Cause::Quota(miss) => over_quota(profiles, miss),
+        Cause::Quota(rejection) => over_quota(profiles, rejection),
         Cause::InvalidQuota(name, problem) => {
             format!("quota {name} cannot be used: {}", quota_problem(problem))
         }
-        Cause::NoNode(objections) if objections.is_empty() => "there is no node for it".to_owned(),
-        Cause::NoNode(objections) => nodes::objections(profiles, objections),
+        Cause::NoNode(rejections) if rejections.is_empty() => "there is no node for it".to_owned(),
+        Cause::NoNode(rejections) => nodes::describe_all(profiles, rejections),
         Cause::BindRefused { node, message } => {
             format!("binding to {node} was refused and will be tried again: {message}")
         }
@@ -118,14 +120,12 @@ fn cause(profiles: &[Profile], own: &Cause) -> String {
             )
         }
         Cause::Gang(gang, GangWait::DoesNotFit { fit, needed, within, cause: root }) => {
-            let within = within
-                .as_ref()
-                .map(|label| format!(" in the roomiest {label}"))
-                .unwrap_or_default();
+            let within =
+                within.as_ref().map(|label| format!(" in the best {label}")).unwrap_or_default();
             let (fit, needed, root) =
                 (Figure::from(*fit), Figure::from(*needed), cause(profiles, root));
             format!(
-                "gang {gang} has room for {fit} of {needed} members{within}; for the next: {root}"
+                "gang {gang} can place only {fit} of {needed} members{within}; for the next: {root}"
             )
         }
     }
@@ -142,8 +142,8 @@ fn claim_problem(problem: ClaimProblem) -> &'static str {
     }
 }
 
-fn over_quota(profiles: &[Profile], miss: &QuotaMiss) -> String {
-    let QuotaMiss { quota, bound, resource, used, asked, cap } = miss;
+fn over_quota(profiles: &[Profile], rejection: &QuotaRejection) -> String {
+    let QuotaRejection { quota, bound, resource, used, asked, cap } = rejection;
     let [used, asked, cap] = [used, asked, cap].map(|it| quota_amount(profiles, resource, *it));
     let (kind, bound) = match bound {
         QuotaBound::Max => ("quota", format!("its cap is {cap}")),
@@ -160,27 +160,29 @@ fn over_quota(profiles: &[Profile], miss: &QuotaMiss) -> String {
 }
 
 fn outlook(profiles: &[Profile], outlook: &Outlook) -> String {
-    const ACCUMULATING: &str = "it has waited long, so room is kept for it as pods end";
+    const RESERVING: &str = "it has waited long, so capacity is reserved for it as pods end";
     const FUTILE: &str =
         "preemption cannot help, as the pods that may be evicted would not free enough";
     match outlook {
         Outlook::AwaitingEvictions => {
-            "room is kept for it while preempted pods shut down".to_owned()
+            "capacity is reserved for it while preempted pods shut down".to_owned()
         }
-        Outlook::Reserving { preemption_futile: false } => ACCUMULATING.to_owned(),
-        Outlook::Reserving { preemption_futile: true } => format!("{FUTILE}; {ACCUMULATING}"),
+        Outlook::Reserving { preemption_futile: false } => RESERVING.to_owned(),
+        Outlook::Reserving { preemption_futile: true } => format!("{FUTILE}; {RESERVING}"),
         Outlook::PreemptionFutile => FUTILE.to_owned(),
-        Outlook::Contested(rival) => format!(
-            "preemption cannot help, as it would leave its quota beyond its guarantee and {rival} \
-             would take the room"
+        Outlook::Contested(competitor) => format!(
+            "preemption cannot help, as it would leave its quota beyond its guarantee and \
+             {competitor} would reclaim the capacity"
         ),
-        Outlook::ExceedsCluster { meter, needs, has } => {
-            let (resource, unit) = match meter {
-                Meter::Plain(name) => (&**name, name.to_string()),
-                Meter::Device { kind, measure: Measure::Memory, .. } => {
+        Outlook::ExceedsCluster { resource, needs, has } => {
+            let (resource, unit) = match resource {
+                QuotaResource::Plain(name) => (&**name, name.to_string()),
+                QuotaResource::Device { kind, measure: Measure::Memory, .. } => {
                     ("", format!("MiB on {} cards", profiles[kind.0].word))
                 }
-                Meter::Device { kind, .. } => ("", format!("{} cards", profiles[kind.0].word)),
+                QuotaResource::Device { kind, .. } => {
+                    ("", format!("{} cards", profiles[kind.0].word))
+                }
             };
             let (needs, has) = (amount(resource, *needs), amount(resource, *has));
             format!("it needs more than the cluster has: {needs} {unit} against {has}")

@@ -1,12 +1,12 @@
-//! The objections of nodes, summed up.
+//! Summarises why the nodes reject a pod.
 
 use stowage_core::model::Exclusive;
-use stowage_core::reason::{DeviceMiss, Rejection, VolumeMiss};
+use stowage_core::reason::{DeviceRejection, Rejection, VolumeRejection};
 
 use super::{amount, counted, cpus, devices, over_quota};
 use crate::profile::Profile;
 
-/// How many different objections a message spells out.
+/// How many different rejections a message spells out.
 const SPELLED_OUT: usize = 6;
 
 /// A number of nodes, as the subject of a sentence.
@@ -38,22 +38,22 @@ impl Nodes {
     }
 }
 
-/// One objection, to be shown beside the nodes that have it.
+/// One rejection in words, to be shown beside the nodes that it applies to.
 pub fn verdict(profiles: &[Profile], rejection: &Rejection) -> String {
-    objection(profiles, rejection, Nodes::UNDERSTOOD)
+    describe(profiles, rejection, Nodes::UNDERSTOOD)
 }
 
-pub(super) fn objections(profiles: &[Profile], objections: &[(Rejection, u32)]) -> String {
-    let (spelled, rest) = objections.split_at(objections.len().min(SPELLED_OUT));
+pub(super) fn describe_all(profiles: &[Profile], rejections: &[(Rejection, u32)]) -> String {
+    let (spelled, rest) = rejections.split_at(rejections.len().min(SPELLED_OUT));
     let mut clauses: Vec<String> =
-        spelled.iter().map(|(own, nodes)| objection(profiles, own, Nodes(*nodes))).collect();
+        spelled.iter().map(|(own, nodes)| describe(profiles, own, Nodes(*nodes))).collect();
     if !rest.is_empty() {
-        clauses.push(Nodes(rest.iter().map(|(_, nodes)| nodes).sum()).have("other objections"));
+        clauses.push(Nodes(rest.iter().map(|(_, nodes)| nodes).sum()).have("other reasons"));
     }
     clauses.join("; ")
 }
 
-fn objection(profiles: &[Profile], rejection: &Rejection, nodes: Nodes) -> String {
+fn describe(profiles: &[Profile], rejection: &Rejection, nodes: Nodes) -> String {
     match rejection {
         Rejection::Cordoned => {
             nodes.verb("is cordoned (unschedulable)", "are cordoned (unschedulable)")
@@ -62,9 +62,11 @@ fn objection(profiles: &[Profile], rejection: &Rejection, nodes: Nodes) -> Strin
         Rejection::NodeAffinity => {
             nodes.verb("does", "do") + " not match its node selector or affinity"
         }
-        Rejection::Device(kind, miss) => devices::objection(&profiles[kind.0], miss, nodes),
+        Rejection::Device(kind, rejection) => {
+            devices::describe(&profiles[kind.0], rejection, nodes)
+        }
         Rejection::Resource { name, .. } if &**name == "pods" => {
-            nodes.have("no room for more pods")
+            nodes.verb("is at its limit of pods", "are at their limit of pods")
         }
         Rejection::Resource { name, wanted, free } => nodes.note(format_args!(
             "needs {} {name}; the most free is {}",
@@ -75,7 +77,7 @@ fn objection(profiles: &[Profile], rejection: &Rejection, nodes: Nodes) -> Strin
             nodes.have(format_args!("host port {number}/{protocol} in use"))
         }
         Rejection::Taken(Exclusive::Disk { id, .. }) => nodes.have(format_args!("{id} in use")),
-        Rejection::Cpus(miss) => cpus::objection(*miss, nodes),
+        Rejection::Cpus(rejection) => cpus::describe(*rejection, nodes),
         Rejection::SpreadLabel(label) => {
             nodes.have(format_args!("no {label} label for its topology spread"))
         }
@@ -90,28 +92,28 @@ fn objection(profiles: &[Profile], rejection: &Rejection, nodes: Nodes) -> Strin
         Rejection::OthersAntiAffinity(label) => {
             nodes.note(format_args!("the anti-affinity of a pod in the same {label} keeps it away"))
         }
-        Rejection::Volume(claim, VolumeMiss::Unreachable) => {
+        Rejection::Volume(claim, VolumeRejection::Unreachable) => {
             format!("{} reach the volume of claim {}", nodes.verb("cannot", "cannot"), claim.name)
         }
-        Rejection::Volume(claim, VolumeMiss::NoVolume) => nodes
+        Rejection::Volume(claim, VolumeRejection::NoVolume) => nodes
             .have(format_args!("no free volume for claim {} and cannot provision one", claim.name)),
-        Rejection::Volume(claim, VolumeMiss::NoCapacity) => {
+        Rejection::Volume(claim, VolumeRejection::NoCapacity) => {
             nodes.have(format_args!("too little storage capacity for claim {}", claim.name))
         }
         Rejection::AttachLimit(driver, limit) => nodes.note(format_args!(
             "it would exceed the attach limit of {} for {driver}",
             counted(*limit, "volume")
         )),
-        Rejection::Quota(miss) => nodes.note(over_quota(profiles, miss)),
+        Rejection::Quota(rejection) => nodes.note(over_quota(profiles, rejection)),
     }
 }
 
 pub(super) fn gist(rejection: &Rejection) -> String {
     match rejection {
         Rejection::Resource { name, .. } => name.to_string(),
-        Rejection::Cpus(miss) => cpus::gist(*miss),
-        Rejection::Quota(miss) => format!("quota {}", miss.quota),
-        Rejection::Device(kind, DeviceMiss::Cards(_) | DeviceMiss::Count { .. }) => {
+        Rejection::Cpus(rejection) => cpus::gist(*rejection),
+        Rejection::Quota(rejection) => format!("quota {}", rejection.quota),
+        Rejection::Device(kind, DeviceRejection::Cards(_) | DeviceRejection::Count { .. }) => {
             format!("{kind:?} full")
         }
         without_figures => format!("{without_figures:?}"),

@@ -41,7 +41,7 @@ fn share(ask: &Ask) -> String {
 }
 
 /// Why a pod is on `node`, as far as the cluster of today can tell. `fitting` are the nodes that
-/// have room for it.
+/// can take it.
 pub fn placement(node: &str, review: &Review, fitting: &[&str]) -> String {
     let policy = match review.policy {
         NodePolicy::Binpack => "binpack, which prefers the fullest",

@@ -68,7 +68,7 @@ fn a_pod_can_choose_between_cut_and_shared_cards() {
 #[test]
 fn a_record_that_does_not_suit_its_card_fills_it() {
     let at_six = r#"[{"gpuUUID":"c0","profile":"1g.5gb","placement":{"start":6,"size":1},"migUUID":"MIG-1"}]"#;
-    for (card, memory, placements, has_room) in [
+    for (card, memory, placements, can_hold) in [
         (a100(), 4864, at_six, true),
         (a100(), 4864, "", false),
         (a100(), 19968, at_six, false),
@@ -77,7 +77,7 @@ fn a_record_that_does_not_suit_its_card_fills_it() {
         let mut harness = Harness::new([nvidia_node(alike(1, card))]);
         let record = json!({"hami.io/vgpu-devices-allocated": "c0,NVIDIA,4864,15:;", PLACEMENTS: placements});
         harness.running("n", annotated(slice(memory), record));
-        assert_eq!(harness.submit(slice(100)).is_ok(), has_room, "{memory} {placements}");
+        assert_eq!(harness.submit(slice(100)).is_ok(), can_hold, "{memory} {placements}");
     }
 }
 

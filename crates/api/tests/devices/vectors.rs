@@ -218,7 +218,7 @@ fn requests_are_derived() {
 }
 
 /// A failure in HAMi's words.
-fn reason(misses: &CardMisses, cards: usize) -> String {
+fn reason(misses: &CardRejections, cards: usize) -> String {
     if misses.ask.count as usize > cards {
         return "NodeInsufficientDevice".to_owned();
     }

@@ -109,7 +109,7 @@ impl World {
         Some(format!("{team} is above its max, at {used}"))
     }
 
-    /// Whether there is room for `count` pods like `template`. As they are alike, greed is exact.
+    /// Whether `count` pods like `template` fit. They are identical, so first fit is exact.
     fn fits(&self, usage: &Usage, template: &Template, count: usize) -> bool {
         let (mut usage, mut placed) = (usage.clone(), 0);
         let (wanted, mib) = demand(template);
@@ -122,11 +122,11 @@ impl World {
             };
             while is_open && suits && placed < count {
                 let load = &usage.machines[index];
-                let has_room = |card: &usize| {
+                let can_hold = |card: &usize| {
                     let (slots, used) = load.cards[*card];
                     machine.cards[*card] && slots < CARD_SLOTS && used + mib <= CARD_MIB
                 };
-                let cards = (0..machine.cards.len()).filter(has_room).take(wanted);
+                let cards = (0..machine.cards.len()).filter(can_hold).take(wanted);
                 let shares: Vec<_> = cards.map(|card| (card, mib)).collect();
                 if shares.len() < wanted || load.cpus + template.cpus > machine.cpus {
                     break;
@@ -271,10 +271,10 @@ impl World {
         })
     }
 
-    /// Room is rightly kept idle for a gang that has waited long. These are its members.
+    /// The members of a gang that has waited long, for which idle capacity is rightly reserved.
     fn reserving_gangs(&self) -> impl Iterator<Item = &Template> {
-        let keeps_room = |pod: &&Pod| message(pod).is_some_and(|it| it.contains("waited long"));
-        self.server.pods().filter(keeps_room).map(|pod| self.template_of(pod))
+        let is_reserving = |pod: &&Pod| message(pod).is_some_and(|it| it.contains("waited long"));
+        self.server.pods().filter(is_reserving).map(|pod| self.template_of(pod))
     }
 
     /// Checks what one job's arrival did to a cluster that was at rest with `before`, with no fault
@@ -316,9 +316,9 @@ impl World {
         } else if before.has_reservations {
             return None;
         } else if self.fits(before, job, self.members(job).count().max(1)) {
-            return Some(format!("{victim} was evicted for {key}, which had room"));
+            return Some(format!("{victim} was evicted for {key}, which fitted already"));
         }
-        // A member beyond the minimum makes room in a plan of its own, later.
+        // A member beyond the minimum preempts in a plan of its own, later.
         job.gang
             .as_ref()
             .is_none_or(|gang| gang.minimum == self.members(job).count())

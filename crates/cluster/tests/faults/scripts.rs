@@ -50,7 +50,7 @@ fn youngest_pod_of_the_first_list_is_the_first_victim() {
     assert_eq!(["z", "a", "m"].map(is_evicted), [false, false, true]);
 }
 
-/// A leader with room for all of the pods `p0`, `p1` and so on, which it has yet to see.
+/// A leader with capacity for all of the pods `p0`, `p1` and so on, which it has yet to see.
 fn with_backlog(pods: usize) -> Bench {
     let mut bench = Bench::leading();
     bench.server.edit_node("n1", |node| node.status.allocatable.insert("pods", "2000"));

@@ -1,6 +1,6 @@
-//! What a pod asks of CPUs and zones, what a node demands, and the two squared with each other.
+//! Combines a pod's CPU and NUMA policies with those that its node imposes.
 
-use super::{CpuMiss, Layout, Need, ONE_CPU};
+use super::{CpuRejection, Layout, Need, ONE_CPU};
 use crate::primitives::{Amount, Resources};
 
 /// How a pod's CPUs lie on cores.
@@ -13,7 +13,7 @@ pub enum Bind {
     OnePerCore,
 }
 
-/// What a pod had better not share with pods that say the same.
+/// What a pod prefers not to share with other pods that have the same setting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Apart {
     /// A core.
@@ -25,7 +25,7 @@ pub enum Apart {
 /// How closely a pod's CPUs, memory and cards must lie together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Alignment {
-    /// On the fewest zones that have room.
+    /// On the fewest zones in which it fits.
     BestEffort,
     /// On as few zones as would do on an empty node.
     Restricted,
@@ -40,11 +40,11 @@ pub struct CpuDemand {
     pub exclusive: bool,
     /// How those lie on cores.
     pub bind: Bind,
-    /// It would rather wait than have them lie otherwise.
+    /// The bind policy is required, not just preferred.
     pub bind_required: bool,
-    /// What it had better not share.
+    /// What it prefers not to share.
     pub apart: Option<Apart>,
-    /// Its own alignment.
+    /// The NUMA policy that the pod itself asks for.
     pub alignment: Option<Alignment>,
     /// On one zone, it avoids pods that span several; on several, pods confined to one.
     pub segregated: bool,
@@ -70,33 +70,33 @@ pub struct CpuRules {
 
 /// What one pod needs on one node.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Wish {
-    /// The pod's demand, with the node's rules laid over it.
+pub(crate) struct CpuRequest {
+    /// The pod's demand, after the node's rules have been applied to it.
     pub demand: CpuDemand,
     pub cpu: Amount,
     pub memory: Amount,
     pub fullest_first: bool,
 }
 
-impl Wish {
+impl CpuRequest {
     /// `None` if the pod may float over the whole node.
     pub fn of(
         demand: CpuDemand,
         requests: &Resources,
         rules: CpuRules,
         layout: Option<&Layout>,
-    ) -> Result<Option<Self>, CpuMiss> {
+    ) -> Result<Option<Self>, CpuRejection> {
         let (cpu, memory) = (requests.cpu, requests.memory);
-        let mut wish = Self { demand, cpu, memory, fullest_first: rules.fullest_first };
+        let mut request = Self { demand, cpu, memory, fullest_first: rules.fullest_first };
         let Some(layout) = layout else {
-            let insists = wish.demand.exclusive || wish.is_strict();
-            return if insists { Err(CpuMiss::NoLayout) } else { Ok(None) };
+            let insists = request.demand.exclusive || request.is_strict();
+            return if insists { Err(CpuRejection::NoLayout) } else { Ok(None) };
         };
-        let demand = &mut wish.demand;
+        let demand = &mut request.demand;
         if let Some(imposed) = rules.alignment.or(layout.alignment)
             && demand.alignment.replace(imposed).is_some_and(|own| own != imposed)
         {
-            return Err(CpuMiss::OtherAlignment(imposed));
+            return Err(CpuRejection::OtherAlignment(imposed));
         }
         demand.exclusive = (demand.exclusive || rules.bind.is_some()) && cpu > 0;
         if demand.exclusive {
@@ -104,17 +104,17 @@ impl Wish {
                 rules.bind.or(layout.whole_cores_only.then_some(Bind::WholeCores))
             {
                 if demand.bind_required && demand.bind != imposed {
-                    return Err(CpuMiss::OtherBind(imposed));
+                    return Err(CpuRejection::OtherBind(imposed));
                 }
                 (demand.bind, demand.bind_required) = (imposed, true);
             }
             let whole_cores = demand.bind_required && demand.bind == Bind::WholeCores;
             let step = if whole_cores { layout.threads() } else { 1 };
             if cpu % (Amount::from(step) * ONE_CPU) != 0 {
-                return Err(CpuMiss::Indivisible { wanted: cpu, step });
+                return Err(CpuRejection::Indivisible { wanted: cpu, step });
             }
         }
-        Ok(demand.is_special().then_some(wish))
+        Ok(demand.is_special().then_some(request))
     }
 
     /// Whether the pod would rather wait than be spread further than its alignment allows.
@@ -122,7 +122,7 @@ impl Wish {
         matches!(self.demand.alignment, Some(Alignment::Restricted | Alignment::Single))
     }
 
-    /// The wish as a reason quotes it.
+    /// The request in the form that a rejection reports.
     pub fn need(&self) -> Need {
         let CpuDemand { exclusive, bind, bind_required, .. } = self.demand;
         let bind = (exclusive && bind_required).then_some(bind);

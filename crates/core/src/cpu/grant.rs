@@ -27,7 +27,7 @@ pub struct Share {
 /// and whenever that arrives. Both lists are in order.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct CpuLoad {
-    /// A CPU is here once for each holder: room that is kept overlaps the pods that it waits for.
+    /// A CPU is listed once for each holder, as a reservation overlaps the pods that it waits for.
     pins: Vec<(u32, Option<Apart>)>,
     zones: Vec<(u32, ZoneUse)>,
 }

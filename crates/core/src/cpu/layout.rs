@@ -12,9 +12,9 @@ pub struct Cpu {
     pub id: u32,
     /// Its core, among those of its socket.
     pub core: u32,
-    /// Its socket.
+    /// The kernel's id of its physical package.
     pub socket: u32,
-    /// Its zone.
+    /// The id of its NUMA node.
     pub zone: u32,
     /// Its L3 cache, if that is known.
     pub cache: Option<u32>,
@@ -49,7 +49,7 @@ pub struct Zone {
 /// One physical core.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Core {
-    /// Its socket.
+    /// The kernel's id of its physical package.
     pub socket: u32,
     /// Its L3 cache, if that is known.
     pub cache: Option<u32>,

@@ -3,21 +3,21 @@
 //! A NUMA node is a *zone* here, since a node is a machine. Joining zones with cards is the
 //! search's job.
 
+mod availability;
 mod demand;
-mod floor;
 mod grant;
 mod layout;
-mod miss;
 mod pick;
+mod rejection;
 mod zones;
 
-pub(crate) use demand::Wish;
+pub(crate) use availability::NumaAvailability;
+pub(crate) use demand::CpuRequest;
 pub use demand::{Alignment, Apart, Bind, CpuDemand, CpuRules};
-pub(crate) use floor::Floor;
 pub(crate) use grant::CpuLoad;
 pub use grant::{CpuGrant, Share};
 pub use layout::{Core, Cpu, Layout, Zone};
-pub use miss::{CpuMiss, Need, Shortfall};
+pub use rejection::{CpuRejection, Need, Shortfall};
 pub(crate) use zones::Zones;
 
 /// Millicores in one CPU.

@@ -11,32 +11,36 @@ use smallvec::SmallVec;
 use super::{Bind, Core, CpuDemand};
 
 /// A core with at least one thread free.
-pub(super) struct Vacancy<'a> {
+pub(super) struct FreeCore<'a> {
     pub core: &'a Core,
     pub free: SmallVec<[u32; 2]>,
-    /// A pod from which this one keeps apart has another thread.
-    pub shunned: bool,
+    /// Another of its threads belongs to a pod with which this one prefers not to share a core.
+    pub avoided: bool,
 }
 
-impl Vacancy<'_> {
+impl FreeCore<'_> {
     pub fn is_whole(&self) -> bool {
         self.free.len() == self.core.cpus.len()
     }
 }
 
-type Scope<'a> = &'a [&'a Vacancy<'a>];
+type Scope<'a> = &'a [&'a FreeCore<'a>];
 
-/// `vacancies` are in the order of the zone's cores.
-pub(super) fn pick(vacancies: &[Vacancy<'_>], count: usize, demand: CpuDemand) -> Option<Vec<u32>> {
-    let all: Vec<&Vacancy> = vacancies.iter().collect();
-    let quiet: Vec<&Vacancy> = vacancies.iter().filter(|vacancy| !vacancy.shunned).collect();
+/// `free_cores` are in the order of the zone's cores.
+pub(super) fn pick(
+    free_cores: &[FreeCore<'_>],
+    count: usize,
+    demand: CpuDemand,
+) -> Option<Vec<u32>> {
+    let all: Vec<&FreeCore> = free_cores.iter().collect();
+    let quiet: Vec<&FreeCore> = free_cores.iter().filter(|free_core| !free_core.avoided).collect();
     pick_among(&quiet, count, demand).or_else(|| pick_among(&all, count, demand))
 }
 
-fn pick_among(vacancies: Scope<'_>, count: usize, demand: CpuDemand) -> Option<Vec<u32>> {
-    let free = |scope: Scope| scope.iter().map(|vacancy| vacancy.free.len()).sum::<usize>();
-    let cache = |vacancy: &Vacancy| (vacancy.core.socket, vacancy.core.cache);
-    let mut scopes: Vec<Scope> = vacancies.chunk_by(|a, b| cache(a) == cache(b)).collect();
+fn pick_among(free_cores: Scope<'_>, count: usize, demand: CpuDemand) -> Option<Vec<u32>> {
+    let free = |scope: Scope| scope.iter().map(|free_core| free_core.free.len()).sum::<usize>();
+    let cache = |free_core: &FreeCore| (free_core.core.socket, free_core.core.cache);
+    let mut scopes: Vec<Scope> = free_cores.chunk_by(|a, b| cache(a) == cache(b)).collect();
 
     // Where one group will not do, the emptiest go first, so that few are touched.
     let mut emptiest_first = scopes.clone();
@@ -59,13 +63,13 @@ fn pick_among(vacancies: Scope<'_>, count: usize, demand: CpuDemand) -> Option<V
 /// A `tidy` choice has fewer loose threads than would fill a core, and an `exact` one has none.
 fn whole_cores(scope: Scope<'_>, count: usize, tidy: bool, exact: bool) -> Option<Vec<u32>> {
     let mut cores = scope.to_vec();
-    cores.sort_by_key(|vacancy| Reverse(vacancy.core.cpus.len()));
-    let largest = cores.first().map_or(1, |vacancy| vacancy.core.cpus.len());
+    cores.sort_by_key(|free_core| Reverse(free_core.core.cpus.len()));
+    let largest = cores.first().map_or(1, |free_core| free_core.core.cpus.len());
     let mut taken = Vec::with_capacity(count);
-    cores.retain(|vacancy| {
-        let takes = vacancy.is_whole() && taken.len() + vacancy.free.len() <= count;
+    cores.retain(|free_core| {
+        let takes = free_core.is_whole() && taken.len() + free_core.free.len() <= count;
         if takes {
-            taken.extend(&vacancy.free);
+            taken.extend(&free_core.free);
         }
         !takes
     });
@@ -74,8 +78,8 @@ fn whole_cores(scope: Scope<'_>, count: usize, tidy: bool, exact: bool) -> Optio
         return None;
     }
     // Use up cores that are broken already before breaking another.
-    cores.sort_by_key(|vacancy| vacancy.is_whole());
-    taken.extend(cores.iter().flat_map(|vacancy| &vacancy.free).take(loose));
+    cores.sort_by_key(|free_core| free_core.is_whole());
+    taken.extend(cores.iter().flat_map(|free_core| &free_core.free).take(loose));
     Some(taken)
 }
 
@@ -85,7 +89,8 @@ fn one_per_core(scope: Scope<'_>, count: usize, tidy: bool) -> Option<Vec<u32>> 
         return None;
     }
     let mut cores = scope.to_vec();
-    cores.sort_by_key(|vacancy| !vacancy.is_whole());
-    let round = |thread: usize| cores.iter().filter_map(move |vacancy| vacancy.free.get(thread));
+    cores.sort_by_key(|free_core| !free_core.is_whole());
+    let round =
+        |thread: usize| cores.iter().filter_map(move |free_core| free_core.free.get(thread));
     Some((0..count).flat_map(round).take(count).copied().collect())
 }

@@ -1,11 +1,13 @@
 //! Chooses which cards of one node serve one pod.
 //!
 //! Containers are served in starting order, each from the cards that its policy prefers. If that
-//! leaves a later container without room, the earlier ones try their next best cards.
+//! leaves too little for a later container, the earlier ones try their next best cards.
 
 use smallvec::SmallVec;
 
-use super::{Ask, Candidate, CardUse, Demand, Inventory, Kind, Memory, Role, Rule, Scene, Slice};
+use super::{
+    Ask, Candidate, CardUse, Demand, Inventory, Kind, Memory, Role, Rule, RuleContext, Slice,
+};
 
 /// How often one pod may revise an earlier container's cards on one node.
 const REVISIONS: u32 = 64;
@@ -84,7 +86,7 @@ impl CardCheck {
 
 /// Why a node's cards could not serve a container.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct CardMisses {
+pub struct CardRejections {
     /// What the container asked for.
     pub ask: Ask,
     /// How many cards it could have had.
@@ -96,7 +98,7 @@ pub struct CardMisses {
     failed: [u16; CardCheck::ALL.len()],
 }
 
-impl CardMisses {
+impl CardRejections {
     /// How many cards got as far as `check` and failed it.
     pub fn failed(&self, check: CardCheck) -> u16 {
         self.failed[check as usize]
@@ -123,7 +125,7 @@ pub fn allocate(
     inventory: &Inventory,
     used: &[CardUse],
     affordable: &mut dyn FnMut(&[Take]) -> bool,
-) -> Result<Takes, CardMisses> {
+) -> Result<Takes, CardRejections> {
     let mut allocator = Allocator::new(kind, demand, inventory, affordable);
     allocator.serve(&demand.asks, used)?;
     Ok(allocator.taken)
@@ -172,14 +174,14 @@ impl<'a> Allocator<'a> {
         Self { kind, demand, inventory, rules, affordable, taken: Takes::new(), revisions: 0 }
     }
 
-    fn serve(&mut self, asks: &[Ask], used: &[CardUse]) -> Result<(), CardMisses> {
+    fn serve(&mut self, asks: &[Ask], used: &[CardUse]) -> Result<(), CardRejections> {
         let Some((ask, later)) = asks.split_first() else { return Ok(()) };
-        let mut misses = CardMisses { ask: *ask, ..CardMisses::default() };
-        let candidates = self.candidates(ask, used, &mut misses)?;
+        let mut rejections = CardRejections { ask: *ask, ..CardRejections::default() };
+        let candidates = self.candidates(ask, used, &mut rejections)?;
         let before = self.taken.len();
         let mut first_failure = None;
         for skipped in 0..candidates.len() {
-            let Some(after) = self.take(ask, &candidates[skipped..], used, &mut misses) else {
+            let Some(after) = self.take(ask, &candidates[skipped..], used, &mut rejections) else {
                 break;
             };
             match self.serve(later, if ask.role == Role::Init { used } else { &after }) {
@@ -192,7 +194,7 @@ impl<'a> Allocator<'a> {
                 break;
             }
         }
-        Err(first_failure.unwrap_or(misses))
+        Err(first_failure.unwrap_or(rejections))
     }
 
     /// The cards that pass every check, best first. Fails early if they cannot be enough.
@@ -200,8 +202,8 @@ impl<'a> Allocator<'a> {
         &self,
         ask: &Ask,
         used: &[CardUse],
-        misses: &mut CardMisses,
-    ) -> Result<Vec<Candidate>, CardMisses> {
+        rejections: &mut CardRejections,
+    ) -> Result<Vec<Candidate>, CardRejections> {
         let cards = &self.inventory.cards;
         let mut candidates = Vec::new();
         for (position, card) in cards.iter().enumerate() {
@@ -209,20 +211,20 @@ impl<'a> Allocator<'a> {
             match self.check(ask, position, used) {
                 Ok(slice) => candidates.push(Candidate { card: position, slice }),
                 Err(check) => {
-                    misses.note(check, 1);
+                    rejections.note(check, 1);
                     if check == CardCheck::Memory {
                         let free = free(card.memory, used[position].memory);
-                        misses.free_memory = misses.free_memory.max(free);
+                        rejections.free_memory = rejections.free_memory.max(free);
                     } else if check == CardCheck::Cores {
                         let free = free(card.cores, used[position].cores);
-                        misses.free_cores = misses.free_cores.max(free);
+                        rejections.free_cores = rejections.free_cores.max(free);
                     }
                 }
             }
         }
         if candidates.len() < ask.count as usize && !candidates.iter().any(|c| self.repeats(c)) {
-            misses.found = candidates.len() as u32;
-            return Err(*misses);
+            rejections.found = candidates.len() as u32;
+            return Err(*rejections);
         }
         self.demand.policy.sort(&mut candidates, cards, used);
         Ok(candidates)
@@ -243,7 +245,7 @@ impl<'a> Allocator<'a> {
         let mut slice = self.kind.slice(ask, card);
         for rule in &self.rules {
             rule.size(self.demand, ask, card, &mut slice)?;
-            rule.offer(self.scene(ask, all_used), position, &mut slice)?;
+            rule.offer(self.context(ask, all_used), position, &mut slice)?;
         }
         let (after, checks) = (used.plus(slice.into()), self.kind.checks);
         require(after.slots <= card.slots.into(), CardCheck::Slots)?;
@@ -272,19 +274,19 @@ impl<'a> Allocator<'a> {
         ask: &Ask,
         candidates: &[Candidate],
         used: &[CardUse],
-        misses: &mut CardMisses,
+        rejections: &mut CardRejections,
     ) -> Option<Usage> {
         let (cards, same_numa) = (&self.inventory.cards, self.demand.policy.same_numa);
         let together =
             |a: &Candidate, b: &Candidate| !same_numa || cards[a.card].numa == cards[b.card].numa;
         for group in candidates.chunk_by(together) {
-            misses.note(CardCheck::Numa, misses.found as usize);
+            rejections.note(CardCheck::Numa, rejections.found as usize);
             let mut chosen = group.to_vec();
             for rule in &self.rules {
-                rule.choose(self.scene(ask, used), &mut chosen);
+                rule.choose(self.context(ask, used), &mut chosen);
             }
-            misses.note(CardCheck::Layout, group.len().saturating_sub(chosen.len()));
-            if let Some(after) = self.take_in_order(ask, &chosen, used, misses) {
+            rejections.note(CardCheck::Layout, group.len().saturating_sub(chosen.len()));
+            if let Some(after) = self.take_in_order(ask, &chosen, used, rejections) {
                 return Some(after);
             }
         }
@@ -296,7 +298,7 @@ impl<'a> Allocator<'a> {
         ask: &Ask,
         chosen: &[Candidate],
         used: &[CardUse],
-        misses: &mut CardMisses,
+        rejections: &mut CardRejections,
     ) -> Option<Usage> {
         let before = self.taken.len();
         let mut used = Usage::from_slice(used);
@@ -307,7 +309,7 @@ impl<'a> Allocator<'a> {
                 self.taken.push(Take { container: ask.container, role: ask.role, card, slice });
                 if !(self.affordable)(&self.taken) {
                     self.taken.pop();
-                    misses.note(CardCheck::Quota, 1);
+                    rejections.note(CardCheck::Quota, 1);
                     break;
                 }
                 used[card] = used[card].plus(slice.into());
@@ -318,7 +320,7 @@ impl<'a> Allocator<'a> {
                     self.repeats(candidate).then(|| self.check(ask, card, &used).ok()).flatten();
             }
         }
-        misses.found = (self.taken.len() - before) as u32;
+        rejections.found = (self.taken.len() - before) as u32;
         self.taken.truncate(before);
         None
     }
@@ -327,7 +329,13 @@ impl<'a> Allocator<'a> {
         self.rules.iter().any(|rule| rule.repeats(&self.inventory.cards[candidate.card]))
     }
 
-    fn scene<'s>(&'s self, ask: &'s Ask, used: &'s [CardUse]) -> Scene<'s> {
-        Scene { demand: self.demand, ask, inventory: self.inventory, used, taken: &self.taken }
+    fn context<'s>(&'s self, ask: &'s Ask, used: &'s [CardUse]) -> RuleContext<'s> {
+        RuleContext {
+            demand: self.demand,
+            ask,
+            inventory: self.inventory,
+            used,
+            taken: &self.taken,
+        }
     }
 }

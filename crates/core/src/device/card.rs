@@ -8,7 +8,7 @@ use crate::primitives::{Labels, Name};
 /// A node's cards of one kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inventory {
-    /// Their kind.
+    /// The kind of device that all of them are.
     pub kind: KindId,
     /// The cards, in the order in which they were registered.
     pub cards: Vec<Card>,
@@ -38,7 +38,7 @@ pub struct Card {
     pub id: Name,
     /// Its number on the node.
     pub index: u32,
-    /// Its model.
+    /// The product name, such as `NVIDIA A10`.
     pub model: Name,
     /// How many containers may share it.
     pub slots: u32,
@@ -50,7 +50,7 @@ pub struct Card {
     pub numa: i32,
     /// How it is shared.
     pub mode: Name,
-    /// It works.
+    /// The device plugin reports it as healthy.
     pub healthy: bool,
     /// An operator has closed it to new pods.
     pub cordoned: bool,
@@ -63,7 +63,7 @@ pub struct Card {
 /// A size that the hardware can cut from a card.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Partition {
-    /// Its name.
+    /// The vendor's name for the size, such as `1g.10gb`.
     pub name: Name,
     /// What else the device plugin calls it.
     pub handle: Name,

@@ -6,7 +6,7 @@ use crate::primitives::{Labels, Name};
 /// A pod's requests for one kind of device.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Demand {
-    /// The kind.
+    /// The kind of device that is requested.
     pub kind: KindId,
     /// One entry for each container that asks, in the order in which they start.
     pub asks: Vec<Ask>,
@@ -41,9 +41,9 @@ pub struct Ask {
     pub role: Role,
     /// How many cards.
     pub count: u32,
-    /// Memory.
+    /// The memory that it needs on each card.
     pub memory: Memory,
-    /// Compute.
+    /// The compute that it needs on each card, in the card's own unit.
     pub cores: u32,
     /// The size in slots of the partition that it wants. Zero leaves the size to memory and cores.
     pub slots: u32,

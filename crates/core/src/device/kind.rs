@@ -99,7 +99,7 @@ pub struct Checks {
 
 /// What a rule can see while one container is being served.
 #[derive(Clone, Copy, Debug)]
-pub struct Scene<'a> {
+pub struct RuleContext<'a> {
     /// The pod's demand.
     pub demand: &'a Demand,
     /// The container's part of it.
@@ -123,7 +123,7 @@ pub struct Candidate {
 
 /// Something about a device that switches cannot express. Every method may be left out.
 ///
-/// A rule must not look at card ids: nodes that differ only in those are judged once.
+/// A rule must not look at card ids: nodes that differ only in those share one cached result.
 pub trait Rule: Debug + Send + Sync {
     /// Whether the rule bears on this demand on these cards. If not, choosing cards skips it.
     fn applies(&self, _demand: &Demand, _inventory: &Inventory) -> bool {
@@ -144,7 +144,12 @@ pub trait Rule: Debug + Send + Sync {
     }
 
     /// Fits the slice in beside the card's tenants, or refuses the card.
-    fn offer(&self, _scene: Scene<'_>, _card: usize, _slice: &mut Slice) -> Result<(), CardCheck> {
+    fn offer(
+        &self,
+        _context: RuleContext<'_>,
+        _card: usize,
+        _slice: &mut Slice,
+    ) -> Result<(), CardCheck> {
         Ok(())
     }
 
@@ -157,7 +162,7 @@ pub trait Rule: Debug + Send + Sync {
     }
 
     /// Reorders or thins the candidates, which come best first. The first ones left are taken.
-    fn choose(&self, _scene: Scene<'_>, _candidates: &mut Vec<Candidate>) {}
+    fn choose(&self, _context: RuleContext<'_>, _candidates: &mut Vec<Candidate>) {}
 
     /// Whether [`Self::repeats`] or [`Self::choose`] can change *if* this demand fits these cards.
     /// Saying no where that is true lets the search count cards instead of choosing them.
@@ -170,9 +175,9 @@ pub trait Rule: Debug + Send + Sync {
         false
     }
 
-    /// Points in favour of the node under any policy; a full node scores 30. `scene.used` is the
-    /// node without the pod, and `scene.taken` all that the pod would take.
-    fn bonus(&self, _scene: Scene<'_>, _policy: NodePolicy) -> f64 {
+    /// Points in favour of the node under any policy; a full node scores 30. `context.used` is the
+    /// node without the pod, and `context.taken` all that the pod would take.
+    fn bonus(&self, _context: RuleContext<'_>, _policy: NodePolicy) -> f64 {
         0.0
     }
 }

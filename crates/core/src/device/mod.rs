@@ -11,10 +11,10 @@ mod peak;
 pub mod rules;
 
 pub(crate) use allocate::can_serve;
-pub use allocate::{CardCheck, CardMisses, Take, Takes, allocate};
+pub use allocate::{CardCheck, CardRejections, Take, Takes, allocate};
 pub use card::{Card, CardUse, Grant, Inventory, Partition, Slice};
 pub use demand::{Ask, CardFilter, Demand, Memory, Role};
-pub use kind::{Candidate, Catalog, Checks, Kind, KindId, Rule, Scene};
+pub use kind::{Candidate, Catalog, Checks, Kind, KindId, Rule, RuleContext};
 pub(crate) use order::free_share;
 pub use order::{CardKey, CardPolicy, Weights, card_score, node_score};
 pub use peak::peak;

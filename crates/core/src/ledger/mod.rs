@@ -206,7 +206,7 @@ impl Ledger {
         if let Some(mut holder) = holder {
             let node = &mut self.nodes[holder.node.index()];
             holder.charge_to(&node.object, &self.catalog);
-            holder.charged.quota = self.accounts.bill(&holder, &node.object);
+            holder.charged.quota = self.accounts.usage_of(&holder, &node.object);
             requested::insert_sorted(&mut node.holders, id);
             node.requested.add(&holder);
             self.count(id, &holder, 1);
@@ -253,12 +253,12 @@ impl Ledger {
         if self.accounts.rebuild_if_stale() {
             for holder in self.holders.values_mut().flatten() {
                 let node = &self.nodes[holder.node.index()].object;
-                holder.charged.quota = self.accounts.bill(holder, node);
+                holder.charged.quota = self.accounts.usage_of(holder, node);
                 self.accounts.count(holder, 1);
             }
         }
         let nodes = self.nodes.iter().filter(|node| node.exists).map(|node| &*node.object);
-        self.accounts.settle(nodes, &self.catalog);
+        self.accounts.refresh(nodes, &self.catalog);
     }
 
     /// Whether a node's pods hold more than it has, or use cards without saying which.

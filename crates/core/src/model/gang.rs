@@ -13,7 +13,7 @@ pub struct GangSpec {
     pub policy: MatchPolicy,
     /// A node label. All members must be on nodes that share one value of it.
     pub required_level: Option<Name>,
-    /// Node labels of which the members had better share a value too, narrowest first.
+    /// Node labels of which the members should preferably share a value too, narrowest first.
     pub preferred_levels: Vec<Name>,
     /// Why the gang cannot be placed as it is written.
     pub problem: Option<Name>,
@@ -36,6 +36,6 @@ pub enum MatchPolicy {
 pub struct DisruptionBudget {
     /// Picks the pods, in the budget's own namespace.
     pub selector: Selector,
-    /// How many may go now.
+    /// The budget's `status.disruptionsAllowed`.
     pub allowed: u32,
 }

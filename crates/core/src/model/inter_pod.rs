@@ -1,25 +1,25 @@
-//! How a pod looks to other pods, and where it wants to be relative to them.
+//! Inter-pod affinity, anti-affinity and topology spread.
 
 use super::{Labels, Name, Selector};
 
-/// A pod's identity and its wishes about other pods.
+/// What other pods' rules can select a pod by, and its own rules about other pods.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct InterPod {
-    /// Its namespace.
+    /// The pod's `metadata.namespace`.
     pub namespace: Name,
-    /// Its labels.
+    /// The pod's `metadata.labels`.
     pub labels: Labels,
-    /// Pods that it must be near.
+    /// Required pod affinity. Every term must hold.
     pub affinity: Vec<AffinityTerm>,
-    /// Pods that it must not be near, nor they near it.
+    /// Required pod anti-affinity. It also keeps the selected pods away from this one later.
     pub anti_affinity: Vec<AffinityTerm>,
-    /// Pods that it would rather be near (a positive weight) or away from (a negative one).
+    /// Preferred affinity (a positive weight) and anti-affinity (a negative one).
     pub preferred: Vec<(i32, AffinityTerm)>,
-    /// How evenly its like must be spread.
+    /// The pod's `topologySpreadConstraints`.
     pub spread: Vec<Spread>,
 }
 
-/// Some pods, and what counts as being near them.
+/// A pod affinity term: which pods, and what counts as being near them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct AffinityTerm {
     /// Picks the pods by label.
@@ -32,18 +32,18 @@ pub struct AffinityTerm {
     pub topology_key: Name,
 }
 
-/// A bound on how unevenly pods of one namespace lie over the values of a node label.
+/// A topology spread constraint: how unevenly pods of one namespace may be spread over domains.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Spread {
     /// Picks the pods that are counted.
     pub selector: Selector,
-    /// The node label.
+    /// Nodes with the same value of this label form one domain.
     pub topology_key: Name,
-    /// How far a domain may be ahead of the emptiest.
+    /// How many more pods a domain may have than the emptiest.
     pub max_skew: u32,
     /// With fewer domains than this, the emptiest counts as zero.
     pub min_domains: u32,
-    /// A rule rather than a preference.
+    /// `DoNotSchedule`, rather than `ScheduleAnyway`.
     pub required: bool,
     /// Count only nodes that the pod's node selector and affinity allow.
     pub honours_affinity: bool,

@@ -1,4 +1,4 @@
-//! A node, its taints, and the tolerations that answer them.
+//! Nodes, taints, tolerations and node selectors.
 
 use super::{Labels, Name, Resources, Selector, Test};
 use crate::cpu::CpuRules;
@@ -7,11 +7,11 @@ use crate::device::{Inventory, KindId};
 /// What scheduling needs to know of a node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
-    /// Its name.
+    /// The node's `metadata.name`.
     pub name: Name,
-    /// Its labels.
+    /// The node's `metadata.labels`.
     pub labels: Labels,
-    /// Its taints.
+    /// The node's `spec.taints`.
     pub taints: Vec<Taint>,
     /// Whether it is cordoned.
     pub unschedulable: bool,
@@ -19,7 +19,7 @@ pub struct Node {
     pub allocatable: Resources,
     /// Its cards, for each kind that lists them. Other kinds are only a count in `allocatable`.
     pub inventories: Vec<Inventory>,
-    /// What it demands of pods' CPUs.
+    /// The CPU binding and NUMA alignment that it imposes on every pod.
     pub cpu_rules: CpuRules,
 }
 
@@ -44,22 +44,22 @@ pub enum TaintEffect {
 /// A mark that keeps pods off a node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Taint {
-    /// Its key.
+    /// Such as `node.kubernetes.io/not-ready`.
     pub key: Name,
-    /// Its value, often empty.
+    /// Empty if the taint has no value.
     pub value: Name,
-    /// What it does.
+    /// What happens to pods that do not tolerate it.
     pub effect: TaintEffect,
 }
 
-/// Leave to ignore some taints. A field that is `None` matches anything.
+/// Lets a pod ignore the taints that match. A field that is `None` matches anything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Toleration {
-    /// The taint's key.
+    /// `None` if the toleration has an empty key.
     pub key: Option<Name>,
-    /// The taint's value.
+    /// `None` for the operator `Exists`.
     pub value: Option<Name>,
-    /// The taint's effect.
+    /// `None` if the toleration names no effect.
     pub effect: Option<TaintEffect>,
 }
 
@@ -71,12 +71,12 @@ impl Toleration {
     }
 }
 
-/// One way for a node to qualify.
+/// A node selector term. A node must pass all of its tests.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct NodeTerm {
-    /// Tests on its labels.
+    /// The term's `matchExpressions`.
     pub labels: Selector,
-    /// Tests on its name.
+    /// The term's `matchFields`, which can test only the node's name.
     pub name: Vec<Test>,
 }
 

@@ -1,4 +1,4 @@
-//! A pod: what it needs, on what terms, and where it stands.
+//! A pod's requests, constraints and state.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ pub(crate) const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 /// What scheduling needs to know of a pod.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
-    /// Its identity. Names are reused; this is not.
+    /// The pod's `metadata.uid`, which, unlike its name, is never reused.
     pub uid: Name,
     /// Its namespace and name.
     pub key: ObjectKey,
@@ -24,17 +24,17 @@ pub struct Pod {
     pub shape: Shape,
     /// How it relates to other pods.
     pub inter_pod: InterPod,
-    /// Its volumes.
+    /// The volumes that limit where it can run.
     pub mounts: Vec<Mount>,
-    /// Its rights and memberships.
+    /// Its priority, quota and gang.
     pub attributes: SchedulingAttributes,
     /// Its gang's settings, where the pod carries them itself.
     pub gang_spec: Option<GangSpec>,
-    /// Where it stands.
+    /// Whether it is pending, blocked, bound or finished.
     pub state: PodState,
 }
 
-/// Everything about a pod that can be judged by looking at one node alone.
+/// The requests and constraints of a pod that can be checked by looking at one node alone.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Shape {
     /// Its peak use of the node's resources, devices aside.
@@ -49,7 +49,7 @@ pub struct Shape {
     pub node_selector: Selector,
     /// Terms of which the node must meet one.
     pub node_affinity: Option<NodeSelector>,
-    /// Weighted terms that the node had better meet.
+    /// Preferred node affinity: terms with their weights.
     pub preferred_nodes: Vec<(i32, NodeTerm)>,
     /// Taints that it ignores.
     pub tolerations: Vec<Toleration>,
@@ -69,7 +69,9 @@ impl Shape {
 
     /// Whether the node's labels, taints and cordon allow the pod, whatever runs there.
     pub(crate) fn may_run_on(&self, node: &Node) -> bool {
-        !self.is_stopped_by_cordon(node) && self.selects(node) && self.barring_taint(node).is_none()
+        !self.is_stopped_by_cordon(node)
+            && self.selects(node)
+            && self.untolerated_hard_taint(node).is_none()
     }
 
     pub(crate) fn is_stopped_by_cordon(&self, node: &Node) -> bool {
@@ -85,17 +87,17 @@ impl Shape {
         node.taints.iter().filter(|taint| !self.tolerates(&taint.key, &taint.value, taint.effect))
     }
 
-    pub(crate) fn barring_taint<'a>(&'a self, node: &'a Node) -> Option<&'a Taint> {
+    pub(crate) fn untolerated_hard_taint<'a>(&'a self, node: &'a Node) -> Option<&'a Taint> {
         self.untolerated(node).find(|taint| taint.effect != TaintEffect::PreferNoSchedule)
     }
 }
 
-/// A pod's rights and memberships.
+/// What decides a pod's place in the queue, whom it may preempt, and who may preempt it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct SchedulingAttributes {
     /// Higher goes first, and may evict lower.
     pub priority: i32,
-    /// It would rather wait than evict anyone.
+    /// Its `preemptionPolicy` is `Never`.
     pub never_preempts: bool,
     /// Whether it may be evicted.
     pub protection: Protection,
@@ -106,7 +108,7 @@ pub struct SchedulingAttributes {
     /// The uid of a gang member's controller, which tells one run of the gang from the next. It is
     /// left out for other pods, so that the replicas of different owners can share a queue entry.
     pub controller: Option<Name>,
-    /// The longest that it can run.
+    /// Its `activeDeadlineSeconds`: the longest that it can run.
     pub deadline: Option<Duration>,
 }
 
@@ -117,31 +119,31 @@ impl SchedulingAttributes {
     }
 }
 
-/// Whether a pod may be evicted to make room.
+/// Whether a pod may be preempted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Protection {
-    /// It may.
+    /// It may be preempted.
     #[default]
     None,
-    /// It may not.
+    /// It is never preempted.
     Always,
-    /// It may not, and in return such pods must together fit within their quota's guarantee.
+    /// It is never preempted. In return, all such pods of a quota must fit within its guarantee.
     WithinGuarantee,
 }
 
-/// Where a pod stands.
+/// A pod's state, as the cluster reports it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum PodState {
-    /// Ours to place.
+    /// It waits for this scheduler to place it.
     Pending {
         /// The node on which pods were preempted for it.
         nominated: Option<Name>,
         /// The node on which capacity is reserved for it because its gang has waited long.
         reserved: Option<Name>,
     },
-    /// Ours, but it cannot be placed as it is written.
+    /// It is this scheduler's, but cannot be placed as it is written.
     Blocked(Blocker),
-    /// On a node, whoever put it there.
+    /// It is on a node, whichever scheduler placed it.
     Bound(Bound),
     /// Done. It holds nothing, but shows that its gang has started.
     Succeeded,
@@ -156,7 +158,7 @@ impl Default for PodState {
 /// Something in a pod that keeps it from being tried at all.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Blocker {
-    /// Scheduling gates.
+    /// The names of its `schedulingGates`.
     Gates(Vec<Name>),
     /// It needs the feature described here, which we lack.
     Unsupported(Name),
@@ -167,11 +169,11 @@ pub enum Blocker {
 /// The facts about a pod that is on a node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Bound {
-    /// The node.
+    /// The pod's `spec.nodeName`.
     pub node: Name,
     /// What its record says that it was given. Read when the pod is first seen bound, never again.
     pub grants: Vec<Grant>,
-    /// The same for its CPUs and NUMA nodes.
+    /// The CPUs and NUMA nodes in its record, read likewise.
     pub cpus: Option<Arc<CpuGrant>>,
     /// Its ordinary init containers have all finished.
     pub initialised: bool,
@@ -189,7 +191,7 @@ pub struct Placement {
     pub node: Arc<Node>,
     /// The slices, by kind and then by container.
     pub grants: Vec<Grant>,
-    /// Its own CPUs and its part of NUMA nodes, unless it floats over the whole node.
+    /// Its exclusive CPUs and its share of each NUMA node. `None` if it may use the whole node.
     pub cpus: Option<Arc<CpuGrant>>,
     /// Claims that must be supplied before the pod is bound.
     pub volumes: Vec<VolumeBinding>,

@@ -1,13 +1,13 @@
-//! Volumes, claims and the storage around them.
+//! Persistent volumes, their claims, storage classes and CSI limits.
 
 use super::{Amount, Labels, Name, NodeSelector, ObjectKey, Selector};
 
-/// A volume of a pod that bears on where it can run.
+/// A pod's volume that limits where the pod can run.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Mount {
     /// A claim in the pod's namespace.
     Claim {
-        /// The claim.
+        /// The claim's namespace and name.
         key: ObjectKey,
         /// For an ephemeral volume, the uid that must own the claim.
         owner: Option<Name>,
@@ -19,7 +19,7 @@ pub enum Mount {
 /// A volume as its storage driver knows it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CsiVolume {
-    /// The driver.
+    /// The CSI driver's name.
     pub driver: Name,
     /// The driver's name for the volume.
     pub handle: Name,
@@ -49,7 +49,7 @@ impl AccessModes {
     }
 }
 
-/// How far a claim has come.
+/// The binding state of a claim.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum ClaimState {
     /// It has no volume yet.
@@ -65,18 +65,18 @@ pub enum ClaimState {
     Terminating,
 }
 
-/// A request for storage.
+/// A PersistentVolumeClaim.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Claim {
-    /// Its identity.
+    /// The claim's `metadata.uid`.
     pub uid: Name,
-    /// How far it has come.
+    /// Whether it has a volume yet.
     pub state: ClaimState,
     /// Its storage class; empty for none.
     pub class: Name,
     /// Its attributes class; empty for none.
     pub attributes_class: Name,
-    /// The size that it wants.
+    /// Its storage request.
     pub bytes: Amount,
     /// The access that it wants.
     pub access: AccessModes,
@@ -95,24 +95,24 @@ pub struct Claim {
 pub struct Zones {
     /// Node labels that hold the zone. The first that a node has counts.
     pub labels: Vec<Name>,
-    /// The zones.
+    /// The label must have one of these values.
     pub values: Vec<Name>,
 }
 
-/// A piece of storage.
+/// A PersistentVolume.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Volume {
     /// Its storage class; empty for none.
     pub class: Name,
     /// Its attributes class; empty for none.
     pub attributes_class: Name,
-    /// Its size.
+    /// Its storage capacity.
     pub bytes: Amount,
     /// The access that it offers.
     pub access: AccessModes,
     /// It is a raw block device.
     pub block: bool,
-    /// Its labels.
+    /// What a claim's selector is matched against.
     pub labels: Labels,
     /// The nodes that can reach it.
     pub affinity: Option<NodeSelector>,
@@ -128,7 +128,7 @@ pub struct Volume {
     pub csi: Option<CsiVolume>,
 }
 
-/// A family of volumes.
+/// What scheduling needs to know of a StorageClass.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct StorageClass {
     /// The driver that makes volumes on demand, if any does.
@@ -139,12 +139,12 @@ pub struct StorageClass {
     pub topologies: Option<NodeSelector>,
 }
 
-/// A driver's report of the room that it has for some nodes.
+/// A CSIStorageCapacity: the free storage that a driver reports for some nodes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StorageCapacity {
-    /// The storage class.
+    /// The name of the storage class that the report is for.
     pub class: Name,
-    /// The nodes.
+    /// Selects the nodes that can reach this storage.
     pub nodes: Selector,
     /// The largest volume that can be made, in bytes.
     pub largest_volume: Amount,
@@ -155,28 +155,28 @@ pub struct StorageCapacity {
 /// A volume attached to a node, whether or not a pod still uses it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attachment {
-    /// The node.
+    /// The VolumeAttachment's `spec.nodeName`.
     pub node: Name,
-    /// The volume's name.
+    /// The name of the PersistentVolume.
     pub volume: Name,
 }
 
 /// The new value of a storage object; `None` when it is gone.
 #[derive(Clone, Debug, PartialEq)]
 pub enum StorageChange {
-    /// A claim.
+    /// A PersistentVolumeClaim.
     Claim(ObjectKey, Option<Claim>),
-    /// A volume.
+    /// A PersistentVolume.
     Volume(Name, Option<Volume>),
-    /// A storage class.
+    /// A StorageClass.
     Class(Name, Option<StorageClass>),
-    /// How many volumes each driver can attach to a node.
+    /// A CSINode: how many volumes each driver can attach to the node.
     AttachLimits(Name, Option<Vec<(Name, u32)>>),
-    /// Whether a driver reports its capacity.
+    /// A CSIDriver: whether it reports its capacity.
     Driver(Name, Option<bool>),
-    /// A capacity report.
+    /// A CSIStorageCapacity.
     Capacity(ObjectKey, Option<StorageCapacity>),
-    /// An attachment.
+    /// A VolumeAttachment.
     Attachment(Name, Option<Attachment>),
 }
 
@@ -192,7 +192,7 @@ pub enum Supply {
 /// The decision for one unbound claim.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct VolumeBinding {
-    /// The claim.
+    /// The claim's namespace and name.
     pub claim: ObjectKey,
     /// Where its storage comes from.
     pub supply: Supply,

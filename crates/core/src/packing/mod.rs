@@ -1,36 +1,38 @@
 //! The `fragmentation` policy: a pod goes where it takes least from the pods that will follow.
 //!
-//! What a node has left has a *worth*, in cards that pods like the recent ones could still use.
-//! Each kind of device has a [`Market`] that sets it:
+//! A node's free capacity has a *value*: the number of cards that pods like the recent ones could
+//! still use there. The best node is the one whose value falls least, weighted by its *price*, which
+//! is high if many pods can run nowhere else. Each kind of device has a [`FragmentationModel`],
+//! built from a sample of the pods:
 //!
 //! ```text
-//! sample ── grade ── remainders    what is left of a card, by the slices that could fill it
-//!    │        └───── appetite      those cards, by the CPU and memory beside them
-//!    └───── audience               the node's price, by who can use it and what else they have
+//! sample ── size_class ── remainders     the free part of a card, by the slices that could fill it
+//!    │           └─────── host_demand    less the cards stranded for lack of CPU or memory
+//!    └───── constraint_class             the node's price, by which pods can use it
 //! ```
 //!
-//! Markets are frozen for an *epoch*, so that within one a node's score changes only with the node.
+//! Models are frozen for an *epoch*, so that within one a node's score changes only with the node.
 
-mod appetite;
-mod audience;
-mod grade;
-mod market;
+mod constraint_class;
+mod fragmentation;
+mod host_demand;
 mod remainders;
 mod sample;
+mod size_class;
 #[cfg(test)]
 mod tests;
 
 use smallvec::SmallVec;
 
-use self::appetite::Host;
-use self::market::{Lot, Market};
+use self::fragmentation::{FragmentationModel, FreeDevices};
+use self::host_demand::Host;
 use self::sample::Sample;
 use crate::device::{Catalog, KindId};
 use crate::intern::Interned;
 use crate::ledger::NodeState;
 use crate::model::Shape;
 
-/// An epoch costs a look at every node for every shape, so its length follows the cluster's size.
+/// A new epoch scores every node again for every shape, so its length follows the cluster's size.
 const NODES_PER_CHANGE: usize = 2;
 const NODES_PER_EARLY_CHANGE: usize = 256;
 const SHORTEST_FULL_EPOCH: usize = 32;
@@ -39,19 +41,19 @@ const SHORTEST_FULL_EPOCH: usize = 32;
 #[derive(Debug, Default)]
 pub(crate) struct Packing {
     sample: Sample,
-    markets: Vec<Market>,
+    models: Vec<FragmentationModel>,
     epoch: u32,
     /// Pods placed and nodes described in this epoch.
     changes: usize,
 }
 
-/// What a node has left, as this epoch values it.
+/// The value of a node's free capacity in the current epoch.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Appraisal {
+pub(crate) struct NodeValue {
     price: f32,
     free: Host,
-    /// Each with the position of its market.
-    lots: SmallVec<[(usize, Lot); 1]>,
+    /// Each with the position of its model in [`Packing::models`].
+    devices: SmallVec<[(usize, FreeDevices); 1]>,
 }
 
 impl Packing {
@@ -73,43 +75,44 @@ impl Packing {
     }
 
     /// Begins a new epoch if this one is over. While little has been seen, they are short.
-    pub fn review(&mut self, catalog: &Catalog, nodes: &[NodeState]) {
+    pub fn advance_epoch(&mut self, catalog: &Catalog, nodes: &[NodeState]) {
         let longest = SHORTEST_FULL_EPOCH.max(nodes.len() / NODES_PER_CHANGE);
         let shortest = nodes.len().div_ceil(NODES_PER_EARLY_CHANGE).max(1);
         let length = (self.sample.seen() / 3).clamp(shortest, longest);
         if self.sample.seen() == 0 || self.changes.max(self.sample.fresh()) < length {
             return;
         }
-        let mix = self.sample.take_stock();
-        let market = |kind| Market::survey(KindId(kind), catalog, &mix, nodes);
-        self.markets = (0..catalog.0.len()).filter_map(market).collect();
+        let mix = self.sample.take_mix();
+        let model = |kind| FragmentationModel::build(KindId(kind), catalog, &mix, nodes);
+        self.models = (0..catalog.0.len()).filter_map(model).collect();
         (self.epoch, self.changes) = (self.epoch % u32::MAX + 1, 0);
     }
 
-    /// How dear the node's cards are, where the average card is 1.
+    /// How scarce the node's cards are, where the average card is 1.
     pub fn price(&self, node: &NodeState) -> f32 {
-        self.markets.iter().filter_map(|market| market.price(node)).reduce(f32::max).unwrap_or(1.0)
+        self.models.iter().filter_map(|model| model.price(node)).reduce(f32::max).unwrap_or(1.0)
     }
 
-    /// It holds until the node changes or the epoch ends.
-    pub fn appraise(&self, node: &NodeState, price: f32) -> Appraisal {
+    /// The result is valid until the node changes or the epoch ends.
+    pub fn value_of(&self, node: &NodeState, price: f32) -> NodeValue {
         let free = Host::of(&node.object.allocatable).less(Host::of(&node.requested.resources));
-        let markets = self.markets.iter().enumerate();
-        let lots = markets.filter_map(|(at, market)| Some((at, market.lot(node, free)?)));
-        Appraisal { price, free, lots: lots.collect() }
+        let models = self.models.iter().enumerate();
+        let devices = models.filter_map(|(at, model)| Some((at, model.free_devices(node, free)?)));
+        NodeValue { price, free, devices: devices.collect() }
     }
 
-    /// What the node's worth falls by if it takes a pod that fits it.
+    /// How much value the node loses if it takes a pod that fits it, weighted by its price.
     pub fn loss(
         &self,
         catalog: &Catalog,
         shape: &Shape,
         node: &NodeState,
-        before: &Appraisal,
+        before: &NodeValue,
     ) -> f32 {
         let left = before.free.less(Host::of(&shape.requests));
-        let loss =
-            |&(at, lot): &(usize, Lot)| self.markets[at].loss(catalog, shape, node, lot, left);
-        before.price * before.lots.iter().map(loss).sum::<f32>()
+        let loss = |&(at, free_devices): &(usize, FreeDevices)| {
+            self.models[at].loss(catalog, shape, node, free_devices, left)
+        };
+        before.price * before.devices.iter().map(loss).sum::<f32>()
     }
 }

@@ -1,8 +1,8 @@
 //! What the rest of a card is worth, given the slices that pods ask for.
 //!
 //! This is the dual of the cutting-stock problem, smoothed. Each size of slice has a price, and a
-//! remainder is worth the dearest set of slices that fits in it. Prices are fitted until cards
-//! filled with dear sets would hold the sizes in the proportions in which they arrive. So a slice
+//! remainder is worth the most expensive set of slices that fits in it. Prices are fitted until cards
+//! filled with such sets would hold the sizes in the proportions in which they arrive. So a slice
 //! that leaves a gap which nothing fills comes to cost the gap too, and one that fits in gaps of
 //! which there are plenty costs next to nothing.
 
@@ -13,7 +13,7 @@ pub(super) const STEPS: usize = 100;
 const SMOOTHING: f64 = 0.015;
 const ROUNDS: usize = 24;
 /// The part of a remainder's worth that goes by its size alone, for sizes that nobody has seen.
-const DOUBT: f64 = 0.1;
+const SIZE_WEIGHT: f64 = 0.1;
 
 type ByStep = [f64; STEPS + 1];
 
@@ -51,8 +51,9 @@ impl Remainders {
         for _ in 0..ROUNDS {
             reprice(&mut sizes);
         }
-        let worth = fillings(&sizes).map(f64::ln);
-        let blend = |left| (1.0 - DOUBT) * worth[left] / worth[STEPS] + DOUBT * part(left);
+        let value = fillings(&sizes).map(f64::ln);
+        let blend =
+            |left| (1.0 - SIZE_WEIGHT) * value[left] / value[STEPS] + SIZE_WEIGHT * part(left);
         Self(std::array::from_fn(|left| blend(left) as f32))
     }
 

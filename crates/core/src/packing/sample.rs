@@ -9,8 +9,8 @@ use crate::model::Shape;
 
 const SIZE: usize = 2048;
 
-/// Each newcomer displaces a member, so the past fades. Pods that come within one epoch, as all
-/// the running ones do at a start, have equal chances whatever their order.
+/// Each new pod replaces a random member, so old pods fade out. Pods that come within one epoch, as
+/// all the running ones do at a start, have equal chances whatever their order.
 #[derive(Debug, Default)]
 pub(super) struct Sample {
     members: Vec<Interned<Shape>>,
@@ -28,8 +28,8 @@ impl Sample {
         if self.members.len() < SIZE {
             return self.members.push(shape.clone());
         }
-        let lot = FixedState::default().hash_one(self.seen) as usize % SIZE.max(self.fresh);
-        if let Some(member) = self.members.get_mut(lot) {
+        let position = FixedState::default().hash_one(self.seen) as usize % SIZE.max(self.fresh);
+        if let Some(member) = self.members.get_mut(position) {
             *member = shape.clone();
         }
     }
@@ -39,12 +39,12 @@ impl Sample {
         self.seen
     }
 
-    /// How many were offered since stock was last taken.
+    /// How many were offered since the last [`Self::take_mix`].
     pub fn fresh(&self) -> usize {
         self.fresh
     }
 
-    pub fn take_stock(&mut self) -> Box<Mix> {
+    pub fn take_mix(&mut self) -> Box<Mix> {
         self.fresh = 0;
         self.members.sort_by_key(Interned::id);
         let alike = self.members.chunk_by(PartialEq::eq);

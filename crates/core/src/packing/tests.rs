@@ -5,13 +5,13 @@ use crate::model::{Resources, Shape};
 
 #[test]
 fn a_gap_is_worth_what_can_fill_it() {
-    let worth = Remainders::fitted([(0.8, 10.0), (0.47, 10.0), (1.0, 5.0)].into_iter());
-    assert!(worth.of(0.2) < 0.03, "nothing is that small: {worth:?}");
-    assert!((0.45..0.55).contains(&worth.of(0.53)), "half of a pair: {worth:?}");
-    assert!(worth.of(0.8) > 0.95, "as good as an idle card: {worth:?}");
+    let value = Remainders::fitted([(0.8, 10.0), (0.47, 10.0), (1.0, 5.0)].into_iter());
+    assert!(value.of(0.2) < 0.03, "nothing is that small: {value:?}");
+    assert!((0.45..0.55).contains(&value.of(0.53)), "half of a pair: {value:?}");
+    assert!(value.of(0.8) > 0.95, "as good as an idle card: {value:?}");
 
-    let worth = Remainders::fitted([(0.8, 10.0), (0.2, 40.0)].into_iter());
-    assert!((0.15..0.25).contains(&worth.of(0.2)), "now it is wanted: {worth:?}");
+    let value = Remainders::fitted([(0.8, 10.0), (0.2, 40.0)].into_iter());
+    assert!((0.15..0.25).contains(&value.of(0.2)), "now it is wanted: {value:?}");
 }
 
 #[test]
@@ -20,8 +20,8 @@ fn more_of_a_card_is_never_worth_less_whatever_the_mix() {
         (0..=100).step_by(3).flat_map(|a| [(a, 100, 1.0), (a, 1, 2000.0), (a, 101 - a, 0.001)])
     {
         let slices = [(first as f32 / 100.0, 1.0), (second as f32 / 100.0, odds)];
-        let worth = Remainders::fitted(slices.into_iter());
-        let curve: Vec<f32> = (0..=100).map(|left| worth.of(left as f32 / 100.0)).collect();
+        let value = Remainders::fitted(slices.into_iter());
+        let curve: Vec<f32> = (0..=100).map(|left| value.of(left as f32 / 100.0)).collect();
         assert!(curve.is_sorted() && (curve[0], curve[100]) == (0.0, 1.0), "{slices:?}: {curve:?}");
     }
 }
@@ -33,10 +33,10 @@ fn share_of_the_later(epoch: usize) -> f32 {
         let requests = Resources::from_iter([("cpu", number as i128 / 10_000)]);
         sample.offer(&shapes.intern(Shape { requests, ..Shape::default() }));
         if number % epoch == 0 {
-            sample.take_stock();
+            sample.take_mix();
         }
     }
-    let mix = sample.take_stock();
+    let mix = sample.take_mix();
     mix[1].1 / (mix[0].1 + mix[1].1)
 }
 

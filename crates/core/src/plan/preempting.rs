@@ -93,9 +93,9 @@ fn causes_reclaim_loop(draft: &Draft<'_>, policy: &Policy<'_>) -> bool {
     let mut displaced = draft.victims.iter().filter(|victim| victim.is_displaced());
     displaced.any(|victim| {
         members.iter().map(|member| member.class()).any(|class| {
-            accounts.is_exposed(class, &victim.holder)
+            accounts.is_beyond_guarantee(class, &victim.holder)
                 && (policy.records.was_placed_by_reclaim(victim.holder.owner.pod())
-                    || accounts.invites_reclaim(class, &victim.holder, &all))
+                    || accounts.enables_reclaim(class, &victim.holder, &all))
         })
     })
 }

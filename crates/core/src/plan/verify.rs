@@ -91,7 +91,7 @@ pub(crate) fn verify(
         request
             .members
             .iter()
-            .any(|member| trial.accounts.is_owed(&victim.holder, member.class(), false))
+            .any(|member| trial.accounts.may_reclaim(&victim.holder, member.class(), false))
     };
     let mut reclaimed = plan.victims.iter().filter(|victim| victim.reason == VictimReason::Reclaim);
     if reclaimed.all(has_claim) { Ok(()) } else { Err(Violation::NoClaim) }

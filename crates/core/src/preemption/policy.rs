@@ -97,8 +97,9 @@ impl Policy<'_> {
         {
             Some(VictimReason::LowerPriority)
         } else {
-            let is_owed = self.settings.reclaim && ledger.accounts.is_owed(holder, class, true);
-            is_owed.then_some(VictimReason::Reclaim)
+            let may_reclaim =
+                self.settings.reclaim && ledger.accounts.may_reclaim(holder, class, true);
+            may_reclaim.then_some(VictimReason::Reclaim)
         }
     }
 
@@ -116,8 +117,8 @@ impl Policy<'_> {
         class: &EquivalenceClass,
         chosen: &[&Holder],
     ) -> bool {
-        ledger.accounts.shields(holder, class, chosen)
-            || (self.conservative && ledger.accounts.undercuts(holder, class, chosen))
+        ledger.accounts.guarantee_protects(holder, class, chosen)
+            || (self.conservative && ledger.accounts.breaks_guarantee(holder, class, chosen))
     }
 
     /// Whether displacing the holder means evicting a pod.

@@ -72,7 +72,7 @@ impl OnePod<'_, '_> {
     /// Returns whether it took any.
     fn free_quota(&mut self) -> bool {
         let (policy, class, before) = (self.policy, self.query.class, self.victims.len());
-        if self.trial.accounts.has_ample_room(class) {
+        if self.trial.accounts.caps_allow_any_cards(class) {
             return false;
         }
         let mut candidates: Vec<_> = (self.trial.holders())
@@ -84,7 +84,7 @@ impl OnePod<'_, '_> {
             .collect();
         candidates.sort_unstable();
         for (.., id) in candidates {
-            if self.trial.accounts.has_ample_room(class) {
+            if self.trial.accounts.caps_allow_any_cards(class) {
                 break;
             }
             // Each victim that is taken out can end the right to take the next.

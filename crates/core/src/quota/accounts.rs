@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::tree::{Line, ROOT, Tree};
-use super::{ElasticQuota, Meter, NamespaceCap};
+use super::tree::{ROOT, ResourceAccount, Tree};
+use super::{ElasticQuota, NamespaceCap, QuotaResource};
 use crate::device::{Catalog, KindId};
 use crate::holder::{EquivalenceClass, Holder, HolderState, QuotaUsage};
 use crate::intern::Interned;
 use crate::model::{Amount, Name, Node, ObjectKey, Protection};
 
-/// One amount for each meter of the tree.
+/// One amount for each resource of the tree.
 pub(super) type Amounts = SmallVec<[Amount; 4]>;
 
 #[derive(Debug, Default)]
@@ -26,12 +26,13 @@ pub(crate) struct Accounts {
     largest_card: BTreeMap<KindId, u32>,
     /// The smallest card ever seen, by kind, which bounds what a percentage can cost from below.
     pub(super) smallest_card: BTreeMap<KindId, u32>,
-    /// What all nodes have, by meter.
+    /// What all nodes have, by resource.
     capacity: Amounts,
-    /// Slices held or wanted, by meter. Each counts as a card, so each also adds one to the pool.
+    /// Slices held or wanted, by resource. Each counts as a card, so each also adds one to the
+    /// pool.
     slices: Amounts,
-    /// How often the tree has been built.
-    pub edition: u64,
+    /// Increases whenever the tree is rebuilt.
+    pub generation: u64,
     stale_tree: bool,
     stale_capacity: bool,
     stale_shares: bool,
@@ -72,8 +73,8 @@ impl Accounts {
             return false;
         }
         self.tree = Tree::build(&self.quotas, &self.caps);
-        self.edition += 1;
-        self.slices = smallvec::smallvec![0; self.tree.meters.len()];
+        self.generation += 1;
+        self.slices = smallvec::smallvec![0; self.tree.resources.len()];
         (self.stale_capacity, self.stale_shares) = (true, true);
         for (class, pods) in std::mem::take(&mut self.waiting) {
             self.count_waiting(&class, pods);
@@ -82,34 +83,40 @@ impl Accounts {
     }
 
     /// Measures the nodes again if they changed, and the shares if they could matter.
-    pub fn settle<'a>(&mut self, nodes: impl Iterator<Item = &'a Node> + Clone, catalog: &Catalog) {
+    pub fn refresh<'a>(
+        &mut self,
+        nodes: impl Iterator<Item = &'a Node> + Clone,
+        catalog: &Catalog,
+    ) {
         if std::mem::take(&mut self.stale_capacity) {
-            let total =
-                |meter: &Meter| nodes.clone().map(|node| meter.capacity(node, catalog)).sum();
-            self.capacity = self.tree.meters.iter().map(|(_, meter)| total(meter)).collect();
+            let total = |resource: &QuotaResource| {
+                nodes.clone().map(|node| resource.capacity(node, catalog)).sum()
+            };
+            self.capacity =
+                self.tree.resources.iter().map(|(_, resource)| total(resource)).collect();
             self.stale_shares = true;
         }
-        if (0..self.tree.meters.len()).any(|meter| self.is_contended(meter)) {
+        if (0..self.tree.resources.len()).any(|resource| self.is_contended(resource)) {
             self.share_out();
         }
     }
 
     pub fn share_out(&mut self) {
         if std::mem::take(&mut self.stale_shares) {
-            for meter in 0..self.tree.meters.len() {
-                self.tree.share_out(meter, self.pool(meter));
+            for resource in 0..self.tree.resources.len() {
+                self.tree.share_out(resource, self.pool(resource));
             }
         }
     }
 
-    pub(super) fn pool(&self, meter: usize) -> Amount {
-        self.capacity[meter] + self.slices[meter]
+    pub(super) fn pool(&self, resource: usize) -> Amount {
+        self.capacity[resource] + self.slices[resource]
     }
 
     /// Whether more is wanted than there is. If not, everyone's share is what they want.
-    pub(super) fn is_contended(&self, meter: usize) -> bool {
-        let all = &self.tree.accounts[ROOT].lines[meter];
-        all.request() + all.withheld > self.pool(meter)
+    pub(super) fn is_contended(&self, resource: usize) -> bool {
+        let all = &self.tree.accounts[ROOT].by_resource[resource];
+        all.request() + all.unlent > self.pool(resource)
     }
 
     /// The elastic quota of a pod; the root if it has none.
@@ -120,26 +127,27 @@ impl Accounts {
             .map_or(ROOT, |id| *id)
     }
 
-    pub fn bill(&self, holder: &Holder, node: &Node) -> Option<Box<QuotaUsage>> {
+    /// What a holder counts for in its quotas. `None` if there are no quotas.
+    pub fn usage_of(&self, holder: &Holder, node: &Node) -> Option<Box<QuotaUsage>> {
         self.tree.accounts.first()?;
-        let cost = |meter: &Meter| meter.held_by(holder, node);
-        let amounts = self.tree.meters.iter().map(|(_, meter)| cost(meter)).collect();
+        let cost = |resource: &QuotaResource| resource.held_by(holder, node);
+        let amounts = self.tree.resources.iter().map(|(_, resource)| cost(resource)).collect();
         Some(Box::new(QuotaUsage { account: self.account_of(&holder.class), amounts }))
     }
 
     pub fn count(&mut self, holder: &Holder, times: Amount) {
-        let Some(bill) = &holder.charged.quota else { return };
+        let Some(usage) = &holder.charged.quota else { return };
         let protected = holder.class.attributes.protection == Protection::WithinGuarantee;
-        self.post(&holder.class, bill, times, |line, change| {
+        self.apply_usage(&holder.class, usage, times, |entry, change| {
             match holder.state() {
-                HolderState::Active => line.active += change,
-                HolderState::Terminating => line.leaving += change,
-                HolderState::Reserved => line.kept += change,
+                HolderState::Active => entry.active += change,
+                HolderState::Terminating => entry.terminating += change,
+                HolderState::Reserved => entry.reserved += change,
             }
-            line.protected += if protected { change } else { 0 };
+            entry.protected += if protected { change } else { 0 };
         });
         if holder.state() == HolderState::Active {
-            self.count_slices(&holder.class, bill, times);
+            self.count_slices(&holder.class, usage, times);
         }
     }
 
@@ -153,52 +161,55 @@ impl Accounts {
         if self.tree.accounts.is_empty() {
             return;
         }
-        let amounts = self.tree.meters.iter().map(|(_, meter)| self.most(meter, class)).collect();
-        let bill = QuotaUsage { account: self.account_of(class), amounts };
-        self.post(class, &bill, pods, |line, change| line.waiting += change);
-        self.count_slices(class, &bill, pods);
+        let amounts =
+            self.tree.resources.iter().map(|(_, resource)| self.most(resource, class)).collect();
+        let usage = QuotaUsage { account: self.account_of(class), amounts };
+        self.apply_usage(class, &usage, pods, |entry, change| entry.waiting += change);
+        self.count_slices(class, &usage, pods);
     }
 
     /// What a pod would cost on the largest cards.
-    pub(super) fn most(&self, meter: &Meter, class: &EquivalenceClass) -> Amount {
-        let card = match meter {
-            Meter::Device { kind, .. } => self.largest_card.get(kind).copied(),
-            Meter::Plain(_) => None,
+    pub(super) fn most(&self, resource: &QuotaResource, class: &EquivalenceClass) -> Amount {
+        let card = match resource {
+            QuotaResource::Device { kind, .. } => self.largest_card.get(kind).copied(),
+            QuotaResource::Plain(_) => None,
         };
-        meter.estimate(&class.shape, card.unwrap_or(0))
+        resource.estimate(&class.shape, card.unwrap_or(0))
     }
 
-    fn count_slices(&mut self, class: &EquivalenceClass, bill: &QuotaUsage, times: Amount) {
-        for (at, (_, meter)) in self.tree.meters.iter().enumerate() {
-            if meter.counts_slices_of(&class.shape) {
-                self.slices[at] += bill.amounts[at] * times;
+    fn count_slices(&mut self, class: &EquivalenceClass, usage: &QuotaUsage, times: Amount) {
+        for (at, (_, resource)) in self.tree.resources.iter().enumerate() {
+            if resource.counts_slices_of(&class.shape) {
+                self.slices[at] += usage.amounts[at] * times;
             }
         }
     }
 
-    /// Applies a bill to its quota, that quota's ancestors, and the caps on its namespace.
-    fn post(
+    /// Applies a pod's usage to its quota, that quota's ancestors, and the caps on its namespace.
+    fn apply_usage(
         &mut self,
         class: &EquivalenceClass,
-        bill: &QuotaUsage,
+        usage: &QuotaUsage,
         times: Amount,
-        apply: impl Fn(&mut Line, Amount),
+        apply: impl Fn(&mut ResourceAccount, Amount),
     ) {
         self.stale_shares = true;
         let Tree { accounts, caps, .. } = &mut self.tree;
         let caps = caps.get(&class.inter_pod.namespace).map_or(&[][..], Vec::as_slice);
-        for (meter, amount) in bill.amounts.iter().enumerate().filter(|(_, amount)| **amount != 0) {
-            let (mut next, mut claim_change) = (Some(bill.account), 0);
+        for (resource, amount) in
+            usage.amounts.iter().enumerate().filter(|(_, amount)| **amount != 0)
+        {
+            let (mut next, mut unlent_change) = (Some(usage.account), 0);
             while let Some(id) = next {
                 let account = &mut accounts[id];
-                let claim_before = account.idle_claim(meter);
-                account.lines[meter].withheld += claim_change;
-                apply(&mut account.lines[meter], amount * times);
-                claim_change = account.idle_claim(meter) - claim_before;
+                let unlent_before = account.idle_unlent(resource);
+                account.by_resource[resource].unlent += unlent_change;
+                apply(&mut account.by_resource[resource], amount * times);
+                unlent_change = account.idle_unlent(resource) - unlent_before;
                 next = account.parent;
             }
             for cap in caps {
-                apply(&mut accounts[*cap].lines[meter], amount * times);
+                apply(&mut accounts[*cap].by_resource[resource], amount * times);
             }
         }
     }

@@ -3,19 +3,19 @@
 use smallvec::SmallVec;
 
 use super::tree::{ROOT, UNLIMITED};
-use super::{Accounts, Meter, QuotaProblem};
+use super::{Accounts, QuotaProblem, QuotaResource};
 use crate::holder::{Charge, EquivalenceClass};
 use crate::model::{Amount, Node, Protection, Shape};
-use crate::reason::{Cause, QuotaBound, QuotaMiss};
+use crate::reason::{Cause, QuotaBound, QuotaRejection};
 
-/// How far a pod may go.
+/// Which limit of its quota a pod is held to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum QuotaCheck {
-    /// To its quota's share of the cluster.
+    /// Its quota's share of the cluster, as well as the caps.
     Share,
-    /// To its quota's cap.
+    /// The caps, but not the share.
     Max,
-    /// Past every bound, to see what else is in its way.
+    /// None, to find out what else keeps the pod from running.
     Skip,
 }
 
@@ -27,11 +27,11 @@ pub(crate) struct Allowance<'a> {
 
 #[derive(Clone, Copy)]
 struct Limit {
-    meter: usize,
+    resource: usize,
     account: usize,
     bound: QuotaBound,
     used: Amount,
-    room: Amount,
+    remaining: Amount,
 }
 
 impl Accounts {
@@ -39,10 +39,10 @@ impl Accounts {
     pub fn allowance(
         &self,
         class: &EquivalenceClass,
-        gate: QuotaCheck,
+        check: QuotaCheck,
     ) -> Result<Allowance<'_>, Cause> {
         let mut allowance = Allowance { accounts: self, limits: SmallVec::new() };
-        if self.tree.accounts.is_empty() || gate == QuotaCheck::Skip {
+        if self.tree.accounts.is_empty() || check == QuotaCheck::Skip {
             return Ok(allowance);
         }
         let leaf = self.account_of(class);
@@ -51,22 +51,26 @@ impl Accounts {
         if let Some(problem) = account.problem.clone().or(parent) {
             return Err(Cause::InvalidQuota(account.name.clone(), problem));
         }
-        let meters = 0..self.tree.meters.len();
-        allowance.limits.extend(meters.filter_map(|meter| self.limit(class, leaf, meter, gate)));
-        allowance.check(|meter| meter.estimate(&class.shape, 0)).map_err(Cause::Quota)?;
+        let resources = 0..self.tree.resources.len();
+        allowance
+            .limits
+            .extend(resources.filter_map(|resource| self.limit(class, leaf, resource, check)));
+        allowance.check(|resource| resource.estimate(&class.shape, 0)).map_err(Cause::Quota)?;
         Ok(allowance)
     }
 
     /// Whether the caps allow the pod whichever cards it gets.
-    pub fn has_ample_room(&self, class: &EquivalenceClass) -> bool {
+    pub fn caps_allow_any_cards(&self, class: &EquivalenceClass) -> bool {
         let allowance = self.allowance(class, QuotaCheck::Max);
-        allowance.is_ok_and(|allowance| allowance.check(|meter| self.most(meter, class)).is_ok())
+        allowance
+            .is_ok_and(|allowance| allowance.check(|resource| self.most(resource, class)).is_ok())
     }
 
     /// Whether the caps could allow all of `pods` at once, if each got the cheapest cards. The pods
     /// must belong to one quota and namespace.
     pub fn may_allow_all(&self, pods: &[&EquivalenceClass]) -> bool {
-        let total = |meter: &Meter| pods.iter().map(|class| self.least(meter, class)).sum();
+        let total =
+            |resource: &QuotaResource| pods.iter().map(|class| self.least(resource, class)).sum();
         pods.first().is_none_or(|first| {
             self.allowance(first, QuotaCheck::Max).is_ok_and(|limits| limits.check(total).is_ok())
         })
@@ -74,64 +78,69 @@ impl Accounts {
 
     /// Whether what the pod counts for in its quotas could differ from one card to another.
     pub fn depends_on_card_choice(&self, class: &EquivalenceClass) -> bool {
-        let differs = |limit: &Limit| match &self.tree.meters[limit.meter].1 {
-            Meter::Device { model: Some(_), .. } => true,
-            meter => self.least(meter, class) != self.most(meter, class),
+        let differs = |limit: &Limit| match &self.tree.resources[limit.resource].1 {
+            QuotaResource::Device { model: Some(_), .. } => true,
+            resource => self.least(resource, class) != self.most(resource, class),
         };
         let allowance = self.allowance(class, QuotaCheck::Max);
         allowance.is_ok_and(|allowance| allowance.limits.iter().any(differs))
     }
 
     /// The least that a pod could cost on any of the cards that have been seen.
-    fn least(&self, meter: &Meter, class: &EquivalenceClass) -> Amount {
-        let smallest = match meter {
-            Meter::Device { kind, .. } => self.smallest_card.get(kind).copied(),
-            Meter::Plain(_) => None,
+    fn least(&self, resource: &QuotaResource, class: &EquivalenceClass) -> Amount {
+        let smallest = match resource {
+            QuotaResource::Device { kind, .. } => self.smallest_card.get(kind).copied(),
+            QuotaResource::Plain(_) => None,
         };
-        meter.estimate(&class.shape, smallest.unwrap_or(0)).min(self.most(meter, class))
+        resource.estimate(&class.shape, smallest.unwrap_or(0)).min(self.most(resource, class))
     }
 
     fn limit(
         &self,
         class: &EquivalenceClass,
         leaf: usize,
-        meter: usize,
-        gate: QuotaCheck,
+        resource: usize,
+        check: QuotaCheck,
     ) -> Option<Limit> {
-        let line = |account: usize| &self.tree.accounts[account].lines[meter];
+        let entry = |account: usize| &self.tree.accounts[account].by_resource[resource];
         let mut tightest: Option<Limit> = None;
-        let mut bound_by = |account: usize, bound: QuotaBound, used: Amount, room: Amount| {
-            if tightest.is_none_or(|limit| room < limit.room) {
-                tightest = Some(Limit { meter, account, bound, used, room });
+        let mut bound_by = |account: usize, bound: QuotaBound, used: Amount, remaining: Amount| {
+            if tightest.is_none_or(|limit| remaining < limit.remaining) {
+                tightest = Some(Limit { resource, account, bound, used, remaining });
             }
         };
-        // What the pod's own branch withholds is there for the pod.
-        let mut own_claim = 0;
+        // What the pod's own branch does not lend is available to the pod.
+        let mut own_unlent = 0;
         for id in self.tree.path(leaf) {
-            let (used, withheld) = (line(id).used(), line(id).withheld - own_claim);
-            let cap = if id == ROOT { Some(self.pool(meter)) } else { line(id).max };
+            let (used, unlent) = (entry(id).used(), entry(id).unlent - own_unlent);
+            let cap = if id == ROOT { Some(self.pool(resource)) } else { entry(id).max };
             if let Some(cap) = cap.filter(|_| id != ROOT) {
                 bound_by(id, QuotaBound::Max, used, cap - used);
             }
-            if let Some(cap) = cap.filter(|_| withheld > 0) {
-                let room = (cap - used - withheld).max(own_claim);
-                bound_by(leaf, QuotaBound::Unlent, line(leaf).used(), room);
+            if let Some(cap) = cap.filter(|_| unlent > 0) {
+                let remaining = (cap - used - unlent).max(own_unlent);
+                bound_by(leaf, QuotaBound::Unlent, entry(leaf).used(), remaining);
             }
-            own_claim += self.tree.accounts[id].idle_claim(meter) - line(id).withheld;
+            own_unlent += self.tree.accounts[id].idle_unlent(resource) - entry(id).unlent;
         }
         for &cap in self.tree.caps.get(&class.inter_pod.namespace).into_iter().flatten() {
-            if let Some(max) = line(cap).max {
-                bound_by(cap, QuotaBound::Namespace, line(cap).used(), max - line(cap).used());
+            if let Some(max) = entry(cap).max {
+                bound_by(cap, QuotaBound::Namespace, entry(cap).used(), max - entry(cap).used());
             }
         }
-        let own = line(leaf);
+        let own = entry(leaf);
         if own.min.or(own.max).is_some() {
             if class.attributes.protection == Protection::WithinGuarantee {
-                let room = own.min.unwrap_or(UNLIMITED) - own.protected;
-                bound_by(leaf, QuotaBound::Guarantee, own.protected, room);
+                let remaining = own.min.unwrap_or(UNLIMITED) - own.protected;
+                bound_by(leaf, QuotaBound::Guarantee, own.protected, remaining);
             }
-            if gate == QuotaCheck::Share && self.is_contended(meter) {
-                bound_by(leaf, QuotaBound::Share, own.staying(), own.runtime - own.staying());
+            if check == QuotaCheck::Share && self.is_contended(resource) {
+                bound_by(
+                    leaf,
+                    QuotaBound::Share,
+                    own.used_after_evictions(),
+                    own.runtime - own.used_after_evictions(),
+                );
             }
         }
         tightest
@@ -141,22 +150,34 @@ impl Accounts {
 impl Allowance<'_> {
     /// Whether the verdict can differ from card to card.
     pub fn depends_on_cards(&self) -> bool {
-        let meter = |limit: &Limit| &self.accounts.tree.meters[limit.meter].1;
-        self.limits.iter().any(|limit| matches!(meter(limit), Meter::Device { .. }))
+        let resource = |limit: &Limit| &self.accounts.tree.resources[limit.resource].1;
+        self.limits.iter().any(|limit| matches!(resource(limit), QuotaResource::Device { .. }))
     }
 
-    pub fn admits(&self, shape: &Shape, node: &Node, charges: &[Charge]) -> Result<(), QuotaMiss> {
-        self.check(|meter| meter.cost(shape, node, charges))
+    pub fn check_placement(
+        &self,
+        shape: &Shape,
+        node: &Node,
+        charges: &[Charge],
+    ) -> Result<(), QuotaRejection> {
+        self.check(|resource| resource.cost(shape, node, charges))
     }
 
-    fn check(&self, cost: impl Fn(&Meter) -> Amount) -> Result<(), QuotaMiss> {
+    fn check(&self, cost: impl Fn(&QuotaResource) -> Amount) -> Result<(), QuotaRejection> {
         let tree = &self.accounts.tree;
-        for &Limit { meter, account, bound, used, room } in &self.limits {
-            let (resource, meter) = &tree.meters[meter];
-            let asked = cost(meter);
-            if asked > 0 && asked > room {
-                let (quota, resource) = (tree.accounts[account].name.clone(), resource.clone());
-                return Err(QuotaMiss { quota, bound, resource, used, asked, cap: used + room });
+        for &Limit { resource, account, bound, used, remaining } in &self.limits {
+            let (name, resource) = &tree.resources[resource];
+            let asked = cost(resource);
+            if asked > 0 && asked > remaining {
+                let (quota, name) = (tree.accounts[account].name.clone(), name.clone());
+                return Err(QuotaRejection {
+                    quota,
+                    bound,
+                    resource: name,
+                    used,
+                    asked,
+                    cap: used + remaining,
+                });
             }
         }
         Ok(())

@@ -17,83 +17,84 @@ pub(crate) use allowance::{Allowance, QuotaCheck};
 pub(crate) use caps::CapId;
 
 use crate::model::{Amount, Name};
-pub use crate::quota_resource::{Measure, Meter};
+pub use crate::quota_resource::{Measure, QuotaResource};
 pub use crate::reason::QuotaProblem;
 
 /// An amount of one resource in a quota.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Figure {
-    /// The resource, as the quota names it.
-    pub resource: Name,
+pub struct QuotaAmount {
+    /// The resource's name in the quota, such as `nvidia.com/gpumem`.
+    pub name: Name,
     /// How it is measured.
-    pub meter: Meter,
-    /// The amount.
+    pub resource: QuotaResource,
+    /// In the resource's unit: millicores, bytes, cards, or MiB of device memory.
     pub amount: Amount,
 }
 
 /// A team's guarantee and cap.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ElasticQuota {
-    /// What pods and child quotas call it.
+    /// The name by which pods and child quotas refer to it.
     pub name: Name,
     /// Its parent, unless it is at the top.
     pub parent: Option<Name>,
     /// Namespaces whose pods belong here unless they name another quota.
     pub namespaces: Vec<Name>,
-    /// A namespace of which it is the own quota. That comes before any list of namespaces.
+    /// The namespace whose default quota this is. It takes precedence over any quota's
+    /// `namespaces`.
     pub home: Option<Name>,
     /// It has children and takes no pods.
     pub is_parent: bool,
-    /// Others may not use what it leaves idle of its guarantee.
-    pub withholds: bool,
-    /// The guarantee.
-    pub min: Vec<Figure>,
+    /// Other quotas may not borrow the idle part of its guarantee.
+    pub does_not_lend: bool,
+    /// The guarantee: what its pods can always get, by reclaiming it if need be.
+    pub min: Vec<QuotaAmount>,
     /// The cap. What it does not name is not limited.
-    pub max: Vec<Figure>,
+    pub max: Vec<QuotaAmount>,
     /// Its weight in sharing what is above the guarantees. The default is the cap.
-    pub weight: Vec<Figure>,
+    pub weight: Vec<QuotaAmount>,
     /// Why its object cannot be read.
     pub unreadable: Option<Name>,
 }
 
 /// A cap on all the pods of a namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NamespaceCap(pub Vec<Figure>);
+pub struct NamespaceCap(pub Vec<QuotaAmount>);
 
 /// The state of one elastic quota.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QuotaReport {
     /// The id under which it was given to the scheduler.
     pub id: Name,
-    /// Its name.
+    /// The name by which pods and child quotas refer to it.
     pub name: Name,
     /// The name of the quota above it, unless it is at the top or has a problem.
     pub parent: Option<Name>,
     /// Why it cannot be used.
     pub problem: Option<QuotaProblem>,
-    /// One line for each resource that it names.
-    pub lines: Vec<QuotaLine>,
+    /// One entry for each resource that it names.
+    pub resources: Vec<QuotaResourceReport>,
 }
 
 /// The state of one cap on a namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CapReport {
-    /// The namespace.
+    /// The namespace whose pods it limits.
     pub namespace: Name,
     /// The cap's object, as `NAMESPACE/NAME`.
     pub name: Name,
-    /// One line for each resource that it names. A cap has no guarantee and no share.
-    pub lines: Vec<QuotaLine>,
+    /// One entry for each resource that it names. A cap has no guarantee and no share.
+    pub resources: Vec<QuotaResourceReport>,
 }
 
 /// The state of one resource of one quota.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct QuotaLine {
-    /// The resource.
+pub struct QuotaResourceReport {
+    /// The resource's name in the quota.
     pub resource: Name,
-    /// The guarantee.
+    /// The guarantee; zero if there is none.
     pub min: Amount,
-    /// The cap.
+    /// The cap, if there is one.
     pub max: Option<Amount>,
     /// What its placed pods hold, those shutting down included.
     pub used: Amount,
@@ -105,18 +106,18 @@ pub struct QuotaLine {
     pub runtime: Amount,
 }
 
-/// How much room a quota's cap lacks.
+/// By how much a pod or gang would exceed a cap.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shortage {
-    /// The quota.
+    /// The quota's name, or `NAMESPACE/NAME` for a cap on a namespace.
     pub quota: Name,
     /// It is a cap on a namespace, rather than an elastic quota.
     pub of_namespace: bool,
-    /// The resource.
+    /// The resource's name in the quota.
     pub resource: Name,
     /// What is taken.
     pub used: Amount,
-    /// The cap.
+    /// The cap as it is now.
     pub cap: Amount,
     /// What must be freed, or added to the cap.
     pub lacking: Amount,

@@ -1,12 +1,12 @@
 //! The state of the quotas, for those outside the core.
 
-use super::tree::{Account, Line, ROOT};
-use super::{Accounts, CapReport, Meter, QuotaLine, QuotaReport};
+use super::tree::{Account, ROOT, ResourceAccount};
+use super::{Accounts, CapReport, QuotaReport, QuotaResource, QuotaResourceReport};
 use crate::holder::EquivalenceClass;
 use crate::model::Name;
 
 impl Accounts {
-    /// Whether there was any quota or cap when the accounts were last settled.
+    /// Whether there was any quota or cap when the tree was last built.
     pub fn is_in_use(&self) -> bool {
         !self.tree.accounts.is_empty()
     }
@@ -19,7 +19,7 @@ impl Accounts {
                 name: account.name.clone(),
                 parent: parent.map(|parent| self.tree.accounts[parent].name.clone()),
                 problem: account.problem.clone(),
-                lines: self.lines_of(account),
+                resources: self.resource_reports(account),
             })
         };
         self.tree.accounts.iter().filter_map(report).collect()
@@ -32,32 +32,32 @@ impl Accounts {
             reports.extend(caps.iter().map(|cap| &self.tree.accounts[*cap]).map(|cap| CapReport {
                 namespace: namespace.clone(),
                 name: cap.name.clone(),
-                lines: self.lines_of(cap),
+                resources: self.resource_reports(cap),
             }));
         }
         reports.sort_by(|a, b| a.name.cmp(&b.name));
         reports
     }
 
-    /// The name of the elastic quota that pays for a pod.
-    pub fn payer(&self, class: &EquivalenceClass) -> Option<&Name> {
+    /// The name of the elastic quota that a pod is charged to.
+    pub fn quota_of(&self, class: &EquivalenceClass) -> Option<&Name> {
         let account = Some(self.account_of(class)).filter(|account| *account != ROOT)?;
         Some(&self.tree.accounts[account].name)
     }
 
-    fn lines_of(&self, account: &Account) -> Vec<QuotaLine> {
-        let line = |((resource, _), line): (&(Name, Meter), &Line)| {
-            line.min.or(line.max)?;
-            Some(QuotaLine {
+    fn resource_reports(&self, account: &Account) -> Vec<QuotaResourceReport> {
+        let report = |((resource, _), entry): (&(Name, QuotaResource), &ResourceAccount)| {
+            entry.min.or(entry.max)?;
+            Some(QuotaResourceReport {
                 resource: resource.clone(),
-                min: line.min.unwrap_or(0),
-                max: line.max,
-                used: line.active + line.leaving,
-                protected: line.protected,
-                request: line.request(),
-                runtime: line.runtime,
+                min: entry.min.unwrap_or(0),
+                max: entry.max,
+                used: entry.active + entry.terminating,
+                protected: entry.protected,
+                request: entry.request(),
+                runtime: entry.runtime,
             })
         };
-        self.tree.meters.iter().zip(&account.lines).filter_map(line).collect()
+        self.tree.resources.iter().zip(&account.by_resource).filter_map(report).collect()
     }
 }

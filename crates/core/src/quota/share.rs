@@ -15,45 +15,46 @@ struct Stake {
 
 impl Tree {
     /// Sets every quota's runtime share of one resource, of which there is `pool`.
-    pub(super) fn share_out(&mut self, meter: usize, pool: Amount) {
+    pub(super) fn share_out(&mut self, resource: usize, pool: Amount) {
         let order = self.top_down();
         let mut demand = vec![0; self.accounts.len()];
         for &id in order.iter().rev() {
-            let (account, line) = (&self.accounts[id], &self.accounts[id].lines[meter]);
+            let (account, entry) = (&self.accounts[id], &self.accounts[id].by_resource[resource]);
             let children = account.children.iter();
-            let own = line.request()
+            let own = entry.request()
                 - children
                     .clone()
-                    .map(|c| self.accounts[*c].lines[meter].request())
+                    .map(|c| self.accounts[*c].by_resource[resource].request())
                     .sum::<Amount>();
             let below: Amount = children.map(|child| demand[*child]).sum();
-            let floor = line.min.filter(|_| account.withholds).unwrap_or(0);
-            demand[id] = (own + below).max(floor).min(line.max.unwrap_or(UNLIMITED));
+            let floor = entry.min.filter(|_| account.does_not_lend).unwrap_or(0);
+            demand[id] = (own + below).max(floor).min(entry.max.unwrap_or(UNLIMITED));
         }
         // Pods without a quota take what they hold off the top.
         let root = &self.accounts[ROOT];
-        let in_quotas = root.children.iter().map(|child| self.accounts[*child].lines[meter].active);
-        let outside = root.lines[meter].active - in_quotas.sum::<Amount>();
-        self.accounts[ROOT].lines[meter].runtime = (pool - outside).max(0);
+        let in_quotas =
+            root.children.iter().map(|child| self.accounts[*child].by_resource[resource].active);
+        let outside = root.by_resource[resource].active - in_quotas.sum::<Amount>();
+        self.accounts[ROOT].by_resource[resource].runtime = (pool - outside).max(0);
 
         for id in order {
             let mut children = self.accounts[id].children.clone();
             children.sort_by_key(|child| &self.accounts[*child].name);
             let stake = |child: &usize| {
-                let line = &self.accounts[*child].lines[meter];
-                Stake { min: line.min.unwrap_or(0), weight: line.weight, demand: demand[*child] }
+                let entry = &self.accounts[*child].by_resource[resource];
+                Stake { min: entry.min.unwrap_or(0), weight: entry.weight, demand: demand[*child] }
             };
             let stakes: Vec<Stake> = children.iter().map(stake).collect();
-            let shares = divide(self.accounts[id].lines[meter].runtime, &stakes);
+            let shares = divide(self.accounts[id].by_resource[resource].runtime, &stakes);
             for (child, share) in children.into_iter().zip(shares) {
-                self.accounts[child].lines[meter].runtime = share;
+                self.accounts[child].by_resource[resource].runtime = share;
             }
         }
     }
 }
 
 /// Guarantees first, scaled down if they exceed the pool. The rest goes by weight to those who want
-/// more, with odd units to the largest remainders and then to the first in line.
+/// more, with odd units to the largest remainders and then to the first in order.
 fn divide(pool: Amount, stakes: &[Stake]) -> Vec<Amount> {
     let mins: Amount = stakes.iter().map(|stake| stake.min).sum();
     let guarantee = |min: Amount| if mins > pool { min.saturating_mul(pool) / mins } else { min };
@@ -69,13 +70,13 @@ fn divide(pool: Amount, stakes: &[Stake]) -> Vec<Amount> {
         let exact = |at: usize| rest.saturating_mul(stakes[at].weight);
         let odd = rest - short.iter().map(|at| exact(*at) / weights).sum::<Amount>();
         short.sort_by_key(|at| Reverse(exact(*at) % weights));
-        let mut anyone_sated = false;
+        let mut anyone_satisfied = false;
         for (rank, at) in (0..).zip(short) {
             let offered = shares[at] + exact(at) / weights + Amount::from(rank < odd);
             shares[at] = offered.min(stakes[at].demand);
-            anyone_sated |= offered > stakes[at].demand;
+            anyone_satisfied |= offered > stakes[at].demand;
         }
-        if !anyone_sated {
+        if !anyone_satisfied {
             return shares;
         }
     }

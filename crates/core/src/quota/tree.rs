@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::{ElasticQuota, Figure, Meter, NamespaceCap, QuotaProblem};
+use super::{ElasticQuota, NamespaceCap, QuotaAmount, QuotaProblem, QuotaResource};
 use crate::model::{Amount, Name, ObjectKey};
 
 /// The account above all elastic quotas, and that of the pods that have none.
 pub(super) const ROOT: usize = 0;
 
-/// Stands for no limit, with room to add to.
+/// Stands for no limit. It is small enough that adding to it cannot overflow.
 pub(super) const UNLIMITED: Amount = Amount::MAX / 4;
 
 #[derive(Debug, Default)]
 pub(super) struct Tree {
-    /// The resources that any quota names. Every account has a line for each.
-    pub meters: Vec<(Name, Meter)>,
+    /// The resources that any quota names. Every account has an entry for each, in this order.
+    pub resources: Vec<(Name, QuotaResource)>,
     /// Empty if there is no quota at all.
     pub accounts: Vec<Account>,
     pub by_name: HashMap<Name, usize>,
@@ -33,35 +33,35 @@ pub(super) struct Account {
     pub parent: Option<usize>,
     pub children: Vec<usize>,
     pub is_parent: bool,
-    pub withholds: bool,
+    pub does_not_lend: bool,
     pub problem: Option<QuotaProblem>,
-    pub lines: Vec<Line>,
+    pub by_resource: Vec<ResourceAccount>,
 }
 
 /// One resource of one account. Sums cover the account's whole subtree.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Line {
+pub(super) struct ResourceAccount {
     pub min: Option<Amount>,
     pub max: Option<Amount>,
     pub weight: Amount,
     pub active: Amount,
-    pub leaving: Amount,
-    pub kept: Amount,
+    pub terminating: Amount,
+    pub reserved: Amount,
     pub protected: Amount,
     pub waiting: Amount,
-    /// Guarantees below this account that lie idle and are not lent.
-    pub withheld: Amount,
+    /// The idle guarantees of the quotas below this account that do not lend.
+    pub unlent: Amount,
     pub runtime: Amount,
 }
 
-impl Line {
+impl ResourceAccount {
     pub fn used(&self) -> Amount {
-        self.active + self.leaving + self.kept
+        self.active + self.terminating + self.reserved
     }
 
-    /// What it will hold once evictions have run their course.
-    pub fn staying(&self) -> Amount {
-        self.active + self.kept
+    /// What it will hold once its terminating pods are gone.
+    pub fn used_after_evictions(&self) -> Amount {
+        self.active + self.reserved
     }
 
     pub fn request(&self) -> Amount {
@@ -70,12 +70,12 @@ impl Line {
 }
 
 impl Account {
-    /// What it keeps from the accounts around it without using it.
-    pub fn idle_claim(&self, meter: usize) -> Amount {
-        let line = &self.lines[meter];
-        match line.min.filter(|_| self.withholds) {
-            Some(min) => line.withheld.max(min - line.used()),
-            None => line.withheld,
+    /// The idle capacity in its subtree that other accounts may not borrow.
+    pub fn idle_unlent(&self, resource: usize) -> Amount {
+        let entry = &self.by_resource[resource];
+        match entry.min.filter(|_| self.does_not_lend) {
+            Some(min) => entry.unlent.max(min - entry.used()),
+            None => entry.unlent,
         }
     }
 }
@@ -90,12 +90,15 @@ impl Tree {
             return tree;
         }
         let named = quotas.values().flat_map(|quota| quota.min.iter().chain(&quota.max));
-        for figure in named.chain(caps.values().flat_map(|cap| &cap.0)) {
-            if !tree.meters.iter().any(|(resource, _)| *resource == figure.resource) {
-                tree.meters.push((figure.resource.clone(), figure.meter.clone()));
+        for stated in named.chain(caps.values().flat_map(|cap| &cap.0)) {
+            if !tree.resources.iter().any(|(resource, _)| *resource == stated.name) {
+                tree.resources.push((stated.name.clone(), stated.resource.clone()));
             }
         }
-        tree.accounts.push(Account { lines: tree.lines(&[], &[], &[]), ..Account::default() });
+        tree.accounts.push(Account {
+            by_resource: tree.resource_accounts(&[], &[], &[]),
+            ..Account::default()
+        });
         for (id, quota) in quotas {
             tree.add_quota(id, quota);
         }
@@ -107,37 +110,48 @@ impl Tree {
         tree.link(&quotas.values().collect::<Vec<_>>());
         for (key, cap) in caps {
             tree.caps.entry(key.namespace.clone()).or_default().push(tree.accounts.len());
-            let lines = tree.lines(&[], &cap.0, &[]);
+            let by_resource = tree.resource_accounts(&[], &cap.0, &[]);
             tree.accounts.push(Account {
                 name: key.to_string().into(),
-                lines,
+                by_resource,
                 ..Account::default()
             });
         }
         tree
     }
 
-    fn lines(&self, min: &[Figure], max: &[Figure], weight: &[Figure]) -> Vec<Line> {
-        let line = |(resource, _): &(Name, Meter)| {
-            let find = |figures: &[Figure]| {
-                figures.iter().find(|figure| figure.resource == *resource).map(|f| f.amount)
+    fn resource_accounts(
+        &self,
+        min: &[QuotaAmount],
+        max: &[QuotaAmount],
+        weight: &[QuotaAmount],
+    ) -> Vec<ResourceAccount> {
+        let entry = |(resource, _): &(Name, QuotaResource)| {
+            let find = |amounts: &[QuotaAmount]| {
+                amounts.iter().find(|stated| stated.name == *resource).map(|f| f.amount)
             };
             let (min, max) = (find(min), find(max));
-            Line { min, max, weight: find(weight).or(max).or(min).unwrap_or(1), ..Line::default() }
+            ResourceAccount {
+                min,
+                max,
+                weight: find(weight).or(max).or(min).unwrap_or(1),
+                ..ResourceAccount::default()
+            }
         };
-        self.meters.iter().map(line).collect()
+        self.resources.iter().map(entry).collect()
     }
 
     fn add_quota(&mut self, id: &Name, quota: &ElasticQuota) {
         let account = self.accounts.len();
-        let lines = self.lines(&quota.min, &quota.max, &quota.weight);
-        let inverted = lines.iter().position(|line| line.max.is_some() && line.min > line.max);
+        let by_resource = self.resource_accounts(&quota.min, &quota.max, &quota.weight);
+        let inverted =
+            by_resource.iter().position(|entry| entry.max.is_some() && entry.min > entry.max);
         let problem = if *self.by_name.entry(quota.name.clone()).or_insert(account) != account {
             Some(QuotaProblem::DuplicateName)
         } else if let Some(cause) = &quota.unreadable {
             Some(QuotaProblem::Unreadable(cause.clone()))
         } else {
-            inverted.map(|meter| QuotaProblem::MinAboveMax(self.meters[meter].0.clone()))
+            inverted.map(|resource| QuotaProblem::MinAboveMax(self.resources[resource].0.clone()))
         };
         for namespace in &quota.namespaces {
             self.by_namespace.entry(namespace.clone()).or_insert(account);
@@ -146,9 +160,9 @@ impl Tree {
             id: Some(id.clone()),
             name: quota.name.clone(),
             is_parent: quota.is_parent,
-            withholds: quota.withholds,
+            does_not_lend: quota.does_not_lend,
             problem,
-            lines,
+            by_resource,
             ..Account::default()
         });
     }
@@ -189,9 +203,9 @@ impl Tree {
         }
         for account in self.top_down().into_iter().rev() {
             let Some(parent) = self.accounts[account].parent else { continue };
-            for meter in 0..self.meters.len() {
-                let claim = self.accounts[account].idle_claim(meter);
-                self.accounts[parent].lines[meter].withheld += claim;
+            for resource in 0..self.resources.len() {
+                let claim = self.accounts[account].idle_unlent(resource);
+                self.accounts[parent].by_resource[resource].unlent += claim;
             }
         }
     }

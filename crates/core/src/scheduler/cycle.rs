@@ -86,7 +86,7 @@ impl Cycle<'_> {
             .iter()
             .any(|member| member.class().shape.node_policy == NodePolicy::Fragmentation)
         {
-            search.packing.review(&state.ledger.catalog, state.ledger.all_node_states());
+            search.packing.advance_epoch(&state.ledger.catalog, state.ledger.all_node_states());
         }
         let cost = request.members.len().max(1);
         let no_fit = match self.plan_in_free_capacity(entry, tier, &request) {

@@ -9,7 +9,7 @@ use crate::model::{
 use crate::quota::{ElasticQuota, NamespaceCap};
 use crate::reason::Reason;
 
-/// Something that happened. Objects may come in any order, and saying a thing twice is harmless.
+/// A change in the cluster. Objects may come in any order, and repeating an event is harmless.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     /// A node appeared or changed.
@@ -28,7 +28,7 @@ pub enum Event {
     Namespace(Name, Option<Labels>),
     /// A storage object changed.
     Storage(StorageChange),
-    /// A gang's own object; `None` when it is gone.
+    /// A gang's PodGroup; `None` when it is gone.
     Gang(ObjectKey, Option<GangSpec>),
     /// An elastic quota, under an id that is unique among them; `None` when it is gone.
     Quota(Name, Option<ElasticQuota>),
@@ -36,10 +36,10 @@ pub enum Event {
     NamespaceCap(ObjectKey, Option<NamespaceCap>),
     /// A disruption budget; `None` when it is gone.
     Budget(ObjectKey, Option<DisruptionBudget>),
-    /// A bind failed, and it is *certain* that no request for it can still succeed. While an
-    /// outcome is unknown the shell says nothing, and the pod keeps its place.
+    /// A bind failed, and it is *certain* that no request for it can still succeed. While the
+    /// outcome is unknown the caller sends nothing, and the pod stays assumed on its node.
     BindRefused {
-        /// The pod.
+        /// The uid of the pod that was to be bound.
         uid: Name,
         /// What the API server said.
         message: Name,
@@ -48,19 +48,19 @@ pub enum Event {
     EvictionRefused(Name),
 }
 
-/// Something for the shell to do.
+/// Something that the caller must carry out, in a real cluster or a simulated one.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// Bind a pod. The answer is the pod seen bound or gone, or [`Event::BindRefused`].
     Bind {
-        /// The pod.
+        /// The uid of the pod to bind.
         uid: Name,
-        /// Where, and with what.
+        /// Its node, cards, CPUs and volumes.
         placement: Placement,
     },
     /// Say why a pod waits. Repeated only when the reason or its figures change.
     Wait {
-        /// The pod.
+        /// The uid of the waiting pod.
         uid: Name,
         /// Why. Pods that wait for the same reason share the allocation.
         reason: Arc<Reason>,
@@ -69,7 +69,7 @@ pub enum Action {
     Evict(Eviction),
     /// Record on a waiting pod the node on which pods were preempted for it.
     Nominate {
-        /// The pod.
+        /// The uid of the preemptor.
         uid: Name,
         /// The node; `None` withdraws the nomination.
         node: Option<Name>,
@@ -77,23 +77,23 @@ pub enum Action {
     /// Record on a waiting pod the node on which capacity is reserved for it while other pods run
     /// to their end. This is no nomination, because autoscalers add no node for a nominated pod.
     Reserve {
-        /// The pod.
+        /// The uid of the waiting pod.
         uid: Name,
         /// The node; `None` when the capacity is no longer reserved.
         node: Option<Name>,
     },
 }
 
-/// One pod that must make room.
+/// A pod that is preempted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Eviction {
-    /// The victim.
+    /// The uid of the victim.
     pub uid: Name,
-    /// The pod or gang that needs the room.
+    /// The pod or gang that preempts it.
     pub beneficiary: ObjectKey,
     /// The beneficiary is a gang.
     pub for_gang: bool,
-    /// The room is owed to a quota's guarantee, rather than to a higher priority.
+    /// A quota takes back capacity that it lent. Otherwise the preemptor has a higher priority.
     pub reclaimed: bool,
 }
 
@@ -106,6 +106,6 @@ pub struct Backlog {
     pub backoff: usize,
     /// Tried, and waiting for a change that could help.
     pub unschedulable: usize,
-    /// Not to be tried as they are written.
+    /// Held by scheduling gates, or invalid or unsupported as they are written.
     pub gated: usize,
 }

@@ -172,7 +172,7 @@ impl PostFilter<'_, '_> {
                     .lowest_priority()
                     .is_some_and(|lowest| lowest < member.class().attributes.priority)
                 || (self.context.settings.reclaim
-                    && state.ledger.accounts.has_claim(member.class()))
+                    && state.ledger.accounts.is_within_any_guarantee(member.class()))
         })
     }
 

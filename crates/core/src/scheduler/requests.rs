@@ -10,7 +10,7 @@ use crate::ledger::Ledger;
 use crate::model::{Amount, GangSpec, Moment, Name, ObjectKey};
 use crate::plan::{Group, Member, Request, Reserved};
 use crate::queue::{EntryId, EntryKey};
-use crate::quota::{Measure, Meter};
+use crate::quota::{Measure, QuotaResource};
 use crate::reason::{Cause, GangWait, Outlook};
 
 /// For the entry's first pod, or for its gang and the gangs linked to that. Fails if a gang cannot
@@ -117,15 +117,17 @@ pub(super) fn exceeds_cluster(ledger: &Ledger, essential: &Request) -> Option<Ou
     let devices = first.devices.iter().map(|demand| {
         let mut all = shapes.clone().flat_map(|shape| &shape.devices);
         let measure = if all.all(|other| other.whole) { Measure::Count } else { Measure::Memory };
-        Meter::Device { kind: demand.kind, measure, model: None }
+        QuotaResource::Device { kind: demand.kind, measure, model: None }
     });
-    devices.chain(["cpu", "memory"].map(|name| Meter::Plain(name.into()))).find_map(|meter| {
-        let needs: Amount = shapes.clone().map(|shape| meter.estimate(shape, 0)).sum();
-        let mut has = 0;
-        let is_enough = ledger.nodes().any(|(_, node)| {
-            has += meter.capacity(&node.object, &ledger.catalog);
-            has >= needs
-        });
-        (needs > 0 && !is_enough).then_some(Outlook::ExceedsCluster { meter, needs, has })
-    })
+    devices.chain(["cpu", "memory"].map(|name| QuotaResource::Plain(name.into()))).find_map(
+        |resource| {
+            let needs: Amount = shapes.clone().map(|shape| resource.estimate(shape, 0)).sum();
+            let mut has = 0;
+            let is_enough = ledger.nodes().any(|(_, node)| {
+                has += resource.capacity(&node.object, &ledger.catalog);
+                has >= needs
+            });
+            (needs > 0 && !is_enough).then_some(Outlook::ExceedsCluster { resource, needs, has })
+        },
+    )
 }

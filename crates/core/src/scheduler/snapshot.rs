@@ -11,21 +11,23 @@ use crate::holder::{Holder, HolderState, NodeId, PodId};
 use crate::ledger::{Ledger, Revision};
 use crate::model::{Moment, ObjectKey};
 use crate::quota::QuotaReport;
-use crate::snapshot::{GangView, NodeReport, NodeView, PodView, Snapshot, Tenant, Tenure, Waiter};
+use crate::snapshot::{
+    AssignedPod, AssignmentState, GangView, NodeReport, NodeView, PodView, Snapshot, WaitingPod,
+};
 
 #[derive(Default)]
 pub(super) struct Snapshots {
     /// The nodes of the last snapshot, by id.
     nodes: Vec<Option<Arc<NodeView>>>,
     as_of: Revision,
-    quota_edition: u64,
+    quota_generation: u64,
 }
 
 impl Snapshots {
     pub fn take(&mut self, state: &State, quotas: Vec<QuotaReport>, now: Moment) -> Snapshot {
         let ledger = &state.ledger;
         // A changed quota can change which quota any pod belongs to.
-        let since = if self.quota_edition == ledger.accounts.edition {
+        let since = if self.quota_generation == ledger.accounts.generation {
             self.as_of
         } else {
             Revision::default()
@@ -34,7 +36,7 @@ impl Snapshots {
         for id in ledger.journal.since(since) {
             self.nodes[id.index()] = ledger.node(id).exists.then(|| Arc::new(node_view(state, id)));
         }
-        (self.as_of, self.quota_edition) = (ledger.journal.now(), ledger.accounts.edition);
+        (self.as_of, self.quota_generation) = (ledger.journal.now(), ledger.accounts.generation);
         Snapshot {
             now,
             nodes: self.nodes.iter().flatten().cloned().collect(),
@@ -73,18 +75,18 @@ pub(super) fn node_report(ledger: &Ledger, id: NodeId) -> NodeReport {
 }
 
 fn node_view(state: &State, id: NodeId) -> NodeView {
-    let mut tenants = Vec::with_capacity(state.ledger.node(id).holders.len());
-    tenants.extend(state.ledger.holders_on(id).map(|(_, holder)| assigned_pod(state, holder)));
-    NodeView { report: node_report(&state.ledger, id), tenants }
+    let mut pods = Vec::with_capacity(state.ledger.node(id).holders.len());
+    pods.extend(state.ledger.holders_on(id).map(|(_, holder)| assigned_pod(state, holder)));
+    NodeView { report: node_report(&state.ledger, id), pods }
 }
 
-pub(super) fn assigned_pod(state: &State, holder: &Holder) -> Tenant {
-    Tenant {
+pub(super) fn assigned_pod(state: &State, holder: &Holder) -> AssignedPod {
+    AssignedPod {
         pod: pod_view(state, holder.owner.pod()),
-        tenure: match holder.state() {
-            HolderState::Active => Tenure::Active,
-            HolderState::Terminating => Tenure::Leaving,
-            HolderState::Reserved => Tenure::Kept,
+        state: match holder.state() {
+            HolderState::Active => AssignmentState::Active,
+            HolderState::Terminating => AssignmentState::Terminating,
+            HolderState::Reserved => AssignmentState::Reserved,
         },
         grants: holder.grants.clone(),
         cpus: holder.cpus.clone(),
@@ -99,15 +101,15 @@ pub(super) fn pod_view(state: &State, id: PodId) -> PodView {
     PodView {
         uid: pod.uid.clone(),
         key: pod.key.clone(),
-        quota: state.ledger.accounts.payer(&pod.class).cloned(),
+        quota: state.ledger.accounts.quota_of(&pod.class).cloned(),
         class: pod.class.clone(),
     }
 }
 
-fn waiting_pod(state: &State, id: PodId) -> Option<Waiter> {
+fn waiting_pod(state: &State, id: PodId) -> Option<WaitingPod> {
     use SchedulingState::{BackingOff, Blocked, Queued};
     let pod = &state.pods[id];
-    matches!(pod.state, Blocked(_) | BackingOff(_) | Queued(_)).then(|| Waiter {
+    matches!(pod.state, Blocked(_) | BackingOff(_) | Queued(_)).then(|| WaitingPod {
         pod: pod_view(state, id),
         arrival: pod.arrival,
         reason: state.reason_of(id),
@@ -122,7 +124,7 @@ fn gang_view(state: &State, key: &ObjectKey, gang: &Gang) -> GangView {
         running: state.ledger.active_members(key).len() as u32,
         waiting: entry.map_or(0, |entry| entry.pods().len() as u32),
         succeeded: gang.succeeded() as u32,
-        short_since: entry.and_then(|entry| entry.waiting.since),
+        unschedulable_since: entry.and_then(|entry| entry.waiting.since),
         reason: entry.and_then(|entry| Some(entry.waiting.reason.clone()?.0)),
     }
 }

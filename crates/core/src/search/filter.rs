@@ -10,7 +10,7 @@ use crate::holder::{Allocation, Charge, NodeId};
 use crate::ledger::Ledger;
 use crate::model::{Name, Shape, Supply};
 use crate::quota::Allowance;
-use crate::reason::{Cause, DeviceMiss, Rejection};
+use crate::reason::{Cause, DeviceRejection, Rejection};
 
 /// How many different rejections a diagnosis lists.
 const MOST_REJECTIONS: usize = 32;
@@ -86,8 +86,8 @@ impl Filter<'_> {
         let node = self.ledger.node(id);
         let mut vetoed = None;
         let mut affordable = |charges: &[Charge]| {
-            let verdict = self.allowance.admits(self.shape, &node.object, charges);
-            verdict.map_err(|miss| vetoed = Some(miss)).is_ok()
+            let verdict = self.allowance.check_placement(self.shape, &node.object, charges);
+            verdict.map_err(|why| vetoed = Some(why)).is_ok()
         };
         let veto = self.allowance.depends_on_cards().then_some(&mut affordable as fit::Veto<'_>);
         let restricted = matches!(choice, Choice::Except(_) | Choice::Exactly(_)).then(|| {
@@ -96,8 +96,8 @@ impl Filter<'_> {
         let requested = restricted.as_ref().unwrap_or(&node.requested);
         let fit = numa::fit(&self.ledger.catalog, self.shape, node, requested, veto);
         let fit = fit.map_err(|rejection| match (&rejection, vetoed) {
-            (Rejection::Device(_, DeviceMiss::Cards(misses)), Some(over))
-                if misses.failed(CardCheck::Quota) > 0 =>
+            (Rejection::Device(_, DeviceRejection::Cards(rejections)), Some(over))
+                if rejections.failed(CardCheck::Quota) > 0 =>
             {
                 Rejection::Quota(over)
             }

@@ -1,14 +1,14 @@
-//! Whether a shape fits one node, judged by that node alone.
+//! Whether a shape fits one node, looking at that node alone.
 
 use std::sync::LazyLock;
 
 use crate::device::{
-    CardCheck, CardMisses, Catalog, Demand, Grant, Take, Takes, allocate, can_serve,
+    CardCheck, CardRejections, Catalog, Demand, Grant, Take, Takes, allocate, can_serve,
 };
 use crate::holder::{Charge, Charges, charges};
 use crate::ledger::{NodeState, Requested};
 use crate::model::{Amount, Exclusive, Name, Node, Shape};
-use crate::reason::{DeviceMiss, Rejection};
+use crate::reason::{DeviceRejection, Rejection};
 
 /// [`Shape::may_run_on`], with the reason for a refusal.
 pub(super) fn check_labels_and_taints(shape: &Shape, node: &Node) -> Result<(), Rejection> {
@@ -18,7 +18,7 @@ pub(super) fn check_labels_and_taints(shape: &Shape, node: &Node) -> Result<(), 
     if !shape.selects(node) {
         return Err(Rejection::NodeAffinity);
     }
-    shape.barring_taint(node).map_or(Ok(()), |taint| Err(Rejection::Taint(taint.clone())))
+    shape.untolerated_hard_taint(node).map_or(Ok(()), |taint| Err(Rejection::Taint(taint.clone())))
 }
 
 /// What a pod would take of each of the node's inventories, by position.
@@ -37,20 +37,20 @@ pub(crate) fn fit(
 ) -> Result<Fit, Rejection> {
     let mut fit = Fit::new();
     for demand in &shape.devices {
-        let miss = |miss: DeviceMiss| Rejection::Device(demand.kind, miss);
+        let reject = |why: DeviceRejection| Rejection::Device(demand.kind, why);
         if let Some((_, pod)) = requested.unaccounted.iter().find(|(kind, _)| *kind == demand.kind)
         {
-            return Err(miss(DeviceMiss::Unaccounted(pod.clone())));
+            return Err(reject(DeviceRejection::Unaccounted(pod.clone())));
         }
         let Some((position, inventory)) = node.object.inventory(demand.kind) else {
-            fit_by_count(demand, node, requested).map_err(miss)?;
+            fit_by_count(demand, node, requested).map_err(reject)?;
             continue;
         };
         if let Some(why) = &inventory.closed {
-            return Err(miss(DeviceMiss::Closed(why.clone())));
+            return Err(reject(DeviceRejection::Closed(why.clone())));
         }
         if let Some(total) = inventory.counted {
-            fit_count(demand, total.into(), requested).map_err(miss)?;
+            fit_count(demand, total.into(), requested).map_err(reject)?;
         }
         let mut ask_quota = |takes: &[Take]| {
             affordable.as_mut().is_none_or(|affordable| {
@@ -60,7 +60,10 @@ pub(crate) fn fit(
         };
         let (kind, used) = (&catalog[demand.kind], &requested.cards[position]);
         let takes = allocate(kind, demand, inventory, used, &mut ask_quota);
-        fit.push((position, takes.map_err(|misses| miss(card_miss(demand, misses)))?));
+        fit.push((
+            position,
+            takes.map_err(|rejections| reject(card_rejection(demand, rejections)))?,
+        ));
     }
     fit_host(shape, &node.object, requested)?;
     Ok(fit)
@@ -101,12 +104,14 @@ pub(super) fn has_capacity(
         && shape.devices.iter().all(has_cards)
 }
 
-fn card_miss(demand: &Demand, misses: CardMisses) -> DeviceMiss {
-    match misses.nearest() {
-        Some(check @ (CardCheck::Model | CardCheck::Mode | CardCheck::Id)) if misses.found == 0 => {
-            DeviceMiss::Filtered(check, Box::new(demand.filter.clone()))
+fn card_rejection(demand: &Demand, rejections: CardRejections) -> DeviceRejection {
+    match rejections.nearest() {
+        Some(check @ (CardCheck::Model | CardCheck::Mode | CardCheck::Id))
+            if rejections.found == 0 =>
+        {
+            DeviceRejection::Filtered(check, Box::new(demand.filter.clone()))
         }
-        _ => DeviceMiss::Cards(misses),
+        _ => DeviceRejection::Cards(rejections),
     }
 }
 
@@ -114,18 +119,22 @@ fn fit_by_count(
     demand: &Demand,
     node: &NodeState,
     requested: &Requested,
-) -> Result<(), DeviceMiss> {
+) -> Result<(), DeviceRejection> {
     let counted = node.only_counted.iter().find(|(kind, _)| *kind == demand.kind);
-    let (_, total) = counted.ok_or(DeviceMiss::Absent)?;
+    let (_, total) = counted.ok_or(DeviceRejection::Absent)?;
     if !demand.whole {
-        return Err(DeviceMiss::OnlyCounted);
+        return Err(DeviceRejection::OnlyCounted);
     }
     fit_count(demand, *total, requested)
 }
 
-fn fit_count(demand: &Demand, total: Amount, requested: &Requested) -> Result<(), DeviceMiss> {
+fn fit_count(demand: &Demand, total: Amount, requested: &Requested) -> Result<(), DeviceRejection> {
     let free = (total - requested.counted(demand.kind)).clamp(0, u32::MAX.into()) as u32;
-    if free < demand.count { Err(DeviceMiss::Count { wanted: demand.count, free }) } else { Ok(()) }
+    if free < demand.count {
+        Err(DeviceRejection::Count { wanted: demand.count, free })
+    } else {
+        Ok(())
+    }
 }
 
 fn fit_host(shape: &Shape, node: &Node, requested: &Requested) -> Result<(), Rejection> {

@@ -95,7 +95,7 @@ impl Search {
     pub fn best(&mut self, ledger: &Ledger, query: Query<'_>) -> Result<Allocation, NoFit> {
         let (filter, ranking) = self.prepare(ledger, query).map_err(|cause| match cause {
             Cause::Claim(..) => NoFit::Claim,
-            Cause::Quota(miss) => NoFit::by_quota(miss.bound),
+            Cause::Quota(why) => NoFit::by_quota(why.bound),
             _ => NoFit::OverQuota,
         })?;
         if ranking.tournament.is_empty() {
@@ -206,8 +206,10 @@ impl Search {
         let volumes = VolumeNeeds::new(ledger, &class.mounts)?;
         self.probe.enter(Phase::Ranking);
         let ranking = self.rankings.current(ledger, &self.packing, &class.shape);
-        self.probe
-            .note(Note::Ranked { judged: ranking.evaluated, feasible: ranking.tournament.fit() });
+        self.probe.note(Note::Ranked {
+            evaluated: ranking.evaluated,
+            feasible: ranking.tournament.fit(),
+        });
         self.probe.enter(Phase::InterPod);
         let inter_pod =
             InterPodCounts::new(ledger, &class.inter_pod, Some(ranking), &mut self.domains);

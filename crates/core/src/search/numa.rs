@@ -1,12 +1,14 @@
 //! Fits a pod's CPUs, memory and cards on one node as one decision.
 //!
-//! Sets of zones are tried narrowest first, and the first in which all three have room wins. A card
-//! whose zone is not known is near every zone.
+//! Sets of zones are tried narrowest first, and the first in which all three fit wins. A card whose
+//! zone is not known is near every zone.
 
 use std::sync::Arc;
 
 use super::fit::{self, Fit, Veto};
-use crate::cpu::{Alignment, CpuGrant, CpuMiss, Floor, Layout, Shortfall, Wish, Zones};
+use crate::cpu::{
+    Alignment, CpuGrant, CpuRejection, CpuRequest, Layout, NumaAvailability, Shortfall, Zones,
+};
 use crate::device::{Card, Catalog};
 use crate::ledger::{NodeState, Requested};
 use crate::model::Shape;
@@ -34,13 +36,17 @@ pub(crate) fn fit(
     };
     let anywhere = cards_under(requested)?;
     let layout = node.layout.as_deref();
-    let wish = Wish::of(shape.cpus, &shape.requests, node.object.cpu_rules, layout)
+    let request = CpuRequest::of(shape.cpus, &shape.requests, node.object.cpu_rules, layout)
         .map_err(Rejection::Cpus)?;
-    let Some((wish, layout)) = wish.zip(layout) else {
+    let Some((request, layout)) = request.zip(layout) else {
         return Ok(NodeFit { cards: anywhere, cpus: None, width: 1 });
     };
-    let mut aligner =
-        Aligner { node, layout, wish, cards_under: &mut |requested| cards_under(requested).ok() };
+    let mut aligner = Aligner {
+        node,
+        layout,
+        request,
+        cards_under: &mut |requested| cards_under(requested).ok(),
+    };
     aligner.align(requested, anywhere).map_err(Rejection::Cpus)
 }
 
@@ -54,7 +60,7 @@ pub(super) fn width(
     if node.layout.is_none() && !shape.cpus.is_special() {
         return Some(1);
     }
-    match Wish::of(shape.cpus, &shape.requests, node.object.cpu_rules, node.layout.as_deref())
+    match CpuRequest::of(shape.cpus, &shape.requests, node.object.cpu_rules, node.layout.as_deref())
         .ok()?
     {
         None => Some(1),
@@ -65,49 +71,51 @@ pub(super) fn width(
 struct Aligner<'a> {
     node: &'a NodeState,
     layout: &'a Layout,
-    wish: Wish,
+    request: CpuRequest,
     cards_under: &'a mut dyn FnMut(&Requested) -> Option<Fit>,
 }
 
 impl Aligner<'_> {
     /// `anywhere` are the cards that the pod would get if zones did not matter.
-    fn align(&mut self, requested: &Requested, anywhere: Fit) -> Result<NodeFit, CpuMiss> {
-        let (wish, floor) =
-            (self.wish, Floor::new(self.wish, self.layout, requested.cpus.as_deref()));
-        let too_few = CpuMiss::TooFew(wish.need(), floor.cpu(floor.all()));
-        if wish.demand.exclusive && floor.cpu(floor.all()) < wish.cpu {
+    fn align(&mut self, requested: &Requested, anywhere: Fit) -> Result<NodeFit, CpuRejection> {
+        let (request, available) = (
+            self.request,
+            NumaAvailability::new(self.request, self.layout, requested.cpus.as_deref()),
+        );
+        let too_few = CpuRejection::TooFew(request.need(), available.cpu(available.all()));
+        if request.demand.exclusive && available.cpu(available.all()) < request.cpu {
             return Err(too_few);
         }
-        let widest = match wish.demand.alignment {
+        let widest = match request.demand.alignment {
             Some(Alignment::Single) => 1,
             Some(Alignment::Restricted) => self.width_on_an_empty_node(),
             Some(Alignment::BestEffort) | None => self.layout.zones.len(),
         };
-        match self.narrowest(&floor, requested, &anywhere, widest) {
+        match self.narrowest(&available, requested, &anywhere, widest) {
             Some(fit) => Ok(fit),
-            None if wish.is_strict() => Err(CpuMiss::Unaligned {
-                need: wish.need(),
+            None if request.is_strict() => Err(CpuRejection::Unaligned {
+                need: request.need(),
                 with_cards: !anywhere.is_empty(),
                 zones: widest as u32,
-                shortfall: self.nearest_miss(&floor, requested, &anywhere, widest),
+                shortfall: self.smallest_shortfall(&available, requested, &anywhere, widest),
             }),
-            None if wish.demand.exclusive => Err(too_few),
+            None if request.demand.exclusive => Err(too_few),
             None => Ok(NodeFit { cards: anywhere, cpus: None, width: widest }),
         }
     }
 
     fn narrowest(
         &mut self,
-        floor: &Floor<'_>,
+        available: &NumaAvailability<'_>,
         requested: &Requested,
         anywhere: &Fit,
         widest: usize,
     ) -> Option<NodeFit> {
         let favoured = self.zones_of(anywhere);
-        (1..=widest).flat_map(|width| floor.options(width, favoured)).find_map(|zones| {
+        (1..=widest).flat_map(|width| available.options(width, favoured)).find_map(|zones| {
             let cards = self.cards_within(zones, requested, anywhere)?;
             // Where every zone has some of the cards, every zone gets some of the CPUs.
-            let grant = floor.grant(zones, self.zones_of(&cards) == zones)?;
+            let grant = available.grant(zones, self.zones_of(&cards) == zones)?;
             let cpus = (!grant.shares.is_empty()).then(|| Arc::new(grant));
             Some(NodeFit { cards, cpus, width: zones.width() })
         })
@@ -115,15 +123,15 @@ impl Aligner<'_> {
 
     fn width_on_an_empty_node(&mut self) -> usize {
         let (empty, all) = (Requested::empty(&self.node.object), self.layout.zones.len());
-        let floor = Floor::new(self.wish, self.layout, None);
+        let available = NumaAvailability::new(self.request, self.layout, None);
         let anywhere = (self.cards_under)(&empty);
-        let found = anywhere.and_then(|cards| self.narrowest(&floor, &empty, &cards, all));
+        let found = anywhere.and_then(|cards| self.narrowest(&available, &empty, &cards, all));
         found.map_or(all, |fit| fit.width)
     }
 
-    fn nearest_miss(
+    fn smallest_shortfall(
         &mut self,
-        floor: &Floor<'_>,
+        available: &NumaAvailability<'_>,
         requested: &Requested,
         anywhere: &Fit,
         width: usize,
@@ -132,7 +140,8 @@ impl Aligner<'_> {
         let with_cards =
             sets.filter(|zones| self.cards_within(*zones, requested, anywhere).is_some());
         // Zones that lack nothing have cores of the wrong sizes.
-        let lack = |zones| floor.shortfall(zones).unwrap_or(Shortfall::Cpu(floor.cpu(zones)));
+        let lack =
+            |zones| available.shortfall(zones).unwrap_or(Shortfall::Cpu(available.cpu(zones)));
         with_cards.map(lack).max().unwrap_or(Shortfall::Cards)
     }
 

@@ -2,11 +2,11 @@
 
 use super::fit::{fit, has_capacity};
 use super::numa;
-use crate::device::{Catalog, Scene};
+use crate::device::{Catalog, RuleContext};
 use crate::holder::NodeId;
 use crate::ledger::NodeState;
 use crate::model::{NodePolicy, Shape};
-use crate::packing::{Appraisal, Packing};
+use crate::packing::{NodeValue, Packing};
 
 /// A node's rank for a shape, packed so that the best node has the greatest key: first the
 /// fewest soft taints, then the highest score, then the lowest id. Zero means that it does not fit.
@@ -48,7 +48,7 @@ impl Key {
 pub(crate) struct ScoreInputs {
     host_fullness: f64,
     device_fullness: Option<f64>,
-    appraisal: Appraisal,
+    value: NodeValue,
 }
 
 impl ScoreInputs {
@@ -56,7 +56,7 @@ impl ScoreInputs {
         Self {
             host_fullness: node.host_fullness(),
             device_fullness: node.device_fullness(),
-            appraisal: packing.appraise(node, price),
+            value: packing.value_of(node, price),
         }
     }
 }
@@ -104,7 +104,7 @@ impl Scorer<'_> {
             (NodePolicy::Spread, _) => bonus - fullness,
             (NodePolicy::Fragmentation, Some(device_fullness)) => {
                 let cards: f64 = shape.devices.iter().map(|demand| f64::from(demand.count)).sum();
-                let loss = packing.loss(catalog, shape, node, &inputs.appraisal);
+                let loss = packing.loss(catalog, shape, node, &inputs.value);
                 let loss = f64::from(loss) / cards.max(1.0);
                 bonus - POINTS_PER_CARD_LOST * loss + TIE_BREAK * (fullness + device_fullness)
             }
@@ -121,9 +121,14 @@ fn rule_bonus(catalog: &Catalog, shape: &Shape, node: &NodeState) -> f64 {
             let fit = fit(catalog, shape, node, &node.requested, None).unwrap_or_default();
             let taken = fit.iter().find(|(at, _)| *at == position);
             if let (Some((_, taken)), Some(ask)) = (taken, demand.asks.last()) {
-                let scene =
-                    Scene { demand, ask, inventory, used: &node.requested.cards[position], taken };
-                bonus += rule.bonus(scene, shape.node_policy);
+                let context = RuleContext {
+                    demand,
+                    ask,
+                    inventory,
+                    used: &node.requested.cards[position],
+                    taken,
+                };
+                bonus += rule.bonus(context, shape.node_policy);
             }
         }
     }

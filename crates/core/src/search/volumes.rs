@@ -11,7 +11,7 @@ use crate::model::{
     AccessModes, Amount, Claim, ClaimState, CsiVolume, Mount, Name, Node, ObjectKey,
     StorageCapacity, StorageClass, Supply, Volume, VolumeBinding,
 };
-use crate::reason::{Cause, ClaimProblem, Rejection, VolumeMiss};
+use crate::reason::{Cause, ClaimProblem, Rejection, VolumeRejection};
 
 const ZONE_LABELS: [&str; 4] = [
     "topology.kubernetes.io/zone",
@@ -85,7 +85,7 @@ impl<'a> Unbound<'a> {
         node: &Node,
         chosen: &[VolumeBinding],
         may_use: &dyn Fn(&Name) -> bool,
-    ) -> Result<Supply, VolumeMiss> {
+    ) -> Result<Supply, VolumeRejection> {
         let storage = &ledger.storage;
         let allowed = self.class.topologies.as_ref().is_none_or(|allowed| allowed.matches(node));
         if let Some(promised) = storage.promise(self.key) {
@@ -97,13 +97,13 @@ impl<'a> Unbound<'a> {
                     *selected == node.name || (self.claim.access.allow_many_nodes() && allowed)
                 }
             };
-            return is_reachable.then(|| promised.clone()).ok_or(VolumeMiss::Unreachable);
+            return is_reachable.then(|| promised.clone()).ok_or(VolumeRejection::Unreachable);
         }
         let usable = |(name, volume): &&(&Name, &Volume)| reaches(node, volume) && may_use(name);
         let mut free =
             self.volumes.iter().filter(usable).map(|(name, _)| Supply::Existing((*name).clone()));
         match &self.claim.selected_node {
-            Some(selected) if *selected != node.name => return Err(VolumeMiss::Unreachable),
+            Some(selected) if *selected != node.name => return Err(VolumeRejection::Unreachable),
             None if let Some(supply) =
                 free.find(|own| chosen.iter().all(|other| other.supply != *own)) =>
             {
@@ -118,10 +118,10 @@ impl<'a> Unbound<'a> {
             || !allowed
             || self.volumes.iter().any(|own| has_own_volume(own) && !may_use(own.0))
         {
-            return Err(VolumeMiss::NoVolume);
+            return Err(VolumeRejection::NoVolume);
         }
         if storage.was_refused(self.key, &node.name) || !self.has_capacity(ledger, node, chosen) {
-            return Err(VolumeMiss::NoCapacity);
+            return Err(VolumeRejection::NoCapacity);
         }
         Ok(Supply::Provision(node.name.clone()))
     }
@@ -205,13 +205,13 @@ impl<'a> VolumeNeeds<'a> {
         let cut_off =
             |(_, volume): &&(_, &Volume)| !reaches(node, volume) || !in_zone(node, volume);
         if let Some((key, _)) = self.bound.iter().find(cut_off) {
-            return Err(Rejection::Volume((*key).clone(), VolumeMiss::Unreachable));
+            return Err(Rejection::Volume((*key).clone(), VolumeRejection::Unreachable));
         }
         let mut bindings = Vec::new();
         for unbound in &self.unbound {
             let (key, supply) =
                 (unbound.key, unbound.supply(self.ledger, node, &bindings, may_use));
-            let supply = supply.map_err(|miss| Rejection::Volume(key.clone(), miss))?;
+            let supply = supply.map_err(|why| Rejection::Volume(key.clone(), why))?;
             bindings.push(VolumeBinding { claim: key.clone(), supply });
         }
         if !self.attachable.is_empty() {

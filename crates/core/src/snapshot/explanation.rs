@@ -1,53 +1,55 @@
-//! All that can be said of one pod: where it stands, what each node says, and what would help.
+//! The explanation of one pod: its state, each node's verdict, and the changes that would help.
 
 use crate::device::{Ask, KindId};
 use crate::model::{Amount, Name, NodePolicy, ObjectKey, Taint};
 pub use crate::quota::Shortage;
 use crate::reason::{Reason, Rejection};
-use crate::snapshot::{PodView, Tenant};
+use crate::snapshot::{AssignedPod, PodView};
 
-/// What a container that has the first ask is taken to want once it is edited to state the second.
-/// `None` if that cannot be stated. Vendors round requests, and advice must allow for it.
+/// Given a container's current request and a wanted one, returns what an edit of its manifest would
+/// really request, or `None` if no edit can express it. Vendors round requests, and advice must
+/// allow for that.
 pub type Restate<'a> = &'a dyn Fn(KindId, Ask, Ask) -> Option<Ask>;
 
-/// All that can be said of one pod, as the cluster is now.
+/// Why a pod waits or is where it is, in the cluster as it is now.
 #[derive(Clone, Debug)]
 pub struct Explanation {
-    /// The pod.
+    /// Its identity and requests.
     pub pod: PodView,
-    /// Where it stands.
+    /// Its state, with the details that go with it.
     pub finding: Finding,
-    /// What the nodes say to it: those with room first, then the nearest misses. A placed pod is
-    /// judged as if its own room were free. Empty if the pod cannot be tried on any node.
+    /// The nodes' verdicts: first those on which it fits, then those that come closest. A placed
+    /// pod is evaluated as if it were not on its node. Empty if the pod cannot be tried on any
+    /// node.
     pub groups: Vec<NodeGroup>,
 }
 
-/// Where a pod stands.
+/// The state of an explained pod.
 #[derive(Clone, Debug)]
 pub enum Finding {
     /// It is on a node.
     Placed {
-        /// The node.
+        /// The name of its node.
         node: Name,
         /// What it holds there.
-        tenant: Tenant,
+        assigned: AssignedPod,
         /// `None` if its selectors, tolerations and policies are not known.
         review: Option<Review>,
     },
-    /// It has no node, though there is room for it.
+    /// It is unbound, although it fits on a node.
     Fits {
         /// The node that it would get.
         node: Name,
     },
-    /// Something stands in its way.
+    /// It cannot be scheduled now.
     Waiting {
-        /// What does.
+        /// Why not.
         reason: Reason,
         /// How many waiting pods are tried before it.
         ahead: usize,
         /// The nodes that came closest, closest first.
         nearest: Vec<(Name, Rejection)>,
-        /// Changes of which any one would let it in.
+        /// Changes of which any one would let it be scheduled.
         remedies: Vec<Remedy>,
     },
     /// It ran to its end.
@@ -59,29 +61,29 @@ pub enum Finding {
 pub struct Review {
     /// The node that it would get now, if any.
     pub choice: Option<Name>,
-    /// How the nodes with room are ranked.
+    /// How the feasible nodes are ranked.
     pub policy: NodePolicy,
     /// It has soft preferences, which outrank the policy.
     pub has_preferences: bool,
 }
 
-/// Nodes with the same cards and the same answer.
+/// Nodes with the same model of card and the same verdict.
 #[derive(Clone, Debug)]
 pub struct NodeGroup {
     /// The model of their first card. `None` if they list no cards.
     pub model: Option<Name>,
-    /// Their objection, with the best figures among them. `None` if they have room.
-    pub objection: Option<Rejection>,
+    /// Why they reject the pod, with the best figures among them. `None` if it fits.
+    pub rejection: Option<Rejection>,
     /// The nodes, closest first.
     pub nodes: Vec<Name>,
 }
 
-/// A change that was tried, and let the pod or its gang in.
+/// A change with which the pod or its gang was placed in a dry run.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Remedy {
-    /// The change. One to a gang's member is a change to all its waiting members.
+    /// What to change. For a gang's member, it applies to all the waiting members.
     pub change: Change,
-    /// Where there was room then.
+    /// The nodes that the dry run chose.
     pub nodes: Vec<Name>,
 }
 
@@ -92,9 +94,9 @@ pub enum Change {
     Slice {
         /// The kind of card.
         kind: KindId,
-        /// MiB.
+        /// The most memory, in MiB. `None` leaves it unchanged.
         memory: Option<u32>,
-        /// Cores.
+        /// The most compute, in the card's own unit. `None` leaves it unchanged.
         cores: Option<u32>,
     },
     /// It asks for this many cards of the kind.
@@ -110,11 +112,11 @@ pub enum Change {
     /// It accepts cards of any model and id.
     AnyCard,
     /// It has no required pod affinity, anti-affinity or topology spread.
-    AnyCompany,
-    /// Each of these caps has more room.
+    NoInterPodRules,
+    /// Each of these caps is raised, or its usage falls, by the amount that is lacking.
     Caps(Vec<Shortage>),
     /// These pods have ended.
-    Vacate(Vec<ObjectKey>),
+    WaitForPods(Vec<ObjectKey>),
     /// The gang needs only this many members.
     Minimum(ObjectKey, u32),
 }

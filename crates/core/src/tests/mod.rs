@@ -132,7 +132,7 @@ fn nothing_is_held_once_every_pod_has_gone() {
                 "seed {seed}"
             );
         }
-        for line in scheduler.quota_reports().iter().flat_map(|quota| &quota.lines) {
+        for line in scheduler.quota_reports().iter().flat_map(|quota| &quota.resources) {
             assert_eq!((line.used, line.request), (0, 0), "seed {seed}");
         }
     }

@@ -10,7 +10,7 @@ use rand_chacha::ChaCha8Rng;
 use super::cpus;
 use crate::device::*;
 use crate::model::*;
-use crate::quota::{ElasticQuota, Figure, Measure, Meter};
+use crate::quota::{ElasticQuota, Measure, QuotaAmount, QuotaResource};
 use crate::{Action, Event, Scheduler, Settings};
 
 const COUNT: &str = "example.com/card";
@@ -47,9 +47,11 @@ impl World {
             world.change_node();
         }
         for name in ["a", "b"].into_iter().filter(|_| batch) {
-            let meter = Meter::Device { kind: KindId(0), measure: Measure::Memory, model: None };
-            let figure =
-                |amount| vec![Figure { resource: "memory".into(), meter: meter.clone(), amount }];
+            let resource =
+                QuotaResource::Device { kind: KindId(0), measure: Measure::Memory, model: None };
+            let figure = |amount| {
+                vec![QuotaAmount { name: "memory".into(), resource: resource.clone(), amount }]
+            };
             let (min, max) = (figure(30_000), figure(200_000));
             let quota = ElasticQuota { name: name.into(), min, max, ..ElasticQuota::default() };
             world.scheduler.handle(Event::Quota(name.into(), Some(quota)));

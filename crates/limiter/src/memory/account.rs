@@ -77,7 +77,7 @@ impl Account {
     ) -> Outcome<(Charge, Change)> {
         let purpose = if kind == Kind::Context { Purpose::Context } else { Purpose::Buffer };
         let count = self.state.own(self.place, purpose).ok_or(Status::OUT_OF_MEMORY)?;
-        if bytes >= LARGE && self.room().saturating_sub(bytes) < TIGHT {
+        if bytes >= LARGE && self.free_bytes().saturating_sub(bytes) < TIGHT {
             self.reconcile();
         }
         let attempt = || {
@@ -86,7 +86,7 @@ impl Account {
                 .then_some(change)
         };
         let change = attempt().or_else(|| {
-            self.make_room(needed);
+            self.reclaim(needed);
             attempt()
         });
         let change = change.ok_or(Status::OUT_OF_MEMORY)?;
@@ -101,7 +101,7 @@ impl Account {
     pub(super) fn check(&'static self, needed: Option<Cache>) -> Outcome {
         let with_context = || self.state.used(self.place) <= self.limit;
         if !with_context() {
-            self.make_room(needed);
+            self.reclaim(needed);
         }
         with_context().then_some(()).ok_or(Status::OUT_OF_MEMORY)
     }
@@ -149,13 +149,13 @@ impl Account {
     }
 
     /// Trims caches, as the driver does on a full card, and corrects counts that are too high.
-    fn make_room(&'static self, needed: Option<Cache>) {
+    fn reclaim(&'static self, needed: Option<Cache>) {
         self.state.clear_dead_slots();
         self.caches.trim(needed);
         self.reconcile();
     }
 
-    fn room(&self) -> u64 {
+    fn free_bytes(&self) -> u64 {
         self.limit.saturating_sub(self.state.used(self.place))
     }
 }

@@ -3,7 +3,7 @@
 use stowage_cuda_lab::{CONTEXT_MIB, Card, Listing, Machine, OUT_OF_MEMORY, ROUTES, Tenant, uuid};
 
 const CAP: u64 = 8192;
-const ROOM: u64 = CAP - CONTEXT_MIB;
+const USABLE: u64 = CAP - CONTEXT_MIB;
 const KINDS: [&str; 13] = [
     "plain",
     "pitched",
@@ -52,7 +52,7 @@ fn every_kind_of_memory_stops_at_the_cap_and_is_credited_by_every_route() {
             tenant.must("give-back");
         }
         assert!(tenant.must("peak 0")[0] <= CAP, "{kind} by {route}");
-        assert_eq!(tenant.must("free-and-total"), [ROOM, CAP], "{kind} by {route}");
+        assert_eq!(tenant.must("free-and-total"), [USABLE, CAP], "{kind} by {route}");
         assert_eq!(tenant.finish(), "");
     }
 }
@@ -82,8 +82,8 @@ fn cuda_and_nvml_show_the_slice_as_the_card() {
         let mut tenant = container.tenant(route);
         tenant.must("take plain 1000");
         assert_eq!(tenant.must("total 0"), [CAP]);
-        assert_eq!(tenant.must("free-and-total"), [ROOM - 1000, CAP]);
-        assert_eq!(monitor.must("nvml 0"), [CAP, ROOM - 1000, CONTEXT_MIB + 1000]);
+        assert_eq!(tenant.must("free-and-total"), [USABLE - 1000, CAP]);
+        assert_eq!(monitor.must("nvml 0"), [CAP, USABLE - 1000, CONTEXT_MIB + 1000]);
     }
 }
 
@@ -102,7 +102,7 @@ fn the_cap_can_be_reached_exactly_and_no_size_wraps_around_it() {
     let machine = Machine::new(&[Card::H200]);
     let mut tenant = machine.container("default", &[(0, CAP, 0)]).tenant("linked");
     assert_eq!(tenant.ask(&format!("take-bytes {}", u64::MAX - 7)), OUT_OF_MEMORY);
-    tenant.must(&format!("take plain {ROOM}"));
+    tenant.must(&format!("take plain {USABLE}"));
     assert_eq!(tenant.ask("take-bytes 1"), OUT_OF_MEMORY);
 }
 
@@ -116,7 +116,7 @@ fn what_the_driver_takes_unasked_counts_whichever_ids_nvml_lists() {
         tenant.must("take padded-array 1024");
         tenant.must("launch 1 code-mib=300");
         assert_eq!(fill(&mut tenant, "plain"), 5120);
-        assert_eq!(tenant.must("free-and-total")[0], ROOM - 2048 - 300 - 5120);
+        assert_eq!(tenant.must("free-and-total")[0], USABLE - 2048 - 300 - 5120);
     }
 }
 
@@ -125,11 +125,11 @@ fn a_graph_is_charged_its_peak_and_not_its_sum() {
     let machine = Machine::new(&[Card::H200]);
     let mut tenant = machine.container("default", &[(0, CAP, 0)]).tenant("runtime");
     tenant.must("take scratch-in-turn 16000");
-    assert_eq!(tenant.must("free-and-total")[0], ROOM - 4000);
+    assert_eq!(tenant.must("free-and-total")[0], USABLE - 4000);
     assert_eq!(tenant.ask("take scratch-in-turn 32000"), OUT_OF_MEMORY);
     assert!(tenant.must("peak 0")[0] <= CAP);
     assert_eq!(tenant.ask("take scratch-at-once 16000"), OUT_OF_MEMORY);
-    assert_eq!(tenant.must("free-and-total")[0], ROOM);
+    assert_eq!(tenant.must("free-and-total")[0], USABLE);
 }
 
 #[test]
@@ -163,7 +163,7 @@ fn a_primary_context_is_charged_once_and_until_its_last_release() {
     for command in ["use 0", "take plain 1000", "release"] {
         tenant.must(command);
     }
-    assert_eq!(tenant.must("free-and-total")[0], ROOM - 1000);
+    assert_eq!(tenant.must("free-and-total")[0], USABLE - 1000);
 }
 
 #[test]
@@ -187,7 +187,7 @@ fn each_of_two_cards_has_its_own_cap_and_a_free_credits_the_card_that_was_charge
         assert_eq!(tenant.must("free-and-total"), [4096 - CONTEXT_MIB, 4096]);
         tenant.must("give-back");
         assert_eq!(fill(&mut tenant, kind), 3328);
-        assert_eq!(tenant.must("nvml 0"), [CAP, ROOM, CONTEXT_MIB]);
+        assert_eq!(tenant.must("nvml 0"), [CAP, USABLE, CONTEXT_MIB]);
 
         // To this process, the second card is the first.
         let mut other = Tenant::start(container.command(route).env("CUDA_VISIBLE_DEVICES", "1,0"));

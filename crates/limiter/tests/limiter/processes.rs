@@ -65,7 +65,7 @@ fn many_threads_and_processes_racing_at_the_cap_fill_it_and_never_pass_it() {
     let mut racers: Vec<_> = ROUTES.repeat(2).into_iter().map(|it| container.tenant(it)).collect();
     racers.iter_mut().for_each(|racer| racer.send("race 6 100 150"));
     let mut kept: u64 = racers.iter_mut().map(|racer| racer.answer().unwrap()[0]).sum();
-    // The last to finish may have been refused room that another was about to be refused too.
+    // The last to finish may have been refused memory that another was about to be refused too.
     kept += racers[0].must("race 1 100 0")[0];
     assert_eq!(kept, 20);
     assert_eq!(racers[0].must("peak 0"), [cap]);

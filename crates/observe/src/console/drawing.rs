@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use stowage_api::wording::Figure;
 use stowage_core::model::Amount;
-use stowage_core::snapshot::{CardView, NodeView, Tenant, Tenure};
+use stowage_core::snapshot::{AssignedPod, AssignmentState, CardView, NodeView};
 
 use super::summary::{FleetSummary, card_fraction, counted_holders};
 use crate::report::{Usage, card_status};
@@ -23,7 +23,7 @@ pub(super) struct CardGlyph<'a> {
 }
 
 struct Piece<'a> {
-    tenant: &'a Tenant,
+    assigned: &'a AssignedPod,
     start: f64,
     size: f64,
     amount: String,
@@ -33,13 +33,13 @@ impl<'a> CardGlyph<'a> {
     pub fn of(own @ CardView { card, used, .. }: CardView<'a>) -> Self {
         let sum: f64 = own.slices().map(|(_, grant)| card_fraction(card, grant.slice)).sum();
         let mut slices: Vec<_> = own.slices().collect();
-        slices.sort_by_key(|(tenant, _)| (tenant.pod.team(), &tenant.pod.key));
+        slices.sort_by_key(|(assigned, _)| (assigned.pod.team(), &assigned.pod.key));
         let mut start = 0.0;
-        let pieces = slices.into_iter().map(|(tenant, grant)| {
+        let pieces = slices.into_iter().map(|(assigned, grant)| {
             let size = card_fraction(card, grant.slice) / sum.max(1.0);
             start += size;
             let amount = slice(grant.slice.memory, grant.slice.cores);
-            Piece { tenant, start: start - size, size, amount }
+            Piece { assigned, start: start - size, size, amount }
         });
         let (status, free) = (card_status(own), u64::from(card.memory).saturating_sub(used.memory));
         Self {
@@ -54,9 +54,10 @@ impl<'a> CardGlyph<'a> {
     /// allocated ones.
     pub fn all_of(view: &'a NodeView) -> Vec<Self> {
         let mut holders = counted_holders(view)
-            .flat_map(|(tenant, cards)| (0..cards.min(MOST_COUNTED)).map(move |_| tenant));
+            .flat_map(|(assigned, cards)| (0..cards.min(MOST_COUNTED)).map(move |_| assigned));
         let count: Amount = view.report.counted.iter().map(|(.., total)| total).sum();
-        let whole = |tenant| Piece { tenant, start: 0.0, size: 1.0, amount: "a whole card".into() };
+        let whole =
+            |assigned| Piece { assigned, start: 0.0, size: 1.0, amount: "a whole card".into() };
         let counted = (0..count.min(MOST_COUNTED)).map(|_| Self {
             title: "a card that is only counted".to_owned(),
             status: "ready",
@@ -69,14 +70,14 @@ impl<'a> CardGlyph<'a> {
 
 impl Piece<'_> {
     fn class(&self, summary: &FleetSummary, only: Option<&str>) -> String {
-        let team = self.tenant.pod.team();
-        let is_faded =
-            only.is_some_and(|only| *only != **team) || self.tenant.tenure != Tenure::Active;
+        let team = self.assigned.pod.team();
+        let is_faded = only.is_some_and(|only| *only != **team)
+            || self.assigned.state != AssignmentState::Active;
         format!("slice {}{}", summary.colour(team), if is_faded { " faded" } else { "" })
     }
 
     fn title(&self) -> Markup {
-        html! { title { (self.tenant.pod.key) ": " (self.amount) } }
+        html! { title { (self.assigned.pod.key) ": " (self.amount) } }
     }
 }
 

@@ -23,9 +23,11 @@ pub fn saved_page(scheduler: &mut Scheduler, translator: &Arc<Translator>) -> St
     let nodes = &summary.nodes[..summary.nodes.len().min(MOST_PARTS)];
     let waiting_groups = pages::waiting_groups(summary);
     let firsts = waiting_groups.iter().map(|group| &group.pods[0].pod.key);
-    let others =
-        waiting_groups.iter().flat_map(|group| &group.pods[1..]).map(|waiter| &waiter.pod.key);
-    let placed = nodes.iter().flat_map(|node| &node.view.tenants).map(|tenant| &tenant.pod.key);
+    let others = waiting_groups
+        .iter()
+        .flat_map(|group| &group.pods[1..])
+        .map(|waiting_pod| &waiting_pod.pod.key);
+    let placed = nodes.iter().flat_map(|node| &node.view.pods).map(|assigned| &assigned.pod.key);
     let pods: BTreeSet<ObjectKey> =
         firsts.chain(others).chain(placed).take(MOST_PARTS).cloned().collect();
     let explain = |key| {

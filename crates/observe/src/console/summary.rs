@@ -7,7 +7,7 @@ use std::sync::Arc;
 use stowage_api::{Profile, Translator};
 use stowage_core::device::{Card, Slice};
 use stowage_core::model::{Amount, Name};
-use stowage_core::snapshot::{NodeView, Snapshot, Tenant, Tenure};
+use stowage_core::snapshot::{AssignedPod, AssignmentState, NodeView, Snapshot};
 
 use crate::report::{self, NodeRow, Usage};
 
@@ -51,8 +51,8 @@ impl FleetSummary {
             total.card_cores += row.card_cores;
             row.models.iter().for_each(|model| *models.entry(model.clone()).or_default() += 1);
             let mut given = 0.0;
-            for (tenant, cards) in allocations(view) {
-                *held.entry(tenant.pod.team()).or_default() += cards;
+            for (assigned, cards) in allocations(view) {
+                *held.entry(assigned.pod.team()).or_default() += cards;
                 given += cards;
             }
             nodes.push(Node { view: view.clone(), row, given });
@@ -79,20 +79,21 @@ impl FleetSummary {
 }
 
 /// Every allocation on a node with its size in cards, be it a slice or a whole device.
-fn allocations(view: &NodeView) -> impl Iterator<Item = (&Tenant, f64)> {
+fn allocations(view: &NodeView) -> impl Iterator<Item = (&AssignedPod, f64)> {
     let slices = view.cards().flat_map(|own| {
-        own.slices().map(move |(tenant, grant)| (tenant, card_fraction(own.card, grant.slice)))
+        own.slices().map(move |(assigned, grant)| (assigned, card_fraction(own.card, grant.slice)))
     });
-    slices.chain(counted_holders(view).map(|(tenant, cards)| (tenant, cards as f64)))
+    slices.chain(counted_holders(view).map(|(assigned, cards)| (assigned, cards as f64)))
 }
 
 /// The pods that hold devices for which the node reports only a count, and how many each holds.
-pub(super) fn counted_holders(view: &NodeView) -> impl Iterator<Item = (&Tenant, Amount)> {
+pub(super) fn counted_holders(view: &NodeView) -> impl Iterator<Item = (&AssignedPod, Amount)> {
     view.report.counted.iter().flat_map(|(kind, ..)| {
-        let present = view.tenants.iter().filter(|tenant| tenant.tenure != Tenure::Kept);
-        present.filter_map(|tenant| {
-            let demand = tenant.pod.shape().devices.iter().find(|own| own.kind == *kind)?;
-            Some((tenant, demand.count.into()))
+        let present =
+            view.pods.iter().filter(|assigned| assigned.state != AssignmentState::Reserved);
+        present.filter_map(|assigned| {
+            let demand = assigned.pod.shape().devices.iter().find(|own| own.kind == *kind)?;
+            Some((assigned, demand.count.into()))
         })
     })
 }

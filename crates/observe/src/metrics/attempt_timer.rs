@@ -47,7 +47,7 @@ pub struct AttemptTimer {
     feasible: Histogram,
     served: Vec<ExtensionPoint>,
     unserved: Vec<ExtensionPoint>,
-    hunts: Stage,
+    victim_searches: Stage,
     shares: Histogram,
 }
 
@@ -145,7 +145,7 @@ impl AttemptTimer {
             )?,
             evaluated: nodes(
                 "scheduler_pod_scheduling_evaluated_nodes",
-                "Nodes judged afresh for one placement; the verdicts on the others still stood",
+                "Nodes evaluated for one placement; cached results served for the others",
             )?,
             feasible: nodes(
                 "scheduler_pod_scheduling_feasible_nodes",
@@ -153,7 +153,7 @@ impl AttemptTimer {
             )?,
             served: ExtensionPoint::all(stages, SUCCESS),
             unserved: ExtensionPoint::all(stages, UNSCHEDULABLE),
-            hunts: stages.stage("PostFilter", "Preemption", "Wait"),
+            victim_searches: stages.stage("PostFilter", "Preemption", "Wait"),
             shares: stages.quota("RefreshRuntime"),
         })
     }
@@ -174,15 +174,15 @@ impl AttemptTimer {
         let now = Instant::now();
         match work {
             Work::Attempt => self.attempts.observe((now - since).as_secs_f64()),
-            Work::VictimSearch => self.hunts.observe(now - since),
+            Work::VictimSearch => self.victim_searches.observe(now - since),
             Work::Shares => self.shares.observe((now - since).as_secs_f64()),
         }
         if let Some(phase_times) = &mut self.phase_times {
             phase_times.stop(now);
             let points = if phase_times.served { &self.served } else { &self.unserved };
             points.iter().for_each(|point| point.observe(phase_times));
-            if let Some((judged, feasible)) = phase_times.ranked.filter(|_| phase_times.served) {
-                self.evaluated.observe(judged as f64);
+            if let Some((evaluated, feasible)) = phase_times.ranked.filter(|_| phase_times.served) {
+                self.evaluated.observe(evaluated as f64);
                 self.feasible.observe(feasible as f64);
             }
             self.phase_times = None;
@@ -198,8 +198,8 @@ impl Observer for AttemptTimer {
             (Note::Preempting, _) => self.preemptions.inc(),
             (_, None) => {}
             (Note::Entered(phase), Some(phase_times)) => phase_times.enter(phase),
-            (Note::Ranked { judged, feasible }, Some(phase_times)) => {
-                phase_times.ranked.get_or_insert((judged, feasible));
+            (Note::Ranked { evaluated, feasible }, Some(phase_times)) => {
+                phase_times.ranked.get_or_insert((evaluated, feasible));
             }
             (Note::Served, Some(phase_times)) => phase_times.served = true,
         }

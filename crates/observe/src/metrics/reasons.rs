@@ -1,6 +1,6 @@
 //! Maps the reasons for which pods wait to a few fixed label values.
 
-use stowage_core::reason::{Blocker, Cause, DeviceMiss, GangWait, Outlook, Reason, Rejection};
+use stowage_core::reason::{Blocker, Cause, DeviceRejection, GangWait, Outlook, Reason, Rejection};
 
 /// The values of the label `reason`.
 pub(super) const REASON_LABELS: [&str; 12] = [
@@ -34,9 +34,10 @@ pub(super) fn reason_label(reason: &Reason) -> &'static str {
         Cause::Gang(..) => "gang_incomplete",
         Cause::NoNode(unschedulable_pods) => {
             match unschedulable_pods.first().map(|(nearest, _)| nearest) {
-                Some(Rejection::Device(_, DeviceMiss::Closed(_) | DeviceMiss::Unaccounted(_))) => {
-                    "devices_unavailable"
-                }
+                Some(Rejection::Device(
+                    _,
+                    DeviceRejection::Closed(_) | DeviceRejection::Unaccounted(_),
+                )) => "devices_unavailable",
                 Some(Rejection::Device(..)) => "devices",
                 Some(Rejection::Resource { .. } | Rejection::Cpus(_)) | None => "resources",
                 Some(Rejection::Volume(..) | Rejection::AttachLimit(..)) => "volumes",

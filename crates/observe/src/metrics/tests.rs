@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use stowage_core::device::{Ask, Card, Catalog, Demand, Inventory, Kind, KindId, Memory};
 use stowage_core::model::{Amount, Moment, Node, ObjectKey, Pod, Resources, Shape};
-use stowage_core::quota::{ElasticQuota, Figure, Measure, Meter};
+use stowage_core::quota::{ElasticQuota, Measure, QuotaAmount, QuotaResource};
 use stowage_core::{Event, Scheduler, Settings};
 
 use super::{Metrics, gauges};
@@ -114,8 +114,8 @@ fn metric_that_spans_many_pieces_is_declared_once_and_stays_together() {
 #[test]
 fn quotas_of_one_name_make_one_series_and_koordinators_memory_is_in_bytes() {
     let mut scheduler = cluster(1);
-    let meter = Meter::Device { kind: KindId(0), measure: Measure::Memory, model: None };
-    let max = vec![Figure { resource: "koordinator.sh/gpu-memory".into(), meter, amount: 2 }];
+    let resource = QuotaResource::Device { kind: KindId(0), measure: Measure::Memory, model: None };
+    let max = vec![QuotaAmount { name: "koordinator.sh/gpu-memory".into(), resource, amount: 2 }];
     for id in ["a/team", "b/team"] {
         let quota =
             ElasticQuota { name: "team".into(), max: max.clone(), ..ElasticQuota::default() };

@@ -7,7 +7,7 @@ use stowage_api::protocol::cpus::CpuSet;
 use stowage_api::{Profile, wording};
 use stowage_core::Scheduler;
 use stowage_core::model::{Amount, Name, ObjectKey, Shape};
-use stowage_core::snapshot::Tenure;
+use stowage_core::snapshot::AssignmentState;
 use stowage_core::snapshot::explanation::{Change, Explanation, Finding, NodeGroup, Remedy};
 
 use super::SliceRow;
@@ -57,7 +57,7 @@ pub enum PodState {
     /// It cannot be scheduled now.
     #[default]
     Waiting,
-    /// It is unbound, although a node has room for it.
+    /// It is unbound, although it fits on a node.
     Fits,
     /// It is on a node.
     Placed,
@@ -89,7 +89,7 @@ impl PodState {
 /// Nodes that have the same model of card, and accept or reject the pod for the same reason.
 #[derive(Clone, Debug, Serialize)]
 pub struct Group {
-    /// Whether they have room for the pod.
+    /// Whether the pod fits on them.
     pub fits: bool,
     /// The model of their cards.
     pub model: Option<Name>,
@@ -172,17 +172,17 @@ pub fn explain(
     match finding {
         Finding::Succeeded => own.state = PodState::Finished,
         Finding::Fits { node } => {
-            let message = format!("there is room for it on {node}, and it has not been bound yet");
+            let message = format!("it fits on {node}, and has not been bound yet");
             (own.state, own.message, own.node) = (PodState::Fits, Some(message), Some(node));
         }
-        Finding::Placed { node, tenant, review } => {
-            let fitting = groups.iter().filter(|group| group.objection.is_none());
+        Finding::Placed { node, assigned, review } => {
+            let fitting = groups.iter().filter(|group| group.rejection.is_none());
             let fitting: Vec<&str> = fitting.flat_map(|g| &g.nodes).map(|name| &**name).collect();
-            let is_leaving = tenant.tenure == Tenure::Leaving;
-            own.state = if is_leaving { PodState::Leaving } else { PodState::Placed };
+            let is_terminating = assigned.state == AssignmentState::Terminating;
+            own.state = if is_terminating { PodState::Leaving } else { PodState::Placed };
             own.message = review.map(|review| wording::placement(&node, &review, &fitting));
-            own.slices = tenant.held().map(|grant| SliceRow::new(&pod, grant)).collect();
-            let cpus = tenant.cpus.filter(|grant| !grant.cpus.is_empty());
+            own.slices = assigned.held().map(|grant| SliceRow::new(&pod, grant)).collect();
+            let cpus = assigned.cpus.filter(|grant| !grant.cpus.is_empty());
             own.cpus = cpus.map(|grant| CpuSet::from_iter(grant.cpus.clone()).to_string());
             own.node = Some(node);
         }
@@ -194,9 +194,9 @@ pub fn explain(
             own.remedies = remedies.into_iter().map(|remedy| advice(profiles, remedy)).collect();
         }
     }
-    let group = |NodeGroup { model, objection, nodes }| Group {
-        fits: objection.is_none(),
-        verdict: objection.map_or("has room".to_owned(), |why| wording::verdict(profiles, &why)),
+    let group = |NodeGroup { model, rejection, nodes }| Group {
+        fits: rejection.is_none(),
+        verdict: rejection.map_or("fits".to_owned(), |why| wording::verdict(profiles, &why)),
         model,
         nodes,
     };
@@ -216,7 +216,7 @@ fn advice(profiles: &[Profile], remedy: Remedy) -> Advice {
         Change::Uncordon => Action::Uncordon,
         Change::AnyNode => Action::DropNodeAffinity,
         Change::AnyCard => Action::DropCardFilter,
-        Change::AnyCompany => Action::DropPodAffinity,
+        Change::NoInterPodRules => Action::DropPodAffinity,
         Change::Caps(shortages) => {
             let caps = shortages.into_iter().map(|own| RaisedCap {
                 quota: own.quota,
@@ -225,7 +225,7 @@ fn advice(profiles: &[Profile], remedy: Remedy) -> Advice {
             });
             Action::RaiseQuota { caps: caps.collect() }
         }
-        Change::Vacate(pods) => {
+        Change::WaitForPods(pods) => {
             Action::WaitForPods { pods: pods.iter().map(ObjectKey::to_string).collect() }
         }
         Change::Minimum(gang, minimum) => Action::LowerMinimum { gang: gang.to_string(), minimum },

@@ -14,7 +14,7 @@ pub use explanation::{
 };
 pub use gangs::{GangRow, GangState, gangs};
 pub use nodes::{DeviceRow, NodeRow, SliceRow, card_status, devices, nodes, sorted_nodes};
-pub use quotas::{QuotaKind, QuotaResource, QuotaRow, quotas};
+pub use quotas::{QuotaKind, QuotaResourceRow, QuotaRow, quotas};
 
 /// How much of a resource is allocated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

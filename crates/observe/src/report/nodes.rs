@@ -7,7 +7,7 @@ use serde::Serialize;
 use stowage_api::Profile;
 use stowage_core::device::Grant;
 use stowage_core::model::{Amount, Name};
-use stowage_core::snapshot::{CardView, NodeView, PodView, Snapshot, Tenure};
+use stowage_core::snapshot::{AssignmentState, CardView, NodeView, PodView, Snapshot};
 
 use super::Usage;
 
@@ -111,7 +111,7 @@ impl NodeRow {
             pods: Usage::of(requested.pods, node.allocatable.pods),
             ..Self::default()
         };
-        let is_open = !node.unschedulable && !view.tenants.iter().any(|own| own.unaccounted);
+        let is_open = !node.unschedulable && !view.pods.iter().any(|own| own.unaccounted);
         for own @ CardView { card, used, .. } in view.cards() {
             if !row.models.contains(&card.model) {
                 row.models.push(card.model.clone());
@@ -152,7 +152,8 @@ fn problems(view: &NodeView) -> Vec<String> {
     }
     let closed = node.inventories.iter().filter_map(|inventory| inventory.closed.as_ref());
     problems.extend(closed.map(|why| format!("cards closed: {why}")));
-    let unrecorded = view.tenants.iter().find(|own| own.unaccounted && own.tenure != Tenure::Kept);
+    let unrecorded =
+        view.pods.iter().find(|own| own.unaccounted && own.state != AssignmentState::Reserved);
     problems.extend(unrecorded.map(|own| format!("cards closed: {} has no record", own.pod.key)));
     problems
 }
@@ -191,7 +192,8 @@ pub fn devices(snapshot: &Snapshot) -> Vec<DeviceRow> {
             memory: Usage::of(used.memory, card.memory),
             cores: Usage::of(used.cores, card.cores),
             slots: Usage::of(used.slots, card.slots),
-            slices: own.slices().map(|(tenant, grant)| SliceRow::new(&tenant.pod, grant)).collect(),
+            slices:
+                own.slices().map(|(assigned, grant)| SliceRow::new(&assigned.pod, grant)).collect(),
         }));
     }
     rows

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use stowage_api::wording;
 use stowage_core::model::{Amount, Name};
-use stowage_core::quota::{QuotaLine, QuotaReport};
+use stowage_core::quota::{QuotaReport, QuotaResourceReport};
 use stowage_core::snapshot::Snapshot;
 
 /// One ElasticQuota or ResourceQuota, with its usage.
@@ -22,7 +22,7 @@ pub struct QuotaRow {
     /// Why it cannot be used.
     pub problem: Option<String>,
     /// The resources that it names.
-    pub resources: Vec<QuotaResource>,
+    pub resources: Vec<QuotaResourceRow>,
 }
 
 /// The kind of a quota's object.
@@ -36,7 +36,7 @@ pub enum QuotaKind {
 
 /// One resource of one quota: millicores of CPU, MiB of card memory, otherwise bytes or pieces.
 #[derive(Clone, Debug, Serialize)]
-pub struct QuotaResource {
+pub struct QuotaResourceRow {
     /// The resource's name, such as `nvidia.com/gpu`.
     pub resource: Name,
     /// The sum of the requests of pods that are on a node.
@@ -70,7 +70,7 @@ pub fn quotas(snapshot: &Snapshot) -> Vec<QuotaRow> {
             parent: quota.parent.clone(),
             depth,
             problem: quota.problem.as_ref().map(wording::quota_problem),
-            resources: resources(&quota.lines),
+            resources: resources(&quota.resources),
         });
     }
     rows.extend(snapshot.caps.iter().map(|cap| QuotaRow {
@@ -79,18 +79,18 @@ pub fn quotas(snapshot: &Snapshot) -> Vec<QuotaRow> {
         parent: None,
         depth: 0,
         problem: None,
-        resources: resources(&cap.lines),
+        resources: resources(&cap.resources),
     }));
     rows
 }
 
-fn resources(lines: &[QuotaLine]) -> Vec<QuotaResource> {
-    let resource = |line: &QuotaLine| QuotaResource {
-        resource: line.resource.clone(),
-        used: line.used,
-        wanted: line.request,
-        min: line.min,
-        max: line.max,
+fn resources(reports: &[QuotaResourceReport]) -> Vec<QuotaResourceRow> {
+    let resource = |report: &QuotaResourceReport| QuotaResourceRow {
+        resource: report.resource.clone(),
+        used: report.used,
+        wanted: report.request,
+        min: report.min,
+        max: report.max,
     };
-    lines.iter().map(resource).collect()
+    reports.iter().map(resource).collect()
 }

@@ -19,7 +19,7 @@ use stowage_core::Event;
 use stowage_core::cpu::{Cpu, Layout, ONE_CPU};
 use stowage_core::device::{CardKey, Catalog, Kind, KindId, Memory};
 use stowage_core::model::*;
-use stowage_core::quota::{ElasticQuota, Figure, Measure, Meter};
+use stowage_core::quota::{ElasticQuota, Measure, QuotaAmount, QuotaResource};
 use stowage_sim::replay::{SIZE_LIMIT, Trace};
 
 #[global_allocator]
@@ -128,11 +128,13 @@ fn fill(mut fleet: Fleet<'_>, nodes: usize, adjust: fn(usize, &mut Pod)) -> f64 
 fn fill_with_quotas(setup: Setup<'_>) -> f64 {
     let mut fleet = Fleet::new(setup, NODES);
     let figures = |cards: Amount| {
-        let memory = Meter::Device { kind: KindId(0), measure: Measure::Memory, model: None };
-        let both = [("cpu", Meter::Plain("cpu".into()), 16_000), ("gpumem", memory, 80_000)];
-        both.map(|(name, meter, each)| Figure {
-            resource: name.into(),
-            meter,
+        let memory =
+            QuotaResource::Device { kind: KindId(0), measure: Measure::Memory, model: None };
+        let both =
+            [("cpu", QuotaResource::Plain("cpu".into()), 16_000), ("gpumem", memory, 80_000)];
+        both.map(|(name, resource, each)| QuotaAmount {
+            name: name.into(),
+            resource,
             amount: cards * each,
         })
     };

@@ -83,8 +83,8 @@ impl<'a> FreeCapacity<'a> {
             return if fits { Err("dropped a pod that fits") } else { Ok(()) };
         };
         let node = &mut self.nodes[*node];
-        let with_room = node.cards_for(job).filter(|card| cards.contains(card)).count();
-        if !node.fits(job) || with_room != cards.len() || with_room != job.cards as usize {
+        let fitting = node.cards_for(job).filter(|card| cards.contains(card)).count();
+        if !node.fits(job) || fitting != cards.len() || fitting != job.cards as usize {
             return Err("placed a pod where it does not fit");
         }
         node.take(job, cards, 1);

@@ -209,7 +209,7 @@ fn a_confined_pod_shares_no_numa_node_with_one_that_spans_unless_it_says_so() {
         pinned("strict", 2).single(),
         pinned("lenient", 2).annotate(NUMA_SPEC, lenient),
     ]);
-    run.assert_says("strict", "those with room hold pods that span several");
+    run.assert_says("strict", "those where it fits hold pods that span several");
     assert_eq!(run.zones("lenient"), [1]);
 }
 

@@ -83,7 +83,7 @@ fn a_memory_request_is_never_misread() {
 }
 
 #[test]
-fn objections_are_summed_over_nodes_with_the_best_figure() {
+fn rejections_are_summed_over_nodes_with_the_best_figure() {
     let tainted = |name| {
         node(name, &[40_000]).with("spec/taints", json!([{"key": "k", "effect": "NoSchedule"}]))
     };

@@ -211,7 +211,7 @@ fn a_gang_takes_the_tightest_domain_that_holds_it() {
     assert_eq!(used("preferred", 4), "b");
     assert!(used("preferred", 9).len() > 1);
     run(racks().into_iter().chain([gang("required", 9)]))
-        .assert_says("g-0", "room for 8 of 9 members in the roomiest rack");
+        .assert_says("g-0", "can place only 8 of 9 members in the best rack");
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn victims_are_chosen_card_by_card() {
     assert_eq!((run.names(Evicted), run.record("p")), ("a b".to_owned(), "g1,NVIDIA,12000,0:;"));
     assert_eq!(
         run.pod("a").eviction.as_deref(),
-        Some("preempted to make room for pod default/p, which has a higher priority")
+        Some("preempted by pod default/p, which has a higher priority")
     );
 }
 

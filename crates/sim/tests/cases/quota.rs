@@ -69,7 +69,7 @@ fn a_contended_cluster_is_shared_by_guarantee_and_then_by_weight() {
     let run = run(teams.chain((0..12).map(|n| node(&format!("n{n}"), EIGHT))));
     assert_eq!(rows.map(|(name, ..)| run.count(name, Running)), [8, 15, 33, 30, 2]);
     assert_eq!(
-        run.0.quotas.iter().map(|quota| quota.lines[0].runtime).collect::<Vec<_>>(),
+        run.0.quotas.iter().map(|quota| quota.resources[0].runtime).collect::<Vec<_>>(),
         [8, 15, 33, 30, 10]
     );
     assert_eq!(run.names(Evicted), "");
@@ -248,5 +248,5 @@ fn nobody_is_evicted_if_the_second_of_two_waiting_pods_would_take_the_room() {
     ];
     let run = run(pods.into_iter().chain(quotas).chain([node("n", &EIGHT[..2])]));
     assert_eq!((run.names(Running), run.names(Evicted)), ("a-large".into(), String::new()));
-    run.assert_says("a-urgent", "b/b-second would take the room");
+    run.assert_says("a-urgent", "b/b-second would reclaim the capacity");
 }

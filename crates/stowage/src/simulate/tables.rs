@@ -142,7 +142,7 @@ fn quota_rows(quota: &QuotaReport) -> Vec<[String; 6]> {
             (quota.name.to_string(), format!("not valid: {}", wording::quota_problem(problem)));
         return vec![row];
     }
-    let rows = quota.lines.iter().map(|line| {
+    let rows = quota.resources.iter().map(|line| {
         let amount = |amount| wording::amount(&line.resource, amount);
         let (name, max) = (quota.name.to_string(), line.max.map(amount).unwrap_or_default());
         [

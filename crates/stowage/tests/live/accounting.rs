@@ -14,7 +14,7 @@ fn pod_that_is_shutting_down_holds_its_card_across_a_restart() {
 
     scheduler.kill();
     let _scheduler = cluster.scheduler();
-    cluster.assert_room_for_exactly(4000);
+    cluster.assert_free_mib(4000);
     cluster.assert_stays_unbound("b");
 
     cluster.api.delete(&pod_path("a"));
@@ -60,7 +60,7 @@ fn pod_deleted_while_the_watch_was_down_holds_nothing() {
 
     while_the_watch_is_down(&proxy, || cluster.api.delete(&pod_path("a")));
     cluster.await_running("b");
-    cluster.assert_room_for_exactly(0);
+    cluster.assert_free_mib(0);
     cluster.assert_sound();
 }
 
@@ -75,7 +75,7 @@ fn pod_replaced_under_its_name_while_the_watch_was_down_holds_nothing() {
         cluster.api.create(pod("a", Ask::cards(8)));
     });
     cluster.await_running("a");
-    cluster.assert_room_for_exactly(0);
+    cluster.assert_free_mib(0);
     cluster.assert_sound();
 }
 
@@ -86,7 +86,7 @@ fn slices_add_up_exactly_even_in_a_burst() {
     cluster.api.create_all((0..25).map(|index| pod(&format!("p{index}"), Ask::slice(1000))));
 
     cluster.await_counts(23, 2);
-    cluster.assert_room_for_exactly(28);
+    cluster.assert_free_mib(28);
     assert_eq!(counts(&cluster.api.pods()), (23, 2));
     cluster.assert_sound();
 }
@@ -102,12 +102,12 @@ fn check_init_containers(a: PodBuilder, during_mib: u64, after_mib: u64) {
     cluster.submit_waiting(pod("b", Ask::slice(10_000)));
 
     for _ in 0..3 {
-        cluster.assert_room_for_exactly(16_000 - during_mib);
+        cluster.assert_free_mib(16_000 - during_mib);
         assert_eq!(cluster.api.pod("b").node(), None);
         cluster.kubelet.finish_init_container("a");
     }
     cluster.await_running("b");
-    cluster.assert_room_for_exactly(16_000 - after_mib - 10_000);
+    cluster.assert_free_mib(16_000 - after_mib - 10_000);
     cluster.assert_sound();
 }
 

@@ -29,10 +29,10 @@ fn bind_whose_request_or_reply_is_lost_happens_once() {
         let rule = proxy.add(Rule::new(fault, Call::is_binding).times(1));
         cluster.run(pod("a", Ask::slice(10_000)));
         assert_eq!(rule.strikes(), 1);
-        cluster.assert_room_for_exactly(6000);
+        cluster.assert_free_mib(6000);
         cluster.api.delete(&pod_path("a"));
     }
-    cluster.assert_room_for_exactly(16_000);
+    cluster.assert_free_mib(16_000);
     cluster.assert_sound();
 }
 
@@ -50,7 +50,7 @@ fn lock_whose_request_or_reply_is_lost_is_taken_again() {
     cluster.assert_sound();
 }
 
-/// All Bindings of one pod vanish for a time and then land, while another pod wants the same room.
+/// All Bindings of one pod vanish for a time and then land, while another pod wants the same capacity.
 fn check_late_bindings(node: NodeBuilder, fault: fn(Gate) -> Fault) {
     let cluster = Cluster::with_nodes([node]);
     let (proxy, _scheduler) = cluster.proxied_scheduler();
@@ -141,7 +141,7 @@ fn pod_edited_during_its_bind_is_still_bound() {
         cluster.api.patch(&pod_path("a"), json!({"metadata": {"labels": {"edited": "yes"}}}));
     });
     cluster.await_running("a");
-    cluster.assert_room_for_exactly(6000);
+    cluster.assert_free_mib(6000);
     cluster.assert_sound();
 }
 
@@ -151,7 +151,7 @@ fn pod_deleted_during_its_bind_leaves_neither_lock_nor_charge() {
     let (proxy, _scheduler) = cluster.proxied_scheduler();
     overtake_binding(&cluster, &proxy, || cluster.api.delete(&pod_path("a")));
     eventually("the lock is released", || cluster.lock("n1").is_none());
-    cluster.assert_room_for_exactly(16_000);
+    cluster.assert_free_mib(16_000);
     cluster.assert_sound();
 }
 
@@ -164,6 +164,6 @@ fn pod_replaced_during_its_bind_gets_a_record_of_its_own() {
         cluster.api.create(pod("a", Ask::slice(3000)));
     });
     cluster.await_running("a");
-    cluster.assert_room_for_exactly(13_000);
+    cluster.assert_free_mib(13_000);
     cluster.assert_sound();
 }

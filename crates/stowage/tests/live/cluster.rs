@@ -151,7 +151,7 @@ impl Cluster {
 
     /// Shows that the scheduler sees exactly `mib` free on the emptiest card.
     #[track_caller]
-    pub fn assert_room_for_exactly(&self, mib: u64) {
+    pub fn assert_free_mib(&self, mib: u64) {
         self.submit_waiting(pod("too-large", Ask::slice(mib + 1)));
         self.api.delete(&pod_path("too-large"));
         if mib > 0 {

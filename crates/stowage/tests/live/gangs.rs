@@ -117,7 +117,7 @@ fn check_members_wait(crd: &Crd) {
             pod.why_waiting().expect("a member that waits").contains("3 of 4")
         });
     }
-    cluster.assert_room_for_exactly(16_000);
+    cluster.assert_free_mib(16_000);
     cluster.api.create(named("d"));
     cluster.await_counts(4, 0);
     cluster.assert_sound();

@@ -52,7 +52,7 @@ fn the_kubectl_plugin_sees_what_the_scheduler_does_and_only_reads() {
     cluster.api.create(pod("as-advised", Ask::slice(4000)));
     assert_eq!(ask("explain pod/as-advised")["state"], "fits");
     assert_eq!(ask("top devices")["devices"][0]["memoryMiB"]["used"], 12_000);
-    assert_mentions(ask("top gangs").text("/gangs/0/message"), &["room for 1 of 2 members"]);
+    assert_mentions(ask("top gangs").text("/gangs/0/message"), &["can place only 1 of 2 members"]);
 
     cluster.api.create(of_scheduler("other", pod("foreign", Ask::slice(5000))));
     let (status, out, said) = plugin(proxy.kubeconfig(), "explain foreign");
@@ -98,7 +98,7 @@ fn a_user_with_few_rights_is_told_what_was_left_out() {
     fs::write(&viewer.kubeconfig, config.to_string()).unwrap();
 
     let (status, out, said) = plugin(&viewer.kubeconfig, "explain a --context at-work");
-    assert!(status == 0 && out.contains("there is room for it on n1"), "{out}{said}");
+    assert!(status == 0 && out.contains("it fits on n1"), "{out}{said}");
     assert_mentions(&said, &["you may not list", "resourcequotas"]);
     assert_eq!(plugin(&viewer.kubeconfig, "explain a --context absent").0, 2);
 }

@@ -108,7 +108,7 @@ fn node_that_vanishes_and_returns_still_carries_its_pods() {
     cluster.api.delete(&node_path("n1"));
     cluster.api.create(node("n1").cards(1, 16_000));
     await_node_seen(&cluster);
-    cluster.assert_room_for_exactly(6000);
+    cluster.assert_free_mib(6000);
 
     // This time the scheduler learns of the pod first, and of its node afterwards.
     scheduler.kill();
@@ -117,7 +117,7 @@ fn node_that_vanishes_and_returns_still_carries_its_pods() {
     cluster.submit_waiting(pod("b", Ask::slice(1000)));
     cluster.api.create(node("n1").cards(1, 16_000));
     cluster.await_running("b");
-    cluster.assert_room_for_exactly(5000);
+    cluster.assert_free_mib(5000);
     cluster.assert_sound();
 }
 
@@ -173,7 +173,7 @@ fn node_that_shrinks_below_its_load_takes_nothing_more() {
 
     cluster.api.delete(&pod_path("large"));
     cluster.await_counts(2, 0);
-    cluster.assert_room_for_exactly(7000);
+    cluster.assert_free_mib(7000);
     cluster.assert_sound();
 }
 
@@ -192,6 +192,6 @@ fn card_that_is_lost_and_found_still_carries_its_pods() {
 
     register(&cluster, &Card::row(2, 16_000));
     assert_eq!(cards_of(&cluster.await_running("c")), lost);
-    cluster.assert_room_for_exactly(5000);
+    cluster.assert_free_mib(5000);
     cluster.assert_sound();
 }

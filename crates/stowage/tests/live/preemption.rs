@@ -1,4 +1,4 @@
-//! Preemption picks victims card by card, and keeps the room that it frees.
+//! Preemption picks victims card by card, and reserves the capacity that it frees.
 
 use serde_json::{Value, json};
 use stowage_lab::*;

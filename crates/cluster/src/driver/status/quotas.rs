@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use stowage_api::objects::{Meta, ObjectKind, QuotaApi, TextMap};
 use stowage_api::{quantity, translate, wording};
 use stowage_core::model::{Amount, Moment, Name, ObjectKey};
-use stowage_core::quota::{QuotaLine, QuotaReport};
+use stowage_core::quota::{QuotaReport, QuotaResourceReport};
 
 use crate::driver::events::Occurrence;
 use crate::driver::handle::Handle;
@@ -16,11 +16,11 @@ use crate::protocol::{Call, Now, ObjectRef, Outcome, ResourceVersion, Response};
 
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 const PROBLEM_ANNOTATION: &str = "stowage.dev/problem";
-type Column = fn(&QuotaLine) -> Amount;
+type Column = fn(&QuotaResourceReport) -> Amount;
 const KOORDINATOR_ANNOTATIONS: [(&str, Column); 3] = [
-    ("quota.scheduling.koordinator.sh/request", |line| line.request),
-    ("quota.scheduling.koordinator.sh/runtime", |line| line.runtime),
-    ("quota.scheduling.koordinator.sh/non-preemptible-used", |line| line.protected),
+    ("quota.scheduling.koordinator.sh/request", |entry| entry.request),
+    ("quota.scheduling.koordinator.sh/runtime", |entry| entry.runtime),
+    ("quota.scheduling.koordinator.sh/non-preemptible-used", |entry| entry.protected),
 ];
 
 type Fields = BTreeMap<String, String>;
@@ -53,17 +53,17 @@ pub(crate) struct QuotaStatusWriter {
 impl QuotaStatus {
     fn of(api: QuotaApi, report: &QuotaReport) -> Self {
         let column = |column: Column| -> Fields {
-            let field = |line: &QuotaLine| {
-                (line.resource.to_string(), quantity::format(&line.resource, column(line)))
+            let field = |entry: &QuotaResourceReport| {
+                (entry.resource.to_string(), quantity::format(&entry.resource, column(entry)))
             };
-            report.lines.iter().map(field).collect()
+            report.resources.iter().map(field).collect()
         };
         let problem = report.problem.as_ref().map(wording::quota_problem);
         let koordinator = KOORDINATOR_ANNOTATIONS.into_iter().filter(|_| api == QuotaApi::Sigs);
         let annotations = koordinator
             .map(|(key, amount)| (key.to_owned(), json!(column(amount)).to_string()))
             .chain(problem.map(|problem| (PROBLEM_ANNOTATION.to_owned(), problem)));
-        Self { used: column(|line| line.used), annotations: annotations.collect() }
+        Self { used: column(|entry| entry.used), annotations: annotations.collect() }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Cards whose cores are few, and are given out by number. A slice's marks are its cores.
 
 use super::wants_several;
-use crate::device::{Ask, Card, CardCheck, Demand, Inventory, Rule, Scene, Slice};
+use crate::device::{Ask, Card, CardCheck, Demand, Inventory, Rule, RuleContext, Slice};
 
 /// Gives the lowest free cores that lie side by side. A request for no cores gets them all.
 #[derive(Debug)]
@@ -19,13 +19,18 @@ impl Rule for CoreMask {
         Ok(())
     }
 
-    fn offer(&self, scene: Scene<'_>, card: usize, slice: &mut Slice) -> Result<(), CardCheck> {
-        let cores = scene.inventory.cards[card].cores.min(u64::BITS);
+    fn offer(
+        &self,
+        context: RuleContext<'_>,
+        card: usize,
+        slice: &mut Slice,
+    ) -> Result<(), CardCheck> {
+        let cores = context.inventory.cards[card].cores.min(u64::BITS);
         let last = cores.checked_sub(slice.cores).filter(|_| slice.cores > 0);
         let starts = (0..=last.ok_or(CardCheck::Cores)?).step_by(slice.cores as usize);
         let mut masks = starts.map(|start| lowest(slice.cores) << start);
         slice.marks =
-            masks.find(|mask| mask & scene.used[card].marks == 0).ok_or(CardCheck::Cores)?;
+            masks.find(|mask| mask & context.used[card].marks == 0).ok_or(CardCheck::Cores)?;
         Ok(())
     }
 

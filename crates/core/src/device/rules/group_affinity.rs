@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 
 use super::{grouped, wants_several};
-use crate::device::{Candidate, Card, CardCheck, Demand, Inventory, Rule, Scene, Slice, Take};
+use crate::device::{
+    Candidate, Card, CardCheck, Demand, Inventory, Rule, RuleContext, Slice, Take,
+};
 use crate::primitives::{Name, NodePolicy};
 
 /// Fills from the groups with the most cards to offer, and prefers nodes where one group is enough.
@@ -20,8 +22,8 @@ pub struct GroupAffinity {
 }
 
 impl GroupAffinity {
-    fn group<'a>(&self, scene: Scene<'a>, card: usize) -> Option<&'a Name> {
-        scene.inventory.cards[card].details.get(&self.detail)
+    fn group<'a>(&self, context: RuleContext<'a>, card: usize) -> Option<&'a Name> {
+        context.inventory.cards[card].details.get(&self.detail)
     }
 }
 
@@ -35,20 +37,20 @@ impl Rule for GroupAffinity {
         inventory.cards.iter().all(is_grouped)
     }
 
-    fn offer(&self, scene: Scene<'_>, card: usize, _: &mut Slice) -> Result<(), CardCheck> {
+    fn offer(&self, context: RuleContext<'_>, card: usize, _: &mut Slice) -> Result<(), CardCheck> {
         let is_busy_neighbour = |other: usize| {
-            scene.used[other].slots > 0 && self.group(scene, other) == self.group(scene, card)
+            context.used[other].slots > 0 && self.group(context, other) == self.group(context, card)
         };
-        let needs_idle = self.idle_together && scene.demand.policy.idle_only;
-        if needs_idle && (0..scene.used.len()).any(is_busy_neighbour) {
+        let needs_idle = self.idle_together && context.demand.policy.idle_only;
+        if needs_idle && (0..context.used.len()).any(is_busy_neighbour) {
             return Err(CardCheck::Exclusive);
         }
         Ok(())
     }
 
-    fn choose(&self, scene: Scene<'_>, candidates: &mut Vec<Candidate>) {
-        if scene.ask.count > 1 {
-            let mut groups = grouped(candidates, |card| self.group(scene, card));
+    fn choose(&self, context: RuleContext<'_>, candidates: &mut Vec<Candidate>) {
+        if context.ask.count > 1 {
+            let mut groups = grouped(candidates, |card| self.group(context, card));
             groups.sort_by_key(|(_, members)| Reverse(members.len()));
             *candidates = groups.into_iter().flat_map(|(_, members)| members).collect();
         }
@@ -63,13 +65,13 @@ impl Rule for GroupAffinity {
         wants_several(demand)
     }
 
-    fn bonus(&self, scene: Scene<'_>, _: NodePolicy) -> f64 {
+    fn bonus(&self, context: RuleContext<'_>, _: NodePolicy) -> f64 {
         let together = |takes: &[Take]| {
-            let group = |take: &Take| self.group(scene, take.card);
+            let group = |take: &Take| self.group(context, take.card);
             let size = |one: &Take| takes.iter().filter(|other| group(other) == group(one)).count();
             takes.iter().map(size).max().unwrap_or(0) as f64 / takes.len() as f64
         };
         self.bonus
-            * scene.taken.chunk_by(|a, b| a.container == b.container).map(together).sum::<f64>()
+            * context.taken.chunk_by(|a, b| a.container == b.container).map(together).sum::<f64>()
     }
 }

@@ -26,7 +26,7 @@ pub use tightest_group::TightestGroup;
 pub use uniform_slices::UniformSlices;
 pub use wings::Wings;
 
-use super::{Candidate, Demand, Scene};
+use super::{Candidate, Demand, RuleContext};
 
 /// Whether some container wants more than one card.
 fn wants_several(demand: &Demand) -> bool {
@@ -35,11 +35,11 @@ fn wants_several(demand: &Demand) -> bool {
 
 /// The candidates with these indexes, in that order. `None` unless every one is there.
 fn with_indexes(
-    scene: Scene<'_>,
+    context: RuleContext<'_>,
     candidates: &[Candidate],
     indexes: impl IntoIterator<Item = u32>,
 ) -> Option<Vec<Candidate>> {
-    let index_of = |candidate: &Candidate| scene.inventory.cards[candidate.card].index;
+    let index_of = |candidate: &Candidate| context.inventory.cards[candidate.card].index;
     let find = |index| candidates.iter().find(|candidate| index_of(candidate) == index).copied();
     indexes.into_iter().map(find).collect()
 }

@@ -1,7 +1,7 @@
 //! Cards that are built in modules, and work with others only as entire modules.
 
 use super::{grouped, wants_several};
-use crate::device::{Candidate, Demand, Inventory, Rule, Scene};
+use crate::device::{Candidate, Demand, Inventory, Rule, RuleContext};
 
 /// A container with several cards gets them from modules in which every card will do.
 #[derive(Debug)]
@@ -15,9 +15,9 @@ impl Rule for Modules {
         wants_several(demand)
     }
 
-    fn choose(&self, scene: Scene<'_>, candidates: &mut Vec<Candidate>) {
-        if scene.ask.count > 1 {
-            let module = |card: usize| scene.inventory.cards[card].index.checked_div(self.size);
+    fn choose(&self, context: RuleContext<'_>, candidates: &mut Vec<Candidate>) {
+        if context.ask.count > 1 {
+            let module = |card: usize| context.inventory.cards[card].index.checked_div(self.size);
             let modules = grouped(candidates, module).into_iter().map(|(_, members)| members);
             *candidates =
                 modules.filter(|cards| cards.len() == self.size as usize).flatten().collect();

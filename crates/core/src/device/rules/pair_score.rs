@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::device::{Candidate, Demand, Inventory, Rule, Scene};
+use crate::device::{Candidate, Demand, Inventory, Rule, RuleContext};
 
 /// The most sets that are compared. Beyond that, one set is grown a card at a time.
 const MOST_SETS: u64 = 2_000;
@@ -16,12 +16,12 @@ impl Rule for PairScore {
         demand.policy.follow_links && !inventory.links.is_empty()
     }
 
-    fn choose(&self, scene: Scene<'_>, candidates: &mut Vec<Candidate>) {
-        let (count, wanted) = (candidates.len(), scene.ask.count as usize);
+    fn choose(&self, context: RuleContext<'_>, candidates: &mut Vec<Candidate>) {
+        let (count, wanted) = (candidates.len(), context.ask.count as usize);
         if wanted == 0 || wanted >= count {
             return;
         }
-        let links = Links { scores: &scene.inventory.links, candidates };
+        let links = Links { scores: &context.inventory.links, candidates };
         let best = if wanted == 1 {
             (0..count).min_by_key(|one| links.between(*one, 0..count)).into_iter().collect()
         } else if is_few(count, wanted) {

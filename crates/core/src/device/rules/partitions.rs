@@ -1,7 +1,7 @@
 //! Cards that the hardware cuts into fixed sizes. A slice's marks are the parts that it lies on.
 
 use crate::device::{
-    Ask, Card, CardCheck, Demand, Inventory, Memory, Partition, Rule, Scene, Slice,
+    Ask, Card, CardCheck, Demand, Inventory, Memory, Partition, Rule, RuleContext, Slice,
 };
 
 /// Gives the smallest partition that holds the request and has a free place.
@@ -49,8 +49,13 @@ impl Rule for Partitions {
         Ok(())
     }
 
-    fn offer(&self, scene: Scene<'_>, card: usize, slice: &mut Slice) -> Result<(), CardCheck> {
-        let (card, taken) = (&scene.inventory.cards[card], scene.used[card].marks);
+    fn offer(
+        &self,
+        context: RuleContext<'_>,
+        card: usize,
+        slice: &mut Slice,
+    ) -> Result<(), CardCheck> {
+        let (card, taken) = (&context.inventory.cards[card], context.used[card].marks);
         if has_places(card) {
             let holds = |partition: &&Partition| {
                 partition.memory >= slice.memory

@@ -1,6 +1,6 @@
 //! Device plugins that can give a pod only one set of cards.
 
-use crate::device::{CardCheck, Demand, Inventory, Rule, Scene, Slice};
+use crate::device::{CardCheck, Demand, Inventory, Rule, RuleContext, Slice};
 
 /// A later container may use only cards that the earlier ones took.
 #[derive(Debug)]
@@ -11,9 +11,9 @@ impl Rule for SameDevice {
         demand.asks.len() > 1
     }
 
-    fn offer(&self, scene: Scene<'_>, card: usize, _: &mut Slice) -> Result<(), CardCheck> {
+    fn offer(&self, context: RuleContext<'_>, card: usize, _: &mut Slice) -> Result<(), CardCheck> {
         let mut earlier =
-            scene.taken.iter().filter(|take| take.container != scene.ask.container).peekable();
+            context.taken.iter().filter(|take| take.container != context.ask.container).peekable();
         if earlier.peek().is_none() || earlier.any(|take| take.card == card) {
             Ok(())
         } else {

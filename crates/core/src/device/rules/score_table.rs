@@ -1,6 +1,6 @@
 //! Nodes that rate their own topology, for each number of cards that a pod might take.
 
-use crate::device::{Demand, Inventory, Rule, Scene};
+use crate::device::{Demand, Inventory, Rule, RuleContext};
 use crate::primitives::NodePolicy;
 
 /// Puts a node that publishes its losses ahead of one that does not.
@@ -30,10 +30,10 @@ impl Rule for ScoreTable {
         true
     }
 
-    fn bonus(&self, scene: Scene<'_>, policy: NodePolicy) -> f64 {
-        let facts = &scene.inventory.facts;
+    fn bonus(&self, context: RuleContext<'_>, policy: NodePolicy) -> f64 {
+        let facts = &context.inventory.facts;
         let entry = |table: &str| {
-            let entry = facts.get(&format!("{table}{}", scene.demand.count));
+            let entry = facts.get(&format!("{table}{}", context.demand.count));
             entry.and_then(|entry| entry.parse::<i32>().ok()).map_or(0.0, f64::from)
         };
         if policy == NodePolicy::Spread {

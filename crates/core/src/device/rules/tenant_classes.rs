@@ -1,7 +1,7 @@
 //! Cards whose tenants must agree on how they share. A slice's marks are its class and its policy.
 
 use crate::device::{
-    Ask, Candidate, Card, CardCheck, CardUse, Demand, Inventory, Rule, Scene, Slice, Take,
+    Ask, Candidate, Card, CardCheck, CardUse, Demand, Inventory, Rule, RuleContext, Slice, Take,
 };
 use crate::primitives::{Name, NodePolicy};
 
@@ -71,8 +71,13 @@ impl Rule for TenantClasses {
         Ok(())
     }
 
-    fn offer(&self, scene: Scene<'_>, card: usize, slice: &mut Slice) -> Result<(), CardCheck> {
-        let (card, used) = (&scene.inventory.cards[card], scene.used[card]);
+    fn offer(
+        &self,
+        context: RuleContext<'_>,
+        card: usize,
+        slice: &mut Slice,
+    ) -> Result<(), CardCheck> {
+        let (card, used) = (&context.inventory.cards[card], context.used[card]);
         if used.slots == 0 {
             return Ok(());
         }
@@ -103,9 +108,9 @@ impl Rule for TenantClasses {
         }
     }
 
-    fn choose(&self, scene: Scene<'_>, candidates: &mut Vec<Candidate>) {
-        if class(scene.demand) == ONLINE {
-            candidates.sort_by_key(|candidate| disturbance(scene.used[candidate.card]));
+    fn choose(&self, context: RuleContext<'_>, candidates: &mut Vec<Candidate>) {
+        if class(context.demand) == ONLINE {
+            candidates.sort_by_key(|candidate| disturbance(context.used[candidate.card]));
         }
     }
 
@@ -117,8 +122,8 @@ impl Rule for TenantClasses {
         class(demand) == ONLINE
     }
 
-    fn bonus(&self, scene: Scene<'_>, _: NodePolicy) -> f64 {
-        let cost = |take: &Take| disturbance(scene.used[take.card]) as f64;
-        -POINTS * scene.taken.iter().map(cost).sum::<f64>()
+    fn bonus(&self, context: RuleContext<'_>, _: NodePolicy) -> f64 {
+        let cost = |take: &Take| disturbance(context.used[take.card]) as f64;
+        -POINTS * context.taken.iter().map(cost).sum::<f64>()
     }
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::grouped;
-use crate::device::{Candidate, Demand, Inventory, Rule, Scene, Slice};
+use crate::device::{Candidate, Demand, Inventory, Rule, RuleContext, Slice};
 use crate::primitives::{Name, NodePolicy};
 
 /// Points for a link. The smallest step outweighs any difference in fullness.
@@ -22,30 +22,30 @@ impl TightestGroup {
     /// The option of a pod whose node is chosen by its groups too.
     pub const SCORED: &str = "scored";
 
-    fn group<'a>(&self, scene: Scene<'a>, card: usize) -> Option<&'a Name> {
-        scene.inventory.cards[card].details.get(&self.detail).filter(|group| &***group != "0")
+    fn group<'a>(&self, context: RuleContext<'a>, card: usize) -> Option<&'a Name> {
+        context.inventory.cards[card].details.get(&self.detail).filter(|group| &***group != "0")
     }
 
     /// How many pairs of these cards share a group.
-    fn links(&self, scene: Scene<'_>, cards: impl Iterator<Item = usize>) -> f64 {
-        let mut groups: Vec<&Name> = cards.filter_map(|card| self.group(scene, card)).collect();
+    fn links(&self, context: RuleContext<'_>, cards: impl Iterator<Item = usize>) -> f64 {
+        let mut groups: Vec<&Name> = cards.filter_map(|card| self.group(context, card)).collect();
         groups.sort_unstable();
         let pairs = groups.chunk_by(|a, b| a == b).map(|group| group.len() * (group.len() - 1) / 2);
         pairs.sum::<usize>() as f64
     }
 }
 
-fn is_entire(scene: Scene<'_>, card: usize, slice: Slice) -> bool {
-    slice.cores >= scene.inventory.cards[card].cores
+fn is_entire(context: RuleContext<'_>, card: usize, slice: Slice) -> bool {
+    slice.cores >= context.inventory.cards[card].cores
 }
 
 impl Rule for TightestGroup {
-    fn choose(&self, scene: Scene<'_>, candidates: &mut Vec<Candidate>) {
-        if !candidates.iter().all(|candidate| is_entire(scene, candidate.card, candidate.slice)) {
+    fn choose(&self, context: RuleContext<'_>, candidates: &mut Vec<Candidate>) {
+        if !candidates.iter().all(|candidate| is_entire(context, candidate.card, candidate.slice)) {
             return;
         }
-        let wanted = scene.ask.count as usize;
-        let mut groups = grouped(candidates, |card| self.group(scene, card));
+        let wanted = context.ask.count as usize;
+        let mut groups = grouped(candidates, |card| self.group(context, card));
         groups.sort_by_key(|(group, members)| {
             // Cards in no group are the first choice for one card, and the last for several.
             let size = if group.is_some() { members.len() } else { 1 };
@@ -62,14 +62,17 @@ impl Rule for TightestGroup {
         demand.options.get(Self::SCORED).is_some()
     }
 
-    fn bonus(&self, scene: Scene<'_>, _: NodePolicy) -> f64 {
+    fn bonus(&self, context: RuleContext<'_>, _: NodePolicy) -> f64 {
         let is_taken = |card: &usize| {
-            scene.taken.iter().any(|take| take.card == *card && is_entire(scene, *card, take.slice))
+            context
+                .taken
+                .iter()
+                .any(|take| take.card == *card && is_entire(context, *card, take.slice))
         };
-        let idle = || (0..scene.used.len()).filter(|card| scene.used[*card].slots == 0);
-        let within = self.links(scene, idle().filter(is_taken));
-        let left = self.links(scene, idle().filter(|card| !is_taken(card)));
-        let broken = self.links(scene, idle()) - within - left;
+        let idle = || (0..context.used.len()).filter(|card| context.used[*card].slots == 0);
+        let within = self.links(context, idle().filter(is_taken));
+        let left = self.links(context, idle().filter(|card| !is_taken(card)));
+        let broken = self.links(context, idle()) - within - left;
         POINTS * (WORTH_OF_A_LINK * within - broken)
     }
 }

@@ -7,7 +7,7 @@
 //! ```
 
 use super::with_indexes;
-use crate::device::{Candidate, Demand, Inventory, Rule, Scene};
+use crate::device::{Candidate, Demand, Inventory, Rule, RuleContext};
 use crate::primitives::NodePolicy;
 
 /// A set of cards, one bit for each index.
@@ -26,8 +26,8 @@ fn members(set: Set) -> impl Iterator<Item = u32> {
     (0..Set::BITS).filter(move |index| set >> index & 1 == 1)
 }
 
-fn set_of(scene: Scene<'_>, cards: impl Iterator<Item = usize>) -> Set {
-    let bit = |card: usize| Set::checked_shl(1, scene.inventory.cards[card].index).unwrap_or(0);
+fn set_of(context: RuleContext<'_>, cards: impl Iterator<Item = usize>) -> Set {
+    let bit = |card: usize| Set::checked_shl(1, context.inventory.cards[card].index).unwrap_or(0);
     cards.fold(0, |set, card| set | bit(card))
 }
 
@@ -65,19 +65,20 @@ impl Rule for Wings {
         inventory.cards.iter().all(|card| card.index < Set::BITS)
     }
 
-    fn choose(&self, scene: Scene<'_>, candidates: &mut Vec<Candidate>) {
-        let free = set_of(scene, candidates.iter().map(|candidate| candidate.card));
-        let picked = pick(free, scene.ask.count).unwrap_or(0);
-        *candidates = with_indexes(scene, candidates, members(picked)).unwrap_or_default();
+    fn choose(&self, context: RuleContext<'_>, candidates: &mut Vec<Candidate>) {
+        let free = set_of(context, candidates.iter().map(|candidate| candidate.card));
+        let picked = pick(free, context.ask.count).unwrap_or(0);
+        *candidates = with_indexes(context, candidates, members(picked)).unwrap_or_default();
     }
 
     fn gives_bonus(&self, _: &Demand, _: &Inventory) -> bool {
         true
     }
 
-    fn bonus(&self, scene: Scene<'_>, _: NodePolicy) -> f64 {
-        let busy = set_of(scene, (0..scene.used.len()).filter(|card| scene.used[*card].slots > 0));
-        let taken = set_of(scene, scene.taken.iter().map(|take| take.card));
+    fn bonus(&self, context: RuleContext<'_>, _: NodePolicy) -> f64 {
+        let busy =
+            set_of(context, (0..context.used.len()).filter(|card| context.used[*card].slots > 0));
+        let taken = set_of(context, context.taken.iter().map(|take| take.card));
         match raggedness(taken) - raggedness(busy) {
             -1 => 3000.0,
             0 => 2000.0,

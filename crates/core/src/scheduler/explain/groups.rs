@@ -6,34 +6,34 @@ use foldhash::HashMap;
 
 use crate::ledger::Ledger;
 use crate::model::{Amount, Name};
-use crate::reason::{DeviceMiss, Rejection};
+use crate::reason::{DeviceRejection, Rejection};
 use crate::search::NodeResult;
 use crate::snapshot::explanation::NodeGroup;
 
 const NEAREST: usize = 5;
-/// How many objections of one sort are kept apart among nodes with the same cards.
+/// How many rejections of one sort are kept apart among nodes with the same cards.
 const MOST_OF_A_SORT: usize = 16;
 
 /// Greater is closer: first by how far the checks got, then by how much was free.
-pub(super) fn closeness(objection: Option<&Rejection>) -> impl Ord + use<> {
-    let free: (u32, Amount) = match objection {
+pub(super) fn closeness(rejection: Option<&Rejection>) -> impl Ord + use<> {
+    let free: (u32, Amount) = match rejection {
         Some(Rejection::Resource { wanted, free, .. }) => (0, 1000 * free / wanted.max(&1)),
-        Some(Rejection::Device(_, DeviceMiss::Count { free, .. })) => (*free, 0),
-        Some(Rejection::Device(_, DeviceMiss::Cards(misses))) => {
+        Some(Rejection::Device(_, DeviceRejection::Count { free, .. })) => (*free, 0),
+        Some(Rejection::Device(_, DeviceRejection::Cards(misses))) => {
             let by_cores = misses.free_cores > 0;
             (misses.found, if by_cores { misses.free_cores } else { misses.free_memory }.into())
         }
         _ => (0, 0),
     };
-    (objection.is_none(), objection.map(Rejection::nearness), free)
+    (rejection.is_none(), rejection.map(Rejection::nearness), free)
 }
 
 /// The first nodes of `results` that the pod may use and that have open cards of its kind.
 pub(super) fn nearest(ledger: &Ledger, results: &[NodeResult]) -> Vec<(Name, Rejection)> {
-    let closed = Rejection::Device(Default::default(), DeviceMiss::Closed(Name::default()));
-    let near = results.iter().filter_map(|(node, objection)| {
-        let objection = objection.as_ref().filter(|own| own.nearness() > closed.nearness())?;
-        Some((ledger.node(*node).object.name.clone(), objection.clone()))
+    let closed = Rejection::Device(Default::default(), DeviceRejection::Closed(Name::default()));
+    let near = results.iter().filter_map(|(node, rejection)| {
+        let rejection = rejection.as_ref().filter(|own| own.nearness() > closed.nearness())?;
+        Some((ledger.node(*node).object.name.clone(), rejection.clone()))
     });
     near.take(NEAREST).collect()
 }
@@ -41,19 +41,19 @@ pub(super) fn nearest(ledger: &Ledger, results: &[NodeResult]) -> Vec<(Name, Rej
 pub(super) fn group_nodes(ledger: &Ledger, results: Vec<NodeResult>) -> Vec<NodeGroup> {
     let mut groups: Vec<NodeGroup> = Vec::new();
     let mut by_sort = HashMap::<_, Vec<usize>>::default();
-    for (node, objection) in results {
+    for (node, rejection) in results {
         let node = &ledger.node(node).object;
         let model = node.inventories.iter().flat_map(|own| &own.cards).map(|c| &c.model).next();
-        let sort = objection.as_ref().map(|own| (discriminant(own), own.nearness()));
+        let sort = rejection.as_ref().map(|own| (discriminant(own), own.nearness()));
         let alike = by_sort.entry((model, sort)).or_default();
-        let agrees = |at: &usize| match (&mut groups[*at].objection, &objection) {
+        let agrees = |at: &usize| match (&mut groups[*at].rejection, &rejection) {
             (Some(known), Some(new)) => known.absorb(new),
             _ => true,
         };
         let overflow = alike.last().copied().filter(|_| alike.len() >= MOST_OF_A_SORT);
         let at = alike.iter().copied().find(agrees).or(overflow).unwrap_or_else(|| {
             alike.push(groups.len());
-            groups.push(NodeGroup { model: model.cloned(), objection, nodes: Vec::new() });
+            groups.push(NodeGroup { model: model.cloned(), rejection, nodes: Vec::new() });
             groups.len() - 1
         });
         groups[at].nodes.push(node.name.clone());

@@ -1,9 +1,9 @@
 //! Explains one pod. Every answer comes from the planner that places pods, and leaves no trace.
 
+mod blocking_pods;
 mod groups;
 mod remedies;
 mod smaller;
-mod vacate;
 mod what_if;
 
 use std::cmp::Reverse;
@@ -66,7 +66,7 @@ impl<'a> Explainer<'a> {
         written: Option<Shape>,
     ) -> (Finding, Vec<NodeResult>) {
         let node = self.state.ledger.node(held.node).object.name.clone();
-        let tenant = snapshot::assigned_pod(self.state, held);
+        let assigned = snapshot::assigned_pod(self.state, held);
         let pod = &self.state.pods[id];
         let known = if pod.state == SchedulingState::Binding {
             Some(&pod.class.shape)
@@ -74,7 +74,7 @@ impl<'a> Explainer<'a> {
             pod.placed_as.as_ref()
         };
         let Some(shape) = written.or(known.map(|shape| (**shape).clone())) else {
-            return (Finding::Placed { node, tenant, review: None }, Vec::new());
+            return (Finding::Placed { node, assigned, review: None }, Vec::new());
         };
         let class = self.state.classes.edited(&held.class, shape, (*held.class.inter_pod).clone());
         let results = self.node_results(id, &class);
@@ -86,7 +86,7 @@ impl<'a> Explainer<'a> {
             policy: class.shape.node_policy,
             has_preferences: self.search.has_preferences(&trial, Query::anywhere(&class)),
         };
-        (Finding::Placed { node, tenant, review: Some(review) }, results)
+        (Finding::Placed { node, assigned, review: Some(review) }, results)
     }
 
     fn queued_pod(&mut self, id: PodId, restate: Restate<'_>) -> (Finding, Vec<NodeResult>) {

@@ -1,12 +1,12 @@
 //! Finds the changes that would let a pod in, by making each and searching again.
 
+use super::blocking_pods::wait_for_pods;
 use super::smaller::smaller_requests;
-use super::vacate::vacate;
 use super::what_if::{Places, WhatIf};
 use crate::device::CardFilter;
 use crate::model::{Amount, CORDON_TAINT, Selector, Taint, TaintEffect, Toleration};
 use crate::quota::CapId;
-use crate::reason::{Cause, GangWait, QuotaMiss, Rejection};
+use crate::reason::{Cause, GangWait, QuotaRejection, Rejection};
 use crate::search::NodeResult;
 use crate::snapshot::explanation::{Change, Remedy, Restate, Shortage};
 
@@ -31,7 +31,7 @@ pub(super) fn remedies(
     edits.extend(tolerations(what_if, results));
     edits.extend(fewer_conditions(what_if));
     // This is tried last because it may use up all the effort that is left.
-    let without_edit = caps.or_else(|| vacate(what_if, results));
+    let without_edit = caps.or_else(|| wait_for_pods(what_if, results));
     without_edit.into_iter().chain(edits).collect()
 }
 
@@ -149,16 +149,16 @@ fn fewer_conditions(what_if: &mut WhatIf<'_>) -> Vec<Remedy> {
         inter_pod.spread.retain(|spread| !spread.required);
         Some(())
     });
-    let tried = [Change::AnyCard, Change::AnyNode, Change::AnyCompany];
+    let tried = [Change::AnyCard, Change::AnyNode, Change::NoInterPodRules];
     let tried = tried.into_iter().zip([any_card, any_node, any_pods]);
     tried.filter_map(|(change, places)| Some(what_if.remedy(change, places?))).collect()
 }
 
-fn quota_miss(cause: &Cause) -> Option<&QuotaMiss> {
+fn quota_miss(cause: &Cause) -> Option<&QuotaRejection> {
     match cause {
         Cause::Quota(miss) => Some(miss),
         Cause::Gang(_, GangWait::DoesNotFit { cause, .. }) => quota_miss(cause),
-        Cause::NoNode(objections) => objections.iter().find_map(|(objection, _)| match objection {
+        Cause::NoNode(rejections) => rejections.iter().find_map(|(rejection, _)| match rejection {
             Rejection::Quota(miss) => Some(miss),
             _ => None,
         }),

@@ -153,7 +153,7 @@ impl Ranking {
         let (node, summary) = (ledger.node(id), &evaluator.summaries.all[id.index()]);
         if summary.updated > self.as_of {
             let selected = node.exists && shape.selects(&node.object);
-            let tolerated = shape.barring_taint(&node.object).is_none();
+            let tolerated = shape.untolerated_hard_taint(&node.object).is_none();
             let allowed = selected && tolerated && !shape.is_stopped_by_cordon(&node.object);
             self.selected.set(id.index(), selected);
             self.tolerated.set(id.index(), tolerated);

@@ -29,8 +29,7 @@ pub(in crate::console) struct Filter {
 
 impl Filter {
     fn admits(&self, node: &Node) -> bool {
-        let has_team =
-            |team: &String| node.view.tenants.iter().any(|own| **own.pod.team() == **team);
+        let has_team = |team: &String| node.view.pods.iter().any(|own| **own.pod.team() == **team);
         let has_model = |model: &String| node.row.models.iter().any(|own| **own == **model);
         self.model.as_ref().is_none_or(has_model) && self.team.as_ref().is_none_or(has_team)
     }

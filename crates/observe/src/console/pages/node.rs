@@ -7,7 +7,7 @@ use stowage_api::protocol::usage::Usage;
 use stowage_api::wording::{self, Figure, amount, counted};
 use stowage_core::device::Grant;
 use stowage_core::model::Amount;
-use stowage_core::snapshot::{CardView, NodeView, Tenant, Tenure};
+use stowage_core::snapshot::{AssignedPod, AssignmentState, CardView, NodeView};
 
 use super::PageContext;
 use super::cpus::cpus;
@@ -96,7 +96,7 @@ fn card(
 ) -> Markup {
     let (CardView { card, used, .. }, status) = (own, card_status(own));
     let mut slices: Vec<_> = own.slices().collect();
-    slices.sort_by_key(|(tenant, _)| (tenant.pod.team(), &tenant.pod.key));
+    slices.sort_by_key(|(assigned, _)| (assigned.pod.team(), &assigned.pod.key));
     html! {
         .card {
             .row {
@@ -110,11 +110,11 @@ fn card(
                 }
             }
             (drawing::horizontal_bar(summary, &CardGlyph::of(own)))
-            @for (tenant, grant) in slices {
+            @for (assigned, grant) in slices {
                 .row.tenant {
-                    span { i class={ "dot " (summary.colour(tenant.pod.team())) } {} (links.pod(&tenant.pod.key)) }
+                    span { i class={ "dot " (summary.colour(assigned.pod.team())) } {} (links.pod(&assigned.pod.key)) }
                     span.figure {
-                        @if let Some(real) = real.iter().find(|real| is_about(real, tenant, grant)) {
+                        @if let Some(real) = real.iter().find(|real| is_about(real, assigned, grant)) {
                             span.real {
                                 "uses " (Figure::from(real.memory)) " MiB"
                                 @if let Some(cores) = real.cores { ", " (cores) "%" }
@@ -129,29 +129,29 @@ fn card(
     }
 }
 
-fn is_about(real: &Usage, tenant: &Tenant, grant: &Grant) -> bool {
-    (&*real.pod, real.container, &*real.card) == (&*tenant.pod.uid, grant.container, &*grant.card)
+fn is_about(real: &Usage, assigned: &AssignedPod, grant: &Grant) -> bool {
+    (&*real.pod, real.container, &*real.card) == (&*assigned.pod.uid, grant.container, &*grant.card)
 }
 
 fn pods(PageContext { summary, links }: PageContext<'_>, view: &NodeView) -> Markup {
-    let mut tenants: Vec<_> = view.tenants.iter().collect();
-    tenants.sort_by_key(|tenant| &tenant.pod.key);
+    let mut pods: Vec<_> = view.pods.iter().collect();
+    pods.sort_by_key(|assigned| &assigned.pod.key);
     html! {
-        @if !tenants.is_empty() {
+        @if !pods.is_empty() {
             .panel.flush { table {
                 thead { tr { th { "Pod" } th { "Team" } th { "Needs" } th.figure { "Priority" } } }
-                tbody { @for tenant in tenants { tr {
+                tbody { @for assigned in pods { tr {
                     td {
-                        (links.pod(&tenant.pod.key)) " "
-                        @match tenant.tenure {
-                            Tenure::Active => {}
-                            Tenure::Leaving => span.badge.warn { "shutting down" },
-                            Tenure::Kept => span.badge.plain { "room is kept for it" },
+                        (links.pod(&assigned.pod.key)) " "
+                        @match assigned.state {
+                            AssignmentState::Active => {}
+                            AssignmentState::Terminating => span.badge.warn { "shutting down" },
+                            AssignmentState::Reserved => span.badge.plain { "reserved for it" },
                         }
                     }
-                    td { (drawing::team(summary, tenant.pod.team())) }
-                    td { (wording::needs(summary.profiles(), tenant.pod.shape())) }
-                    td.figure { (tenant.pod.attributes().priority) }
+                    td { (drawing::team(summary, assigned.pod.team())) }
+                    td { (wording::needs(summary.profiles(), assigned.pod.shape())) }
+                    td.figure { (assigned.pod.attributes().priority) }
                 } } }
             } }
         }

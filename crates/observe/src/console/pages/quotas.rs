@@ -5,7 +5,7 @@ use stowage_api::wording::quota_amount;
 
 use super::{PageContext, ROWS, empty};
 use crate::console::drawing::{self, percent};
-use crate::report::{self, QuotaKind, QuotaResource, QuotaRow, Usage};
+use crate::report::{self, QuotaKind, QuotaResourceRow, QuotaRow, Usage};
 
 /// Deeper quotas are not indented further.
 const DEEPEST: usize = 6;
@@ -68,7 +68,10 @@ pub(super) fn table(PageContext { summary, .. }: PageContext<'_>, quotas: &[Quot
 }
 
 /// The full width of the bar stands for the quota's `max`.
-fn bar(&QuotaResource { used, wanted, min, max, .. }: &QuotaResource, kind: QuotaKind) -> Markup {
+fn bar(
+    &QuotaResourceRow { used, wanted, min, max, .. }: &QuotaResourceRow,
+    kind: QuotaKind,
+) -> Markup {
     let total = max.unwrap_or(wanted).max(min).max(used);
     let width = |used| percent(Usage { used, total }.fraction());
     let own = if kind == QuotaKind::ElasticQuota { used.min(min) } else { used };

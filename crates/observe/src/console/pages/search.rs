@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use stowage_api::wording::{self, counted};
 use stowage_core::model::{Amount, Name, ObjectKey};
-use stowage_core::snapshot::{PodView, Tenure};
+use stowage_core::snapshot::{AssignmentState, PodView};
 
 use super::{PageContext, empty};
 use crate::console::drawing;
@@ -52,10 +52,11 @@ pub(in crate::console) fn search(context: PageContext<'_>, typed: &str) -> Marku
     let (summary, search_text) = (context.summary, SearchText(typed.trim()));
     let nodes: Vec<&Node> =
         summary.nodes.iter().filter(|node| search_text.finds_node(node)).collect();
-    let waiting = summary.snapshot.waiting.iter().map(|waiter| (&waiter.pod, None));
+    let waiting = summary.snapshot.waiting.iter().map(|waiting_pod| (&waiting_pod.pod, None));
     let placed = summary.nodes.iter().flat_map(|node| {
-        let present = node.view.tenants.iter().filter(|tenant| tenant.tenure != Tenure::Kept);
-        present.map(|tenant| (&tenant.pod, Some(&node.row.name)))
+        let present =
+            node.view.pods.iter().filter(|assigned| assigned.state != AssignmentState::Reserved);
+        present.map(|assigned| (&assigned.pod, Some(&node.row.name)))
     });
     let pods: Vec<_> =
         waiting.chain(placed).filter(|(pod, _)| search_text.finds_pod(pod)).collect();

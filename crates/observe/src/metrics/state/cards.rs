@@ -124,8 +124,8 @@ impl Family {
                 }
             }
             Series::Pods(figure) => {
-                let charges = node.charges().map(|(tenant, inventory, card, amount)| {
-                    ((&tenant.pod.key, &card.id), figure(&catalog[inventory.kind], card, amount))
+                let charges = node.charges().map(|(assigned, inventory, card, amount)| {
+                    ((&assigned.pod.key, &card.id), figure(&catalog[inventory.kind], card, amount))
                 });
                 let mut charges: Vec<_> = charges.collect();
                 charges.sort_unstable_by_key(|(whose, _)| *whose);

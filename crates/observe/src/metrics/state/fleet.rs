@@ -42,21 +42,21 @@ struct Memory {
 /// Why a card takes no new pods, whatever is free on it.
 pub(super) fn unavailable_reason(node: &NodeView, view: CardView<'_>) -> Option<&'static str> {
     let is_of_its_kind = |demand: &Demand| demand.kind == view.inventory.kind;
-    let mut strangers = node.tenants.iter().filter(|tenant| tenant.unaccounted);
+    let mut unaccounted = node.pods.iter().filter(|assigned| assigned.unaccounted);
     if !view.card.healthy {
         Some("unhealthy")
     } else if view.card.cordoned || node.report.node.unschedulable {
         Some("cordoned")
     } else if view.inventory.closed.is_some() {
         Some("closed")
-    } else if strangers.any(|tenant| tenant.pod.shape().devices.iter().any(is_of_its_kind)) {
+    } else if unaccounted.any(|assigned| assigned.pod.shape().devices.iter().any(is_of_its_kind)) {
         Some("unaccounted")
     } else {
         None
     }
 }
 
-fn has_room_for_a_pod(node: &NodeView) -> bool {
+fn can_take_a_pod(node: &NodeView) -> bool {
     let (all, taken) = (&node.report.node.allocatable, &node.report.requested);
     all.cpu - taken.cpu >= LEAST_MILLICORES
         && all.memory - taken.memory >= LEAST_BYTES
@@ -73,7 +73,7 @@ fn is_full(kind: &Kind, CardView { card, used, .. }: CardView<'_>) -> bool {
 impl Totals {
     fn add(&mut self, node: &NodeView, view: CardView<'_>, kind: &Kind) {
         let (cards, memory) = (&mut self.cards, self.memory.get_or_insert_default());
-        let (is_idle, is_reachable) = (view.used.slots == 0, has_room_for_a_pod(node));
+        let (is_idle, is_reachable) = (view.used.slots == 0, can_take_a_pod(node));
         let (count, free) = match (is_idle, is_reachable) {
             _ if unavailable_reason(node, view).is_some() => {
                 (&mut cards.unavailable, &mut memory.unavailable)

@@ -1,4 +1,4 @@
-//! How many gangs there are in each state, and how long each has waited for room.
+//! How many gangs there are in each state, and how long each has waited for capacity.
 
 use stowage_core::reason::{Cause, GangWait};
 use stowage_core::snapshot::GangView;
@@ -38,9 +38,9 @@ pub(super) fn write(writer: &mut GaugeWriter, Snapshot { gangs, now, .. }: &Snap
     writer.begin("stowage_gang_waiting_pods", "Members of a gang that have no place");
     waiting.clone().for_each(|gang| writer.add(labels(gang), gang.waiting));
 
-    writer.begin("stowage_gang_wait_seconds", "How long a gang has found no room");
+    writer.begin("stowage_gang_wait_seconds", "How long a gang has failed to fit");
     for gang in waiting {
-        if let Some(since) = gang.short_since {
+        if let Some(since) = gang.unschedulable_since {
             writer.add(labels(gang), now.saturating_sub(since).as_secs_f64());
         }
     }

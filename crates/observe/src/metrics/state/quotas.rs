@@ -4,22 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use stowage_api::protocol::koordinator;
 use stowage_core::model::{Amount, Name};
-use stowage_core::quota::{CapReport, QuotaLine, QuotaReport};
+use stowage_core::quota::{CapReport, QuotaReport, QuotaResourceReport};
 
 use super::cards::ZONE;
 use super::writer::{GaugeWriter, Label};
 use crate::Snapshot;
 
-type Field = (&'static str, fn(&QuotaLine) -> Option<Amount>);
+type Field = (&'static str, fn(&QuotaResourceReport) -> Option<Amount>);
 
-const SPEC: [Field; 2] = [("min", |line| Some(line.min)), ("max", |line| line.max)];
+const SPEC: [Field; 2] = [("min", |entry| Some(entry.min)), ("max", |entry| entry.max)];
 const STATUS: [Field; 6] = [
     SPEC[0],
     SPEC[1],
-    ("used", |line| Some(line.used)),
-    ("request", |line| Some(line.request)),
-    ("runtime", |line| Some(line.runtime)),
-    ("non-preemptible-used", |line| Some(line.protected)),
+    ("used", |entry| Some(entry.used)),
+    ("request", |entry| Some(entry.request)),
+    ("runtime", |entry| Some(entry.runtime)),
+    ("non-preemptible-used", |entry| Some(entry.protected)),
 ];
 
 pub(super) fn write(writer: &mut GaugeWriter, snapshot: &Snapshot) {
@@ -51,18 +51,18 @@ fn write_fields(
     let parents: BTreeSet<&Name> = quotas.values().filter_map(|it| it.parent.as_ref()).collect();
     for (name, quota) in quotas {
         let (is_parent, parent) = (parents.contains(name), quota.parent.as_deref().unwrap_or(""));
-        for line in &quota.lines {
+        for entry in &quota.resources {
             for (field, amount) in fields {
                 let labels: [Label<'_>; 6] = [
                     ("name", name),
-                    ("resource", &line.resource),
+                    ("resource", &entry.resource),
                     ("tree", &""),
                     ("is_parent", &is_parent),
                     ("parent", &parent),
                     ("field", field),
                 ];
-                if let Some(amount) = amount(line) {
-                    writer.add(labels, amount.saturating_mul(unit(&line.resource)));
+                if let Some(amount) = amount(entry) {
+                    writer.add(labels, amount.saturating_mul(unit(&entry.resource)));
                 }
             }
         }
@@ -78,10 +78,10 @@ fn unit(resource: &str) -> Amount {
 /// HAMi's `quota_name` is the resource. Of several caps on one, the tightest is shown.
 fn write_caps(writer: &mut GaugeWriter, caps: &[CapReport]) {
     let mut tightest: BTreeMap<(&Name, &Name), [Amount; 2]> = BTreeMap::new();
-    for CapReport { namespace, lines, .. } in caps {
-        for line in lines {
-            let Some(max) = line.max else { continue };
-            let known = tightest.entry((namespace, &line.resource)).or_insert([max, line.used]);
+    for CapReport { namespace, resources, .. } in caps {
+        for entry in resources {
+            let Some(max) = entry.max else { continue };
+            let known = tightest.entry((namespace, &entry.resource)).or_insert([max, entry.used]);
             known[0] = max.min(known[0]);
         }
     }

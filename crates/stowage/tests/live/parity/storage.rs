@@ -7,7 +7,7 @@ use super::nodes::{HOSTNAME, OLD_ZONE, ZONE, ZONES};
 use super::random::Random;
 
 const PLAIN_DRIVER: &str = "plain.example.com";
-/// This one publishes how much room it has.
+/// This one publishes its free capacity.
 const METERED_DRIVER: &str = "metered.example.com";
 const DRIVERS: [&str; 2] = [PLAIN_DRIVER, METERED_DRIVER];
 const SIZES: [&str; 3] = ["1Gi", "5Gi", "10Gi"];
@@ -140,7 +140,7 @@ fn create_drivers(api: &Api, random: &mut Random, nodes: &[String]) {
             "capacity": random.maybe_one(90, &SIZES),
             "maximumVolumeSize": random.maybe_one(30, &SIZES),
         });
-        api.create(storage_object("CSIStorageCapacity", &format!("room-{index}"), fields));
+        api.create(storage_object("CSIStorageCapacity", &format!("capacity-{index}"), fields));
     }
 }
 

@@ -9,7 +9,7 @@ use crate::snapshot::explanation::{Change, Remedy};
 /// How many nodes are compared for a single pod.
 const NODES_COMPARED: usize = 16;
 
-pub(super) fn vacate(what_if: &mut WhatIf<'_>, results: &[NodeResult]) -> Option<Remedy> {
+pub(super) fn wait_for_pods(what_if: &mut WhatIf<'_>, results: &[NodeResult]) -> Option<Remedy> {
     let (ledger, shape) = (what_if.ledger(), what_if.own_shape());
     let would_do = results.iter().map(|(node, _)| *node).filter(|node| {
         let node = ledger.node(*node);
@@ -29,7 +29,7 @@ pub(super) fn vacate(what_if: &mut WhatIf<'_>, results: &[NodeResult]) -> Option
     let mut keys: Vec<_> =
         pods.iter().filter_map(|id| Some(what_if.ledger().holder(*id)?.key.clone())).collect();
     keys.sort();
-    Some(what_if.remedy(Change::Vacate(keys), places))
+    Some(what_if.remedy(Change::WaitForPods(keys), places))
 }
 
 /// Empties the nodes, then puts back every pod that the pod or gang can live with, smallest first.

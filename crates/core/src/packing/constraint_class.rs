@@ -1,38 +1,38 @@
-//! Pods that can use the same nodes, and what they make those nodes cost.
+//! Groups pods by the nodes that they can use, and prices the nodes accordingly.
 //!
-//! Each audience is expected to spread its demand over all that is free for it. A node's price is
-//! the demand that so falls on one of its cards, which keeps pods that could go anywhere off the
-//! models, pools and large cards that others cannot do without.
+//! Each class is expected to spread its demand evenly over the free cards that it can use. A node's
+//! price is the demand that falls on one of its cards. This keeps pods that could go anywhere off
+//! the models, pools and large cards that other pods depend on.
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
 use foldhash::quality::FixedState;
 
-use super::grade::{Grade, Want};
+use super::size_class::{ShapeDemand, SizeClass};
 use crate::device::{Card, CardFilter, Kind};
 use crate::model::{Node, Shape};
 
-const MOST_AUDIENCES: usize = 32;
+const MOST_CLASSES: usize = 32;
 
 #[derive(Debug)]
-pub(super) struct Audience {
-    /// One member's, for its selectors and tolerations.
+pub(super) struct ConstraintClass {
+    /// The shape of any one member, for its selectors and tolerations.
     shape: Shape,
     filter: CardFilter,
     /// Its share of the demand.
     share: f32,
-    /// By grade, how many of its pods one card holds.
+    /// For each size class, how many of its pods fit on one card.
     pods_per_card: Vec<f32>,
-    /// How many more of its pods the cluster holds.
-    pub room: f32,
+    /// How many more of its pods fit in the cluster.
+    pub free_slots: f32,
 }
 
-/// An audience while it is being counted.
+/// A class while its pods are being counted.
 struct Tally<'a> {
-    first: &'a Want<'a>,
+    first: &'a ShapeDemand<'a>,
     pods: f32,
-    /// By grade, the cards that all its pods would take; zero if they cannot use it.
+    /// For each size class, the cards that all its pods would take; zero if they cannot use it.
     cards: Vec<f32>,
 }
 
@@ -43,18 +43,23 @@ impl Tally<'_> {
     }
 }
 
-impl Audience {
-    /// The audiences with the most demand, their room not counted yet.
-    pub fn largest(kind: &Kind, grades: &[Grade], wants: &[Want<'_>]) -> Vec<Self> {
+impl ConstraintClass {
+    /// The classes with the most demand. The caller fills in their `free_slots`.
+    pub fn largest(
+        kind: &Kind,
+        size_classes: &[SizeClass],
+        wants: &[ShapeDemand<'_>],
+    ) -> Vec<Self> {
         let mut tallies: BTreeMap<u64, Tally<'_>> = BTreeMap::new();
         for want in wants {
-            let sizes = || grades.iter().map(|grade| want.cards(kind, grade.card.as_ref()));
+            let sizes =
+                || size_classes.iter().map(|size_class| want.cards(kind, size_class.card.as_ref()));
             let Shape { node_selector, node_affinity, tolerations, .. } = want.shape;
             let CardFilter { models, not_models, .. } = &want.demand.filter;
             let usable = sizes().fold(0u64, |bits, size| bits << 1 | u64::from(size.is_some()));
             let reach = (node_selector, node_affinity, tolerations, models, not_models, usable);
             let tally = tallies.entry(FixedState::default().hash_one(reach)).or_insert_with(|| {
-                Tally { first: want, pods: 0.0, cards: vec![0.0; grades.len()] }
+                Tally { first: want, pods: 0.0, cards: vec![0.0; size_classes.len()] }
             });
             tally.pods += want.pods;
             for (cards, size) in tally.cards.iter_mut().zip(sizes()) {
@@ -63,30 +68,30 @@ impl Audience {
         }
         let mut tallies: Vec<_> = tallies.into_values().filter(|t| t.demand() > 0.0).collect();
         tallies.sort_by(|a, b| b.demand().total_cmp(&a.demand()));
-        tallies.truncate(MOST_AUDIENCES);
+        tallies.truncate(MOST_CLASSES);
         let all: f32 = tallies.iter().map(Tally::demand).sum();
-        let audience = |tally: &Tally<'_>| {
+        let class = |tally: &Tally<'_>| {
             let per_card = |cards: &f32| if *cards > 0.0 { tally.pods / cards } else { 0.0 };
             Self {
                 shape: tally.first.shape.clone(),
                 filter: tally.first.demand.filter.clone(),
                 share: tally.demand() / all,
                 pods_per_card: tally.cards.iter().map(per_card).collect(),
-                room: 0.0,
+                free_slots: 0.0,
             }
         };
-        tallies.iter().map(audience).collect()
+        tallies.iter().map(class).collect()
     }
 
-    /// How many of its pods one of the node's cards holds, given one of them and their grade.
-    pub fn pods_per_card(&self, node: &Node, card: Option<&Card>, grade: usize) -> f32 {
+    /// How many of its pods fit on `card`, a card of `node` in the given size class.
+    pub fn pods_per_card(&self, node: &Node, card: Option<&Card>, size_class: usize) -> f32 {
         let model = card.map_or("", |card| &card.model);
         let can_use = self.filter.accepts_model(model) && self.shape.may_run_on(node);
-        if can_use { self.pods_per_card[grade] } else { 0.0 }
+        if can_use { self.pods_per_card[size_class] } else { 0.0 }
     }
 
-    /// The share of all demand that falls on the room for one of its pods.
+    /// The share of all demand that falls on each of its free slots.
     pub fn pressure(&self) -> f32 {
-        self.share / self.room.max(1.0)
+        self.share / self.free_slots.max(1.0)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
-use super::appetite::{Appetites, Host};
+use super::host_demand::{Host, HostDemands};
 use super::remainders::{Remainders, STEPS};
 use crate::device::{Ask, Card, CardUse, Demand, Kind, Role, free_share};
 use crate::model::Shape;
@@ -16,13 +16,13 @@ const IDLE_NODE_PREMIUM: f32 = 0.005;
 
 /// Some pods of one shape, and their demand for one kind.
 #[derive(Clone, Copy)]
-pub(super) struct Want<'a> {
+pub(super) struct ShapeDemand<'a> {
     pub shape: &'a Shape,
     pub demand: &'a Demand,
     pub pods: f32,
 }
 
-impl Want<'_> {
+impl ShapeDemand<'_> {
     /// For each container that lasts, its share of one such card and its number of cards. `None`
     /// if it cannot use the card. Without a card, devices are only counted.
     fn slices(&self, kind: &Kind, card: Option<&Card>) -> Option<SmallVec<[(f32, f32); 2]>> {
@@ -50,8 +50,8 @@ fn lasting(demand: &Demand) -> impl Iterator<Item = &Ask> {
 
 /// A node's free cards of one kind.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Stock {
-    /// The summed worth of what is left of each.
+pub(super) struct FreeCards {
+    /// The sum of the values of their free parts, where an idle card is 1.
     pub usable: f32,
     pub idle: u32,
     pub all: u32,
@@ -59,19 +59,19 @@ pub(super) struct Stock {
 
 /// The workload as cards of one size see it.
 #[derive(Debug)]
-pub(super) struct Grade {
+pub(super) struct SizeClass {
     /// One of the cards; `None` for devices that are only counted.
     pub card: Option<Card>,
     remainders: Remainders,
-    appetites: Appetites,
+    host_demands: HostDemands,
     /// Numbers of cards above one that pods ask for, each with its share of the demand.
     blocks: Vec<(u32, f32)>,
 }
 
-impl Grade {
-    pub fn new(kind: &Kind, card: Option<&Card>, wants: &[Want<'_>]) -> Self {
-        let sized = |want| Some((want, Want::cards(want, kind, card)?));
-        let served: Vec<(&Want<'_>, f32)> = wants.iter().filter_map(sized).collect();
+impl SizeClass {
+    pub fn new(kind: &Kind, card: Option<&Card>, wants: &[ShapeDemand<'_>]) -> Self {
+        let sized = |want| Some((want, ShapeDemand::cards(want, kind, card)?));
+        let served: Vec<(&ShapeDemand<'_>, f32)> = wants.iter().filter_map(sized).collect();
         let slices = served.iter().flat_map(|(want, _)| {
             let slices = want.slices(kind, card).into_iter().flatten();
             slices.map(|(share, count)| (share, count * want.pods))
@@ -86,39 +86,39 @@ impl Grade {
         Self {
             card: card.cloned(),
             remainders: Remainders::fitted(slices),
-            appetites: Appetites::new(hosts),
+            host_demands: HostDemands::new(hosts),
             blocks: blocks.into_iter().collect(),
         }
     }
 
-    pub fn worth(&self, stock: Stock, free: Host) -> f32 {
-        let fitting = self.blocks.iter().take_while(|(size, _)| *size <= stock.idle);
-        let in_blocks = fitting.map(|(size, share)| share * (stock.idle / size * size) as f32);
-        let untouched = if stock.idle == stock.all { stock.all as f32 } else { 0.0 };
-        self.appetites.fed(stock.usable, free)
+    pub fn value(&self, free_cards: FreeCards, free: Host) -> f32 {
+        let fitting = self.blocks.iter().take_while(|(size, _)| *size <= free_cards.idle);
+        let in_blocks = fitting.map(|(size, share)| share * (free_cards.idle / size * size) as f32);
+        let untouched = if free_cards.idle == free_cards.all { free_cards.all as f32 } else { 0.0 };
+        self.host_demands.usable_cards(free_cards.usable, free)
             + BLOCK_PREMIUM * in_blocks.sum::<f32>()
             + IDLE_NODE_PREMIUM * untouched
     }
 
-    pub fn stock(&self, cards: &[Card], used: &[CardUse]) -> Stock {
-        let mut stock = Stock::default();
+    pub fn free_cards(&self, cards: &[Card], used: &[CardUse]) -> FreeCards {
+        let mut free_cards = FreeCards::default();
         for (card, used) in cards.iter().zip(used).filter(|(card, _)| is_open(card)) {
-            stock.usable += self.rest_of(card, *used);
-            stock.idle += u32::from(used.slots == 0);
-            stock.all += 1;
+            free_cards.usable += self.rest_of(card, *used);
+            free_cards.idle += u32::from(used.slots == 0);
+            free_cards.all += 1;
         }
-        stock
+        free_cards
     }
 
-    /// What is left of `stock` if each container takes the tightest cards that hold it. That is a
-    /// forecast: the allocator, which also knows filters and rules, has the last word.
-    pub fn stock_after(
+    /// The free cards that remain if each container takes the fullest cards that it fits on. This
+    /// is an estimate: the allocator also applies filters and vendor rules, and may choose others.
+    pub fn free_cards_after(
         &self,
-        mut stock: Stock,
+        mut free_cards: FreeCards,
         (kind, demand): (&Kind, &Demand),
         cards: &[Card],
         used: &[CardUse],
-    ) -> Stock {
+    ) -> FreeCards {
         let mut used: SmallVec<[CardUse; 8]> = SmallVec::from_slice(used);
         for ask in lasting(demand) {
             let mut offers: SmallVec<[(f32, usize, CardUse); 8]> = SmallVec::new();
@@ -132,16 +132,16 @@ impl Grade {
                 }
             }
             offers.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-            // A slice that only a rule makes room for is taken to cost a card.
-            stock.usable -= (ask.count as usize).saturating_sub(offers.len()) as f32;
+            // A slice that fits only because of a vendor rule is assumed to cost a whole card.
+            free_cards.usable -= (ask.count as usize).saturating_sub(offers.len()) as f32;
             for &(_, at, after) in offers.iter().take(ask.count as usize) {
-                stock.usable -=
+                free_cards.usable -=
                     self.rest_of(&cards[at], used[at]) - self.rest_of(&cards[at], after);
-                stock.idle -= u32::from(used[at].slots == 0);
+                free_cards.idle -= u32::from(used[at].slots == 0);
                 used[at] = after;
             }
         }
-        Stock { usable: stock.usable.max(0.0), ..stock }
+        FreeCards { usable: free_cards.usable.max(0.0), ..free_cards }
     }
 
     fn rest_of(&self, card: &Card, used: CardUse) -> f32 {

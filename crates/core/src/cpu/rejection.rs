@@ -5,7 +5,7 @@ use crate::primitives::Amount;
 
 /// Why a node's CPUs and zones cannot serve a pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CpuMiss {
+pub enum CpuRejection {
     /// Its layout is not known.
     NoLayout,
     /// It aligns every pod in this way, and the pod asks for another.
@@ -21,7 +21,7 @@ pub enum CpuMiss {
     },
     /// The whole node has too few CPUs to give, with the millicores that it has.
     TooFew(Need, Amount),
-    /// No few enough zones have room for everything at once.
+    /// The pod does not fit within the number of zones that its NUMA policy allows.
     Unaligned {
         /// What must fit.
         need: Need,
@@ -47,21 +47,22 @@ pub struct Need {
     pub bind: Option<Bind>,
 }
 
-/// What some zones lack. A greater one is a nearer miss.
+/// What some zones lack. A greater value is closer to fitting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shortfall {
-    /// Cards.
+    /// The cards that the pod could use are in other zones.
     Cards,
     /// CPU, of which so many millicores are free.
     Cpu(Amount),
     /// Memory, of which so many bytes are free.
     Memory(Amount),
-    /// Nothing, but they hold pods from which the pod is segregated.
-    Company,
+    /// They lack nothing, but hold pods from which the pod is segregated.
+    Segregation,
 }
 
-impl CpuMiss {
-    /// Whether `other` is the same objection. If so, this takes on the better figures of the two.
+impl CpuRejection {
+    /// Whether `other` is the same rejection but for its figures. If so, this keeps the better
+    /// ones.
     pub(crate) fn absorb(&mut self, other: &Self) -> bool {
         match (self, other) {
             (Self::TooFew(need, free), Self::TooFew(same, more)) if need == same => {
@@ -81,7 +82,8 @@ impl CpuMiss {
         }
     }
 
-    /// On the scale of other objections. What no pod's end could change is far off.
+    /// How close the node came, on the scale of `Rejection::nearness`. A rejection that would
+    /// remain on an empty node ranks low.
     pub(crate) fn nearness(&self) -> (u8, u8) {
         match self {
             Self::TooFew(..) => (4, 1),

@@ -1,14 +1,14 @@
-//! How many of a node's cards can still be fed from its CPU and memory.
+//! Estimates how many of a node's free cards are usable with the CPU and memory that it has left.
 
 use std::collections::BTreeMap;
 
 use crate::model::Resources;
 
-/// Pods of several sorts share a node and even each other out, so each sort is taken to be this far
-/// on the way to the average.
+/// Pods of several classes share a node and even each other out, so each class's demand is moved
+/// this far towards the average.
 const MIXING: f32 = 0.5;
-/// Sorts are told apart down to these fractions of a doubling in CPU and in memory.
-const SORTS_PER_DOUBLING: [f32; 2] = [3.0, 1.5];
+/// How finely classes are told apart: so many for each doubling of CPU, and of memory.
+const CLASSES_PER_DOUBLING: [f32; 2] = [3.0, 1.5];
 
 /// Millicores and bytes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,15 +26,15 @@ impl Host {
     }
 }
 
-/// The sorts of pod, by how much of the host they want for each card.
+/// The pods, in classes by how much CPU and memory they request for each card.
 #[derive(Debug)]
-pub(super) struct Appetites(Vec<Sort>);
+pub(super) struct HostDemands(Vec<DemandClass>);
 
 #[derive(Debug)]
-struct Sort {
+struct DemandClass {
     /// Its share of the demand for cards.
     share: f32,
-    /// For each card.
+    /// CPU and memory requested for each card.
     wants: Host,
     /// The inverse of `wants`, for a pod that wants any.
     cards_per_unit: [f32; 2],
@@ -58,35 +58,36 @@ impl Total {
     }
 }
 
-impl Appetites {
+impl HostDemands {
     /// `pods` gives what one pod wants of the host and in cards, and how many such pods there are.
     pub fn new(pods: impl Iterator<Item = (Host, f32, f32)> + Clone) -> Self {
         let demands = pods.map(|(host, cards, pods)| (cards * pods, host.0.map(|all| all / cards)));
         let mut all = Total::default();
         demands.clone().for_each(|(cards, per_card)| all.add(cards, per_card));
-        let mut sorts: BTreeMap<[i32; 2], Total> = BTreeMap::new();
+        let mut classes: BTreeMap<[i32; 2], Total> = BTreeMap::new();
         for (cards, own) in demands {
             let mixed = [0, 1].map(|at| own[at] + MIXING * (all.per_card()[at] - own[at]));
-            let sort = [0, 1].map(|at| (mixed[at].max(1.0).log2() * SORTS_PER_DOUBLING[at]) as i32);
-            sorts.entry(sort).or_default().add(cards, mixed);
+            let class =
+                [0, 1].map(|at| (mixed[at].max(1.0).log2() * CLASSES_PER_DOUBLING[at]) as i32);
+            classes.entry(class).or_default().add(cards, mixed);
         }
-        let sort = |total: Total| Sort {
+        let class = |total: Total| DemandClass {
             share: total.cards / all.cards,
             wants: Host(total.per_card()),
             cards_per_unit: total.per_card().map(f32::recip),
         };
-        Self(sorts.into_values().map(sort).collect())
+        Self(classes.into_values().map(class).collect())
     }
 
-    /// How many of `cards` the average sort could use before CPU or memory runs out.
-    pub fn fed(&self, cards: f32, free: Host) -> f32 {
-        let starved = |sort: &Sort| {
+    /// How many of `cards` could be used before CPU or memory runs out, averaged over the classes.
+    pub fn usable_cards(&self, cards: f32, free: Host) -> f32 {
+        let stranded = |class: &DemandClass| {
             let limit = |at: usize| {
-                let is_short = free.0[at] < cards * sort.wants.0[at];
-                if is_short { cards - free.0[at] * sort.cards_per_unit[at] } else { 0.0 }
+                let is_short = free.0[at] < cards * class.wants.0[at];
+                if is_short { cards - free.0[at] * class.cards_per_unit[at] } else { 0.0 }
             };
-            sort.share * limit(0).max(limit(1))
+            class.share * limit(0).max(limit(1))
         };
-        cards - self.0.iter().map(starved).sum::<f32>()
+        cards - self.0.iter().map(stranded).sum::<f32>()
     }
 }
