@@ -60,13 +60,16 @@ impl Gang {
     }
 
     /// How many waiting members must start together. This can be more than there are.
-    /// `controller` is that of the first waiting member.
-    pub fn needed(
+    /// `controllers` has one item for each waiting member.
+    pub fn needed<'a>(
         &self,
         Members { running, waiting }: Members,
-        controller: Option<&Name>,
+        mut controllers: impl Iterator<Item = Option<&'a Name>>,
     ) -> usize {
-        let is_same_run = controller.map_or(running > 0, |uid| self.run.controllers.contains(uid));
+        let is_of_this_run = |controller: Option<&Name>| {
+            controller.map_or(running > 0, |uid| self.run.controllers.contains(uid))
+        };
+        let is_same_run = (waiting > 0 || running > 0) && controllers.all(is_of_this_run);
         let succeeded = if is_same_run { self.run.succeeded.len() } else { 0 };
         let missing = self.minimum().saturating_sub(running + succeeded);
         let has_started = running + succeeded > 0 && !self.run.minimum_was_raised;

@@ -42,6 +42,9 @@ pub enum Cause {
         /// What the API server said.
         message: Name,
     },
+    /// Placing it now would break the pod affinity or the spread of this pod, for which other pods
+    /// are being preempted.
+    NominationFirst(ObjectKey),
     /// Its gang, or one linked to it, cannot start.
     Gang(ObjectKey, GangWait),
 }

@@ -5,6 +5,9 @@
 //! for. The table is not stored anywhere. Each pod's status names its node, and a new leader plans
 //! the same reservations again from that.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use foldhash::HashMap;
 use slotmap::SlotMap;
 
@@ -36,6 +39,8 @@ pub(crate) struct Reservation {
     pub since: Moment,
     /// The queue entry whose attempt made it. With linked gangs it covers pods of other entries too.
     pub entry: EntryId,
+    /// How much longer than usual a pod that is past its grace period is waited for.
+    extra_wait: Duration,
     /// In the order in which they were planned.
     holders: Vec<(PodId, HolderId)>,
     /// The pods that were in the way. Some may be gone by now.
@@ -47,6 +52,11 @@ pub(crate) struct Reservation {
 impl Reservation {
     pub fn holders(&self) -> &[(PodId, HolderId)] {
         &self.holders
+    }
+
+    /// The pods that were in the way when it was made.
+    pub fn awaited_ids(&self) -> &[HolderId] {
+        &self.awaited
     }
 
     /// The pods that are still in the way.
@@ -61,7 +71,8 @@ impl Reservation {
 
     /// When the first of them will be so far past its grace period that waiting is pointless.
     pub fn first_stuck_at(&self, ledger: &Ledger) -> Option<Moment> {
-        self.awaited(ledger).filter_map(|holder| holder.stuck_at).min()
+        let first = self.awaited(ledger).filter_map(|holder| holder.stuck_at).min();
+        first.map(|time| time.saturating_add(self.extra_wait))
     }
 
     /// Whether something is still in the way, and waiting for it can still free the capacity.
@@ -85,6 +96,8 @@ pub(crate) struct Reservations {
     by_awaited: HashMap<HolderId, Vec<ReservationId>>,
     /// There is at most one with [`Purpose::AwaitEnd`], so that little capacity stands idle.
     awaiting_end: Option<ReservationId>,
+    /// The nominations of pods with a required affinity or spread, by their sequence.
+    with_pod_rules: BTreeMap<u64, ReservationId>,
     made: u64,
 }
 
@@ -111,6 +124,13 @@ impl Reservations {
         self.awaiting_end.and_then(|id| Some((id, self.get(id)?)))
     }
 
+    /// The nominations of pods with a required affinity or spread, oldest first.
+    pub fn nominations_with_pod_rules(
+        &self,
+    ) -> impl Iterator<Item = (ReservationId, &Reservation)> {
+        self.with_pod_rules.values().filter_map(|id| Some((*id, self.get(*id)?)))
+    }
+
     /// The reservations that wait for this holder to go.
     pub fn waiting_for(&self, holder: HolderId) -> impl Iterator<Item = &Reservation> {
         self.by_awaited.get(&holder).into_iter().flatten().filter_map(|id| self.get(*id))
@@ -126,11 +146,13 @@ impl Reservations {
     pub fn add(
         &mut self,
         ledger: &mut Ledger,
-        (purpose, entry, since): (Purpose, EntryId, Moment),
+        (purpose, entry): (Purpose, EntryId),
+        (since, extra_wait): (Moment, Duration),
         holders: Vec<Holder>,
         awaited: Vec<HolderId>,
     ) {
         self.made += 1;
+        let has_pod_rules = holders.iter().any(|holder| holder.class.inter_pod.needs_other_pods());
         let id = self.table.insert_with_key(|id| {
             awaited.iter().for_each(|holder| self.by_awaited.entry(*holder).or_default().push(id));
             let enter = |(position, holder): (usize, Holder)| {
@@ -140,15 +162,18 @@ impl Reservations {
                 (pod, holder_id)
             };
             let holders = holders.into_iter().enumerate().map(enter).collect();
-            Reservation { purpose, since, entry, holders, awaited, sequence: self.made }
+            Reservation { purpose, since, entry, extra_wait, holders, awaited, sequence: self.made }
         });
         if purpose == Purpose::AwaitEnd {
             self.awaiting_end = Some(id);
+        } else if has_pod_rules {
+            self.with_pod_rules.insert(self.made, id);
         }
     }
 
     pub fn release(&mut self, ledger: &mut Ledger, id: ReservationId) -> Option<Reservation> {
         let reservation = self.table.remove(id)?;
+        self.with_pod_rules.remove(&reservation.sequence);
         for (pod, holder) in &reservation.holders {
             self.by_pod.remove(pod);
             ledger.retire(*holder);

@@ -178,11 +178,10 @@ impl Generator {
     /// One gang, or two that are linked.
     fn add_gangs(&mut self, namespace: &str) {
         let first = self.workload(namespace);
-        let mut gang = self.gang_with(first.clone());
+        let gang = self.gang_with(first.clone());
         if self.chance(15) {
             let second = Workload { replicas: self.number(1..=2) as usize, ..self.beside(&first) };
             let other = Gang { linked: Some(gang.name.clone()), ..self.gang_with(second) };
-            gang.linked = Some(other.name.clone());
             self.scenario.gangs.push(other);
         }
         self.scenario.gangs.push(gang);

@@ -35,7 +35,7 @@ pub(crate) fn objects(scenario: &Scenario) -> Vec<Value> {
             spec,
         ));
     }
-    objects.extend(scenario.gangs.iter().flat_map(pod_groups));
+    objects.extend(scenario.gangs.iter().flat_map(|gang| pod_groups(scenario, gang)));
     objects.extend(scenario.workloads.iter().flat_map(workload_objects));
     objects
 }
@@ -172,7 +172,7 @@ fn elastic_quota(scenario: &Scenario, quota: &Quota) -> Value {
     object
 }
 
-fn pod_groups(gang: &Gang) -> Vec<Value> {
+fn pod_groups(scenario: &Scenario, gang: &Gang) -> Vec<Value> {
     let policy = match gang.policy {
         MatchPolicy::OnceSatisfied => None,
         MatchPolicy::WaitingAndRunning => Some("waiting-and-running"),
@@ -181,7 +181,8 @@ fn pod_groups(gang: &Gang) -> Vec<Value> {
     let pod_group = |minimum: usize, arrives_at: u64| {
         let kind = ("scheduling.x-k8s.io/v1alpha1", "PodGroup");
         let mut group = object(kind, (&gang.namespace, &gang.name), json!({"minMember": minimum}));
-        let links = gang.linked.as_ref().map(|other| json!([gang.name, other]).to_string());
+        let links =
+            scenario.linked_to(gang).map(|other| json!([gang.name, other.name]).to_string());
         annotate(&mut group, "gang.scheduling.koordinator.sh/groups", links);
         annotate(&mut group, "gang.scheduling.koordinator.sh/match-policy", policy);
         annotate(&mut group, "stowage.dev/gather-required", gang.required.map(topology_key));

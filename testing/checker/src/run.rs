@@ -16,8 +16,8 @@ use crate::manifests;
 use crate::scenario::{Policy, Scenario};
 use crate::trace::{Event, Pod, Step, Trace};
 
-/// Far more than any scenario needs: those that end take some hundreds of steps.
-const MOST_STEPS: u64 = 20_000;
+/// Far more than any scenario needs: those that end take a few hundred steps at most.
+const MOST_STEPS: u64 = 3_000;
 
 /// Holds what all runs have in common.
 pub struct Runner {

@@ -83,6 +83,7 @@ parts! {
         pub policy: MatchPolicy,
         pub required: Option<Level>,
         pub preferred: Option<Level>,
+        /// It starts together with this gang, and that gang with it.
         pub linked: Option<String>,
         /// When the minimum goes up by one.
         pub raised_at: Option<u64>,
@@ -172,6 +173,12 @@ impl Scenario {
         self.gangs.iter().find(|gang| gang.name == name)
     }
 
+    /// The gang that this one names, or that names this one.
+    pub fn linked_to(&self, gang: &Gang) -> Option<&Gang> {
+        let names = |one: &Gang, other: &Gang| one.linked.as_ref() == Some(&other.name);
+        self.gangs.iter().find(|other| names(gang, other) || names(other, gang))
+    }
+
     pub fn quota(&self, name: &str) -> Option<&Quota> {
         self.quotas.iter().find(|quota| quota.name == name)
     }
@@ -195,12 +202,11 @@ impl Scenario {
                     .all(|(own, min)| quota.max.get(own).is_none_or(|max| min <= max))
         };
         let gang = |gang: &Gang| {
-            let links_back = |other: &Gang| other.linked.as_ref() == Some(&gang.name);
             !gang.name.is_empty()
                 && !gang.namespace.is_empty()
                 && gang.minimum > 0
                 && gang.raised_at != Some(0)
-                && gang.linked.as_ref().is_none_or(|other| self.gang(other).is_some_and(links_back))
+                && gang.linked.as_ref().is_none_or(|other| self.gang(other).is_some())
         };
         let workload = |own: &Workload| {
             let is_beside = |gang: &Gang| gang.namespace == own.namespace;

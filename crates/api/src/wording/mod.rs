@@ -106,6 +106,10 @@ fn cause(profiles: &[Profile], own: &Cause) -> String {
         Cause::BindRefused { node, message } => {
             format!("binding to {node} was refused and will be tried again: {message}")
         }
+        Cause::NominationFirst(pod) => format!(
+            "it waits until {pod} is bound: pods are being preempted for that pod, and placing \
+             this one first would break that pod's affinity or spread"
+        ),
         Cause::Gang(gang, GangWait::Undefined) => {
             format!("gang {gang} has no PodGroup, and no member states its minimum")
         }

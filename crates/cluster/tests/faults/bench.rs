@@ -87,6 +87,12 @@ impl Bench {
         self.run(0);
     }
 
+    /// Replaces the driver with one that knows only what the server has stored.
+    pub fn change_leader(&mut self) {
+        self.driver = new_driver("two", self.epoch);
+        self.start(Handover::Clean);
+    }
+
     /// Gives the driver a list of every kind.
     pub fn list(&mut self) {
         for kind in ObjectKind::ALL {

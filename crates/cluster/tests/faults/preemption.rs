@@ -229,3 +229,18 @@ fn room_kept_for_linked_gangs_is_given_up_when_either_of_them_goes() {
         assert!(bench.is_bound("small"), "without {gone}");
     }
 }
+
+#[test]
+fn capacity_reserved_for_a_gang_stays_reserved_under_a_new_leader() {
+    let mut bench = cluster(&[4]);
+    submit(&mut bench, [cpus("ml/long", 0, 2)]);
+    submit(&mut bench, pair(0, 2));
+    bench.run(300);
+    bench.change_leader();
+    submit(&mut bench, [cpus("ml/small", 0, 1)]);
+    assert_eq!(running(&bench), ["long"]);
+
+    bench.server.remove(ObjectKind::Pod, &ObjectKey::new("ml", "long"));
+    bench.run(5);
+    assert_eq!(running(&bench), ["left", "right"]);
+}

@@ -262,7 +262,7 @@ fn figures_alone_are_written_ever_more_seldom_and_make_no_event() {
     let is_condition = |call: &Call| matches!(call, Call::SetPodStatus { .. });
     let writes = bench.calls.iter().filter(|(_, call)| is_condition(call));
     let times: Vec<u64> = writes.map(|(time, _)| time.as_secs()).collect();
-    assert_eq!(times, [0, 2, 4, 8, 16, 32, 64, 124, 184, 244]);
+    assert_eq!(times, [0, 1, 3, 7, 15, 31, 63, 123, 183, 243]);
     assert_eq!(bench.events().iter().filter(|it| **it == "FailedScheduling").count(), 1);
 
     bench.server.edit_node("n1", |node| node.spec.unschedulable = true);

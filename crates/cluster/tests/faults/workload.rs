@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use rand::RngExt;
 use stowage_api::objects::{
-    Container, ElasticQuota, GroupApi, Meta, Object, ObjectKind, Pod, PodGroup, QuotaApi,
+    Container, ElasticQuota, GroupApi, Meta, Object, ObjectKind, OwnerReference, Pod, PodGroup,
+    QuotaApi,
 };
 use stowage_cluster::protocol::{ObjectRef, WatchEvent};
 use stowage_core::model::{Name, ObjectKey};
@@ -167,6 +168,11 @@ impl World {
         let mut metadata = meta(&template.key.namespace, &template.key.name);
         if template.protected {
             metadata.labels.insert("scheduling.koordinator.sh/disable-preemptible", "true");
+        }
+        if let Some(gang) = &template.gang {
+            let uid = gang.name.as_str().into();
+            let job = OwnerReference { uid, controller: true, ..OwnerReference::default() };
+            metadata.owner_references.push(job);
         }
         match &template.gang {
             None => {}

@@ -181,7 +181,10 @@ impl<'a> Allocator<'a> {
         let before = self.taken.len();
         let mut first_failure = None;
         for skipped in 0..candidates.len() {
-            let Some(after) = self.take(ask, &candidates[skipped..], used, &mut rejections) else {
+            let rest = &candidates[skipped..];
+            let after = self.take(ask, rest, used, &mut rejections);
+            let Some(after) = after.or_else(|| self.take_cheapest(ask, rest, used, rejections))
+            else {
                 break;
             };
             match self.serve(later, if ask.role == Role::Init { used } else { &after }) {
@@ -291,6 +294,24 @@ impl<'a> Allocator<'a> {
             }
         }
         None
+    }
+
+    /// For a container whose quota could not pay for all of its preferred cards: a percentage of a
+    /// small card costs less than the same percentage of a large one.
+    fn take_cheapest(
+        &mut self,
+        ask: &Ask,
+        candidates: &[Candidate],
+        used: &[CardUse],
+        mut rejections: CardRejections,
+    ) -> Option<Usage> {
+        if ask.count < 2 || rejections.failed(CardCheck::Quota) == 0 {
+            return None;
+        }
+        let (cards, same_numa) = (&self.inventory.cards, self.demand.policy.same_numa);
+        let mut cheapest = candidates.to_vec();
+        cheapest.sort_by_key(|own| (same_numa.then_some(cards[own.card].numa), own.slice.memory));
+        self.take(ask, &cheapest, used, &mut rejections)
     }
 
     fn take_in_order(

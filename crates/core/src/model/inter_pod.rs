@@ -50,3 +50,10 @@ pub struct Spread {
     /// Count only nodes whose taints the pod tolerates.
     pub honours_taints: bool,
 }
+
+impl InterPod {
+    /// Whether a hard rule of the pod could fail for the lack of another pod somewhere.
+    pub(crate) fn needs_other_pods(&self) -> bool {
+        !self.affinity.is_empty() || self.spread.iter().any(|spread| spread.required)
+    }
+}

@@ -149,9 +149,7 @@ fn next_members(draft: &mut Draft<'_>) -> Vec<usize> {
         draft.node_of(*member).is_none() && missing[request.members[*member].group] > 0
     };
     let mut members: Vec<usize> = (0..request.members.len()).filter(is_wanted).collect();
-    if request.members.len() == request.minimum()
-        && !request.members.iter().any(Member::depends_on_order)
-    {
+    if request.members.len() == request.minimum() && !request.order_matters() {
         members.truncate(1);
     }
     let mut kinds = HashSet::default();

@@ -67,8 +67,7 @@ impl Member {
 
     /// Whether it could fit after another member has been placed although it did not fit before.
     pub fn depends_on_order(&self) -> bool {
-        let rules = &self.class().inter_pod;
-        !rules.affinity.is_empty() || rules.spread.iter().any(|spread| spread.required)
+        self.class().inter_pod.needs_other_pods()
     }
 
     /// Whether it has any hard rule that looks beyond its own node and its quota.
@@ -167,6 +166,15 @@ impl Request {
     pub(super) fn subtree(&self, group: usize) -> impl Iterator<Item = usize> + Clone {
         (group..self.groups.len())
             .filter(move |other| self.path(*other).any(|above| above == group))
+    }
+
+    /// Whether the members could fit the same places in one order and not in another. Beside rules
+    /// about other pods, a slice without cores can join a card only before all its cores are taken.
+    pub(super) fn order_matters(&self) -> bool {
+        let demands = self.members.iter().flat_map(|member| &member.class().shape.devices);
+        let mut slices = demands.filter(|demand| !demand.whole).flat_map(|demand| &demand.asks);
+        self.members.iter().any(Member::depends_on_order)
+            || (slices.clone().any(|ask| ask.cores == 0) && slices.any(|ask| ask.cores > 0))
     }
 
     pub(super) fn has_one_kind(&self) -> bool {

@@ -82,11 +82,6 @@ impl DryRun {
         }
     }
 
-    /// Whether preemption could help on any node that has been looked at.
-    pub fn has_candidates(&self) -> bool {
-        self.shapes.iter().any(|shape| !shape.costs.is_empty())
-    }
-
     /// Nobody is to be evicted from `nodes`.
     pub fn exclude(&mut self, nodes: &[NodeId]) {
         for shape in &mut self.shapes {

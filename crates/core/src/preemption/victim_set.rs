@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use super::policy::{Policy, Victim};
 use crate::holder::{EquivalenceClass, Holder, HolderId};
 use crate::ledger::Ledger;
+use crate::reservations::Purpose;
 
 /// What a set of victims costs. The fields are compared in order, and the least is the best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -99,8 +100,13 @@ impl<'a> VictimSet<'a> {
         if let Some(reservation) =
             holder.owner.reservation().and_then(|id| self.policy.reservations.get(id))
         {
-            reservation.holders().iter().for_each(|(_, id)| _ = self.add_alone(*id));
-            return true;
+            let ids = reservation.holders().iter().map(|(_, id)| *id);
+            let mut members = ids.clone().filter_map(|id| self.ledger.holder(id));
+            // Like a gang that runs, a gang that is nominated is as safe as its safest member.
+            let may_go = reservation.purpose == Purpose::AwaitEnd
+                || members.all(|own| self.policy.reason(self.ledger, self.class, own).is_some());
+            ids.filter(|_| may_go).for_each(|id| _ = self.add_alone(id));
+            return may_go;
         }
         self.add_alone(id) || self.add_gang_of(holder)
     }

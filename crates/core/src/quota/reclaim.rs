@@ -16,8 +16,7 @@ use smallvec::SmallVec;
 
 use super::Accounts;
 use super::tree::ROOT;
-use crate::holder::QuotaUsage;
-use crate::holder::{EquivalenceClass, Holder};
+use crate::holder::{EquivalenceClass, Holder, HolderState, QuotaUsage};
 use crate::model::Amount;
 
 impl Accounts {
@@ -47,7 +46,8 @@ impl Accounts {
     ) -> bool {
         let Some(usage) = &victim.charged.quota else { return false };
         let (_, theirs, _) = self.branches(self.account_of(class), usage.account);
-        !class.attributes.is_critical() && theirs.iter().any(|id| !self.borrows(*id, usage, chosen))
+        !class.attributes.is_critical()
+            && theirs.iter().any(|id| !self.borrows(*id, victim, chosen))
     }
 
     /// Whether `victim` runs on capacity that was lent by the guarantee of a pod of `class`.
@@ -113,7 +113,7 @@ impl Accounts {
         let (_, theirs, _) = self.branches(self.account_of(class), usage.account);
         theirs
             .iter()
-            .flat_map(|id| self.borrowed(*id, usage, chosen))
+            .flat_map(|id| self.borrowed(*id, victim, chosen))
             .any(|(over, held)| over < held)
     }
 
@@ -136,34 +136,39 @@ impl Accounts {
         guaranteed
     }
 
-    /// Whether the account is beyond its guarantee in a resource of `usage`, once `chosen` are
-    /// gone.
-    fn borrows(&self, account: usize, usage: &QuotaUsage, chosen: &[&Holder]) -> bool {
-        let mut borrowed = self.borrowed(account, usage, chosen).peekable();
+    /// Whether the account is beyond its guarantee in something that `victim` holds, once `chosen`
+    /// are gone.
+    fn borrows(&self, account: usize, victim: &Holder, chosen: &[&Holder]) -> bool {
+        let mut borrowed = self.borrowed(account, victim, chosen).peekable();
         borrowed.peek().is_none() || borrowed.any(|(over, _)| over > 0)
     }
 
-    /// For each guaranteed resource in `usage`: how far the account is beyond the guarantee once
-    /// `chosen` are gone, and the amount in `usage`.
+    /// For each guaranteed resource that `victim` holds: how far the account is beyond the
+    /// guarantee once `chosen` are gone, and what the victim holds.
+    ///
+    /// Capacity that is only set aside for a quota's waiting pods can be taken from it, but it does
+    /// not make borrowers of the pods that run.
     fn borrowed(
         &self,
         account: usize,
-        usage: &QuotaUsage,
+        victim: &Holder,
         chosen: &[&Holder],
     ) -> impl Iterator<Item = (Amount, Amount)> {
+        let is_running = victim.state() == HolderState::Active;
         let gone = move |resource: usize| -> Amount {
-            let usages = chosen.iter().filter_map(|holder| holder.charged.quota.as_ref());
+            let counted =
+                chosen.iter().filter(|own| !is_running || own.state() == HolderState::Active);
+            let usages = counted.filter_map(|holder| holder.charged.quota.as_ref());
             let within =
                 usages.filter(|usage| self.tree.path(usage.account).any(|id| id == account));
             within.map(|usage| usage.amounts[resource]).sum()
         };
-        let by_resource = self.tree.accounts[account].by_resource.iter().enumerate();
-        by_resource.filter(|(resource, _)| usage.amounts[*resource] > 0).filter_map(
-            move |(resource, entry)| {
-                Some((
-                    entry.used_after_evictions() - gone(resource) - entry.min?,
-                    usage.amounts[resource],
-                ))
+        let amounts = victim.charged.quota.iter().flat_map(|usage| &usage.amounts);
+        let by_resource = self.tree.accounts[account].by_resource.iter().zip(amounts).enumerate();
+        by_resource.filter(|(_, (_, held))| **held > 0).filter_map(
+            move |(resource, (entry, held))| {
+                let used = if is_running { entry.active } else { entry.used_after_evictions() };
+                Some((used - gone(resource) - entry.min?, *held))
             },
         )
     }

@@ -74,7 +74,7 @@ impl Account {
     pub fn idle_unlent(&self, resource: usize) -> Amount {
         let entry = &self.by_resource[resource];
         match entry.min.filter(|_| self.does_not_lend) {
-            Some(min) => entry.unlent.max(min - entry.used()),
+            Some(min) => entry.unlent.max(min - entry.used_after_evictions()),
             None => entry.unlent,
         }
     }

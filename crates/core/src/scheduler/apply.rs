@@ -7,11 +7,12 @@
 use std::time::Duration;
 
 use super::context::Context;
+use super::nominations::broken_nomination;
 use super::pods::SchedulingState;
 use super::state::State;
 use super::{Action, Eviction};
 use crate::holder::{Holder, HolderId, HolderState, Owner, PodId};
-use crate::model::{Moment, Placement};
+use crate::model::{Moment, ObjectKey, Placement};
 use crate::observer::{Note, Phase};
 use crate::plan::{Plan, Request, Violation, verify};
 use crate::preemption::{Victim, VictimReason};
@@ -47,6 +48,8 @@ pub(super) enum Applied {
     BindsWithdrawn,
     /// A victim has only just been bound, and may not be evicted before this time.
     TooSoon(Moment),
+    /// The plan would break the rules of this nominated pod, which is to be bound first.
+    NominationFirst(ObjectKey),
     /// The planner has made a mistake. Nothing was changed.
     Rejected(Violation),
 }
@@ -81,6 +84,16 @@ impl Applier {
             evicted().filter_map(|pod| settles_at(context.state, pod, context.now)).max()
         {
             return Applied::TooSoon(time);
+        }
+        // A nominated pod's own plan was checked against the others when it was nominated.
+        let reservations = &context.state.reservations;
+        let is_nominated =
+            |pod| reservations.of(pod).is_some_and(|own| own.purpose == Purpose::Preempt);
+        if intent == Intent::Start(Purpose::Preempt)
+            && !request.members.iter().any(|member| is_nominated(member.pod()))
+            && let Some(nominated) = broken_nomination(context, request, plan)
+        {
+            return Applied::NominationFirst(nominated);
         }
         let is_in_the_way = |victim: &&Victim| victim.holder.state() != HolderState::Reserved;
         let awaited: Vec<HolderId> =
@@ -244,7 +257,8 @@ fn reserve(
         entry = state.separate(pod, entry);
     }
     replaced.into_iter().for_each(|id| state.release_reservation(id));
-    state.reservations.add(&mut state.ledger, (purpose, entry, context.now), holders, awaited);
+    let times = (context.now, state.queue[entry].waiting.extra_wait);
+    state.reservations.add(&mut state.ledger, (purpose, entry), times, holders, awaited);
     state.update_urgency(entry);
     // The reasons of other pods may change, and they may have a claim against the reservation.
     state.queue.notify(ClusterEvent::VictimsChanged);

@@ -6,17 +6,21 @@
 
 use super::context::Context;
 use super::requests;
-use crate::holder::{NodeId, PodId};
-use crate::ledger::Trial;
+use crate::holder::{EquivalenceClass, NodeId, PodId};
+use crate::ledger::{Ledger, Trial};
 use crate::model::ObjectKey;
 use crate::plan::{self, Plan, Request};
 use crate::preemption::{DryRun, Policy, Preemptor};
-use crate::queue::{EntryId, Tier};
+use crate::queue::{EntryId, EntryKey, Tier};
 use crate::reservations::Purpose;
 
 /// How many entries are played through from the head of the queue, and again how many of those
 /// further back that could displace the preemptor.
 const ENTRIES_TRIED: usize = 24;
+
+/// How many identical pods of one entry are played through. The first may find free capacity, and
+/// only a later one displace the preemptor.
+const PODS_TRIED: usize = 8;
 
 /// A waiting pod or gang that would take the capacity of a plan.
 pub(super) struct Competitor {
@@ -42,31 +46,54 @@ pub(super) fn find_competitor(
     let (ledger, search, policy) = context.for_planner(Purpose::Preempt, &nobody);
     let mut trial = ledger.trial();
     assume_done(&mut trial, request, plan);
-    others.into_iter().find_map(|(entry, other)| {
-        let preemptor = other.preemptor();
-        let policy = Policy { preemptor: &preemptor, ..policy };
-        let mut dry_run =
-            DryRun::new(Purpose::Preempt, other.members.iter().map(|member| member.class()));
-        dry_run.estimate(nodes.iter().copied(), &trial, &policy);
-        let next = plan::preempt(
-            trial.ledger(),
-            search,
-            &other,
-            &policy,
-            dry_run.has_candidates().then_some(&dry_run)?,
-        )?;
-        assume_done(&mut trial, &other, &next);
-        let lost = plan
-            .placements
-            .iter()
-            .filter(|(member, _)| trial.holder(request.members[*member].id).is_none());
-        let nodes: Vec<NodeId> = lost.map(|(_, place)| place.node).collect();
-        (!nodes.is_empty()).then(|| Competitor { entry, name: other.name(), nodes })
-    })
+    let done = trial.mark();
+    let mut order: Vec<&(EntryId, Request)> = others.iter().collect();
+    let (harmless, threats): (Vec<_>, Vec<_>) = order.iter().copied().partition(|(_, other)| {
+        !other.members.iter().any(|member| could_displace(&trial, &policy, member.class(), request))
+    });
+    // A quota's share can send an entry to the back of the queue, so the worst order is tried too.
+    let mut worst_order =
+        (!threats.is_empty() && !harmless.is_empty()).then(|| [harmless, threats].concat());
+    loop {
+        for (entry, other) in order {
+            let preemptor = other.preemptor();
+            let policy = Policy { preemptor: &preemptor, ..policy };
+            let classes = other.members.iter().map(|member| member.class());
+            let mut dry_run = DryRun::new(Purpose::Preempt, classes);
+            dry_run.estimate(nodes.iter().copied(), &trial, &policy);
+            let Some(next) = plan::preempt(trial.ledger(), search, other, &policy, &dry_run) else {
+                continue;
+            };
+            assume_done(&mut trial, other, &next);
+            let lost = plan
+                .placements
+                .iter()
+                .filter(|(member, _)| trial.holder(request.members[*member].id).is_none());
+            let nodes: Vec<NodeId> = lost.map(|(_, place)| place.node).collect();
+            if !nodes.is_empty() {
+                return Some(Competitor { entry: *entry, name: other.name(), nodes });
+            }
+        }
+        trial.rewind(done);
+        order = worst_order.take()?;
+    }
+}
+
+/// Whether a pod of `class` may displace the request's members, which are in the ledger.
+fn could_displace(
+    ledger: &Ledger,
+    policy: &Policy<'_>,
+    class: &EquivalenceClass,
+    request: &Request,
+) -> bool {
+    // The members of a gang are nearly always in one quota, so two of them stand for the rest.
+    let members = request.members.first().into_iter().chain(request.members.last());
+    let mut holders = members.filter_map(|member| ledger.holder(member.id));
+    holders.any(|holder| policy.reason(ledger, class, holder).is_some())
 }
 
 /// Makes the ledger look as if the victims had gone and the members were running.
-fn assume_done(trial: &mut Trial<'_>, request: &Request, plan: &Plan) {
+pub(super) fn assume_done(trial: &mut Trial<'_>, request: &Request, plan: &Plan) {
     let reserved = request.members.iter().filter_map(|member| Some(member.reserved?.holder));
     reserved.chain(plan.victims.iter().map(|victim| victim.id)).for_each(|id| trial.release(id));
     for (member, allocation) in &plan.placements {
@@ -100,25 +127,20 @@ fn next_in_queue(
         let (ledger, _, policy) = context.for_planner(Purpose::Preempt, &nobody);
         let mut trial = ledger.trial();
         assume_done(&mut trial, request, plan);
-        // The members of a gang are nearly always in one quota, so two of them stand for the rest.
-        let members = || request.members.first().into_iter().chain(request.members.last());
-        further_back.retain(|(.., class)| {
-            members()
-                .filter_map(|member| trial.holder(member.id))
-                .any(|holder| policy.reason(&trial, class, holder).is_some())
-        });
+        further_back.retain(|(.., class)| could_displace(&trial, &policy, class, request));
     }
-    let request_of = |(_, entry, _)| {
-        let other = requests::for_entry(context.state, entry, context.now).ok()?;
-        other
-            .members
-            .iter()
-            .all(|member| !own.contains(&member.pod()))
-            .then(|| (entry, other.essential()))
-    };
-    entries
-        .into_iter()
-        .chain(further_back.into_iter().take(ENTRIES_TRIED))
-        .filter_map(request_of)
-        .collect()
+    let (state, now) = (&*context.state, context.now);
+    let mut requests = Vec::new();
+    for (_, entry, _) in entries.into_iter().chain(further_back.into_iter().take(ENTRIES_TRIED)) {
+        if let EntryKey::Class(_) = state.queue[entry].key() {
+            let pods = state.queue[entry].pods().take(PODS_TRIED);
+            requests
+                .extend(pods.map(|pod| (entry, requests::for_pod(state, pod, now).essential())));
+        } else if let Ok(other) = requests::for_entry(state, entry, now)
+            && other.members.iter().all(|member| !own.contains(&member.pod()))
+        {
+            requests.push((entry, other.essential()));
+        }
+    }
+    requests
 }

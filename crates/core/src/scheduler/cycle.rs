@@ -24,6 +24,14 @@ use crate::search::{NoFit, Search};
 /// to the capacity of a bind that is held back.
 const MOST_EXTRA_ATTEMPTS: usize = 64;
 
+const ANY_EVENT: [ClusterEvent; 5] = [
+    ClusterEvent::CapacityFreed,
+    ClusterEvent::AssignedPodAdded,
+    ClusterEvent::StorageChanged,
+    ClusterEvent::VictimsChanged,
+    ClusterEvent::GangChanged,
+];
+
 pub(super) struct Cycle<'a> {
     pub context: Context<'a>,
     pub pacing: &'a mut Pacing,
@@ -175,12 +183,7 @@ impl Cycle<'_> {
         plan: &Plan,
         how: (Purpose, Preemption),
     ) {
-        use ClusterEvent::{
-            AssignedPodAdded, CapacityFreed, GangChanged, StorageChanged, VictimsChanged,
-        };
         let (purpose, preemption) = how;
-        let any_event =
-            [CapacityFreed, AssignedPodAdded, StorageChanged, VictimsChanged, GangChanged];
         let applied =
             self.applier.apply(&mut self.context, (entry, request), plan, Intent::Start(purpose));
         let Context { state, settings, now, .. } = &mut self.context;
@@ -219,7 +222,10 @@ impl Cycle<'_> {
             Applied::BindsWithdrawn => state.queue.make_ready(entry, Tier::Resumed),
             Applied::TooSoon(time) => {
                 state.queue.activate_at(entry, time);
-                self.park(entry, WaitState::Parked(Preemption::NotTried), any_event);
+                self.park(entry, WaitState::Parked(Preemption::NotTried), ANY_EVENT);
+            }
+            Applied::NominationFirst(pod) => {
+                self.park_with_reason(entry, Cause::NominationFirst(pod))
             }
             Applied::Rejected(violation) => {
                 debug_assert!(false, "the plan for {} breaks {violation}", request.name());
@@ -229,13 +235,19 @@ impl Cycle<'_> {
                     .map(|(_, place)| state.ledger.node(place.node).object.name.clone());
                 let message =
                     format!("Stowage's own check found that this would break {violation}").into();
-                let reason =
-                    Arc::new(Cause::BindRefused { node: node.unwrap_or_default(), message }.into());
-                state.queue[entry].waiting.reason = Some((reason, state.queue.events_seen()));
-                state.queue[entry].pods().for_each(|pod| state.pods.note_reason_changed(pod));
-                self.park(entry, WaitState::Parked(Preemption::NotTried), any_event);
+                let node = node.unwrap_or_default();
+                self.park_with_reason(entry, Cause::BindRefused { node, message });
             }
         }
+    }
+
+    /// For an entry that fits, so that looking at the nodes would give it no reason.
+    fn park_with_reason(&mut self, entry: EntryId, cause: Cause) {
+        let state = &mut *self.context.state;
+        state.queue[entry].waiting.reason =
+            Some((Arc::new(cause.into()), state.queue.events_seen()));
+        state.queue[entry].pods().for_each(|pod| state.pods.note_reason_changed(pod));
+        self.park(entry, WaitState::Parked(Preemption::NotTried), ANY_EVENT);
     }
 
     /// For a gang that cannot be tried as it stands. Returns what that cost.

@@ -19,6 +19,7 @@ mod event;
 mod explain;
 mod extender;
 mod intake;
+mod nominations;
 mod pods;
 mod post_filter;
 mod report;

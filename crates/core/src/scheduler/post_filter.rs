@@ -62,6 +62,9 @@ impl PostFilter<'_, '_> {
         let reserved = self
             .useful_reservation()
             .map(|own| (own.purpose, own.since, own.first_stuck_at(&self.context.state.ledger)));
+        if self.has_stuck_victim() {
+            self.context.state.queue[entry].waiting.note_stuck_victim();
+        }
         let queue = &mut self.context.state.queue;
         let since = *queue[entry].waiting.since.get_or_insert(now);
         let (mut begun, mut preemption) = match std::mem::take(&mut queue[entry].waiting.state) {
@@ -137,6 +140,18 @@ impl PostFilter<'_, '_> {
             .reservations
             .get(id)
             .filter(|own| own.is_worth_waiting_for(&state.ledger, self.context.now))
+    }
+
+    /// Whether the request has just waited too long for a pod that was evicted for it.
+    fn has_stuck_victim(&self) -> bool {
+        let Context { state, now, .. } = &*self.context;
+        let own = self.request.members.first().and_then(|own| state.reservations.of(own.pod()));
+        let stuck_at = own
+            .filter(|own| own.purpose == Purpose::Preempt)
+            .and_then(|own| own.first_stuck_at(&state.ledger));
+        let is_searching =
+            matches!(state.queue[self.entry].waiting.state, WaitState::FindingVictims { .. });
+        !is_searching && stuck_at.is_some_and(|time| time <= *now)
     }
 
     /// A linked gang's own reservation is left alone as long as it serves that gang.

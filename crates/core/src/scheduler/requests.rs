@@ -48,10 +48,9 @@ fn for_gang(state: &State, first: &ObjectKey, now: Moment) -> Result<Request, Ca
             .collect();
         let count =
             Members { running: state.ledger.active_members(key).len(), waiting: pods.len() };
-        let needed = gang.needed(
-            count,
-            pods.first().and_then(|pod| state.pods[*pod].class.attributes.controller.as_ref()),
-        );
+        let controllers =
+            pods.iter().map(|pod| state.pods[*pod].class.attributes.controller.as_ref());
+        let needed = gang.needed(count, controllers);
         if count.waiting < needed {
             let present = (gang.minimum() - needed + count.waiting) as u32;
             return Err(wait(GangWait::Incomplete { present, minimum: spec.minimum }));

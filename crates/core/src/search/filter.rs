@@ -66,6 +66,11 @@ impl Filter<'_> {
         Ok(allocation)
     }
 
+    /// Whether pod affinity, anti-affinity and spread allow the pod on `node`.
+    pub fn meets_pod_rules(&self, node: NodeId) -> bool {
+        self.inter_pod.check(node).is_ok()
+    }
+
     /// The rejections of all nodes, each with its number of nodes. `None` if the pod fits on one.
     pub(super) fn diagnose(&self, within: Option<&[NodeId]>) -> Option<Cause> {
         let mut rejections: Vec<(Rejection, u32)> = Vec::new();

@@ -58,16 +58,25 @@ impl InterPodCounts {
         // A peer counts only if it meets all of the pod's affinity terms at once.
         let meets_all =
             |peer: &InterPod| pod.affinity.iter().all(|t| index.own_term_picks(t, peer));
-        for term in &pod.affinity {
-            let mut by_domain = counter.by_domain(&term.topology_key);
-            let groups = index.matching(&term.selector).into_iter();
-            for group in groups.filter(|group| meets_all(&group.inter_pod)) {
-                add(&mut by_domain, group, without_reserved);
-            }
-            counts.affinity.push(by_domain);
+        let mut count = |weigh: fn(PodCount) -> i32| -> Vec<DomainCounts> {
+            let for_term = |term: &AffinityTerm| {
+                let mut by_domain = counter.by_domain(&term.topology_key);
+                let groups = index.matching(&term.selector).into_iter();
+                for group in groups.filter(|group| meets_all(&group.inter_pod)) {
+                    add(&mut by_domain, group, weigh);
+                }
+                by_domain
+            };
+            pod.affinity.iter().map(for_term).collect()
+        };
+        let is_nobody =
+            |all: &[DomainCounts]| all.iter().flat_map(|own| &own.counts).all(|pods| *pods == 0);
+        counts.affinity = count(without_reserved);
+        if is_nobody(&counts.affinity) && meets_all(pod) {
+            // Only one pod can be the first, so this one joins any that has capacity reserved.
+            counts.affinity = count(with_reserved);
+            counts.may_go_first = is_nobody(&counts.affinity);
         }
-        let mut found = counts.affinity.iter().flat_map(|by_domain| &by_domain.counts);
-        counts.may_go_first = found.all(|pods| *pods == 0) && meets_all(pod);
 
         for term in &pod.anti_affinity {
             for group in counter.picked(term) {

@@ -27,6 +27,7 @@ pub(super) fn reason_label(reason: &Reason) -> &'static str {
         Cause::Blocked(_) | Cause::InvalidQuota(..) | Cause::Gang(_, GangWait::Invalid(_)) => {
             "invalid"
         }
+        Cause::NominationFirst(_) => "constraints",
         Cause::Claim(..) => "volumes",
         Cause::Quota(_) => "quota",
         Cause::BindRefused { .. } => "bind_refused",
@@ -56,6 +57,7 @@ pub(super) fn plugins(cause: &Cause) -> Vec<&'static str> {
         Cause::Blocked(_) => vec!["PodTranslation"],
         Cause::Claim(..) => vec!["VolumeBinding"],
         Cause::Quota(_) | Cause::InvalidQuota(..) => vec!["ElasticQuota"],
+        Cause::NominationFirst(_) => vec!["InterPodAffinity"],
         Cause::BindRefused { .. } => vec!["DefaultBinder"],
         Cause::Gang(_, GangWait::DoesNotFit { cause, .. }) => {
             [plugins(cause), vec!["Coscheduling"]].concat()

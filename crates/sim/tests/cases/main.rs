@@ -1,9 +1,10 @@
-//! Whole scenarios, from manifests to the fate of each pod.
+//! Whole scenarios, from manifests to what becomes of each pod.
 
 // A helper that cannot do its job fails its test, as the tests themselves do.
 #![allow(clippy::unwrap_used)]
 
 mod cluster;
+mod constraints;
 mod cpus;
 mod devices;
 mod gangs;
@@ -13,3 +14,5 @@ mod packing;
 mod preemption;
 mod quota;
 mod replay;
+mod timeline;
+mod volumes;

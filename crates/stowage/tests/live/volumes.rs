@@ -136,18 +136,45 @@ fn pod_is_bound_only_once_its_volume_has_been_provisioned() {
 }
 
 #[test]
-fn provisioning_that_fails_is_tried_again() {
+fn provisioning_that_fails_is_tried_again_on_another_node() {
     let (cluster, _controllers) = cluster_with_class(DRIVER, "WaitForFirstConsumer");
     let _scheduler = cluster.scheduler();
     cluster.api.create(claim("a"));
     cluster.api.create(pod_with_claim("a"));
-    await_selected_node(&cluster, "a");
+    let refused = await_selected_node(&cluster, "a");
 
     // This is how a provisioner hands the choice back.
     cluster.api.annotate(&claim_path("a"), SELECTED_NODE, None);
     let selected = await_selected_node(&cluster, "a");
+    assert_ne!(selected, refused);
     provision(&cluster, "a", &selected);
     assert_eq!(cluster.await_running("a").node(), Some(selected.as_str()));
+    cluster.assert_sound();
+}
+
+#[test]
+fn gang_that_shares_a_new_claim_starts_on_several_nodes() {
+    let (cluster, _controllers) = cluster_with_class(DRIVER, "WaitForFirstConsumer");
+    let _scheduler = cluster.scheduler();
+    let mut shared = claim("data");
+    shared["spec"]["accessModes"] = json!(["ReadWriteMany"]);
+    cluster.api.create(shared);
+    let mount = json!({"name": "data", "persistentVolumeClaim": {"claimName": "data"}});
+    cluster.api.create_all(["a", "b"].map(|name| {
+        pod(name, Ask::cards(1))
+            .spec(json!({"volumes": [mount]}))
+            .annotation("gang.scheduling.koordinator.sh/name", "pair")
+            .annotation("gang.scheduling.koordinator.sh/min-available", "2")
+    }));
+    await_selected_node(&cluster, "data");
+
+    let uid = cluster.api.get(&claim_path("data")).uid().to_owned();
+    let mut volume = volume("data", "", "10Gi");
+    (volume["spec"]["accessModes"], volume["spec"]["nodeAffinity"]) =
+        (json!(["ReadWriteMany"]), Value::Null);
+    volume["spec"]["claimRef"] = json!({"namespace": "default", "name": "data", "uid": uid});
+    cluster.api.create(volume);
+    assert_ne!(cluster.await_running("a").node(), cluster.await_running("b").node());
     cluster.assert_sound();
 }
 

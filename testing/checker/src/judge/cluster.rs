@@ -139,6 +139,10 @@ impl<'a> Cluster<'a> {
         self.scenario.gang(self.pods[pod].workload.gang.as_ref()?)
     }
 
+    pub fn with_linked(&self, gang: &'a Gang) -> impl Iterator<Item = &'a Gang> + use<'a> {
+        [gang].into_iter().chain(self.scenario.linked_to(gang))
+    }
+
     pub fn minimum(&self, gang: &Gang) -> usize {
         gang.minimum + usize::from(gang.raised_at.is_some_and(|time| time <= self.now))
     }

@@ -22,7 +22,7 @@ struct Preemption<'a> {
 /// The waiting pods that a beneficiary's name stands for, those of a linked gang too.
 fn preemptors(cluster: &Cluster<'_>, beneficiary: &str) -> Vec<usize> {
     let is_meant = |pod: &usize| match cluster.gang_of(*pod) {
-        Some(gang) => gang.name == beneficiary || gang.linked.as_deref() == Some(beneficiary),
+        Some(gang) => cluster.with_linked(gang).any(|own| own.name == beneficiary),
         None => cluster.name(*pod) == beneficiary,
     };
     cluster.waiting().filter(is_meant).collect()

@@ -29,7 +29,7 @@ pub(super) fn needs_of(cluster: &Cluster<'_>, gang: &Gang) -> Option<Vec<Need>> 
     let mut needs = vec![need(gang)];
     needs[0].needed = needs[0].needed.max(1);
     if cluster.running_members(gang) == 0 {
-        needs.extend(gang.linked.as_ref().and_then(|name| cluster.scenario.gang(name)).map(need));
+        needs.extend(cluster.scenario.linked_to(gang).map(need));
     }
     needs.iter().all(|need| need.pods.len() >= need.needed).then_some(needs)
 }
@@ -114,9 +114,11 @@ impl Search<'_> {
 fn places(cluster: &Cluster<'_>, pod: usize) -> Vec<Place> {
     let workload = cluster.pods[pod].workload;
     let mut places = Vec::new();
-    for node in
-        (0..cluster.scenario.nodes.len()).filter(|node| !may_be_reserved(cluster, workload, *node))
-    {
+    let is_open = |node: &usize| {
+        !may_be_reserved(cluster, workload, *node)
+            && placement::broken_by_node(cluster, pod, *node).is_none()
+    };
+    for node in (0..cluster.scenario.nodes.len()).filter(is_open) {
         for cpus in cpu_choices(cluster, workload, node) {
             let on_node = card_choices(cluster, workload, node).map(|cards| Place {
                 node,
@@ -124,7 +126,7 @@ fn places(cluster: &Cluster<'_>, pod: usize) -> Vec<Place> {
                 cpus: cpus.clone(),
             });
             places.extend(on_node.filter(|place| {
-                placement::broken_rule(cluster, pod, place).is_none()
+                placement::broken_by_amounts(cluster, pod, place).is_none()
                     && quotas::surely_allow(cluster, workload, place)
             }));
         }
@@ -136,8 +138,13 @@ fn places(cluster: &Cluster<'_>, pod: usize) -> Vec<Place> {
 fn may_be_reserved(cluster: &Cluster<'_>, workload: &Workload, node: usize) -> bool {
     let is_in_the_way = |(other, other_node): (&Workload, usize)| {
         let is_alike = other.namespace == workload.namespace && other.app == workload.app;
+        let needs = |one: &Workload, other: &Workload| {
+            (is_alike && one.spread.is_some())
+                || one.affinity.as_ref().is_some_and(|term| placement::selects(one, term, other))
+        };
         other_node == node
-            || (is_alike && workload.spread.is_some())
+            || needs(workload, other)
+            || needs(other, workload)
             || (other.name == workload.name && workload.volume == Some(Volume::OneNode))
     };
     cluster.reserved().any(is_in_the_way)

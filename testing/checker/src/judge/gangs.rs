@@ -62,7 +62,7 @@ impl<'a> GangRuns<'a> {
     }
 
     fn check_link(&self, cluster: &Cluster<'a>, gang: &Gang) -> Result<(), Violation> {
-        let Some(other) = gang.linked.as_ref().and_then(|name| cluster.scenario.gang(name)) else {
+        let Some(other) = cluster.scenario.linked_to(gang) else {
             return Ok(());
         };
         let succeeded = self.0.get(&*other.name).map_or(0, |run| run.succeeded);

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::cluster::{Cluster, Phase, Place};
 use super::{Rule, Violation, quotas};
-use crate::scenario::{Card, SLOTS_PER_CARD, Term, VOLUME_SIZE, Volume, Workload};
+use crate::scenario::{Card, Node, SLOTS_PER_CARD, Term, VOLUME_SIZE, Volume, Workload};
 
 /// The place that a pod's Binding describes. Fails if the Binding is for other amounts than it asked.
 pub(super) fn read(cluster: &Cluster<'_>, pod: usize) -> Result<Place, Violation> {
@@ -45,22 +45,33 @@ pub(super) fn share(workload: &Workload, card: &Card) -> (u64, u64) {
 
 /// The first rule that the pod would break by taking this place.
 pub(super) fn broken_rule(cluster: &Cluster<'_>, pod: usize, place: &Place) -> Option<Rule> {
-    let workload = cluster.pods[pod].workload;
-    let rules: [(Rule, &dyn Fn() -> bool); 6] = [
-        (Rule::NodeAllowed, &|| is_allowed(cluster, workload, place)),
-        (Rule::Capacity, &|| {
-            has_cpus(cluster, workload, place) && has_cards(cluster, workload, place)
-        }),
-        (Rule::Gathering, &|| is_gathered(cluster, pod, place.node)),
-        (Rule::PodRules, &|| meets_pod_rules(cluster, workload, place.node)),
-        (Rule::Volumes, &|| has_volume(cluster, workload, place.node)),
-        (Rule::QuotaCap, &|| quotas::is_within_caps(cluster, workload, place)),
-    ];
-    rules.into_iter().find_map(|(rule, holds)| (!holds()).then_some(rule))
+    broken_by_node(cluster, pod, place.node).or_else(|| broken_by_amounts(cluster, pod, place))
 }
 
-fn is_allowed(cluster: &Cluster<'_>, workload: &Workload, place: &Place) -> bool {
-    let node = cluster.node(place);
+/// The rules for which it does not matter which cards and CPUs the pod gets.
+pub(super) fn broken_by_node(cluster: &Cluster<'_>, pod: usize, node: usize) -> Option<Rule> {
+    let workload = cluster.pods[pod].workload;
+    if !is_allowed(cluster, workload, &cluster.scenario.nodes[node]) {
+        Some(Rule::NodeAllowed)
+    } else if !is_gathered(cluster, pod, node) {
+        Some(Rule::Gathering)
+    } else if !meets_pod_rules(cluster, workload, node) {
+        Some(Rule::PodRules)
+    } else {
+        (!has_volume(cluster, workload, node)).then_some(Rule::Volumes)
+    }
+}
+
+pub(super) fn broken_by_amounts(cluster: &Cluster<'_>, pod: usize, place: &Place) -> Option<Rule> {
+    let workload = cluster.pods[pod].workload;
+    if has_cpus(cluster, workload, place) && has_cards(cluster, workload, place) {
+        (!quotas::is_within_caps(cluster, workload, place)).then_some(Rule::QuotaCap)
+    } else {
+        Some(Rule::Capacity)
+    }
+}
+
+fn is_allowed(cluster: &Cluster<'_>, workload: &Workload, node: &Node) -> bool {
     cluster.exists(node)
         && (workload.tolerates || !node.tainted)
         && workload.zone.is_none_or(|zone| node.zone == Some(zone))
@@ -128,7 +139,7 @@ fn meets_pod_rules(cluster: &Cluster<'_>, workload: &Workload, node: usize) -> b
 /// A pod, given by its workload, and the position of its node.
 type PodOnNode<'a> = (&'a Workload, usize);
 
-fn selects(owner: &Workload, term: &Term, other: &Workload) -> bool {
+pub(super) fn selects(owner: &Workload, term: &Term, other: &Workload) -> bool {
     owner.namespace == other.namespace && term.app == other.app
 }
 

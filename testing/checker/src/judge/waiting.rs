@@ -33,7 +33,7 @@ pub(super) fn check_reasons(cluster: &Cluster<'_>) -> Result<(), Violation> {
             cluster.pods[pod].nominated_to.is_none(),
             "it is nominated with no victim left to wait for",
         )?;
-        let says_reserved = message.contains("for it as");
+        let says_reserved = message.contains("reserved for it");
         require(!says_reserved || has_reservation(cluster, pod), "nothing is reserved for it")?;
         for gang in &cluster.scenario.gangs {
             let (minimum, waiting) = (cluster.minimum(gang), cluster.waiting_members(gang).len());
@@ -49,8 +49,6 @@ pub(super) fn check_reasons(cluster: &Cluster<'_>) -> Result<(), Violation> {
 
 /// Whether capacity is set aside for any member of the pod's gang, or of the gang linked to that.
 fn has_reservation(cluster: &Cluster<'_>, pod: usize) -> bool {
-    let Some(gang) = cluster.gang_of(pod) else { return false };
-    cluster
-        .reserved()
-        .any(|(other, _)| other.gang.as_ref() == Some(&gang.name) || other.gang == gang.linked)
+    let mut gangs = cluster.gang_of(pod).into_iter().flat_map(|gang| cluster.with_linked(gang));
+    gangs.any(|gang| cluster.reserved().any(|(other, _)| other.gang.as_ref() == Some(&gang.name)))
 }
