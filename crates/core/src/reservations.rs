@@ -39,6 +39,8 @@ pub(crate) struct Reservation {
     pub since: Moment,
     /// The queue entry whose attempt made it. With linked gangs it covers pods of other entries too.
     pub entry: EntryId,
+    /// The arrival number of the newest pod that was known when it was made.
+    pub last_arrival: u64,
     /// How much longer than usual a pod that is past its grace period is waited for.
     extra_wait: Duration,
     /// In the order in which they were planned.
@@ -47,6 +49,17 @@ pub(crate) struct Reservation {
     awaited: Vec<HolderId>,
     /// Rises with each reservation that is made.
     sequence: u64,
+}
+
+/// The fields of a [`Reservation`], with holders that are not in the ledger yet.
+pub(crate) struct NewReservation {
+    pub purpose: Purpose,
+    pub since: Moment,
+    pub entry: EntryId,
+    pub last_arrival: u64,
+    pub extra_wait: Duration,
+    pub holders: Vec<Holder>,
+    pub awaited: Vec<HolderId>,
 }
 
 impl Reservation {
@@ -142,15 +155,10 @@ impl Reservations {
         later.flat_map(|other| &other.holders).map(|(_, id)| *id).collect()
     }
 
-    /// Enters `holders` in the ledger as reserved. None of their pods may have a reservation.
-    pub fn add(
-        &mut self,
-        ledger: &mut Ledger,
-        (purpose, entry): (Purpose, EntryId),
-        (since, extra_wait): (Moment, Duration),
-        holders: Vec<Holder>,
-        awaited: Vec<HolderId>,
-    ) {
+    /// Enters its holders in the ledger as reserved. None of their pods may have a reservation.
+    pub fn add(&mut self, ledger: &mut Ledger, new: NewReservation) {
+        let NewReservation { purpose, since, entry, last_arrival, extra_wait, holders, awaited } =
+            new;
         self.made += 1;
         let has_pod_rules = holders.iter().any(|holder| holder.class.inter_pod.needs_other_pods());
         let id = self.table.insert_with_key(|id| {
@@ -162,7 +170,16 @@ impl Reservations {
                 (pod, holder_id)
             };
             let holders = holders.into_iter().enumerate().map(enter).collect();
-            Reservation { purpose, since, entry, extra_wait, holders, awaited, sequence: self.made }
+            Reservation {
+                purpose,
+                since,
+                entry,
+                last_arrival,
+                extra_wait,
+                holders,
+                awaited,
+                sequence: self.made,
+            }
         });
         if purpose == Purpose::AwaitEnd {
             self.awaiting_end = Some(id);

@@ -154,7 +154,8 @@ impl Request {
         let mut reservations: Vec<_> = reserved.map(|reserved| reserved.reservation).collect();
         reservations.sort_unstable();
         reservations.dedup();
-        Preemptor { gangs: self.gangs().cloned().collect(), reservations }
+        let arrival = self.members.iter().map(|member| member.holder.arrival).max();
+        Preemptor { gangs: self.gangs().cloned().collect(), reservations, arrival }
     }
 
     /// `group` and its ancestors, upwards.

@@ -15,6 +15,8 @@ pub(crate) struct Preemptor {
     pub gangs: Vec<ObjectKey>,
     /// What is already reserved for it is its own to use.
     pub reservations: Vec<ReservationId>,
+    /// The arrival number of its newest pod. `None` stands for a pod that is yet to come.
+    pub arrival: Option<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -83,6 +85,9 @@ impl Policy<'_> {
         if self.purpose == Purpose::AwaitEnd {
             return (holder.state() == HolderState::Active).then_some(VictimReason::Awaited);
         }
+        if self.was_waiting_at_nomination(holder) {
+            return None;
+        }
         // Pods were evicted for a nomination, so it is as safe as if its pod were running. Nobody
         // has paid for a mere reservation, so it gives way to any higher priority.
         let is_only_reserved = matches!(holder.owner, Owner::Reservation(..));
@@ -101,6 +106,14 @@ impl Policy<'_> {
                 self.settings.reclaim && ledger.accounts.may_reclaim(holder, class, true);
             may_reclaim.then_some(VictimReason::Reclaim)
         }
+    }
+
+    /// Whether `holder` is a nomination that was made while the preemptor was waiting already. If
+    /// the preemptor took that place, it would gain from evictions that it had no right to itself.
+    fn was_waiting_at_nomination(&self, holder: &Holder) -> bool {
+        let Owner::Nomination(_, id) = holder.owner else { return false };
+        let arrivals = self.preemptor.arrival.zip(self.reservations.get(id));
+        arrivals.is_some_and(|(own, nomination)| own <= nomination.last_arrival)
     }
 
     /// Whether nobody may evict the pod just now.

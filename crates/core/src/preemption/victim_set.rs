@@ -104,7 +104,13 @@ impl<'a> VictimSet<'a> {
             let mut members = ids.clone().filter_map(|id| self.ledger.holder(id));
             // Like a gang that runs, a gang that is nominated is as safe as its safest member.
             let may_go = reservation.purpose == Purpose::AwaitEnd
-                || members.all(|own| self.policy.reason(self.ledger, self.class, own).is_some());
+                || (members.all(|own| self.policy.reason(self.ledger, self.class, own).is_some())
+                    && !self.policy.is_within_guarantee(
+                        self.ledger,
+                        holder,
+                        self.class,
+                        &self.holders,
+                    ));
             ids.filter(|_| may_go).for_each(|id| _ = self.add_alone(id));
             return may_go;
         }

@@ -17,7 +17,7 @@ use crate::observer::{Note, Phase};
 use crate::plan::{Plan, Request, Violation, verify};
 use crate::preemption::{Victim, VictimReason};
 use crate::queue::{ClusterEvent, EntryId};
-use crate::reservations::Purpose;
+use crate::reservations::{NewReservation, Purpose};
 
 /// An eviction sets off a burst of changes: the victim ends, its replacement arrives, and other pods
 /// take what is left over. A pod is not evicted this soon after its bind, so that a further
@@ -257,8 +257,10 @@ fn reserve(
         entry = state.separate(pod, entry);
     }
     replaced.into_iter().for_each(|id| state.release_reservation(id));
-    let times = (context.now, state.queue[entry].waiting.extra_wait);
-    state.reservations.add(&mut state.ledger, (purpose, entry), times, holders, awaited);
+    let (since, last_arrival) = (context.now, state.pods.last_arrival());
+    let extra_wait = state.queue[entry].waiting.extra_wait;
+    let new = NewReservation { purpose, since, entry, last_arrival, extra_wait, holders, awaited };
+    state.reservations.add(&mut state.ledger, new);
     state.update_urgency(entry);
     // The reasons of other pods may change, and they may have a claim against the reservation.
     state.queue.notify(ClusterEvent::VictimsChanged);

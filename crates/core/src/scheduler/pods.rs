@@ -146,6 +146,11 @@ impl Pods {
         }
     }
 
+    /// The arrival number of the pod that was seen last.
+    pub fn last_arrival(&self) -> u64 {
+        self.arrivals
+    }
+
     pub fn position(&self, id: PodId) -> Position {
         Position {
             priority: Reverse(self[id].class.attributes.priority),

@@ -92,6 +92,8 @@ pub struct Coverage {
     pub evictions: u64,
     /// Those of them that no higher priority explains.
     pub reclaims: u64,
+    /// Those of them that had preempted others for their place, and had it for a second at most.
+    pub short_lived: u64,
     /// Pods that had capacity reserved while others ran to their end.
     pub reservations: u64,
     /// Pods that were still waiting at the end.
@@ -104,6 +106,7 @@ impl AddAssign for Coverage {
         self.gang_binds += other.gang_binds;
         self.evictions += other.evictions;
         self.reclaims += other.reclaims;
+        self.short_lived += other.short_lived;
         self.reservations += other.reservations;
         self.left_waiting += other.left_waiting;
     }
@@ -111,11 +114,20 @@ impl AddAssign for Coverage {
 
 impl fmt::Display for Coverage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { binds, gang_binds, evictions, reclaims, reservations, left_waiting } = self;
+        let Self {
+            binds,
+            gang_binds,
+            evictions,
+            reclaims,
+            short_lived,
+            reservations,
+            left_waiting,
+        } = self;
         write!(
             f,
-            "{binds} binds ({gang_binds} in gangs), {evictions} evictions ({reclaims} by reclaim), \
-             {reservations} reservations, {left_waiting} pods left waiting"
+            "{binds} binds ({gang_binds} in gangs), {evictions} evictions ({reclaims} by reclaim, \
+             {short_lived} of pods that had just preempted), {reservations} reservations, \
+             {left_waiting} pods left waiting"
         )
     }
 }
@@ -211,7 +223,10 @@ impl<'a> Judge<'a> {
         self.coverage.reclaims += self.preemptions.check(&self.cluster, beneficiary, &victims)?;
         self.coverage.evictions += victims.len() as u64;
         for victim in victims {
-            self.cluster.pods[victim].phase = Phase::Terminating { since: self.cluster.now };
+            let (pod, now) = (&mut self.cluster.pods[victim], self.cluster.now);
+            let is_new = matches!(pod.phase, Phase::Running { since } if now <= since + 1);
+            self.coverage.short_lived += u64::from(is_new && pod.nominated_to.is_some());
+            pod.phase = Phase::Terminating { since: now };
         }
         Ok(())
     }
