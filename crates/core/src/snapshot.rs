@@ -51,8 +51,7 @@ pub struct NodeReport {
 pub struct NodeView {
     /// The node, and the sums of what its pods hold.
     pub report: NodeReport,
-    /// Its pods, whichever scheduler placed them, and the pods for which capacity is reserved on
-    /// it.
+    /// Its pods, whichever scheduler placed them, and those for which it has capacity reserved.
     pub pods: Vec<AssignedPod>,
 }
 

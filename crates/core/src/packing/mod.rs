@@ -1,9 +1,9 @@
 //! The `fragmentation` policy: a pod goes where it takes least from the pods that will follow.
 //!
 //! A node's free capacity has a *value*: the number of cards that pods like the recent ones could
-//! still use there. The best node is the one whose value falls least, weighted by its *price*, which
-//! is high if many pods can run nowhere else. Each kind of device has a [`FragmentationModel`],
-//! built from a sample of the pods:
+//! still use there. The best node is the one whose value falls least, weighted by its *price*,
+//! which is high if many pods can run nowhere else. Each kind of device has a
+//! [`FragmentationModel`], built from a sample of the pods:
 //!
 //! ```text
 //! sample ── size_class ── remainders     the free part of a card, by the slices that could fill it

@@ -135,12 +135,8 @@ impl Accounts {
                 bound_by(leaf, QuotaBound::Guarantee, own.protected, remaining);
             }
             if check == QuotaCheck::Share && self.is_contended(resource) {
-                bound_by(
-                    leaf,
-                    QuotaBound::Share,
-                    own.used_after_evictions(),
-                    own.runtime - own.used_after_evictions(),
-                );
+                let used = own.used_after_evictions();
+                bound_by(leaf, QuotaBound::Share, used, own.runtime - used);
             }
         }
         tightest
