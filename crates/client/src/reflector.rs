@@ -1,7 +1,7 @@
 //! Lists one kind of object and then watches it for ever, like client-go's reflector.
 //!
-//! kube's `watcher` does the same, but reads only JSON and does not tell a list's version, which a
-//! new leader needs. `benches/pod_list.rs` compares the two.
+//! kube's `watcher` does the same, but reads only JSON, holds a whole response in memory, and does
+//! not tell a list's version, which a new leader needs. `docs/performance.md` compares the two.
 
 use std::time::Duration;
 
