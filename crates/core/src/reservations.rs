@@ -165,6 +165,7 @@ impl Reservations {
             awaited.iter().for_each(|holder| self.by_awaited.entry(*holder).or_default().push(id));
             let enter = |(position, holder): (usize, Holder)| {
                 let (pod, holder_id) = (holder.owner.pod(), ledger.new_holder_id());
+                let holder = with_a_core_on_each_card(ledger, holder);
                 ledger.replace(holder_id, Some(Holder { owner: purpose.owner(pod, id), ..holder }));
                 self.by_pod.insert(pod, (id, position));
                 (pod, holder_id)
@@ -204,4 +205,15 @@ impl Reservations {
         }
         Some(reservation)
     }
+}
+
+/// A card whose cores are all given out takes no further pod. So for a slice that asks for none, one
+/// is reserved, or other pods could close the card before it comes.
+fn with_a_core_on_each_card(ledger: &Ledger, mut holder: Holder) -> Holder {
+    let node = &ledger.node(holder.node).object;
+    for grant in holder.grants.iter_mut().filter(|grant| grant.slice.cores == 0) {
+        let mut cards = node.inventory(grant.kind).into_iter().flat_map(|(_, own)| &own.cards);
+        grant.slice.cores = cards.any(|card| card.id == grant.card && card.cores > 0).into();
+    }
+    holder
 }

@@ -175,7 +175,7 @@ impl Ledger {
         }
         node.layout = self.layouts.get(&object.name).cloned();
         node.reset(object, exists, &self.catalog);
-        self.accounts.note_node(&node.object);
+        self.accounts.note_node(&node.object, node.only_counted.iter().map(|(kind, _)| *kind));
         for (id, holder) in holders {
             self.replace(id, holder);
         }

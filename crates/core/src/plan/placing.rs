@@ -36,9 +36,25 @@ pub(crate) fn place(
         return Ok(Plan { placements: [placement].into(), ..Plan::default() });
     }
     let mut draft = Draft::new(ledger, search, request, quota);
-    let scopes = place_minimum(&mut draft).map_err(|(failure, _)| failure.no_fit)?;
+    let scopes = match place_minimum(&mut draft) {
+        Ok(scopes) => scopes,
+        Err((failure, _)) if only_share_is_in_the_way(&mut draft, failure.no_fit) => {
+            return Err(NoFit::OverShare);
+        }
+        Err((failure, _)) => return Err(failure.no_fit),
+    };
     Greedy::within(&scopes).place_surplus(&mut draft);
     Ok(draft.to_plan())
+}
+
+/// The member that failed first may have had another reason, while the share ruled out the one
+/// arrangement that works. This leaves the draft of no further use.
+fn only_share_is_in_the_way(draft: &mut Draft<'_>, no_fit: NoFit) -> bool {
+    let could_be = std::mem::replace(&mut draft.quota, QuotaCheck::Max) == QuotaCheck::Share
+        && no_fit != NoFit::OverShare
+        && draft.trial.accounts.has_contention()
+        && !backtrack::is_greedy_exact(draft);
+    could_be && place_minimum(draft).is_ok()
 }
 
 /// Why [`place`] fails up to the quotas' caps, with figures. `None` if it does not fail.

@@ -53,8 +53,11 @@ impl Accounts {
         changed
     }
 
-    pub fn note_node(&mut self, node: &Node) {
+    /// `only_counted` are the kinds of which the node has cards of unknown size. Their memory is
+    /// not charged.
+    pub fn note_node(&mut self, node: &Node, only_counted: impl Iterator<Item = KindId>) {
         self.stale_capacity = true;
+        self.smallest_card.extend(only_counted.map(|kind| (kind, 0)));
         for inventory in &node.inventories {
             let largest = self.largest_card.entry(inventory.kind).or_default();
             let memory = inventory.cards.iter().map(|card| card.memory).max().unwrap_or(0);
@@ -96,7 +99,7 @@ impl Accounts {
                 self.tree.resources.iter().map(|(_, resource)| total(resource)).collect();
             self.stale_shares = true;
         }
-        if (0..self.tree.resources.len()).any(|resource| self.is_contended(resource)) {
+        if self.has_contention() {
             self.share_out();
         }
     }
@@ -111,6 +114,11 @@ impl Accounts {
 
     pub(super) fn pool(&self, resource: usize) -> Amount {
         self.capacity[resource] + self.slices[resource]
+    }
+
+    /// Whether a quota's share could stop any pod.
+    pub fn has_contention(&self) -> bool {
+        (0..self.tree.resources.len()).any(|resource| self.is_contended(resource))
     }
 
     /// Whether more is wanted than there is. If not, everyone's share is what they want.

@@ -166,3 +166,13 @@ fn nobody_is_evicted_for_capacity_that_a_waiting_pod_would_then_reclaim() {
     assert_eq!(run.names(Evicted), "");
     run.assert_says("urgent", "a/owner-");
 }
+
+#[test]
+fn a_gang_fits_its_memory_cap_by_using_cards_that_are_only_counted() {
+    let cap = object("v1", "ResourceQuota", "cap")
+        .with("spec/hard", json!({"limits.nvidia.com/gpumem": 16_000}));
+    let counted = bare_node("c").with("status/allocatable", json!({"nvidia.com/gpu": 2}));
+    let gang = whole("g", 1).gang("g", 4).times(4);
+    let run = run([node("a", &[16_000]), node("b", &[8000; 2]), counted, cap, gang]);
+    assert_eq!(run.count("g", Running), 4);
+}
