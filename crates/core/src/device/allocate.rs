@@ -6,7 +6,7 @@
 use smallvec::SmallVec;
 
 use super::{
-    Ask, Candidate, CardUse, Demand, Inventory, Kind, Memory, Role, Rule, RuleContext, Slice,
+    Ask, Candidate, Card, CardUse, Demand, Inventory, Kind, Memory, Role, Rule, RuleContext, Slice,
 };
 
 /// How often one pod may revise an earlier container's cards on one node.
@@ -126,7 +126,21 @@ pub fn allocate(
     used: &[CardUse],
     affordable: &mut dyn FnMut(&[Take]) -> bool,
 ) -> Result<Takes, CardRejections> {
-    let mut allocator = Allocator::new(kind, demand, inventory, affordable);
+    allocate_among(kind, demand, (inventory, None), used, affordable)
+}
+
+/// Says which cards may be chosen. `None` for all.
+pub(crate) type OpenCards<'a> = Option<&'a dyn Fn(&Card) -> bool>;
+
+/// [`allocate`] from only some of the inventory's cards.
+pub(crate) fn allocate_among(
+    kind: &Kind,
+    demand: &Demand,
+    (inventory, open): (&Inventory, OpenCards<'_>),
+    used: &[CardUse],
+    affordable: &mut dyn FnMut(&[Take]) -> bool,
+) -> Result<Takes, CardRejections> {
+    let mut allocator = Allocator { open, ..Allocator::new(kind, demand, inventory, affordable) };
     allocator.serve(&demand.asks, used)?;
     Ok(allocator.taken)
 }
@@ -157,6 +171,7 @@ struct Allocator<'a> {
     kind: &'a Kind,
     demand: &'a Demand,
     inventory: &'a Inventory,
+    open: OpenCards<'a>,
     rules: SmallVec<[&'a dyn Rule; 2]>,
     affordable: &'a mut dyn FnMut(&[Take]) -> bool,
     taken: Takes,
@@ -171,7 +186,16 @@ impl<'a> Allocator<'a> {
         affordable: &'a mut dyn FnMut(&[Take]) -> bool,
     ) -> Self {
         let rules = kind.rules_for(demand, inventory).collect();
-        Self { kind, demand, inventory, rules, affordable, taken: Takes::new(), revisions: 0 }
+        Self {
+            kind,
+            demand,
+            inventory,
+            open: None,
+            rules,
+            affordable,
+            taken: Takes::new(),
+            revisions: 0,
+        }
     }
 
     fn serve(&mut self, asks: &[Ask], used: &[CardUse]) -> Result<(), CardRejections> {
@@ -208,8 +232,9 @@ impl<'a> Allocator<'a> {
         rejections: &mut CardRejections,
     ) -> Result<Vec<Candidate>, CardRejections> {
         let cards = &self.inventory.cards;
-        let mut candidates = Vec::new();
-        for (position, card) in cards.iter().enumerate() {
+        let mut candidates = Vec::with_capacity(cards.len());
+        let is_open = |(_, card): &(usize, &Card)| self.open.is_none_or(|is_open| is_open(card));
+        for (position, card) in cards.iter().enumerate().filter(is_open) {
             let free = |capacity: u32, used: u64| u64::from(capacity).saturating_sub(used) as u32;
             match self.check(ask, position, used) {
                 Ok(slice) => candidates.push(Candidate { card: position, slice }),

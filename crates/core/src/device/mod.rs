@@ -10,8 +10,8 @@ mod order;
 mod peak;
 pub mod rules;
 
-pub(crate) use allocate::can_serve;
 pub use allocate::{CardCheck, CardRejections, Take, Takes, allocate};
+pub(crate) use allocate::{OpenCards, allocate_among, can_serve};
 pub use card::{Card, CardUse, Grant, Inventory, Partition, Slice};
 pub use demand::{Ask, CardFilter, Demand, Memory, Role};
 pub use kind::{Candidate, Catalog, Checks, Kind, KindId, Rule, RuleContext};

@@ -2,6 +2,8 @@
 
 use std::cmp::Ordering;
 
+use smallvec::{SmallVec, smallvec};
+
 use super::{Candidate, Card, CardUse};
 
 /// Which of a node's cards a pod prefers.
@@ -57,13 +59,18 @@ impl Default for Weights {
 impl CardPolicy {
     /// Puts the best candidate first.
     pub(super) fn sort(&self, candidates: &mut [Candidate], cards: &[Card], used: &[CardUse]) {
-        let fullness = |candidate: &Candidate| {
-            let after = used[candidate.card].plus(candidate.slice.into());
-            card_score(&cards[candidate.card], after, self.weights)
-        };
-        let left = |candidate: &Candidate| {
-            free_share(&cards[candidate.card], used[candidate.card].plus(candidate.slice.into()))
-        };
+        if candidates.len() < 2 {
+            return;
+        }
+        // By the card's position: how full it would be, and how much it would have left.
+        let mut after: SmallVec<[(f64, f32); 8]> = smallvec![(0.0, 0.0); cards.len()];
+        for Candidate { card, slice } in candidates.iter() {
+            let used = used[*card].plus((*slice).into());
+            after[*card] =
+                (card_score(&cards[*card], used, self.weights), free_share(&cards[*card], used));
+        }
+        let (fullness, left) =
+            (|own: &Candidate| after[own.card].0, |own: &Candidate| after[own.card].1);
         candidates.sort_unstable_by(|a, b| {
             let by = |key: &CardKey| match key {
                 CardKey::Tightest if self.weights == Weights::default() => {

@@ -75,13 +75,11 @@ pub(crate) fn verify(
         let filter = search
             .filter(trial, member.class(), QuotaCheck::Max)
             .map_err(|_| Violation::Placement)?;
-        // Closing the other cards takes a copy of the node, and they are rarely preferred anyway.
-        let same_cards = filter
-            .check(planned.node, Choice::VolumesOf(planned))
-            .ok()
-            .filter(|found| found.grants == planned.grants);
-        let allocation =
-            same_cards.or_else(|| filter.check(planned.node, Choice::Exactly(planned)).ok());
+        // A vendor's rule may choose among groups of cards, and so need to see the others too.
+        let allocation = filter.check(planned.node, Choice::Exactly(planned)).ok().or_else(|| {
+            let among_all = filter.check(planned.node, Choice::VolumesOf(planned)).ok();
+            among_all.filter(|found| found.grants == planned.grants)
+        });
         drop(filter);
         trial.hold(member.id, member.holder.clone().at(allocation.ok_or(Violation::Placement)?));
     }

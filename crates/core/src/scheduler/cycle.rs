@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::apply::{Applied, Applier, Intent};
 use super::context::Context;
 use super::pods::SchedulingState;
-use super::post_filter::{Pacing, PostFilter, Verdict, advance_dry_run};
+use super::post_filter::{Pacing, PostFilter, Verdict, advance_dry_run, may_have_victims};
 use super::report::Reporter;
 use super::timers::Timer;
 use super::waiting::{Patience, Preemption, WaitState, Waiting};
@@ -81,6 +81,14 @@ impl Cycle<'_> {
 
     /// Returns how much of the step's budget it used.
     fn attempt(&mut self, entry: EntryId, tier: Tier) -> usize {
+        if self.is_still_hopeless(entry) {
+            self.park(
+                entry,
+                WaitState::Parked(Preemption::NotTried),
+                [ClusterEvent::CapacityFreed],
+            );
+            return 1;
+        }
         let Context { state, search, now, .. } = &mut self.context;
         if let EntryKey::Gang(_) = state.queue[entry].key() {
             search.probe.enter(Phase::Gang);
@@ -138,6 +146,30 @@ impl Cycle<'_> {
             }
         }
         cost
+    }
+
+    /// In a full cluster each pod that ends has every entry tried again, nearly always in vain. This
+    /// tells so without making a request, for a pod that fitted no node and can displace nobody.
+    fn is_still_hopeless(&mut self, entry: EntryId) -> bool {
+        let state = &*self.context.state;
+        let (Some(since), Some(pod)) =
+            (state.queue[entry].waiting.full_at, state.queue[entry].pods().next())
+        else {
+            return false;
+        };
+        let class = &state.pods[pod].class;
+        let is_hopeless =
+            matches!(state.queue[entry].waiting.state, WaitState::Parked(Preemption::NotTried))
+                && matches!(state.queue[entry].key(), EntryKey::Class(_))
+                && class.mounts.is_empty()
+                && class.attributes.deadline.is_none()
+                && state.pods[pod].recorded.is_none()
+                && !may_have_victims(&self.context, pod)
+                && Search::is_still_full(&state.ledger, &class.shape, since);
+        if is_hopeless {
+            self.context.state.queue[entry].waiting.full_at = Some(state.ledger.journal.now());
+        }
+        is_hopeless
     }
 
     fn plan_in_free_capacity(

@@ -7,6 +7,7 @@ use super::competitors::find_competitor;
 use super::context::Context;
 use super::requests;
 use super::waiting::{Preemption, WaitState};
+use crate::holder::PodId;
 use crate::model::Moment;
 use crate::observer::{Note, Phase};
 use crate::plan::{self, Plan, Request};
@@ -83,7 +84,12 @@ impl PostFilter<'_, '_> {
 
         let could_fit = no_fit != NoFit::Excluded
             && requests::exceeds_cluster(&self.context.state.ledger, self.request).is_none();
-        let may_preempt = could_fit && self.may_have_victims();
+        let may_preempt = could_fit
+            && self
+                .request
+                .members
+                .iter()
+                .any(|member| may_have_victims(self.context, member.pod()));
         if !may_preempt {
             preemption = Preemption::NotTried;
         }
@@ -173,24 +179,6 @@ impl PostFilter<'_, '_> {
         }
     }
 
-    /// False only if a search could not find any.
-    fn may_have_victims(&self) -> bool {
-        let state = &*self.context.state;
-        self.request.members.iter().any(|member| {
-            // The victims of an earlier nomination may still be terminating.
-            state.pods[member.pod()]
-                .recorded
-                .as_ref()
-                .is_some_and(|(purpose, _)| *purpose == Purpose::Preempt)
-                || state
-                    .ledger
-                    .lowest_priority()
-                    .is_some_and(|lowest| lowest < member.class().attributes.priority)
-                || (self.context.settings.reclaim
-                    && state.ledger.accounts.is_within_any_guarantee(member.class()))
-        })
-    }
-
     /// Whether the gang has waited long enough, and no gang ahead of it has. A reservation that it
     /// has had since `reserved_at` is planned again now and then, in case its pods never end.
     fn is_due_to_reserve(&mut self, waiting_since: Moment, reserved_at: Option<Moment>) -> bool {
@@ -270,6 +258,15 @@ impl PostFilter<'_, '_> {
             }
         }
     }
+}
+
+/// False only if a search could not find any.
+pub(super) fn may_have_victims(context: &Context<'_>, pod: PodId) -> bool {
+    let (ledger, pod) = (&context.state.ledger, &context.state.pods[pod]);
+    // The victims of an earlier nomination may still be terminating.
+    pod.recorded.as_ref().is_some_and(|(purpose, _)| *purpose == Purpose::Preempt)
+        || ledger.lowest_priority().is_some_and(|lowest| lowest < pod.class.attributes.priority)
+        || (context.settings.reclaim && ledger.accounts.is_within_any_guarantee(&pod.class))
 }
 
 /// Takes the dry run of an entry in the background a little further. After the last node the entry

@@ -95,11 +95,10 @@ impl Filter<'_> {
             verdict.map_err(|why| vetoed = Some(why)).is_ok()
         };
         let veto = self.allowance.depends_on_cards().then_some(&mut affordable as fit::Veto<'_>);
-        let restricted = matches!(choice, Choice::Except(_) | Choice::Exactly(_)).then(|| {
-            node.requested.with_cards_closed(&node.object, |card| !choice.allows_card(card))
-        });
-        let requested = restricted.as_ref().unwrap_or(&node.requested);
-        let fit = numa::fit(&self.ledger.catalog, self.shape, node, requested, veto);
+        let is_open = |card: &Card| choice.allows_card(card);
+        let is_limited = matches!(choice, Choice::Except(_) | Choice::Exactly(_));
+        let open = is_limited.then_some(&is_open as &dyn Fn(&Card) -> bool);
+        let fit = numa::fit(&self.ledger.catalog, self.shape, node, &node.requested, open, veto);
         let fit = fit.map_err(|rejection| match (&rejection, vetoed) {
             (Rejection::Device(_, DeviceRejection::Cards(rejections)), Some(over))
                 if rejections.failed(CardCheck::Quota) > 0 =>

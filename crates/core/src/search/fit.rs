@@ -3,7 +3,8 @@
 use std::sync::LazyLock;
 
 use crate::device::{
-    CardCheck, CardRejections, Catalog, Demand, Grant, Take, Takes, allocate, can_serve,
+    CardCheck, CardRejections, Catalog, Demand, Grant, OpenCards, Take, Takes, allocate_among,
+    can_serve,
 };
 use crate::holder::{Charge, Charges, charges};
 use crate::ledger::{NodeState, Requested};
@@ -33,6 +34,7 @@ pub(crate) fn fit(
     shape: &Shape,
     node: &NodeState,
     requested: &Requested,
+    open: OpenCards<'_>,
     mut affordable: Option<Veto<'_>>,
 ) -> Result<Fit, Rejection> {
     let mut fit = Fit::new();
@@ -59,7 +61,7 @@ pub(crate) fn fit(
             })
         };
         let (kind, used) = (&catalog[demand.kind], &requested.cards[position]);
-        let takes = allocate(kind, demand, inventory, used, &mut ask_quota);
+        let takes = allocate_among(kind, demand, (inventory, open), used, &mut ask_quota);
         fit.push((
             position,
             takes.map_err(|rejections| reject(card_rejection(demand, rejections)))?,

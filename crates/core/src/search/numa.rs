@@ -9,7 +9,7 @@ use super::fit::{self, Fit, Veto};
 use crate::cpu::{
     Alignment, CpuGrant, CpuRejection, CpuRequest, Layout, NumaAvailability, Shortfall, Zones,
 };
-use crate::device::{Card, Catalog};
+use crate::device::{Card, Catalog, OpenCards};
 use crate::ledger::{NodeState, Requested};
 use crate::model::Shape;
 use crate::reason::Rejection;
@@ -28,11 +28,12 @@ pub(crate) fn fit(
     shape: &Shape,
     node: &NodeState,
     requested: &Requested,
+    open: OpenCards<'_>,
     mut affordable: Option<Veto<'_>>,
 ) -> Result<NodeFit, Rejection> {
     let mut cards_under = |requested: &Requested| {
         let veto = affordable.as_mut().map(|veto| &mut **veto as Veto<'_>);
-        fit::fit(catalog, shape, node, requested, veto)
+        fit::fit(catalog, shape, node, requested, open, veto)
     };
     let anywhere = cards_under(requested)?;
     let layout = node.layout.as_deref();
@@ -64,7 +65,7 @@ pub(super) fn width(
         .ok()?
     {
         None => Some(1),
-        Some(_) => Some(fit(catalog, shape, node, requested, None).ok()?.width),
+        Some(_) => Some(fit(catalog, shape, node, requested, None, None).ok()?.width),
     }
 }
 

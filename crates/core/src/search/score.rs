@@ -118,7 +118,7 @@ fn rule_bonus(catalog: &Catalog, shape: &Shape, node: &NodeState) -> f64 {
         let Some((position, inventory)) = node.object.inventory(demand.kind) else { continue };
         let rules = catalog[demand.kind].rules_for(demand, inventory);
         for rule in rules.filter(|rule| rule.gives_bonus(demand, inventory)) {
-            let fit = fit(catalog, shape, node, &node.requested, None).unwrap_or_default();
+            let fit = fit(catalog, shape, node, &node.requested, None, None).unwrap_or_default();
             let taken = fit.iter().find(|(at, _)| *at == position);
             if let (Some((_, taken)), Some(ask)) = (taken, demand.asks.last()) {
                 let context = RuleContext {

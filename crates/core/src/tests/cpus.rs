@@ -127,7 +127,7 @@ fn a_zone_would_do(ledger: &Ledger, id: NodeId, shape: &Shape) -> bool {
         (alone.object, alone.only_counted) = (Arc::new(own), node.only_counted.clone());
         shape.requests.cpu <= open * ONE_CPU - used(|share| share.cpu)
             && Some(shape.requests.memory + used(|share| share.memory)) <= zone.memory
-            && fit::fit(catalog, shape, &alone, &node.requested, None).is_ok()
+            && fit::fit(catalog, shape, &alone, &node.requested, None, None).is_ok()
     })
 }
 
@@ -143,8 +143,9 @@ fn a_pod_for_one_zone_fits_exactly_if_some_zone_has_all_that_it_needs() {
             layout.is_some() && (object.cpu_rules.bind, object.cpu_rules.alignment) == (None, None)
         };
         for (id, node) in ledger.nodes().filter(|(_, node)| is_plain(node)).take(4) {
-            if fit::fit(&ledger.catalog, &shape, node, &node.requested, None).is_ok() {
-                let fits = numa::fit(&ledger.catalog, &shape, node, &node.requested, None).is_ok();
+            if fit::fit(&ledger.catalog, &shape, node, &node.requested, None, None).is_ok() {
+                let fits =
+                    numa::fit(&ledger.catalog, &shape, node, &node.requested, None, None).is_ok();
                 assert_eq!(fits, a_zone_would_do(ledger, id, &shape), "seed {seed}");
                 *(if fits { &mut fitting } else { &mut unaligned }) += 1;
             }

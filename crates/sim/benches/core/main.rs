@@ -270,7 +270,8 @@ fn preemption(setup: Setup<'_>, size: u32) -> (f64, f64) {
     // The made-up pods leave no whole card idle.
     let mut fleet = full(Setup { jobs: &[], ..setup });
     let (before, pods) = (fleet.placed.len(), members(&mut fleet, size, 10));
-    fleet.longest_step = Duration::ZERO;
+    // No pod is evicted in the instant of its bind.
+    (fleet.now, fleet.longest_step) = (fleet.now + Duration::from_secs(60), Duration::ZERO);
     let figures = (millis(fleet.burst(pods)), millis(fleet.longest_step));
     assert!(fleet.placed.len() == before && !fleet.evicted.is_empty());
     for uid in std::mem::take(&mut fleet.evicted) {
