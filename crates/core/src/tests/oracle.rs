@@ -15,7 +15,7 @@ pub fn best_node(
 ) -> Option<NodeId> {
     let rank = |(id, node): (NodeId, &NodeState)| {
         shape.may_run_on(&node.object).then_some(())?;
-        let fits = fit(&ledger.catalog, shape, node, &node.requested, None).is_ok();
+        let fits = fit(&ledger.catalog, shape, node, &node.requested, None, None).is_ok();
         let inputs = ScoreInputs::of(packing, node, packing.price(node));
         let score =
             Scorer { catalog: &ledger.catalog, packing, shape }.filter_and_score(node, &inputs);
