@@ -4,7 +4,7 @@
 //! is running, unless that member's controller already took part in the last run. Members that have
 //! succeeded count towards the minimum of their own run only.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 
@@ -21,7 +21,8 @@ pub(crate) struct Gang {
     from_pods: Option<GangSpec>,
     /// All its pods, in any state.
     pods: usize,
-    succeeded: BTreeSet<PodId>,
+    /// Each with the uid of its controller.
+    succeeded: BTreeMap<PodId, Option<Name>>,
     run: Run,
 }
 
@@ -29,16 +30,19 @@ pub(crate) struct Gang {
 struct Run {
     /// The uids of the controllers of the members that have started in this run.
     controllers: BTreeSet<Name>,
+    /// The members that were seen to run in it, and then to succeed.
     succeeded: BTreeSet<PodId>,
     /// The minimum was raised during this run, and has not been reached since.
     minimum_was_raised: bool,
 }
 
-/// How many of a gang's members are bound or being bound, and how many are in the queue.
+/// The members of a gang that have not ended.
 #[derive(Clone, Copy)]
-pub(crate) struct Members {
+pub(crate) struct Members<'a> {
+    /// How many are bound or being bound.
     pub running: usize,
-    pub waiting: usize,
+    /// For each one in the queue, the uid of its controller.
+    pub waiting: &'a [Option<&'a Name>],
 }
 
 impl Gang {
@@ -59,18 +63,38 @@ impl Gang {
         (1..self.minimum()).contains(&running)
     }
 
-    /// How many waiting members must start together. This can be more than there are.
-    /// `controllers` has one item for each waiting member.
-    pub fn needed<'a>(
-        &self,
-        Members { running, waiting }: Members,
-        mut controllers: impl Iterator<Item = Option<&'a Name>>,
-    ) -> usize {
-        let is_of_this_run = |controller: Option<&Name>| {
+    /// Whether the waiting members belong to the run that is going on, or that went on last.
+    fn continues_run(&self, Members { running, waiting }: Members<'_>) -> bool {
+        let took_part = |controller: &Option<&Name>| {
             controller.map_or(running > 0, |uid| self.run.controllers.contains(uid))
         };
-        let is_same_run = (waiting > 0 || running > 0) && controllers.all(is_of_this_run);
-        let succeeded = if is_same_run { self.run.succeeded.len() } else { 0 };
+        (!waiting.is_empty() || running > 0) && waiting.iter().all(took_part)
+    }
+
+    /// False if the waiting members are known to begin a new run. Nothing is known of a gang whose
+    /// pods have all been replaced and that has no PodGroup, or after the scheduler has restarted.
+    pub fn may_continue_run(&self, members: Members<'_>) -> bool {
+        self.continues_run(members)
+            || (self.run.controllers.is_empty() && self.succeeded.is_empty())
+    }
+
+    /// The succeeded members that count towards the minimum of the waiting ones. A scheduler that
+    /// has restarted has not seen them run, and knows them by their controller.
+    fn succeeded_for(&self, members: Members<'_>) -> usize {
+        let is_same_run = self.continues_run(members);
+        let first = members.waiting.first().copied().flatten();
+        let shared = first.filter(|_| members.waiting.iter().all(|other| *other == first));
+        let counts = |(pod, controller): &(&PodId, &Option<Name>)| {
+            (is_same_run && self.run.succeeded.contains(pod))
+                || (shared.is_some() && controller.as_ref() == shared)
+        };
+        self.succeeded.iter().filter(counts).count()
+    }
+
+    /// How many waiting members must start together. This can be more than there are.
+    pub fn needed(&self, members: Members<'_>) -> usize {
+        let (running, waiting) = (members.running, members.waiting.len());
+        let succeeded = self.succeeded_for(members);
         let missing = self.minimum().saturating_sub(running + succeeded);
         let has_started = running + succeeded > 0 && !self.run.minimum_was_raised;
         match self.spec().map(|spec| spec.policy).unwrap_or_default() {
@@ -118,10 +142,11 @@ impl Gangs {
     /// is the only one that has not succeeded, if it raises the minimum, or if they were not valid.
     pub fn declare(&mut self, key: &ObjectKey, pod: PodId, spec: GangSpec) -> bool {
         let Some(gang) = self.0.get_mut(key) else { return false };
-        let is_alone = gang.pods == gang.succeeded.len() + 1 && !gang.succeeded.contains(&pod);
+        let is_alone = gang.pods == gang.succeeded.len() + 1 && !gang.succeeded.contains_key(&pod);
         let replaces = gang.from_pods.as_ref().is_none_or(|old| {
             let is_better = old.problem.is_some() || spec.minimum > old.minimum;
-            !gang.succeeded.contains(&pod) && (is_alone || (is_better && spec.problem.is_none()))
+            !gang.succeeded.contains_key(&pod)
+                && (is_alone || (is_better && spec.problem.is_none()))
         });
         replaces && gang.change_spec(|gang| gang.from_pods = Some(spec))
     }
@@ -149,12 +174,16 @@ impl Gangs {
         gang.run.minimum_was_raised &= others + 1 + gang.run.succeeded.len() < gang.minimum();
     }
 
-    pub fn note_success(&mut self, key: &ObjectKey, pod: PodId, controller: Option<&Name>) {
-        if let Some(gang) = self.0.get_mut(key)
-            && gang.succeeded.insert(pod)
-        {
-            gang.run.succeeded.insert(pod);
-            gang.run.controllers.extend(controller.cloned());
+    /// `was_running` is false for a pod that had succeeded already when it was first seen.
+    pub fn note_success(
+        &mut self,
+        key: &ObjectKey,
+        (pod, controller): (PodId, Option<&Name>),
+        was_running: bool,
+    ) {
+        if let Some(gang) = self.0.get_mut(key) {
+            gang.succeeded.insert(pod, controller.cloned());
+            gang.run.succeeded.extend(was_running.then_some(pod));
         }
     }
 

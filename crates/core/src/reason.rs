@@ -69,6 +69,8 @@ pub enum GangWait {
         fit: u32,
         /// How many members must fit.
         needed: u32,
+        /// The number of linked gangs whose members are counted in both figures too.
+        linked: u32,
         /// A node label of which all members' nodes must share one value.
         within: Option<Name>,
         /// Why the first member that did not fit was rejected.

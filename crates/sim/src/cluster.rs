@@ -31,7 +31,7 @@ const GRACE_PERIOD: Duration = Duration::from_secs(30);
 struct Progress {
     outcome: PodOutcome,
     runs_for: Option<Duration>,
-    stops_in: Duration,
+    stops_in: Option<Duration>,
     /// Why it waits.
     reason: Option<Arc<Reason>>,
 }
@@ -128,7 +128,10 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn into_outcome(mut self) -> Outcome {
-        let mut warnings = self.store.warnings;
+        let has_nodes = self.store.objects.iter().any(|object| matches!(object, Object::Node(_)));
+        let mut warnings =
+            Vec::from_iter((!has_nodes).then(|| "the input has no nodes".to_owned()));
+        warnings.append(&mut self.store.warnings);
         warnings.extend(self.claims.warning());
         let pod = |Progress { mut outcome, reason, .. }: Progress| {
             outcome.message =
@@ -223,7 +226,7 @@ impl<'a> Cluster<'a> {
                 .ok()?
         };
         let delay = time(ARRIVES_AFTER).filter(|_| may_be_late).unwrap_or_default();
-        let (runs_for, stops_in) = (time(RUNS_FOR), time(STOPS_IN).unwrap_or_default());
+        let (runs_for, stops_in) = (time(RUNS_FOR), time(STOPS_IN));
         let ObjectKey { namespace, name } = meta.key();
         let outcome = PodOutcome { namespace, name, ..PodOutcome::default() };
         self.progress.push(Progress { outcome, runs_for, stops_in, reason: None });
@@ -255,6 +258,12 @@ impl<'a> Cluster<'a> {
             for key in records.chain([keys::NODE, cpus::STATUS]) {
                 let recorded = pod.metadata.annotations.get(key);
                 outcome.annotations.extend(recorded.map(|text| (key.to_owned(), text.to_owned())));
+            }
+            if let Some(time) = &mut pod.metadata.deletion_timestamp {
+                // A dump has today's dates, and the simulation's clock starts earlier.
+                *time = wall_time(self.now.saturating_add(GRACE_PERIOD)).min(*time);
+                let progress = &mut self.progress[position];
+                progress.runs_for = progress.runs_for.or(progress.stops_in);
             }
             self.count_in_budgets(position, 1, 0);
             return self.start(position);
@@ -319,7 +328,7 @@ impl<'a> Cluster<'a> {
     fn evict(&mut self, position: usize, why: String) {
         let (stored, progress) = (&mut self.store.pods[position], &mut self.progress[position]);
         (progress.outcome.state, progress.outcome.eviction) = (State::Evicted, Some(why));
-        let stops_at = self.now.saturating_add(progress.stops_in);
+        let stops_at = self.now.saturating_add(progress.stops_in.unwrap_or_default());
         self.timeline.add(stops_at, Due::EvictedPodStops(position));
         if stops_at > self.now {
             stored.pod.metadata.deletion_timestamp = Some(wall_time(self.now + GRACE_PERIOD));

@@ -92,7 +92,7 @@ spec: {containers: [{resources: {limits: {nvidia.com/gpumem: 3000, nvidia.com/gp
     });
     let pod = json!({
         "namespace": "default", "name": "a", "state": "running", "node": "n1", "boundAtSeconds": 0,
-        "annotations": annotations, "message": null,
+        "endedAtSeconds": null, "annotations": annotations, "message": null,
     });
     assert_eq!(serde_json::from_str::<Value>(&printed).unwrap(), json!({"pods": [pod]}));
 }

@@ -123,13 +123,15 @@ fn cause(profiles: &[Profile], own: &Cause) -> String {
                 Figure::from(*minimum)
             )
         }
-        Cause::Gang(gang, GangWait::DoesNotFit { fit, needed, within, cause: root }) => {
+        Cause::Gang(gang, GangWait::DoesNotFit { fit, needed, linked, within, cause: root }) => {
+            let others = if *linked > 0 { " and the gangs linked to it" } else { "" };
             let within =
                 within.as_ref().map(|label| format!(" in the best {label}")).unwrap_or_default();
             let (fit, needed, root) =
                 (Figure::from(*fit), Figure::from(*needed), cause(profiles, root));
             format!(
-                "gang {gang} can place only {fit} of {needed} members{within}; for the next: {root}"
+                "gang {gang}{others} can place only {fit} of {needed} members{within}; \
+                 for the next: {root}"
             )
         }
     }
@@ -174,10 +176,9 @@ fn outlook(profiles: &[Profile], outlook: &Outlook) -> String {
         Outlook::Reserving { preemption_futile: false } => RESERVING.to_owned(),
         Outlook::Reserving { preemption_futile: true } => format!("{FUTILE}; {RESERVING}"),
         Outlook::PreemptionFutile => FUTILE.to_owned(),
-        Outlook::Contested(competitor) => format!(
-            "preemption cannot help, as it would leave its quota beyond its guarantee and \
-             {competitor} would reclaim the capacity"
-        ),
+        Outlook::Contested(competitor) => {
+            format!("preemption cannot help, as {competitor} would then evict it in turn")
+        }
         Outlook::ExceedsCluster { resource, needs, has } => {
             let (resource, unit) = match resource {
                 QuotaResource::Plain(name) => (&**name, name.to_string()),

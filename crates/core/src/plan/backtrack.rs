@@ -45,12 +45,17 @@ pub(super) fn place_minimum(draft: &mut Draft<'_>) -> bool {
     could_fit(draft) && (search(draft, false) || search(draft, true))
 }
 
+/// Whether all nodes together have as many cards and CPUs free as the request needs.
+pub(super) fn is_enough_free(draft: &mut Draft<'_>) -> bool {
+    let all_nodes = draft.trial.nodes().map(|(node, _)| node);
+    draft.steps += draft.trial.node_id_limit() / 64;
+    Capacity::free_on(&draft.trial, all_nodes).covers(Capacity::needed_by(draft.request, 0))
+}
+
 /// False only if no arrangement can work.
 fn could_fit(draft: &mut Draft<'_>) -> bool {
     let request = draft.request;
-    let all_nodes = draft.trial.nodes().map(|(node, _)| node);
-    draft.steps += draft.trial.node_id_limit() / 64;
-    Capacity::free_on(&draft.trial, all_nodes).covers(Capacity::needed_by(request, 0))
+    is_enough_free(draft)
         && (0..request.groups.len()).all(|group| {
             let members =
                 (0..request.members.len()).filter(|at| request.members[*at].group == group);

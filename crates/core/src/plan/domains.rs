@@ -15,6 +15,10 @@ use crate::model::Name;
 use crate::preemption::DryRun;
 use crate::search::Domains;
 
+/// The combinations of linked gangs' domains are too many to go through. After this many tries in
+/// which one gang makes way for another, each gang only looks for a domain of its own.
+const MOST_MOVES: usize = 32;
+
 /// Some nodes in order of id, or `None` for all nodes.
 pub(super) type Scope = Option<Rc<[NodeId]>>;
 
@@ -33,6 +37,8 @@ pub(super) struct DomainWalk<'a> {
     order: Order<'a>,
     /// One for each group.
     choices: Vec<Choices>,
+    /// How often a linked gang has been moved for the sake of a later one.
+    moves: usize,
 }
 
 /// The scopes that are open to a group inside its parent's current scope.
@@ -52,7 +58,7 @@ impl Choices {
 
 impl<'a> DomainWalk<'a> {
     pub fn new(draft: &mut Draft<'_>, order: Order<'a>) -> Self {
-        let mut walk = Self { order, choices: Vec::new() };
+        let mut walk = Self { order, choices: Vec::new(), moves: 0 };
         walk.restart_from(draft, 0);
         walk
     }
@@ -74,7 +80,9 @@ impl<'a> DomainWalk<'a> {
         let last = if has_choice { failed } else { self.choices.len() - 1 };
         let has_next =
             |group: &usize| self.choices[*group].current + 1 < self.choices[*group].scopes.len();
-        let Some(group) = (0..=last).rev().find(has_next) else { return false };
+        let may_move = |group: &usize| self.moves < MOST_MOVES || [0, failed].contains(group);
+        let Some(group) = (0..=last).rev().filter(may_move).find(has_next) else { return false };
+        self.moves += usize::from(![0, failed].contains(&group));
         self.choices[group].current += 1;
         self.restart_from(draft, group + 1);
         true
@@ -106,8 +114,18 @@ impl<'a> DomainWalk<'a> {
         match required {
             None => scopes.push(outer.clone()),
             Some(own) => {
-                let domains =
+                let mut domains =
                     self.domains(draft, group, &outer, Levels { own, required, wider: &[] }, true);
+                // The domains of earlier linked gangs come last, as those may have filled them.
+                let siblings = self.choices.iter().skip(1);
+                let taken: Vec<NodeId> =
+                    siblings.filter_map(|other| other.scope()?.first().copied()).collect();
+                domains.sort_by_key(|nodes| {
+                    nodes
+                        .as_ref()
+                        .and_then(|nodes| nodes.first())
+                        .is_some_and(|node| taken.contains(node))
+                });
                 scopes.extend(domains.is_empty().then(|| Some(Rc::default())));
                 scopes.extend(domains);
             }

@@ -99,6 +99,8 @@ pub(super) fn place_minimum(draft: &mut Draft<'_>) -> Result<Vec<Scope>, (Failur
         draft.steps + MOST_STEPS + 4 * draft.trial.node_id_limit() + 16 * request.members.len();
     let mut walk = DomainWalk::new(draft, Order::Tightest);
     let mut best: Option<(Failure, Vec<Scope>)> = None;
+    // Linked gangs have many combinations of domains, and none can help if the sums are too small.
+    let is_hopeless = request.groups.len() > 1 && !backtrack::is_enough_free(draft);
     let (mut best_rank, mut over_share) = ((false, 0), false);
     let (mut failure, scopes) = loop {
         let scopes = walk.scopes();
@@ -113,7 +115,7 @@ pub(super) fn place_minimum(draft: &mut Draft<'_>) -> Result<Vec<Scope>, (Failur
         let rank = (walk.keeps_to_required_levels(), failure.placed);
         let furthest = best.filter(|_| best_rank > rank).unwrap_or((failure, scopes));
         best_rank = best_rank.max(rank);
-        if draft.steps >= limit || !walk.advance(draft, group) {
+        if draft.steps >= limit || (is_hopeless && rank.0) || !walk.advance(draft, group) {
             break furthest;
         }
         best = Some(furthest);

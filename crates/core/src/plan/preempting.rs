@@ -1,5 +1,6 @@
 //! Plans a request in capacity that other pods must give up, or must first have finished with.
 
+use super::backtrack::is_greedy_exact;
 use super::domains::{DomainWalk, Order};
 use super::draft::Draft;
 use super::greedy::Greedy;
@@ -8,7 +9,7 @@ use super::reprieve::spare_unneeded_victims;
 use super::{Plan, Request, verify};
 use crate::holder::Holder;
 use crate::ledger::Ledger;
-use crate::preemption::{Cost, DryRun, Policy};
+use crate::preemption::{Cost, DryRun, Policy, take_all_victims};
 use crate::quota::QuotaCheck;
 use crate::search::Search;
 
@@ -28,38 +29,68 @@ pub(crate) fn preempt(
 ) -> Option<Plan> {
     let limit = MOST_STEPS + 4 * ledger.node_id_limit() + 16 * request.members.len();
     let mut draft = Draft::new(ledger, search, request, QuotaCheck::Max);
-    let start = draft.checkpoint();
     let mut walk = DomainWalk::new(&mut draft, Order::Cheapest(dry_run));
     let mut plans: Vec<(Cost, Plan)> = Vec::new();
     while plans.len() < DOMAINS_COMPARED && draft.steps < limit {
         let scopes = walk.scopes();
         let mut failed_group = request.groups.len() - 1;
-        // If the cheapest victims would start a circle of evictions, more careful ones are tried.
-        for conservative in [false, true] {
-            let policy = &Policy { conservative, ..*policy };
+        plans.extend(plan_with(&mut draft, policy, |draft, policy| {
             let greedy = Greedy { preemption: Some((policy, dry_run)), ..Greedy::within(&scopes) };
-            if let Err(failure) = greedy.place_minimum(&mut draft) {
-                failed_group = request.members[failure.member].group;
-                break;
-            }
-            let plan = finish(&mut draft, policy);
-            let try_carefully = plan.is_some() && causes_reclaim_loop(&draft, policy);
-            let cost = Cost::of(policy, &draft.trial, &draft.victims);
-            draft.roll_back(start);
-            if !try_carefully {
-                let is_valid = |plan: &Plan| {
-                    verify(&mut draft.trial.ledger().trial(), draft.search, request, plan, policy)
-                        .is_ok()
-                };
-                plans.extend(plan.filter(is_valid).map(|plan| (cost, plan)));
-                break;
-            }
-        }
+            let outcome = greedy.place_minimum(draft);
+            outcome.map_err(|failure| failed_group = request.members[failure.member].group).is_ok()
+        }));
         if !walk.advance(&mut draft, failed_group) {
             break;
         }
     }
+    if plans.is_empty() && !is_greedy_exact(&draft) {
+        plans.extend(plan_with(&mut draft, policy, |draft, policy| {
+            place_without_all_victims(draft, policy, dry_run)
+        }));
+    }
     plans.into_iter().min_by_key(|(cost, _)| *cost).map(|(_, plan)| plan)
+}
+
+/// The plan that comes of `place`, which gives every member a place and takes out the victims.
+/// The draft is left as it was.
+fn plan_with(
+    draft: &mut Draft<'_>,
+    policy: &Policy<'_>,
+    mut place: impl FnMut(&mut Draft<'_>, &Policy<'_>) -> bool,
+) -> Option<(Cost, Plan)> {
+    let start = draft.checkpoint();
+    // If the cheapest victims would start a circle of evictions, it tries again with a policy that
+    // spares every pod that could.
+    for conservative in [false, true] {
+        let policy = &Policy { conservative, ..*policy };
+        let plan = place(draft, policy).then(|| finish(draft, policy)).flatten();
+        let starts_a_circle = plan.is_some() && causes_reclaim_loop(draft, policy);
+        let cost = Cost::of(policy, &draft.trial, &draft.victims);
+        draft.roll_back(start);
+        if !starts_a_circle {
+            let (plan, mut trial) = (plan?, draft.trial.ledger().trial());
+            let is_valid = verify(&mut trial, draft.search, draft.request, &plan, policy).is_ok();
+            return is_valid.then_some((cost, plan));
+        }
+    }
+    None
+}
+
+/// For members whose choices bear on each other, so that choosing victims for one after another can
+/// lead nowhere. With all possible victims gone, the search for free capacity can go back on a choice.
+fn place_without_all_victims(draft: &mut Draft<'_>, policy: &Policy<'_>, dry_run: &DryRun) -> bool {
+    let request = draft.request;
+    let mut kinds = foldhash::HashSet::default();
+    for member in (0..request.members.len()).filter(|at| kinds.insert(request.members[*at].kind)) {
+        let query = draft.query(member, request.nodes.as_deref());
+        take_all_victims(
+            (policy, dry_run),
+            (&mut draft.trial, draft.search),
+            query,
+            &mut draft.victims,
+        );
+    }
+    !draft.victims.is_empty() && place_minimum(draft).is_ok()
 }
 
 /// Turns a draft in which every member has a place into a plan with no needless victim.

@@ -123,29 +123,30 @@ impl Request {
     }
 
     /// The same request with only as many members as it must have: those with reserved capacity,
-    /// then those first in the queue. Nobody is evicted or kept waiting for the others.
+    /// then the smallest of the highest priority. Nobody is evicted or kept waiting for the others.
     pub fn essential(&self) -> Self {
-        let mut by_claim: Vec<&Member> = self.members.iter().collect();
-        by_claim.sort_by_key(|member| {
+        let mut chosen: Vec<&Member> = self.members.iter().collect();
+        chosen.sort_by_cached_key(|member| {
             (
                 member.reserved.is_none(),
                 Reverse(member.class().attributes.priority),
+                size(&member.class().shape),
                 member.holder.arrival,
             )
         });
         let mut groups = self.groups.clone();
-        if let Some(first) = by_claim.first().filter(|_| self.minimum() == 0) {
+        if let Some(first) = chosen.first().filter(|_| self.minimum() == 0) {
             groups[first.group].minimum = 1;
         }
         let mut missing: Vec<usize> = groups.iter().map(|group| group.minimum).collect();
-        by_claim.retain(|member| {
+        chosen.retain(|member| {
             let is_needed = missing[member.group] > 0;
             missing[member.group] -= usize::from(is_needed);
             is_needed
         });
         Self {
             nodes: self.nodes.clone(),
-            ..Self::new(groups, by_claim.into_iter().cloned().collect())
+            ..Self::new(groups, chosen.into_iter().cloned().collect())
         }
     }
 

@@ -14,5 +14,5 @@ mod victim_set;
 pub(crate) use dry_run::DryRun;
 pub(crate) use policy::{Policy, Preemptor, Victim, VictimReason};
 pub(crate) use records::VictimRecords;
-pub(crate) use victim_search::VictimSearch;
+pub(crate) use victim_search::{VictimSearch, take_all_victims};
 pub(crate) use victim_set::Cost;

@@ -77,6 +77,10 @@ impl Candidates {
         for other in &mut others {
             other.is_costly = !set.add_alone(other.id);
         }
+        // One that could not go even if it were the only victim must not be counted on.
+        others.retain(|other| {
+            !other.is_costly || VictimSet::new(policy, ledger, class, earlier).add(other.id)
+        });
         Self { free, others }
     }
 

@@ -17,6 +17,9 @@ use crate::search::{Query, Search};
 /// How many workable nodes get an exact cost for one pod when the estimates prove too low.
 const MOST_EXACT_COSTS: usize = 16;
 
+/// On how many nodes [`take_all_victims`] takes them.
+const MOST_NODES_CLEARED: usize = 32;
+
 type CheapestFirst = BinaryHeap<Reverse<(Cost, NodeId)>>;
 
 /// The search for the victims of one plan.
@@ -59,6 +62,25 @@ impl<'a> VictimSearch<'a> {
     }
 }
 
+/// Moves every holder that the pod may displace from `trial` to `victims`, on the nodes where that
+/// looks cheapest. The caller puts back those that turn out not to be in the way.
+pub(crate) fn take_all_victims(
+    (policy, dry_run): (&Policy<'_>, &DryRun),
+    (trial, search): (&mut Trial<'_>, &mut Search),
+    query: Query<'_>,
+    victims: &mut Vec<Victim>,
+) {
+    let mut nodes = dry_run.costs(&query.class.shape, query.within);
+    nodes.sort_unstable_by_key(|(node, cost)| (*cost, *node));
+    let mut step = OnePod { policy, trial, search, query, victims };
+    for (node, _) in nodes.into_iter().take(MOST_NODES_CLEARED) {
+        let weighed = step.trial.holders_on(node).map(|(id, holder)| (policy.weight(holder), id));
+        let mut holders: Vec<_> = weighed.collect();
+        holders.sort_unstable();
+        holders.into_iter().for_each(|(_, id)| step.take_out_if_allowed(id));
+    }
+}
+
 struct OnePod<'a, 't> {
     policy: &'a Policy<'a>,
     trial: &'a mut Trial<'t>,
@@ -87,16 +109,22 @@ impl OnePod<'_, '_> {
             if self.trial.accounts.caps_allow_any_cards(class) {
                 break;
             }
-            // Each victim that is taken out can end the right to take the next.
-            let holder = self.trial.holder(id);
-            let mut set = VictimSet::new(policy, self.trial, class, self.victims);
-            if holder.is_some_and(|holder| policy.reason(self.trial, class, holder).is_some())
-                && set.add(id)
-            {
-                self.take_out(&set.ids);
-            }
+            self.take_out_if_allowed(id);
         }
         self.victims.len() > before
+    }
+
+    /// Each victim that is taken out can end the right to take the next, so this asks again.
+    fn take_out_if_allowed(&mut self, id: HolderId) {
+        let (policy, class) = (self.policy, self.query.class);
+        let may_go = self
+            .trial
+            .holder(id)
+            .is_some_and(|holder| policy.reason(self.trial, class, holder).is_some());
+        let mut set = VictimSet::new(policy, self.trial, class, self.victims);
+        if may_go && set.add(id) {
+            self.take_out(&set.ids);
+        }
     }
 
     fn cheapest_node(

@@ -180,7 +180,7 @@ impl Cycle<'_> {
     ) -> Result<Plan, NoFit> {
         let Context { state, search, .. } = &mut self.context;
         let has_reservation = request.members.iter().any(|member| member.reserved.is_some());
-        // The share decides who goes first, and whoever has a reservation has had that turn.
+        // The share only decides the order, which no longer matters once capacity is reserved.
         let quota = if tier == Tier::Normal && !has_reservation {
             QuotaCheck::Share
         } else {

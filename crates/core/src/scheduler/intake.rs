@@ -103,9 +103,14 @@ impl Intake<'_> {
         match (reported, &self.state.pods[id].state) {
             (PodState::Bound(bound), _) => self.pod_bound(id, class, bound),
             (PodState::Succeeded, _) => {
+                let was_running = self.state.holder_of(id).is_some();
                 self.release_and_set(id, class.clone(), Succeeded);
                 if let Some(gang) = &class.attributes.gang {
-                    self.state.gangs.note_success(gang, id, class.attributes.controller.as_ref());
+                    self.state.gangs.note_success(
+                        gang,
+                        (id, class.attributes.controller.as_ref()),
+                        was_running,
+                    );
                     self.state.activate_gang(gang);
                 }
             }

@@ -104,7 +104,8 @@ pub(super) fn diagnose(
         return Some(cause.into());
     };
     let (fit, needed) = (placed as u32, request.minimum() as u32);
-    let wait = GangWait::DoesNotFit { fit, needed, within: required_level, cause: Box::new(cause) };
+    let (linked, cause) = (request.gangs().count() as u32 - 1, Box::new(cause));
+    let wait = GangWait::DoesNotFit { fit, needed, linked, within: required_level, cause };
     Some(Reason {
         cause: Cause::Gang(gang.clone(), wait),
         outlook: requests::exceeds_cluster(ledger, &request.essential()),

@@ -46,18 +46,19 @@ fn for_gang(state: &State, first: &ObjectKey, now: Moment) -> Result<Request, Ca
             .into_iter()
             .flat_map(|entry| state.queue[entry].pods())
             .collect();
-        let count =
-            Members { running: state.ledger.active_members(key).len(), waiting: pods.len() };
-        let controllers =
-            pods.iter().map(|pod| state.pods[*pod].class.attributes.controller.as_ref());
-        let needed = gang.needed(count, controllers);
-        if count.waiting < needed {
-            let present = (gang.minimum() - needed + count.waiting) as u32;
+        let controller = |pod: &PodId| state.pods[*pod].class.attributes.controller.as_ref();
+        let waiting: Vec<_> = pods.iter().map(controller).collect();
+        let count = Members { running: state.ledger.active_members(key).len(), waiting: &waiting };
+        let needed = gang.needed(count);
+        if waiting.len() < needed {
+            let present = (gang.minimum() - needed + waiting.len()) as u32;
             return Err(wait(GangWait::Incomplete { present, minimum: spec.minimum }));
         }
         // A gang that runs has already started together with its links.
         if count.running == 0 && needed > 0 {
-            keys.extend(spec.linked.iter().filter(|linked| seen.insert(*linked)));
+            let is_restart = gang.may_continue_run(count);
+            let linked = spec.linked.iter().filter(|linked| seen.insert(*linked));
+            keys.extend(linked.filter(|linked| !has_started(state, linked, is_restart)));
         }
         members.extend(pods.into_iter().map(|pod| member(state, pod, groups.len(), now)));
         groups.push(group_of(key, spec, needed));
@@ -69,6 +70,14 @@ fn for_gang(state: &State, first: &ObjectKey, now: Moment) -> Result<Request, Ca
         members.iter_mut().for_each(|member: &mut Member| member.group += 1);
     }
     Ok(Request::new(groups, members))
+}
+
+/// Whether a linked gang need not be waited for: it runs, or it has done its part of the run in
+/// which the other gang now starts again.
+fn has_started(state: &State, linked: &ObjectKey, is_restart: bool) -> bool {
+    let has_succeeded = state.gangs.get(linked).is_some_and(|gang| gang.succeeded() > 0);
+    !state.ledger.active_members(linked).is_empty()
+        || (is_restart && has_succeeded && state.entry_of_gang(linked).is_none())
 }
 
 /// Each linked gang keeps its own rules. Beyond that they are kept together where they can be.

@@ -7,7 +7,7 @@ use super::state::State;
 use super::waiting::Patience;
 use crate::holder::NodeId;
 use crate::model::Moment;
-use crate::plan::{self, Member, Request};
+use crate::plan::{self, Member, Plan, Request};
 use crate::preemption::{DryRun, Policy};
 use crate::queue::{EntryId, Tier};
 use crate::reservations::Purpose;
@@ -57,7 +57,11 @@ fn restore(context: &mut Context<'_>, applier: &mut Applier, entry: EntryId, pur
         let policy = Policy { settings, ..policy };
         let mut dry_run = DryRun::new(purpose, request.members.iter().map(|member| member.class()));
         dry_run.estimate(nodes.into_iter(), ledger, &policy);
-        if let Some(plan) = plan::preempt(ledger, search, &request, &policy, &dry_run) {
+        // A nomination whose victims are gone needs no holder. Its pod is simply tried first.
+        let is_needed = |plan: &Plan| purpose == Purpose::AwaitEnd || !plan.victims.is_empty();
+        if let Some(plan) =
+            plan::preempt(ledger, search, &request, &policy, &dry_run).filter(is_needed)
+        {
             applier.apply(context, (entry, &request), &plan, Intent::Reserve(purpose));
         }
     }

@@ -136,7 +136,8 @@ fn a_victim_far_past_its_grace_period_is_given_up_on() {
 fn victims_that_are_all_slow_to_stop_are_outlasted() {
     let slow = whole("slow", 1).annotate(STOPS_IN, "30m").times(1);
     let run = run([node("n", &[16_000; 2]), slow, whole("urgent", 2).priority(9).after("1m")]);
-    assert_eq!((run.names(Running), run.count("slow", Evicted)), ("urgent".to_owned(), 3));
+    // It waits 5.5, 15.5 and 25.5 minutes in vain, and then long enough.
+    assert_eq!((run.names(Running), run.count("slow", Evicted)), ("urgent".to_owned(), 4));
 }
 
 #[test]
@@ -175,4 +176,87 @@ fn a_gang_fits_its_memory_cap_by_using_cards_that_are_only_counted() {
     let gang = whole("g", 1).gang("g", 4).times(4);
     let run = run([node("a", &[16_000]), node("b", &[8000; 2]), counted, cap, gang]);
     assert_eq!(run.count("g", Running), 4);
+}
+
+#[test]
+fn pods_that_succeeded_in_an_earlier_run_do_not_count_in_whichever_order_they_are_listed() {
+    let member = |name, job| {
+        let owner = json!([{"kind": "Job", "name": job, "uid": job, "controller": true}]);
+        whole(name, 1).gang("g", 2).with("metadata/ownerReferences", owner)
+    };
+    let done = |name, job| member(name, job).running("n", "").with("status/phase", "Succeeded");
+    let waiting = [member("x", "new"), member("y", "new")];
+    let run_with_done = |job| {
+        run([node("n", &[16_000]), done("a", job)]
+            .into_iter()
+            .chain(waiting.clone())
+            .chain([done("b", job)]))
+    };
+    assert_eq!(run_with_done("old").names(Running), "");
+    assert_eq!(run_with_done("new").names(Running), "x");
+}
+
+#[test]
+fn a_linked_gang_starts_again_after_its_partner_has_succeeded() {
+    let linked = |name| {
+        whole(name, 1)
+            .gang(name, 1)
+            .annotate("gang.scheduling.koordinator.sh/groups", r#"["head","work"]"#)
+    };
+    let urgent = whole("urgent", 2).priority(9).after("20s").lasts("10s");
+    let run = run([
+        node("n", &[16_000; 2]),
+        linked("head").lasts("10s"),
+        linked("work").times(1),
+        urgent,
+    ]);
+    assert_eq!(run.bound_at("work-1"), Some(30));
+}
+
+#[test]
+fn many_linked_gangs_each_preempt_in_a_rack_of_their_own() {
+    let names: Vec<String> = (0..16).map(|gang| format!("g{gang}")).collect();
+    let (mut input, groups) = (Vec::new(), json!(names).to_string());
+    for name in &names {
+        input.extend(
+            (0..18).map(|number| node(&format!("{name}-{number}"), &[16_000]).label("rack", name)),
+        );
+        let member =
+            whole(name, 1).gang(name, 18).priority(9).after("1m").annotate(REQUIRED, "rack");
+        input.push(member.annotate("gang.scheduling.koordinator.sh/groups", &groups).times(18));
+    }
+    let run = run(input.into_iter().chain([whole("low", 1).times(16 * 18)]));
+    assert_eq!(run.count("g", Running), 16 * 18);
+}
+
+#[test]
+fn a_pod_that_its_budget_protects_does_not_hide_a_gang_that_may_be_evicted() {
+    let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "x"}}});
+    let budget = object("policy/v1", "PodDisruptionBudget", "x").with("spec", spec);
+    let (gang, safe) = (whole("gang", 2).gang("g", 1), whole("safe", 2).label("app", "x"));
+    for pods in [[gang.clone(), safe.clone()], [safe, gang]] {
+        let urgent = whole("urgent", 2).priority(9).after("1m");
+        let run = run([node("n", &[16_000; 4]), budget.clone(), urgent].into_iter().chain(pods));
+        assert_eq!(run.names(Evicted), "gang");
+    }
+}
+
+#[test]
+fn a_spare_member_that_fits_nowhere_does_not_stop_its_gang_from_preempting() {
+    let member = |name, cards| whole(name, cards).gang("g", 2).priority(9).after("1m");
+    let run = run([
+        node("n", &[16_000; 4]),
+        whole("low", 4),
+        member("huge", 8),
+        member("a", 2),
+        member("b", 2),
+    ]);
+    assert_eq!(run.names(Running), "a b");
+}
+
+#[test]
+fn a_nomination_with_no_victim_left_gives_way_before_anyone_is_bound() {
+    let low = whole("low", 1).with("status/nominatedNodeName", "n");
+    let run = run([node("n", &[16_000]), low, whole("high", 1).priority(9)]);
+    assert_eq!((run.bound_at("high"), run.names(Waiting)), (Some(0), "low".to_owned()));
 }

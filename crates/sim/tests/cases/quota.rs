@@ -248,5 +248,5 @@ fn nobody_is_evicted_if_the_second_of_two_waiting_pods_would_take_the_room() {
     ];
     let run = run(pods.into_iter().chain(quotas).chain([node("n", &EIGHT[..2])]));
     assert_eq!((run.names(Running), run.names(Evicted)), ("a-large".into(), String::new()));
-    run.assert_says("a-urgent", "b/b-second would reclaim the capacity");
+    run.assert_says("a-urgent", "b/b-second would then evict it in turn");
 }

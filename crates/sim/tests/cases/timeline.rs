@@ -41,3 +41,12 @@ fn a_time_that_cannot_be_used_is_named_in_a_warning() {
     assert!(node.starts_with("Node n: stowage.dev/arrives-after: "), "{node}");
     assert_eq!(namespace, "Namespace a: stowage.dev/arrives-after is not read on this kind");
 }
+
+#[test]
+fn a_pod_that_is_terminating_in_the_input_ends_when_it_says() {
+    let old = whole("old", 1)
+        .running("n", "g0,NVIDIA,16000,100:;")
+        .annotate("stowage.dev/stops-in", "20s");
+    let old = old.with("metadata/deletionTimestamp", "2030-01-01T00:00:00Z");
+    assert_eq!(run([node("n", &[16_000]), old, whole("new", 1)]).bound_at("new"), Some(20));
+}

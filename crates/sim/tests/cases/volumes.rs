@@ -73,3 +73,15 @@ fn a_volume_chosen_for_an_earlier_member_is_not_final() {
     ]);
     assert_eq!(run.names(Running), "p q");
 }
+
+#[test]
+fn a_gang_that_must_share_a_node_for_its_claim_preempts_where_all_members_fit() {
+    let gang = mounting(whole("g", 2).gang("g", 2), &["data"]).priority(9).after("1m").times(2);
+    let nodes = [node("small", &[16_000; 2]), node("large", &[16_000; 4])];
+    let storage = [class("example.com"), claim("data", "ReadWriteOnce", "1Gi")];
+    let run = run([whole("low", 4), gang].into_iter().chain(nodes).chain(storage));
+    assert_eq!(
+        (run.names(Evicted), run.node("g-0"), run.node("g-1")),
+        ("low".to_owned(), "large", "large")
+    );
+}

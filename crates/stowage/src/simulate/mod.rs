@@ -84,9 +84,6 @@ pub fn outcome(translator: &Translator, manifests: Manifests) -> Result<Outcome,
             Failure::Other(error.to_string())
         }
     })?;
-    if outcome.nodes.is_empty() {
-        eprintln!("warning: the input has no nodes");
-    }
     for warning in &outcome.warnings {
         eprintln!("warning: {}", printable(warning));
     }

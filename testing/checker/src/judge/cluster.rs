@@ -10,7 +10,8 @@ pub(super) enum Phase {
     Waiting,
     Running { since: u64 },
     Terminating { since: u64 },
-    Ended,
+    Succeeded,
+    Gone,
 }
 
 /// What a pod holds.
@@ -151,6 +152,10 @@ impl<'a> Cluster<'a> {
         self.running().filter(|(pod, _)| pod.is_in(gang)).count()
     }
 
+    pub fn succeeded(&self, is_counted: impl Fn(&Pod<'a>) -> bool) -> usize {
+        self.pods.iter().filter(|pod| pod.phase == Phase::Succeeded && is_counted(pod)).count()
+    }
+
     pub fn waiting_members(&self, gang: &Gang) -> Vec<usize> {
         self.waiting().filter(|pod| self.pods[*pod].is_in(gang)).collect()
     }
@@ -161,7 +166,7 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn end(&mut self, pod: usize) {
-        self.pods[pod].phase = Phase::Ended;
+        self.pods[pod].phase = Phase::Gone;
     }
 
     /// Adds the nodes that these events set aside, and keeps those that they release.

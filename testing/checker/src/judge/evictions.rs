@@ -17,6 +17,36 @@ pub(super) struct Preemptions<'a>(Vec<Preemption<'a>>);
 struct Preemption<'a> {
     beneficiary: &'a str,
     at: u64,
+    preemptors: Vec<usize>,
+    victims: Vec<usize>,
+}
+
+impl Preemption<'_> {
+    /// Whether the plan could depend on a pod elsewhere in the cluster, beside its victims.
+    fn depends_on(&self, cluster: &Cluster<'_>, other: usize) -> bool {
+        let other = cluster.pods[other].workload;
+        self.preemptors.iter().map(|pod| cluster.pods[*pod].workload).any(|own| {
+            let has_pod_rules = own.affinity.is_some() || own.spread.is_some();
+            own.namespace == other.namespace
+                && (has_pod_rules || (own.gang.is_some() && other.gang.is_some()))
+        })
+    }
+
+    /// Whether a new pod may take the preemptor's place, by its priority or by a guarantee.
+    fn yields_to(&self, cluster: &Cluster<'_>, new: &Workload) -> bool {
+        cluster.scenario.quota(&new.namespace).is_some()
+            || self.preemptors.iter().any(|pod| cluster.pods[*pod].workload.priority < new.priority)
+    }
+
+    /// Whether the plan could be waiting for this terminating pod.
+    fn may_wait_for(&self, cluster: &Cluster<'_>, pod: usize) -> bool {
+        let node = cluster.pods[pod].place.as_ref().map(|place| place.node);
+        let has_caps =
+            !(cluster.scenario.quotas.is_empty() && cluster.scenario.namespace_caps.is_empty());
+        has_caps
+            || self.victims.contains(&pod)
+            || self.preemptors.iter().any(|own| cluster.pods[*own].nominated_to == node)
+    }
 }
 
 /// The waiting pods that a beneficiary's name stands for, those of a linked gang too.
@@ -44,40 +74,45 @@ impl<'a> Preemptions<'a> {
             reclaimed += u64::from(plan.check_outranked(victim)?);
         }
         plan.check_needed()?;
-        self.0.push(Preemption { beneficiary, at: cluster.now });
+        let (preemptors, victims) = (plan.preemptors, victims.to_vec());
+        self.0.push(Preemption { beneficiary, at: cluster.now, preemptors, victims });
         Ok(reclaimed)
     }
 
     /// Closes the preemptions that have led to a bind, or whose plan the event may have spoiled.
     /// The replacement of a victim is no excuse, because the plan could foresee it.
     pub fn note(&mut self, cluster: &Cluster<'a>, event: &Event) {
-        self.0.retain(|Preemption { beneficiary, at }| match *event {
+        self.0.retain(|preemption| match *event {
             Event::Bound(pod) => {
                 let gang = cluster.gang_of(pod).map(|gang| &*gang.name);
-                gang.unwrap_or(cluster.name(pod)) != *beneficiary
+                gang.unwrap_or(cluster.name(pod)) != preemption.beneficiary
             }
             Event::Arrived(pod) => {
-                cluster.now == *at || cluster.pods[pod].workload.arrives_at != cluster.now
+                let new = cluster.pods[pod].workload;
+                let is_unforeseen = cluster.now > preemption.at && new.arrives_at == cluster.now;
+                !(is_unforeseen
+                    && (preemption.yields_to(cluster, new) || preemption.depends_on(cluster, pod)))
             }
-            Event::Finished(_) | Event::ObjectChanged => false,
+            Event::Finished(pod) => !preemption.depends_on(cluster, pod),
+            Event::ObjectChanged => false,
             _ => true,
         });
     }
 
     /// For the end of an instant.
     pub fn check_preemptors_ran(&mut self, cluster: &Cluster<'a>) -> Result<(), Violation> {
-        let mut terminating = cluster.pods.iter().filter_map(|pod| match pod.phase {
-            Phase::Terminating { since } => Some((since, pod.workload.stops_in)),
-            _ => None,
-        });
-        if terminating.clone().any(|(_, stops_in)| stops_in >= STUCK_AFTER) {
-            self.0.clear();
-        }
-        if terminating.next().is_some() { Ok(()) } else { self.check_none_is_open() }
+        let is_terminating =
+            |pod: &usize| matches!(cluster.pods[*pod].phase, Phase::Terminating { .. });
+        let terminating: Vec<usize> = (0..cluster.pods.len()).filter(is_terminating).collect();
+        let stuck =
+            terminating.iter().filter(|pod| cluster.pods[**pod].workload.stops_in >= STUCK_AFTER);
+        self.0
+            .retain(|preemption| !stuck.clone().any(|pod| preemption.may_wait_for(cluster, *pod)));
+        if terminating.is_empty() { self.check_none_is_open() } else { Ok(()) }
     }
 
     pub fn check_none_is_open(&self) -> Result<(), Violation> {
-        let Some(Preemption { beneficiary, at }) = self.0.first() else { return Ok(()) };
+        let Some(Preemption { beneficiary, at, .. }) = self.0.first() else { return Ok(()) };
         Err(Rule::PreemptorRuns
             .broken(format_args!("{beneficiary} still waits after its evictions at {at} s")))
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::cluster::{Cluster, Phase, Place};
 use super::{placement, quotas};
-use crate::scenario::{Gang, MatchPolicy, Volume, Workload};
+use crate::scenario::{Gang, Kind, MatchPolicy, Volume, Workload};
 
 /// After this many arrangements the search gives up, and the pods count as not fitting.
 const MOST_ARRANGEMENTS: usize = 2_000;
@@ -28,9 +28,20 @@ pub(super) fn needs_of(cluster: &Cluster<'_>, gang: &Gang) -> Option<Vec<Need>> 
     };
     let mut needs = vec![need(gang)];
     needs[0].needed = needs[0].needed.max(1);
-    if cluster.running_members(gang) == 0 {
-        needs.extend(cluster.scenario.linked_to(gang).map(need));
-    }
+    // A gang whose one controller has replaced its pods is still in the run of its first start.
+    let is_restart = || {
+        let mut members = cluster.pods.iter().filter(|pod| pod.is_in(gang));
+        let first =
+            members.next().filter(|pod| pod.workload.kind != Kind::Pod && pod.place.is_some());
+        first.is_some_and(|first| members.all(|pod| pod.workload.name == first.workload.name))
+    };
+    let must_start_too = |other: &&Gang| {
+        let is_done = cluster.succeeded(|pod| pod.is_in(other)) > 0
+            && cluster.waiting_members(other).is_empty();
+        cluster.running_members(gang) + cluster.running_members(other) == 0
+            && !(is_done && is_restart())
+    };
+    needs.extend(cluster.scenario.linked_to(gang).filter(must_start_too).map(need));
     needs.iter().all(|need| need.pods.len() >= need.needed).then_some(needs)
 }
 

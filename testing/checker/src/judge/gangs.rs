@@ -42,6 +42,9 @@ impl<'a> GangRuns<'a> {
                 *run = Run::default();
                 started.push(gang);
             }
+            // A controller's own pods count for it, even if another run has come between.
+            let own = cluster.succeeded(|pod| controllers.contains(&*pod.workload.name));
+            run.succeeded = run.succeeded.max(own);
             run.controllers.extend(controllers);
 
             let minimum = cluster.minimum(gang);
@@ -51,21 +54,21 @@ impl<'a> GangRuns<'a> {
             }
             // Once it has been satisfied, a gang that has lost members for good takes what it can get.
             let goes_one_by_one = gang.policy == MatchPolicy::OnceSatisfied
-                && run.reached >= minimum
+                && (run.reached >= minimum || (own > 0 && gang.raised_at.is_none()))
                 && running - new + run.succeeded > 0
                 && running + run.succeeded + cluster.waiting_members(gang).len() < minimum;
             let detail =
                 format_args!("gang {} runs with {running} of {minimum} members", gang.name);
             Rule::GangMinimum.require(goes_one_by_one, detail)?;
         }
-        started.into_iter().try_for_each(|gang| self.check_link(cluster, gang))
+        started.into_iter().try_for_each(|gang| Self::check_link(cluster, gang))
     }
 
-    fn check_link(&self, cluster: &Cluster<'a>, gang: &Gang) -> Result<(), Violation> {
+    fn check_link(cluster: &Cluster<'a>, gang: &Gang) -> Result<(), Violation> {
         let Some(other) = cluster.scenario.linked_to(gang) else {
             return Ok(());
         };
-        let succeeded = self.0.get(&*other.name).map_or(0, |run| run.succeeded);
+        let succeeded = cluster.succeeded(|pod| pod.is_in(other));
         let has_started = cluster.running_members(other) + succeeded > 0;
         Rule::GangMinimum
             .require(has_started, format_args!("gang {} starts without {}", gang.name, other.name))

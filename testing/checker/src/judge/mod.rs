@@ -52,6 +52,8 @@ pub enum Rule {
     PreemptorRuns,
     /// When the scheduler has nothing left to do, no waiting pod or gang fits.
     NobodyWaitsInVain,
+    /// At the end, no waiting pod or gang would fit by evicting pods that only a priority protects.
+    PreemptsIfItCan,
     /// Each pod that waits at the end says why, and the figures that the model can check are right.
     ReasonIsTrue,
 }
@@ -147,6 +149,7 @@ pub fn judge(scenario: &Scenario, trace: &Trace) -> Result<Coverage, Violation> 
         })?;
     }
     judge.preemptions.check_none_is_open()?;
+    waiting::check_nobody_could_preempt(&judge.cluster)?;
     waiting::check_reasons(&judge.cluster)?;
     judge.coverage.left_waiting = judge.cluster.waiting().count() as u64;
     Ok(judge.coverage)
@@ -195,7 +198,7 @@ impl<'a> Judge<'a> {
             Event::Arrived(pod) => self.cluster.pods[pod].phase = Phase::Waiting,
             Event::Finished(pod) => {
                 self.gang_runs.note_success(&self.cluster, pod);
-                self.cluster.end(pod);
+                self.cluster.pods[pod].phase = Phase::Succeeded;
             }
             Event::Gone(pod) => self.cluster.end(pod),
             Event::Reserved(_, Some(_)) => self.coverage.reservations += 1,
