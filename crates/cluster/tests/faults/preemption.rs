@@ -83,7 +83,7 @@ fn running(bench: &Bench) -> Vec<&str> {
 }
 
 #[test]
-fn gang_does_not_make_room_for_one_member_by_displacing_another() {
+fn gang_does_not_place_one_member_by_displacing_another() {
     let mut bench = cluster(&[5]);
     submit(&mut bench, [cpus("ml/important", 20, 2), cpus("ml/small", 0, 1)]);
     assert_eq!(submit(&mut bench, pair(10, 2)), [""; 0]);
@@ -92,7 +92,7 @@ fn gang_does_not_make_room_for_one_member_by_displacing_another() {
 }
 
 #[test]
-fn gang_spares_a_victim_when_the_room_of_another_is_enough() {
+fn gang_spares_a_victim_when_another_frees_enough() {
     let mut bench = cluster(&[2, 4]);
     submit(&mut bench, [cpus("ml/large", 0, 4), cpus("ml/small", 0, 2)]);
     assert_eq!(submit(&mut bench, pair(10, 2)), ["large"]);
@@ -114,7 +114,7 @@ fn guarantee_and_priority_do_not_evict_in_a_circle() {
 }
 
 #[test]
-fn borrower_does_not_evict_for_room_that_would_be_reclaimed_at_once() {
+fn borrower_does_not_evict_for_capacity_that_would_be_reclaimed_at_once() {
     for (rival_waits, victims) in [(true, 0), (false, 1)] {
         let mut bench = cluster(&[3]);
         add_quota(&mut bench, "red", json!({"cpu": 0}), json!({"cpu": 3}));
@@ -126,7 +126,7 @@ fn borrower_does_not_evict_for_room_that_would_be_reclaimed_at_once() {
 }
 
 #[test]
-fn pod_makes_room_in_its_quota_and_on_a_card_in_one_plan() {
+fn pod_frees_capacity_in_its_quota_and_on_a_card_in_one_plan() {
     let (mut bench, card) = (cluster(&[8, 8]), json!({"nvidia.com/gpu": 1}));
     add_quota(&mut bench, "red", json!({}), json!({"nvidia.com/gpumem": 8000}));
     submit(&mut bench, [job("red/mate", 0, card.clone()), job("ml/stranger", 0, card.clone())]);
@@ -164,7 +164,7 @@ fn victim_that_is_not_bound_yet_loses_its_place_and_not_its_life() {
 }
 
 #[test]
-fn pod_does_not_evict_its_teammate_for_room_that_a_rival_would_take() {
+fn pod_does_not_evict_its_teammate_for_capacity_that_a_competitor_would_take() {
     let mut bench = cluster(&[4]);
     add_quota(&mut bench, "red", json!({"cpu": 2}), json!({"cpu": 4}));
     add_quota(&mut bench, "blue", json!({"cpu": 2}), json!({"cpu": 4}));
@@ -181,7 +181,7 @@ fn pod_does_not_evict_its_teammate_for_room_that_a_rival_would_take() {
 }
 
 #[test]
-fn pod_takes_a_dearer_victim_if_a_rival_would_get_the_room_of_the_cheapest() {
+fn pod_takes_a_costlier_victim_if_a_competitor_would_get_the_place_of_the_cheapest() {
     let mut bench = cluster(&[4, 4]);
     add_quota(&mut bench, "red", json!({"cpu": 2}), json!({"cpu": 8}));
     add_quota(&mut bench, "blue", json!({"cpu": 3}), json!({"cpu": 8}));
@@ -208,7 +208,7 @@ fn refused_eviction_does_not_use_up_the_disruption_budget() {
 }
 
 #[test]
-fn room_kept_for_linked_gangs_is_given_up_when_either_of_them_goes() {
+fn capacity_reserved_for_linked_gangs_is_given_up_when_either_of_them_goes() {
     for gone in ["x", "y"] {
         let mut bench = cluster(&[4]);
         submit(&mut bench, [cpus("ml/victim", 0, 2)]);

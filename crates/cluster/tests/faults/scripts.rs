@@ -138,7 +138,7 @@ fn pod_that_cannot_be_fenced_holds_up_a_take_over_only_while_a_binding_could_lan
 }
 
 #[test]
-fn queued_pod_gives_way_only_to_a_stranger_that_leaves_it_no_room() {
+fn queued_pod_gives_way_only_to_a_foreign_pod_that_takes_its_capacity() {
     for (limits, still_fits) in [
         (json!({"cpu": 1}), true),
         (json!({"cpu": 100}), false),

@@ -30,6 +30,7 @@ pub(super) struct Competitor {
     pub nodes: Vec<NodeId>,
 }
 
+/// The first waiting pod or gang that would displace the request's members once they run.
 pub(super) fn find_competitor(
     context: &mut Context<'_>,
     request: &Request,

@@ -179,7 +179,7 @@ fn a_gang_gives_up_on_a_pod_that_never_ends_and_waits_for_others() {
 }
 
 #[test]
-fn only_a_pod_that_ends_in_time_may_use_room_kept_for_a_gang() {
+fn only_a_pod_that_ends_in_time_may_use_capacity_reserved_for_a_gang() {
     let brief = |name, seconds: u32| {
         whole(name, 1).after("11m").lasts("1m").with("spec/activeDeadlineSeconds", seconds)
     };
@@ -233,7 +233,7 @@ fn a_gang_with_unreadable_settings_waits_and_says_why() {
 }
 
 #[test]
-fn room_can_be_kept_from_the_first_moment_beside_a_pod_that_never_fits() {
+fn capacity_can_be_reserved_from_the_first_moment_beside_a_pod_that_never_fits() {
     let pods = [
         whole("old", 1).lasts("1m"),
         whole("g", 2).gang("g", 2).times(2),

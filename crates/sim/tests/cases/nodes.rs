@@ -69,7 +69,7 @@ fn near(app: &str) -> Value {
 }
 
 #[test]
-fn a_pod_is_woken_when_the_company_it_needs_arrives() {
+fn a_pod_is_tried_again_when_the_pod_that_its_affinity_needs_arrives() {
     let required = "spec/affinity/podAffinity/requiredDuringSchedulingIgnoredDuringExecution";
     let run = run([
         bare_node("n"),

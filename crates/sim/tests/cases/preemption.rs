@@ -118,7 +118,7 @@ fn a_gang_is_not_broken_if_a_member_elsewhere_may_not_be_evicted() {
 }
 
 #[test]
-fn room_that_is_being_vacated_is_waited_for_and_kept() {
+fn a_terminating_pod_is_waited_for_and_its_capacity_reserved() {
     let leaving = on("g0", "leaving", 10_000)
         .with("metadata/deletionTimestamp", "2026-01-01T00:00:00Z")
         .lasts("5m");
@@ -150,7 +150,7 @@ fn a_pod_that_only_stands_in_the_way_of_anti_affinity_is_a_victim_too() {
 }
 
 #[test]
-fn a_survey_of_many_nodes_in_several_steps_finds_the_one_victim() {
+fn a_dry_run_over_many_nodes_in_several_steps_finds_the_one_victim() {
     let nodes = (0..600).map(|n| node(&format!("n{n}"), &[16_000]));
     let safe = whole("safe", 1).priority(10).times(599);
     let run = run(nodes.chain([safe, whole("low", 1), late(whole("p", 1)).times(2)]));
@@ -162,7 +162,7 @@ fn a_survey_of_many_nodes_in_several_steps_finds_the_one_victim() {
 }
 
 #[test]
-fn a_victim_is_spared_if_a_fallen_gang_leaves_room_on_another_node() {
+fn a_victim_is_spared_if_an_evicted_gang_frees_capacity_on_another_node() {
     let card =
         |node, card: &str, pod: Manifest| pod.running(node, &format!("{card},NVIDIA,16000,100:;"));
     let member = |name| whole(name, 1).gang("old", 2).priority(1);

@@ -180,7 +180,7 @@ fn a_guarantee_holds_against_priority() {
 }
 
 #[test]
-fn priority_makes_room_within_a_full_quota_on_any_node() {
+fn priority_frees_capacity_within_a_full_quota_on_any_node() {
     let urgent = team("a-urgent").priority(9).after("1m").with("spec/nodeSelector/pool", "x");
     let run = run([
         node("m", EIGHT),
@@ -235,7 +235,7 @@ fn an_invalid_quota_is_reported_and_disturbs_no_other() {
 }
 
 #[test]
-fn nobody_is_evicted_if_the_second_of_two_waiting_pods_would_take_the_room() {
+fn nobody_is_evicted_if_the_second_of_two_waiting_pods_would_take_the_capacity() {
     let cpus = |min: u32| (json!({"cpu": min}), json!({"cpu": 16}));
     let quotas =
         [("a", cpus(2)), ("b", cpus(4))].map(|(name, (min, max))| quota_of(name, min, max));

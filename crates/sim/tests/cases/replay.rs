@@ -118,7 +118,7 @@ fn a_model_is_matched_by_its_whole_name() {
 }
 
 #[test]
-fn with_departures_room_is_given_back_and_used_again() {
+fn with_departures_capacity_is_given_back_and_used_again() {
     for policy in Policy::ALL {
         let run = replay(&trace(NODES, "p,1,1,1,500"), Protocol::Departures, policy, 1, |_| {});
         let Run { placed, dropped, at_end, .. } = run.unwrap();

@@ -50,7 +50,7 @@ fn a_waiting_pod_gets_a_verdict_from_every_node_and_the_message_of_its_condition
 }
 
 #[test]
-fn a_pod_over_its_quota_is_told_how_much_must_be_freed_and_that_the_nodes_have_room() {
+fn a_pod_over_its_quota_is_told_how_much_must_be_freed_and_that_the_nodes_have_capacity() {
     let cluster = file_with(
         r#"
 kind: Node

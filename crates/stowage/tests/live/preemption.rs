@@ -63,7 +63,7 @@ fn victims_are_those_on_the_one_card_that_can_be_freed() {
 }
 
 #[test]
-fn freed_room_is_kept_for_the_preemptor_across_a_change_of_leader() {
+fn freed_capacity_is_reserved_for_the_preemptor_across_a_change_of_leader() {
     let cluster = Cluster::with_cards(2, 16_000);
     let mut leader = cluster.replica();
     fill_two_cards(&cluster);

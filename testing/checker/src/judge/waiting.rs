@@ -2,8 +2,8 @@
 
 use super::cluster::{Cluster, Pod};
 use super::fit::{self, Need};
-use super::{Rule, Violation};
-use crate::scenario::Workload;
+use super::{Rule, Violation, placement};
+use crate::scenario::{Level, Workload};
 
 const CONTESTED: &str = "would then";
 
@@ -44,12 +44,29 @@ pub(super) fn check_nobody_could_preempt(cluster: &Cluster<'_>) -> Result<(), Vi
         if !pods.iter().all(is_plain) || needs.iter().any(|need| need.pods.len() > need.needed) {
             continue;
         }
+        // As in kube-scheduler, nobody is evicted from one node for the sake of anti-affinity on another.
+        let spans_nodes = |own: &Workload| {
+            own.anti_affinity.as_ref().is_some_and(|term| term.level != Level::Node)
+        };
+        let is_apart = |own: &Workload, other: &Workload| {
+            spans_nodes(own)
+                && own
+                    .anti_affinity
+                    .as_ref()
+                    .is_some_and(|term| placement::selects(own, term, other))
+        };
+        let keeps_away = |other: &Workload| {
+            pods.iter()
+                .map(|pod| cluster.pods[*pod].workload)
+                .any(|own| is_apart(own, other) || is_apart(other, own))
+        };
         let priority = pods.iter().map(|pod| cluster.pods[*pod].workload.priority).min();
         let may_go = |pod: &Pod<'_>| {
             let Workload { namespace, app, gang, protection, .. } = pod.workload;
             let mut budgets = cluster.scenario.budgets.iter();
             Some(pod.workload.priority) < priority
                 && protection.is_none()
+                && !keeps_away(pod.workload)
                 && !budgets.any(|budget| (&budget.namespace, &budget.app) == (namespace, app))
                 && (gang.is_none()
                     || pods.iter().all(|own| cluster.pods[*own].workload.gang != *gang))
