@@ -212,9 +212,13 @@ impl World {
         }
         let Some(message) = message(pod) else { return Some(format!("{key} waits in silence")) };
         let members = self.members(template);
-        let has_started = members.clone().any(|it| holds(it) || *it.status.phase == *"Succeeded");
-        let needed = template.gang.as_ref().filter(|_| !has_started).map_or(1, |it| it.minimum);
-        let is_complete = needed == 1 || members.filter(|it| waits(it)).count() >= needed;
+        let started =
+            members.clone().filter(|it| holds(it) || *it.status.phase == *"Succeeded").count();
+        let missing = template.gang.as_ref().map_or(0, |it| it.minimum.saturating_sub(started));
+        let has_enough = members.filter(|it| waits(it)).count() >= missing;
+        // A gang that has started goes on one by one only if it has too few left for its minimum.
+        let (needed, is_complete) =
+            (if has_enough { missing.max(1) } else { 1 }, has_enough || started > 0);
         let is_kept_out = self.reserving_gangs().any(|other| other.gang != template.gang);
         (is_complete && !is_kept_out && self.fits(usage, template, needed))
             .then(|| format!("{key} fits but waits: {message}"))
