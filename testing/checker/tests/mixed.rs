@@ -60,8 +60,7 @@ fn the_judge_notices_pods_on_other_nodes_than_they_were_given() {
         let bound = trace.pods.iter_mut().filter_map(|pod| pod.node.as_mut());
         bound.last().into_iter().for_each(|node| node.clone_from(&scenario.nodes[0].name));
     });
-    let expected =
-        [Rule::NodeAllowed, Rule::Capacity, Rule::Gathering, Rule::PodRules, Rule::Volumes];
+    let expected = [Rule::NodeAllowed, Rule::Capacity, Rule::Gathering, Rule::PodRules];
     assert!(expected.iter().all(|rule| broken.contains(rule)), "{broken:?}");
 }
 
@@ -85,13 +84,12 @@ fn the_judge_notices_limits_that_the_scheduler_was_not_told_of() {
             .iter_mut()
             .flat_map(|quota| quota.max.values_mut())
             .for_each(|max| *max /= 2);
+        scenario.nodes.iter_mut().for_each(|node| node.storage = 0);
         scenario.budgets.iter_mut().for_each(|budget| budget.min_available += 9);
         scenario.workloads.iter_mut().for_each(|workload| workload.priority = 0);
     });
-    assert!(
-        broken.contains(&Rule::QuotaCap) && broken.contains(&Rule::VictimOutranked),
-        "{broken:?}"
-    );
+    let expected = [Rule::QuotaCap, Rule::Volumes, Rule::VictimUnprotected, Rule::VictimOutranked];
+    assert!(expected.iter().all(|rule| broken.contains(rule)), "{broken:?}");
 }
 
 #[test]
