@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use stowage_checker::scenario::Scenario;
+use stowage_checker::scenario::{Budget, Scenario, Workload};
 use stowage_checker::trace::{Event, Trace};
 use stowage_checker::{Coverage, Rule, Runner, generate, judge, shrink};
 
@@ -85,11 +85,23 @@ fn the_judge_notices_limits_that_the_scheduler_was_not_told_of() {
             .flat_map(|quota| quota.max.values_mut())
             .for_each(|max| *max /= 2);
         scenario.nodes.iter_mut().for_each(|node| node.storage = 0);
-        scenario.budgets.iter_mut().for_each(|budget| budget.min_available += 9);
         scenario.workloads.iter_mut().for_each(|workload| workload.priority = 0);
     });
-    let expected = [Rule::QuotaCap, Rule::Volumes, Rule::VictimUnprotected, Rule::VictimOutranked];
+    let expected = [Rule::QuotaCap, Rule::Volumes, Rule::VictimOutranked];
     assert!(expected.iter().all(|rule| broken.contains(rule)), "{broken:?}");
+}
+
+#[test]
+fn the_judge_notices_victims_that_a_budget_protects() {
+    let broken = rules_broken_by(|scenario, _| {
+        let budget = |own: &Workload| Budget {
+            namespace: own.namespace.clone(),
+            app: own.app,
+            min_available: 99,
+        };
+        scenario.budgets = scenario.workloads.iter().map(budget).collect();
+    });
+    assert_eq!(broken, [Rule::VictimUnprotected].into());
 }
 
 #[test]
