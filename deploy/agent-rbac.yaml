@@ -38,6 +38,7 @@ metadata:
   namespace: kube-system
 rules:
   # Kubernetes cannot restrict this to the agents' own Leases, whose names follow the nodes'.
+  # policies.yaml does.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create, patch]

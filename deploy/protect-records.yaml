@@ -1,6 +1,6 @@
-# Stops a pod's owner from editing the record of which cards and CPUs the pod has. A running
-# scheduler ignores such edits, but one that starts later would believe them, and could give the real
-# ones out again.
+# Stops a pod's owner from editing the record of which cards and CPUs the pod has, and the labels that
+# give its quota and its protection. A running scheduler ignores such edits, but one that starts later
+# would believe them.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -13,7 +13,6 @@ spec:
   matchConditions:
     - name: bound
       expression: has(oldObject.spec.nodeName)
-    # Device plugins work through the record. Add the namespace of any that runs elsewhere.
     - name: not-the-platform
       expression: >-
         !request.userInfo.groups.exists(group,
@@ -26,12 +25,22 @@ spec:
     - name: protected
       expression: >-
         '^hami[.]io/(.*-(allocated|to-allocate|allocations)|vgpu-node|bind-phase|bind-time)$|/device-allocated$|^scheduling[.]koordinator[.]sh/resource-status$'
+    # Device plugins work through the record, and no tenant may patch nodes.
+    - name: isDevicePlugin
+      expression: authorizer.group('').resource('nodes').check('patch').allowed()
   validations:
     - expression: >-
-        variables.before.all(key, !key.matches(variables.protected)
+        (variables.before.all(key, !key.matches(variables.protected)
           || (key in variables.after && variables.after[key] == variables.before[key]))
-        && variables.after.all(key, !key.matches(variables.protected) || key in variables.before)
+        && variables.after.all(key, !key.matches(variables.protected) || key in variables.before))
+        || variables.isDevicePlugin
       message: the record of a bound pod's devices and CPUs cannot be changed
+      reason: Forbidden
+    - expression: >-
+        ['quota.scheduling.koordinator.sh/name', 'quota.scheduling.koordinator.sh/preemptible',
+          'scheduling.koordinator.sh/disable-preemptible'].all(key,
+          object.metadata.?labels[?key].orValue('') == oldObject.metadata.?labels[?key].orValue(''))
+      message: the quota and the protection of a bound pod cannot be changed
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

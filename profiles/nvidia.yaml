@@ -38,6 +38,8 @@ admission:
   corePolicyEnv: GPU_CORE_UTILIZATION_POLICY
   envWithoutDevice: {NVIDIA_VISIBLE_DEVICES: none}
   overwriteEnv: false
+  imagesSetEnv: true
+  limitEnv: [CUDA_DEVICE_MEMORY_LIMIT, CUDA_DEVICE_MEMORY_SHARED_CACHE, CUDA_DEVICE_SM_LIMIT, CUDA_DISABLE_CONTROL]
 agent:
   nvml: true
   # The NVIDIA container toolkit reads one or the other, as it is configured.

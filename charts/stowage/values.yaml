@@ -72,6 +72,9 @@ webhook:
   port: 9443
   # Also take device pods that name default-scheduler, as all do that name none.
   takeDefaultScheduler: true
+  # Take the pods that ask for no device too, outside kube-system and the release's namespace. Otherwise they get
+  # round their quotas, kube-scheduler may evict guaranteed pods for them, and their images may ask for every card.
+  takeAllPods: true
   timeoutSeconds: 10
   # Namespaces whose pods never reach it, beside those labelled hami.io/webhook=ignore.
   ignoredNamespaces: []
@@ -165,8 +168,14 @@ agent:
 # Has the API server refuse edits to the record of what a bound pod was given.
 protectRecords:
   enabled: true
-  # Service accounts of these namespaces may still edit it, as vendors' device plugins must.
+  # Service accounts of these namespaces may still edit it. So may any that may patch nodes, as device plugins do.
   exemptNamespaces: [kube-system]
+
+# Has the API server refuse a new pod that would get a device without Stowage's knowledge.
+protectDevices:
+  enabled: true
+  # Schedulers that may place device pods too. Their pods are charged to quotas, but not held to the caps.
+  otherSchedulers: []
 
 crds:
   # A CRD that another owner has installed is left alone, and uninstalling removes none.

@@ -73,5 +73,7 @@ spec:
       interval: {{ $.Values.monitoring.scrapeInterval }}
       # A series about a workload has that workload's namespace and pod, not ours.
       honorLabels: true
+      authorization:
+        credentials: {name: {{ include "stowage.name" (list $ "metrics") }}, key: token}
 {{- end }}
 {{- end }}

@@ -3,7 +3,7 @@
 {{- define "stowage.pod.metadata" -}}
 {{- $ := first . -}}
 {{- $own := get $.Values (last .) -}}
-{{- /* Nothing may come between our own pods and their start, least of all our webhook. */ -}}
+{{- /* HAMi's webhook must not come between our own pods and their start. */ -}}
 {{- $exempt := dict "hami.io/webhook" "ignore" -}}
 labels: {{- merge $exempt (include "stowage.labels" . | fromYaml) $own.podLabels | toYaml | nindent 2 }}
 {{- /* Settings are read once, so a change must replace the pods. */}}
@@ -70,6 +70,9 @@ securityContext: {{- toYaml . | nindent 2 }}
 {{- define "stowage.args" -}}
 {{- $ := first . -}}
 - --log-level={{ $.Values.logLevel }}
+{{- if (get $.Values (last .)).monitorEnabled }}
+- --metrics-token-file=/etc/stowage/metrics/token
+{{- end }}
 {{- range $file, $_ := include "stowage.settings" $ | fromJson }}
 - --{{ eq $file "config.yaml" | ternary "config" "profile" }}=/etc/stowage/settings/{{ $file }}
 {{- end }}
@@ -80,6 +83,9 @@ securityContext: {{- toYaml . | nindent 2 }}
 
 {{- define "stowage.volumeMounts" -}}
 - {name: settings, mountPath: /etc/stowage/settings, readOnly: true}
+{{- if (get (first .).Values (last .)).monitorEnabled }}
+- {name: metrics-token, mountPath: /etc/stowage/metrics, readOnly: true}
+{{- end }}
 {{- with (get (first .).Values (last .)).extraVolumeMounts }}
 {{ toYaml . }}
 {{- end }}
@@ -88,6 +94,10 @@ securityContext: {{- toYaml . | nindent 2 }}
 {{- define "stowage.volumes" -}}
 - name: settings
   configMap: {name: {{ include "stowage.name" (list (first .) "settings") }}}
+{{- if (get (first .).Values (last .)).monitorEnabled }}
+- name: metrics-token
+  secret: {secretName: {{ include "stowage.name" (list (first .) "metrics") }}, optional: true}
+{{- end }}
 {{- with (get (first .).Values (last .)).extraVolumes }}
 {{ toYaml . }}
 {{- end }}

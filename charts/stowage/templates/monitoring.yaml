@@ -1,3 +1,17 @@
+{{- if or .Values.scheduler.monitorEnabled (and .Values.agent.enabled .Values.agent.monitorEnabled) }}
+# Prometheus sends this token to see the series that name pods. Kubernetes makes it, and its account has no rights.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "stowage.metadata" (list $ "metrics") | nindent 2 }}
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Secret
+metadata: {{- include "stowage.metadata" (list $ "metrics") | nindent 2 }}
+  annotations: {kubernetes.io/service-account.name: {{ include "stowage.name" (list $ "metrics") }}}
+type: kubernetes.io/service-account-token
+{{- end }}
+---
 {{- if .Values.monitoring.alerts.enabled }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule

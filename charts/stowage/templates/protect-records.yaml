@@ -1,5 +1,4 @@
 {{- if .Values.protectRecords.enabled }}
-{{- $name := include "stowage.name" (list $ "protect-records") }}
 {{- $spec := (include "stowage.shipped" (list $ "protect-records.yaml") | fromJsonArray | first).spec }}
 
 {{- $groups := list "system:masters" "system:nodes" }}
@@ -24,19 +23,5 @@
     {{- $_ := set $variable "expression" (print $variable.expression " + " $more) }}
   {{- end }}
 {{- end }}
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: {{ $name }}
-  labels: {{- include "stowage.labels" (list $ "protect-records") | nindent 4 }}
-spec: {{- toYaml $spec | nindent 2 }}
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ $name }}
-  labels: {{- include "stowage.labels" (list $ "protect-records") | nindent 4 }}
-spec:
-  policyName: {{ $name }}
-  validationActions: [Deny]
+{{ include "stowage.policy" (list $ "protect-records" (toYaml $spec)) }}
 {{- end }}

@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 
 use axum::Router;
+use axum::extract::Request;
 use axum::routing::get;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
+use prometheus::proto::MetricFamily;
 use prometheus::{Registry, TextEncoder};
+use stowage_server::MetricsAccess;
 use tokio::sync::watch;
 
 /// The conditions that must be met for the agent to be ready, and to hold its Lease.
@@ -58,7 +61,7 @@ impl Condition {
     }
 }
 
-pub(crate) fn routes(readiness: Readiness, registry: Registry) -> Router {
+pub(crate) fn routes(readiness: Readiness, registry: Registry, access: MetricsAccess) -> Router {
     let readyz = async move || {
         let reasons: String = readiness.ready.borrow().iter().map(|it| format!("{it}\n")).collect();
         if reasons.is_empty() {
@@ -67,12 +70,20 @@ pub(crate) fn routes(readiness: Readiness, registry: Registry) -> Router {
             Err((StatusCode::SERVICE_UNAVAILABLE, reasons))
         }
     };
-    let metrics = async move || {
-        let text = TextEncoder::new().encode_to_string(&registry.gather());
+    let metrics = async move |request: Request| {
+        let mut families = registry.gather();
+        if !access.may_see_pods(&request) {
+            families.retain(|family| !names_pods(family));
+        }
+        let text = TextEncoder::new().encode_to_string(&families);
         let text = text.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
         ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)
     };
     // All tasks share a thread, so any answer shows that none of them is stuck.
     let router = Router::new().route("/healthz", get(async || "ok\n"));
     router.route("/readyz", get(readyz)).route("/metrics", get(metrics))
+}
+
+fn names_pods(family: &MetricFamily) -> bool {
+    family.get_metric().iter().flat_map(|series| series.get_label()).any(|it| it.name() == "pod")
 }

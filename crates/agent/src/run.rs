@@ -10,7 +10,7 @@ use stowage_api::Translator;
 use stowage_api::file::FileError;
 use stowage_client::{Api, ConnectError};
 use stowage_core::model::Name;
-use tokio::net::TcpListener;
+use stowage_server::{MetricsAccess, Server};
 use tracing::info;
 
 use crate::health::{self, Readiness};
@@ -26,6 +26,8 @@ pub struct Options {
     pub node_name: Name,
     /// Where `/healthz`, `/readyz` and `/metrics` are served.
     pub metrics_listen: SocketAddr,
+    /// Who may see the metrics that name pods.
+    pub metrics_access: MetricsAccess,
     /// The namespace of its Lease.
     pub lease_namespace: Name,
     /// How often the Lease is renewed.
@@ -46,8 +48,8 @@ pub enum Error {
     Connect(#[from] ConnectError),
     #[error(transparent)]
     File(#[from] FileError),
-    #[error("cannot listen on {0}: {1}")]
-    Listen(SocketAddr, std::io::Error),
+    #[error(transparent)]
+    Server(#[from] stowage_server::Error),
     #[error("cannot start: {0}")]
     Runtime(#[from] std::io::Error),
     #[error("cannot set up the metrics: {0}")]
@@ -73,8 +75,7 @@ async fn serve(
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let api = Api::connect(options.kubeconfig).await?;
-    let listener = TcpListener::bind(options.metrics_listen).await;
-    let listener = listener.map_err(|error| Error::Listen(options.metrics_listen, error))?;
+    let server = Server::bind(options.metrics_listen, None).await?;
 
     let (readiness, registry) = (Readiness::default(), Registry::new());
     #[cfg(target_os = "linux")]
@@ -93,9 +94,10 @@ async fn serve(
     devices::start(&context, options.devices)?;
     let usage = devices::watch_usage(&context)?;
 
-    info!(address = %listener.local_addr()?, "serving /healthz, /readyz and /metrics");
-    let routes = health::routes(context.readiness.clone(), context.registry.clone());
-    tokio::spawn(axum::serve(listener, routes).into_future());
+    info!(address = %server.address(), "serving /healthz, /readyz and /metrics");
+    let routes =
+        health::routes(context.readiness.clone(), context.registry.clone(), options.metrics_access);
+    tokio::spawn(server.serve(routes));
     let lease = Lease::new(&context, &options.lease_namespace, usage);
     tokio::select! {
         () = lease.renew_every(options.lease_interval) => {}

@@ -19,3 +19,7 @@ pub const GATHER_REQUIRED: &str = "stowage.dev/gather-required";
 /// On a gang: topology keys, narrowest first, within one domain of which the members should
 /// preferably be.
 pub const GATHER_PREFERRED: &str = "stowage.dev/gather-preferred";
+/// On a pod, as a label: the elastic quota that it wants to be charged to.
+pub const QUOTA: &str = "quota.scheduling.koordinator.sh/name";
+/// On a quota: the namespaces whose pods may name it or its descendants, as a JSON list or `*`.
+pub const OPEN_TO: &str = "stowage.dev/open-to";

@@ -9,6 +9,7 @@ pub mod config;
 pub mod duration;
 pub mod file;
 pub mod keys;
+pub mod limits;
 pub mod objects;
 pub mod profile;
 pub mod protocol;

@@ -12,6 +12,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use stowage_api::objects::{Meta, ObjectKind};
 use stowage_core::model::Name;
+use tokio::sync::watch;
+use tokio::time::error::Elapsed;
 
 use crate::error::Status;
 use crate::list::{Listed, Pager, field_selector};
@@ -44,7 +46,9 @@ pub enum ConnectError {
 /// A connection to the API server that never retries by itself.
 #[derive(Clone)]
 pub struct Api {
-    client: kube::Client,
+    config: Arc<kube::Config>,
+    /// Replaced when its connections may have gone silent.
+    client: watch::Sender<kube::Client>,
     host: Name,
     namespace: Name,
     report: Arc<Report>,
@@ -83,8 +87,9 @@ impl Api {
         let url = &config.cluster_url;
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
         let host = format!("{}{port}", url.host().unwrap_or_default()).into();
-        let client = config.try_into().map_err(|error| ConnectError::Client(Box::new(error)))?;
-        Ok(Self { client, host, namespace, report: Arc::new(|_, _, _| {}) })
+        let client = config.clone().try_into().map_err(|it| ConnectError::Client(Box::new(it)))?;
+        let (config, client) = (Arc::new(config), watch::Sender::new(client));
+        Ok(Self { config, client, host, namespace, report: Arc::new(|_, _, _| {}) })
     }
 
     /// The server's host and port.
@@ -114,8 +119,28 @@ impl Api {
         accept: &str,
         timeout: Duration,
     ) -> Result<Stream, RequestError> {
-        let response = tokio::time::timeout(timeout, self.open(Method::GET, url, accept, None));
-        response.await.map_err(RequestError::local)?.map(Stream::new)
+        let response = self.within(timeout, self.open(Method::GET, url, accept, None)).await;
+        Ok(Stream::new(self.clone(), response.map_err(RequestError::local)??))
+    }
+
+    /// Waits for something from the server, and stops using today's connections if nothing comes.
+    ///
+    /// When a load balancer fails over, all connections through it go silent without closing. Each
+    /// idle one in the pool would otherwise cost another request its whole timeout.
+    pub(crate) async fn within<T>(
+        &self,
+        timeout: Duration,
+        answer: impl Future<Output = T>,
+    ) -> Result<T, Elapsed> {
+        let pool = self.client.subscribe();
+        tokio::time::timeout(timeout, answer).await.inspect_err(|_| {
+            // Many requests time out together, and one new pool is enough for them all.
+            if !pool.has_changed().unwrap_or(false)
+                && let Ok(client) = kube::Config::clone(&self.config).try_into()
+            {
+                self.client.send_replace(client);
+            }
+        })
     }
 
     /// Sends a request and returns a successful response, with its body still to be read.
@@ -135,7 +160,8 @@ impl Api {
         };
         let mut guard =
             ReportGuard { report: &*self.report, method, status: None, since: Instant::now() };
-        let response = self.client.send(request.map_err(RequestError::local)?).await;
+        let client = self.client.borrow().clone();
+        let response = client.send(request.map_err(RequestError::local)?).await;
         let response = response.map_err(RequestError::local)?;
         let status = *guard.status.insert(response.status());
         if status.is_success() {
@@ -163,7 +189,7 @@ impl Api {
             let body = self.open(method, url, JSON, body).await?.into_body();
             read(&body.collect_bytes().await.map_err(RequestError::local)?)
         };
-        tokio::time::timeout(timeout, exchange).await.map_err(RequestError::local)?
+        self.within(timeout, exchange).await.map_err(RequestError::local)?
     }
 
     /// Sends a request with an optional JSON body, and parses the response as `T`.

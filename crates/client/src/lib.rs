@@ -9,6 +9,7 @@ mod list;
 mod protobuf;
 pub mod read;
 mod reflector;
+mod streak;
 mod stream;
 
 pub use api::{
@@ -17,3 +18,4 @@ pub use api::{
 pub use error::RequestError;
 pub use read::ResourceVersion;
 pub use reflector::{Reflector, WatchEvent};
+pub use streak::FailureStreak;

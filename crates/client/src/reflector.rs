@@ -13,15 +13,17 @@ use tracing::{info, warn};
 
 use crate::list::{Listed, Pager, field_selector, parameter};
 use crate::read::Encoded;
-use crate::{Api, JSON, RequestError, ResourceVersion, collection, leases};
+use crate::{Api, FailureStreak, JSON, RequestError, ResourceVersion, collection, leases};
 
 /// How often a CRD that is not installed is looked for.
 const CRD_POLL: Duration = Duration::from_secs(3);
-/// How often a list is tried again after the API server has forbidden it.
-const FORBIDDEN_POLL: Duration = Duration::from_secs(30);
 const PROTOBUF_OR_JSON: &str = "application/vnd.kubernetes.protobuf, application/json";
-const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
-const WATCH_SECONDS: u32 = 600;
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
+const WATCH_LENGTH: Duration = Duration::from_secs(600);
+/// The server ends a watch on time even if nothing happens, and that shows the connection alive.
+const SHORT_WATCH_LENGTH: Duration = Duration::from_secs(10);
+/// How late the end of a watch may be before its connection counts as dead.
+const WATCH_GRACE: Duration = Duration::from_secs(4);
 const MIN_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(3);
 
@@ -66,8 +68,14 @@ pub struct Reflector<O, T> {
     may_be_stale: bool,
     /// The version from which a watch can resume. `None` if a list is needed first.
     resume_from: Option<ResourceVersion>,
-    /// The kind is missing or forbidden, and the receiver has been sent an empty list.
+    /// The receiver has been sent a whole list, if only an empty one.
+    has_listed: bool,
+    /// The kind is missing or forbidden.
     is_unavailable: bool,
+    /// The receiver has been told of some object.
+    has_sent_objects: bool,
+    watch_length: Duration,
+    failures: FailureStreak,
 }
 
 impl<T: 'static> Reflector<Object, T> {
@@ -93,7 +101,11 @@ impl<T: 'static> Reflector<Object, T> {
             may_be_forbidden: false,
             may_be_stale: false,
             resume_from: None,
+            has_listed: false,
             is_unavailable: false,
+            has_sent_objects: false,
+            watch_length: WATCH_LENGTH,
+            failures: FailureStreak::default(),
         }
     }
 }
@@ -121,7 +133,11 @@ impl<T: 'static> Reflector<Lease, T> {
             may_be_forbidden: false,
             may_be_stale: false,
             resume_from: None,
+            has_listed: false,
             is_unavailable: false,
+            has_sent_objects: false,
+            watch_length: WATCH_LENGTH,
+            failures: FailureStreak::default(),
         }
     }
 }
@@ -141,7 +157,20 @@ impl<O, T> Reflector<O, T> {
         self
     }
 
-    /// Treats a 403 as an empty list, as roles written for an older release may lack the right.
+    /// Notices a silent connection within 15 s rather than 75 s, for a request every 10 s. That is
+    /// too many for a program that runs on every node.
+    #[must_use]
+    pub fn with_short_watches(self) -> Self {
+        Self { watch_length: SHORT_WATCH_LENGTH, ..self }
+    }
+
+    /// Records in `failures` whether the watch works.
+    #[must_use]
+    pub fn noting(self, failures: FailureStreak) -> Self {
+        Self { failures, ..self }
+    }
+
+    /// Starts with an empty list if the first is forbidden, for a kind that few pods depend on.
     #[must_use]
     pub fn empty_if_forbidden(self) -> Self {
         Self { may_be_forbidden: true, ..self }
@@ -166,19 +195,24 @@ impl<O, T> Reflector<O, T> {
         let (mut backoff, mut crd_poll) = (MIN_BACKOFF, CRD_POLL);
         loop {
             let started = Instant::now();
-            match self.list_and_watch().await {
+            let ended = self.list_and_watch().await;
+            self.failures.note(ended.is_ok());
+            match ended {
+                Ok(()) if started.elapsed() > MAX_BACKOFF => {
+                    backoff = MIN_BACKOFF;
+                    continue;
+                }
                 Ok(()) => {}
                 Err(error) if error.is(StatusCode::NOT_FOUND) && self.may_be_missing => {
-                    self.send_empty_list().await;
+                    self.note_unavailable(&error).await;
                     sleep(crd_poll).await;
                     crd_poll = self.slowest_crd_poll.min(2 * crd_poll);
                 }
                 Err(error) if error.is(StatusCode::FORBIDDEN) && self.may_be_forbidden => {
-                    if !self.is_unavailable {
+                    if !self.has_listed {
                         warn!(api_version, "going on without {resource}: {error}");
                     }
-                    self.send_empty_list().await;
-                    sleep(FORBIDDEN_POLL).await;
+                    self.note_unavailable(&error).await;
                 }
                 // The server has forgotten our version, or (504) has not reached it.
                 Err(error)
@@ -195,9 +229,18 @@ impl<O, T> Reflector<O, T> {
         }
     }
 
-    async fn send_empty_list(&mut self) {
+    /// What has been read stays in force. A server that is starting forbids everything for a moment,
+    /// and a quota whose version is no longer served has not been deleted.
+    async fn note_unavailable(&mut self, error: &RequestError) {
         self.resume_from = None;
-        if !std::mem::replace(&mut self.is_unavailable, true) {
+        if !std::mem::replace(&mut self.is_unavailable, true) && self.has_sent_objects {
+            let (api_version, resource) = self.names;
+            warn!(
+                api_version,
+                "cannot read {resource} any more, and keeps those it knows: {error}"
+            );
+        }
+        if !std::mem::replace(&mut self.has_listed, true) {
             self.send(WatchEvent::ListBegins).await;
             self.send(WatchEvent::ListEnds(ResourceVersion::default())).await;
         }
@@ -209,11 +252,14 @@ impl<O, T> Reflector<O, T> {
             None => self.list().await?,
         };
         let url = format!(
-            "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}\
+            "{}?watch=true&allowWatchBookmarks=true&timeoutSeconds={}\
              &resourceVersion={from}{}",
-            self.collection, self.selectors,
+            self.collection,
+            self.watch_length.as_secs(),
+            self.selectors,
         );
         let mut events = self.api.stream(&url, self.accept, RESPONSE_TIMEOUT).await?;
+        events.idle_timeout = events.idle_timeout.min(self.watch_length + WATCH_GRACE);
         while let Some((kind, object)) = events.event().await? {
             let (version, event) = match kind {
                 b"ERROR" => return Err(object.status()?.into()),
@@ -227,6 +273,7 @@ impl<O, T> Reflector<O, T> {
                 }
                 _ => self.read(object)?,
             };
+            self.failures.note(true);
             self.send(event).await;
             self.resume_from = Some(version);
         }
@@ -248,7 +295,8 @@ impl<O, T> Reflector<O, T> {
                 Listed::EndOfPage => {}
                 Listed::End(version) => {
                     self.send(WatchEvent::ListEnds(version)).await;
-                    self.resume_from = Some(version);
+                    (self.resume_from, self.has_listed) = (Some(version), true);
+                    self.failures.note(true);
                     return Ok(version);
                 }
             }
@@ -266,7 +314,8 @@ impl<O, T> Reflector<O, T> {
     }
 
     /// Waits while the receiver is behind, which in turn holds back the server.
-    async fn send(&self, event: WatchEvent<O>) {
+    async fn send(&mut self, event: WatchEvent<O>) {
+        self.has_sent_objects |= matches!(event, WatchEvent::Present(_));
         // The receiver is dropped only as the process ends.
         let _ = self.events_out.send((self.wrap)(event)).await;
     }

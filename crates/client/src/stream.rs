@@ -7,18 +7,20 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::time::timeout;
 
-use crate::RequestError;
 use crate::protobuf::{self, MAX_VARINT_LENGTH};
 use crate::read::{self, Encoded};
+use crate::{Api, RequestError};
 
-/// The server sends a bookmark every minute, so a longer silence is a dead connection.
+/// The server sends a bookmark every minute.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 
 /// A response that is read as it comes in.
 pub(crate) struct Stream {
+    api: Api,
     body: Body,
+    /// A longer silence is a dead connection.
+    pub idle_timeout: Duration,
     is_protobuf: bool,
     buffer: Vec<u8>,
     /// How many bytes at the front of the buffer have been consumed.
@@ -27,9 +29,17 @@ pub(crate) struct Stream {
 }
 
 impl Stream {
-    pub fn new(response: Response<Body>) -> Self {
+    pub fn new(api: Api, response: Response<Body>) -> Self {
         let is_protobuf = read::is_protobuf(response.headers());
-        Self { body: response.into_body(), is_protobuf, buffer: Vec::new(), used: 0, position: 0 }
+        Self {
+            api,
+            body: response.into_body(),
+            idle_timeout: IDLE_TIMEOUT,
+            is_protobuf,
+            buffer: Vec::new(),
+            used: 0,
+            position: 0,
+        }
     }
 
     /// The type and the object of a watch's next event. `None` when the watch is over.
@@ -112,9 +122,9 @@ impl Stream {
 
     /// Appends the next chunk to the buffer. Returns false at the end of the response.
     async fn receive(&mut self) -> Result<bool, RequestError> {
-        let Ok(Some(frame)) = timeout(IDLE_TIMEOUT, self.body.frame()).await else {
-            return Ok(false);
-        };
+        let frame = self.api.within(self.idle_timeout, self.body.frame()).await;
+        let silent = |_| RequestError { status: None, message: "the connection is silent".into() };
+        let Some(frame) = frame.map_err(silent)? else { return Ok(false) };
         self.buffer.drain(..std::mem::take(&mut self.used));
         self.buffer.extend_from_slice(
             &frame.map_err(RequestError::local)?.into_data().unwrap_or_default(),

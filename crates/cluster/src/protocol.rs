@@ -1,6 +1,7 @@
 //! What passes between the driver and the API server, as plain values.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -99,8 +100,8 @@ pub enum Call {
     LabelPod { pod: ObjectRef, key: &'static str, value: Name },
     /// Sets a condition, the nominated node (empty for none), or both.
     SetPodStatus { pod: ObjectRef, condition: Option<Condition>, nominated: Option<Name> },
-    /// Deletes a pod, with its own grace period.
-    DeletePod(ObjectRef),
+    /// Deletes a pod, with this grace period or else its own.
+    DeletePod(ObjectRef, Option<Duration>),
     /// Sets annotations, or removes those given as `None`.
     AnnotateNode { node: ObjectRef, annotations: Vec<(Name, Option<Name>)> },
     /// Sets a volume's `claimRef`.
@@ -130,7 +131,7 @@ impl Call {
             | Self::AnnotatePod { pod: target, .. }
             | Self::LabelPod { pod: target, .. }
             | Self::SetPodStatus { pod: target, .. }
-            | Self::DeletePod(target)
+            | Self::DeletePod(target, _)
             | Self::AnnotateNode { node: target, .. }
             | Self::ReserveVolume { volume: target, .. }
             | Self::SelectNode { claim: target, .. }

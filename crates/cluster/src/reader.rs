@@ -63,6 +63,21 @@ impl ClusterReader {
         }
     }
 
+    /// Whether the user may list the nodes and every namespace's pods. A tenant may not.
+    pub fn may_read_cluster(&self) -> Result<bool, ReadError> {
+        for kind in [ObjectKind::Node, ObjectKind::Pod] {
+            let url = collection(kind, "") + "?limit=1";
+            let request = self.api.fetch(REQUEST_TIMEOUT, (Method::GET, &url, None), |_| Ok(()));
+            match self.runtime.block_on(request) {
+                Err(error) if error.is(StatusCode::FORBIDDEN) => return Ok(false),
+                other => {
+                    other.map_err(|error| ReadError::Read(kind.names().2.to_owned(), error))?
+                }
+            }
+        }
+        Ok(true)
+    }
+
     /// Returns a core that knows the cluster, and the kinds that were left out because the user may
     /// not list them. It is an error if nodes or pods cannot be listed.
     pub fn read_cluster(

@@ -4,7 +4,7 @@ use crate::device::{
     Ask, Card, CardUse, Catalog, Demand, Grant, KindId, Memory, Slice, Take, Takes, peak,
 };
 use crate::holder::{Charge, Holder};
-use crate::model::{Amount, Name, Node, Shape};
+use crate::model::{Amount, CountedCards, Name, Node, Shape};
 
 /// A resource that a quota limits, described by how it is measured.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,9 +17,28 @@ pub enum QuotaResource {
         kind: KindId,
         /// What of them is counted.
         measure: Measure,
-        /// Count only cards whose model has these words.
-        model: Option<Name>,
+        /// Count only the cards of this model.
+        model: Option<ModelFilter>,
     },
+}
+
+/// The model in a resource name such as `nvidia.com/gpu.H100`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ModelFilter {
+    /// The words that a card's model must have.
+    pub words: Name,
+    /// The whole name. Device plugins also offer resources with such names, `nvidia.com/gpu.shared`
+    /// for one, and requests for those count too.
+    pub resource: Name,
+}
+
+/// Why a quota cannot tell what a pod would cost, and so cannot enforce its cap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unmeasurable {
+    /// The pod asks for a slice without stating its cores, which would leave it without a limit.
+    CoresNotStated,
+    /// The node only counts its cards, and its labels do not give their memory or their model.
+    CardsNotDescribed,
 }
 
 /// What is counted of a device.
@@ -52,15 +71,54 @@ impl QuotaResource {
     pub(crate) fn cost(&self, shape: &Shape, node: &Node, charges: &[Charge]) -> Amount {
         let Self::Device { kind, measure, model } = self else { return self.estimate(shape, 0) };
         let Some((position, inventory)) = node.inventory(*kind) else {
-            return self.estimate(shape, 0);
+            let cards = described(node, *kind);
+            let on_these = Self::Device { kind: *kind, measure: *measure, model: None };
+            let given = on_these.estimate(shape, cards.memory.unwrap_or(0));
+            let applies = is_model(cards.model.as_deref().unwrap_or_default(), model.as_ref());
+            return requested_by_name(shape, model.as_ref()) + if applies { given } else { 0 };
         };
-        let counted = |charge: &&Charge| {
-            charge.inventory == position && is_model(&inventory.cards[charge.card], model.as_ref())
-        };
-        let of = |charge: &Charge| measure.of(charge.amount, inventory.cards[charge.card].memory);
-        let given = charges.iter().filter(counted).map(of).sum();
         // The kubelet's count holds even for a pod whose cards are not known.
-        if *measure == Measure::Count && model.is_none() { self.estimate(shape, 0) } else { given }
+        if *measure == Measure::Count && model.is_none() {
+            return self.estimate(shape, 0);
+        }
+        let card = |charge: &Charge| &inventory.cards[charge.card];
+        let counted = charges.iter().filter(|charge| {
+            charge.inventory == position && is_model(&card(charge).model, model.as_ref())
+        });
+        let given = counted.map(|charge| measure.of(charge.amount, card(charge).memory));
+        requested_by_name(shape, model.as_ref()) + given.sum::<Amount>()
+    }
+
+    /// Why [`Self::cost`] would understate what the pod takes, if it would.
+    pub(crate) fn unmeasurable(
+        &self,
+        shape: &Shape,
+        node: &Node,
+        charges: &[Charge],
+    ) -> Option<Unmeasurable> {
+        let Self::Device { kind, measure, model } = self else { return None };
+        shape.devices.iter().find(|demand| demand.kind == *kind)?;
+        let Some((position, inventory)) = node.inventory(*kind) else {
+            let cards = described(node, *kind);
+            let is_unknown = match &cards.model {
+                None if model.is_some() => true,
+                Some(own) if !is_model(own, model.as_ref()) => false,
+                _ => *measure == Measure::Memory && cards.memory.is_none(),
+            };
+            return is_unknown.then_some(Unmeasurable::CardsNotDescribed);
+        };
+        let is_unlimited = |charge: &Charge| {
+            charge.inventory == position
+                && charge.amount.cores == 0
+                && is_model(&inventory.cards[charge.card].model, model.as_ref())
+        };
+        (*measure == Measure::Cores && charges.iter().any(is_unlimited))
+            .then_some(Unmeasurable::CoresNotStated)
+    }
+
+    /// The kind of device that it measures, if any.
+    pub(crate) fn kind(&self) -> Option<KindId> {
+        if let Self::Device { kind, .. } = self { Some(*kind) } else { None }
     }
 
     /// What a holder costs on `node`. Slices still count when their card or node has vanished.
@@ -87,7 +145,7 @@ impl QuotaResource {
     pub(crate) fn estimate(&self, shape: &Shape, card_memory: u32) -> Amount {
         match self {
             Self::Plain(name) => shape.requests.get(name),
-            Self::Device { model: Some(_), .. } => 0,
+            Self::Device { model: model @ Some(_), .. } => requested_by_name(shape, model.as_ref()),
             Self::Device { kind, measure, model: None } => {
                 let demand = shape.devices.iter().find(|demand| demand.kind == *kind);
                 demand.map_or(0, |demand| match measure {
@@ -103,7 +161,10 @@ impl QuotaResource {
     pub(crate) fn applies_to(&self, shape: &Shape) -> bool {
         match self {
             Self::Plain(name) => shape.requests.get(name) > 0,
-            Self::Device { kind, .. } => shape.devices.iter().any(|demand| demand.kind == *kind),
+            Self::Device { kind, model, .. } => {
+                shape.devices.iter().any(|demand| demand.kind == *kind)
+                    || requested_by_name(shape, model.as_ref()) > 0
+            }
         }
     }
 
@@ -119,17 +180,32 @@ impl QuotaResource {
             Self::Plain(name) => return node.allocatable.get(name),
             Self::Device { kind, measure, model } => (*kind, *measure, model.as_ref()),
         };
+        let by_name = model.map_or(0, |model| node.allocatable.get(&model.resource));
         if let Some((_, inventory)) = node.inventory(id) {
-            let cards = inventory.cards.iter().filter(|card| card.healthy && is_model(card, model));
+            let cards =
+                inventory.cards.iter().filter(|card| card.healthy && is_model(&card.model, model));
             let all =
                 |card: &Card| Slice { slots: 1, memory: card.memory, cores: card.cores, marks: 0 };
-            return cards.map(|card| measure.of(all(card).into(), card.memory)).sum();
+            let amounts = cards.map(|card| measure.of(all(card).into(), card.memory));
+            return by_name + amounts.sum::<Amount>();
         }
-        let memory = u32::from(measure == Measure::MemoryPercent);
+        let cards = described(node, id);
+        if !is_model(cards.model.as_deref().unwrap_or_default(), model) {
+            return by_name;
+        }
+        let memory = cards.memory.unwrap_or(u32::from(measure == Measure::MemoryPercent));
         let each = Slice { slots: 1, memory, cores: catalog[id].whole_cores, marks: 0 };
         let count = node.allocatable.get(&catalog[id].count_resource);
-        if model.is_some() { 0 } else { count * measure.of(each.into(), memory) }
+        by_name + count * measure.of(each.into(), memory)
     }
+}
+
+fn described(node: &Node, kind: KindId) -> CountedCards {
+    node.counted_cards.iter().find(|cards| cards.kind == kind).cloned().unwrap_or_default()
+}
+
+fn requested_by_name(shape: &Shape, model: Option<&ModelFilter>) -> Amount {
+    model.map_or(0, |model| shape.requests.get(&model.resource))
 }
 
 /// The pod's peak, as if each container had all its cards in one.
@@ -158,10 +234,10 @@ fn percent_asked(demand: &Demand, card_memory: u32) -> Amount {
 }
 
 /// Matches whole words, so that a cap on the A10 leaves the A100 alone.
-fn is_model(card: &Card, wanted: Option<&Name>) -> bool {
+fn is_model(model: &str, wanted: Option<&ModelFilter>) -> bool {
     fn words(text: &str) -> impl Iterator<Item = &str> {
         text.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty())
     }
-    let has = |word: &str| words(&card.model).any(|own| own.eq_ignore_ascii_case(word));
-    wanted.is_none_or(|wanted| words(wanted).all(has))
+    let has = |word: &str| words(model).any(|own| own.eq_ignore_ascii_case(word));
+    wanted.is_none_or(|wanted| words(&wanted.words).all(has))
 }

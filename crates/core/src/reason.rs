@@ -4,7 +4,7 @@ use crate::cpu::CpuRejection;
 use crate::device::{CardCheck, CardFilter, CardRejections, KindId};
 pub use crate::model::Blocker;
 use crate::model::{Amount, Exclusive, Name, ObjectKey, Taint};
-use crate::quota_resource::QuotaResource;
+use crate::quota_resource::{QuotaResource, Unmeasurable};
 
 /// Why a pod waits.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +21,24 @@ impl From<Cause> for Reason {
     }
 }
 
+/// A pod or gang other than the one that a message is about. It may be another team's, so the
+/// message shows its name only to those who may read it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Other {
+    /// A pod.
+    Pod(ObjectKey),
+    /// A gang.
+    Gang(ObjectKey),
+}
+
+impl Other {
+    /// Its namespace and name.
+    pub fn key(&self) -> &ObjectKey {
+        let (Self::Pod(key) | Self::Gang(key)) = self;
+        key
+    }
+}
+
 /// Why a pod cannot be scheduled.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
@@ -32,6 +50,17 @@ pub enum Cause {
     Quota(QuotaRejection),
     /// Its quota, named here, is not valid.
     InvalidQuota(Name, QuotaProblem),
+    /// It names this quota, which does not exist.
+    UnknownQuota(Name),
+    /// It names a quota that its namespace may not use.
+    ClosedQuota(Box<ClosedQuota>),
+    /// It would fit, were the free capacity not reserved for another.
+    Reserved {
+        /// For whom.
+        holder: Other,
+        /// One of the nodes that it could use.
+        node: Name,
+    },
     /// Every node rejects it. Each rejection comes with its number of nodes, closest to fitting
     /// first.
     NoNode(Vec<(Rejection, u32)>),
@@ -49,6 +78,19 @@ pub enum Cause {
     Gang(ObjectKey, GangWait),
 }
 
+/// A quota that is not open to a namespace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClosedQuota {
+    /// The id under which it was given to the scheduler.
+    pub id: Name,
+    /// The namespace and name of its object.
+    pub key: ObjectKey,
+    /// The namespaces to which it has been opened.
+    pub open_to: Vec<Name>,
+    /// The namespace of the pod that names it.
+    pub namespace: Name,
+}
+
 /// Why a gang cannot start.
 #[derive(Clone, Debug, PartialEq)]
 pub enum GangWait {
@@ -56,6 +98,10 @@ pub enum GangWait {
     Undefined,
     /// Its settings cannot be used, for the reason given here.
     Invalid(Name),
+    /// It is linked to this gang of another namespace, which does not link back or does not exist.
+    LinkNotReturned(ObjectKey),
+    /// Following its links leads to more gangs than can start together.
+    TooManyLinks,
     /// Too few members exist.
     Incomplete {
         /// Members that count towards the minimum.
@@ -71,11 +117,30 @@ pub enum GangWait {
         needed: u32,
         /// The number of linked gangs whose members are counted in both figures too.
         linked: u32,
-        /// A node label of which all members' nodes must share one value.
-        within: Option<Name>,
+        /// The level at which the members must be gathered.
+        within: Option<Gathering>,
         /// Why the first member that did not fit was rejected.
         cause: Box<Cause>,
     },
+}
+
+/// A gang's required level.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Gathering {
+    /// A node label of which all members' nodes must share one value.
+    pub label: Name,
+    /// That value, if some members run already.
+    pub value: Option<Name>,
+}
+
+/// What a pod's owner has set up to keep it from being evicted. Reclaim gets past either, but
+/// prefers the victims that come first in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Safeguard {
+    /// A disruption budget that allows no further eviction.
+    Budget,
+    /// A protective label.
+    Label,
 }
 
 /// What is being done for a waiting pod, or why nothing can be.
@@ -97,10 +162,11 @@ pub enum Outlook {
         /// What all nodes have.
         has: Amount,
     },
-    /// It would not fit even if every pod that it may preempt were gone.
-    PreemptionFutile,
+    /// It would not fit even if every pod that it may preempt were gone. There may be a node on
+    /// which only a safeguard keeps it from evicting enough.
+    PreemptionFutile(Option<(Name, Safeguard)>),
     /// Preemption would free enough, but this waiting pod or gang could then reclaim the capacity.
-    Contested(ObjectKey),
+    Contested(Other),
 }
 
 /// Why a claim cannot be used on any node.
@@ -120,7 +186,8 @@ pub enum ClaimProblem {
     InUse,
 }
 
-/// Why an elastic quota cannot be used. Its pods wait; other quotas are not disturbed.
+/// What is wrong with an elastic quota. Unless a variant says otherwise, all its pods wait. Other
+/// quotas are not disturbed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum QuotaProblem {
     /// Its object cannot be read, for the reason given here.
@@ -137,6 +204,34 @@ pub enum QuotaProblem {
     InvalidAncestor(Name),
     /// It has child quotas, so it takes no pods itself.
     TakesNoPods,
+    /// No node has a resource that it names, and some have one with nearly that name. If this is a
+    /// cap, the pods that ask for the latter wait.
+    Misspelt {
+        /// The name in the quota.
+        written: Name,
+        /// The name that nodes have.
+        meant: Name,
+    },
+    /// Its `open-to` setting cannot be read, for this reason. Only pods that need the setting wait.
+    OpenToNobody(Name),
+    /// No node has this resource just now. No pod waits for that.
+    NoNodeHas(Name),
+    /// Not every guarantee of a resource can be met at once. No pod waits for that.
+    GuaranteesExceedCluster {
+        /// The resource, as the quota names it.
+        resource: Name,
+        /// The sum of the guarantees at the top of the tree.
+        guaranteed: Amount,
+        /// What all nodes have.
+        has: Amount,
+    },
+}
+
+impl QuotaProblem {
+    /// Whether some pods may be waiting for it to be put right.
+    pub(crate) fn keeps_pods_waiting(&self) -> bool {
+        !matches!(self, Self::NoNodeHas(_) | Self::GuaranteesExceedCluster { .. })
+    }
 }
 
 /// Which limit of a quota a pod would exceed.
@@ -165,8 +260,8 @@ pub struct QuotaRejection {
     pub resource: Name,
     /// What is taken already.
     pub used: Amount,
-    /// What the pod would add.
-    pub asked: Amount,
+    /// What the pod would add, if that can be told.
+    pub asked: Result<Amount, Unmeasurable>,
     /// The amount at which that limit lies.
     pub cap: Amount,
 }
@@ -180,6 +275,8 @@ pub enum Rejection {
     Taint(Taint),
     /// The pod's node selector or affinity excludes it.
     NodeAffinity,
+    /// It is outside the domain in which the pod's gang must stay.
+    OutsideDomain(Gathering),
     /// Its devices of one kind cannot serve the pod.
     Device(KindId, DeviceRejection),
     /// It has too little of a resource.
@@ -211,6 +308,8 @@ pub enum Rejection {
     AttachLimit(Name, u32),
     /// What the pod would get there exceeds its quota.
     Quota(QuotaRejection),
+    /// It could take the pod, but its free capacity is reserved for another.
+    Reserved(Other),
 }
 
 /// Why a node's devices of one kind cannot serve a pod.
@@ -263,9 +362,10 @@ impl Rejection {
                 kind == same && why.absorb(other)
             }
             (Self::Quota(why), Self::Quota(other))
-                if (&why.quota, &why.resource) == (&other.quota, &other.resource) =>
+                if (&why.quota, &why.resource, why.asked.err())
+                    == (&other.quota, &other.resource, other.asked.err()) =>
             {
-                why.asked = why.asked.min(other.asked);
+                why.asked = why.asked.and_then(|own| Ok(own.min(other.asked?)));
                 true
             }
             (Self::Cpus(why), Self::Cpus(other)) => why.absorb(other),
@@ -277,7 +377,7 @@ impl Rejection {
     /// How close the node came to taking the pod.
     pub(crate) fn nearness(&self) -> (u8, u8) {
         match self {
-            Self::Cordoned | Self::Taint(_) | Self::NodeAffinity => (0, 0),
+            Self::Cordoned | Self::Taint(_) | Self::NodeAffinity | Self::OutsideDomain(_) => (0, 0),
             Self::Device(_, DeviceRejection::Absent | DeviceRejection::OnlyCounted) => (1, 0),
             Self::Device(_, DeviceRejection::Filtered(..)) => (1, 1),
             Self::Device(_, DeviceRejection::Closed(_) | DeviceRejection::Unaccounted(_)) => (2, 0),
@@ -287,6 +387,7 @@ impl Rejection {
             Self::Device(_, DeviceRejection::Count { .. }) => (3, u8::MAX),
             Self::Resource { .. } | Self::Taken(_) => (4, 0),
             Self::Cpus(why) => why.nearness(),
+            Self::Reserved(_) => (6, 0),
             _ => (5, 0),
         }
     }

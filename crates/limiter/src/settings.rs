@@ -84,7 +84,7 @@ impl Settings {
         // Our layout is not HAMi-core's, so the file gets a name of its own.
         let cache = variable("CUDA_DEVICE_MEMORY_SHARED_CACHE");
         Ok(Some(Self {
-            policy: policy_from(Policy::Default, variable),
+            policy: own_policy(variable),
             limits,
             cards,
             state_file: format!("{}.stowage", cache.as_deref().unwrap_or("/tmp/cudevshr.cache")),
@@ -93,10 +93,17 @@ impl Settings {
     }
 }
 
-/// As with HAMi, a container may choose its policy, but only if the cluster has set none.
+/// A container may hold itself to its share at all times. It may not lift the share, as its
+/// neighbours would pay for that.
 fn policy_from(cluster: Policy, variable: impl Fn(&str) -> Option<String>) -> Policy {
-    let own = variable(Policy::VARIABLE).and_then(|name| Policy::named(&name));
-    own.filter(|_| cluster == Policy::Default).unwrap_or(cluster)
+    match own_policy(variable) {
+        Policy::Force if cluster == Policy::Default => Policy::Force,
+        _ => cluster,
+    }
+}
+
+fn own_policy(variable: impl Fn(&str) -> Option<String>) -> Policy {
+    variable(Policy::VARIABLE).and_then(|name| Policy::named(&name)).unwrap_or(Policy::Default)
 }
 
 fn read_limits(file: File) -> Result<Limits, String> {
@@ -144,7 +151,8 @@ mod tests {
     }
 
     #[test]
-    fn the_container_s_policy_counts_only_if_the_cluster_has_none() {
+    fn a_container_can_tighten_the_cluster_s_policy_and_never_loosen_it() {
+        assert_eq!(policy_from(Policy::Default, |_| Some("disable".into())), Policy::Default);
         assert_eq!(policy_from(Policy::Default, |_| Some("FORCE".into())), Policy::Force);
         assert_eq!(policy_from(Policy::Force, |_| Some("disable".into())), Policy::Force);
         assert_eq!(policy_from(Policy::Default, |_| Some("off".into())), Policy::Default);

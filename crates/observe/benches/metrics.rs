@@ -66,8 +66,10 @@ fn scrape(mut fleet: Fleet<'_>, catalog: &Catalog) {
     println!("core's thread, after 1,000 more cards are taken: {:.1?}", started.elapsed());
 
     let started = Instant::now();
-    let bytes: usize = gauges(snapshot.clone(), catalog.clone()).map(|piece| piece.len()).sum();
+    let bytes: usize =
+        gauges(snapshot.clone(), catalog.clone(), true).map(|piece| piece.len()).sum();
     let time = started.elapsed();
-    let lines: usize = gauges(snapshot, catalog.clone()).map(|piece| piece.lines().count()).sum();
+    let lines: usize =
+        gauges(snapshot, catalog.clone(), true).map(|piece| piece.lines().count()).sum();
     println!("another thread, {lines} lines of {} MB: {time:.1?}", bytes / 1_000_000);
 }

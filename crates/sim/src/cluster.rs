@@ -7,7 +7,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stowage_api::objects::{Object, PodStatus, Text};
 use stowage_api::protocol::cpus;
-use stowage_api::{Context, Translator, admission, keys, translate, wording};
+use stowage_api::wording::{self, Reader};
+use stowage_api::{Context, Translator, admission, keys, translate};
 use stowage_core::model::{Labels, Moment, Name, ObjectKey, Placement, PodState};
 use stowage_core::reason::{Blocker, Reason};
 use stowage_core::{Action, Event, Scheduler};
@@ -115,8 +116,9 @@ impl<'a> Cluster<'a> {
                 }
                 Action::Evict(eviction) => {
                     let victim = self.by_uid[&eviction.uid];
-                    self.evict(victim, wording::eviction(&eviction));
-                    Decision::Evict { victim, beneficiary: eviction.beneficiary }
+                    let reader = Reader::Namespace(&self.progress[victim].outcome.namespace);
+                    self.evict(victim, wording::eviction(reader, &eviction), eviction.grace_period);
+                    Decision::Evict { victim, beneficiary: eviction.beneficiary.key().clone() }
                 }
                 Action::Nominate { uid, node } => Decision::Nominate(self.by_uid[&uid], node),
                 Action::Reserve { uid, node } => Decision::Reserve(self.by_uid[&uid], node),
@@ -134,8 +136,8 @@ impl<'a> Cluster<'a> {
         warnings.append(&mut self.store.warnings);
         warnings.extend(self.claims.warning());
         let pod = |Progress { mut outcome, reason, .. }: Progress| {
-            outcome.message =
-                outcome.message.or(reason.map(|reason| self.translator.describe(&reason)));
+            let told = reason.map(|reason| self.translator.describe(&reason, &outcome.namespace));
+            outcome.message = outcome.message.or(told);
             outcome
         };
         Outcome {
@@ -209,7 +211,7 @@ impl<'a> Cluster<'a> {
             let outcome = &self.progress[pod].outcome;
             if outcome.node.as_ref() == Some(&name) {
                 if outcome.state == State::Running {
-                    self.evict(pod, format!("node {name} was removed"));
+                    self.evict(pod, format!("node {name} was removed"), None);
                 }
                 self.end(pod, "Failed", Change::PodGone(pod));
             }
@@ -228,9 +230,13 @@ impl<'a> Cluster<'a> {
         let delay = time(ARRIVES_AFTER).filter(|_| may_be_late).unwrap_or_default();
         let (runs_for, stops_in) = (time(RUNS_FOR), time(STOPS_IN));
         let ObjectKey { namespace, name } = meta.key();
+        if runs_for.is_some() {
+            // A pod that is always restarted could not finish.
+            stored.pod.spec.restart_policy = "Never".into();
+        }
         let outcome = PodOutcome { namespace, name, ..PodOutcome::default() };
         self.progress.push(Progress { outcome, runs_for, stops_in, reason: None });
-        self.by_uid.insert(meta.uid.0.clone(), position);
+        self.by_uid.insert(stored.pod.metadata.uid.0.clone(), position);
         self.timeline.add(self.now.saturating_add(delay), Due::PodArrives(position));
     }
 
@@ -273,8 +279,13 @@ impl<'a> Cluster<'a> {
         }
         let event = self.translator.pod(pod, CONTEXT);
         let denial = || admission::review(self.translator.profiles(), pod).err();
-        if let Some(refusal) =
-            stored.refusal.take().or_else(denial).or_else(|| unreadable_request(&event))
+        let excess = || self.translator.check_limits(pod).err();
+        if let Some(refusal) = stored
+            .refusal
+            .take()
+            .or_else(excess)
+            .or_else(denial)
+            .or_else(|| unreadable_request(&event))
         {
             (outcome.state, outcome.message) = (State::Refused, Some(refusal));
             return;
@@ -325,15 +336,25 @@ impl<'a> Cluster<'a> {
     }
 
     /// The pod begins to shut down, and its controller replaces it at once.
-    fn evict(&mut self, position: usize, why: String) {
+    /// `grace_period` takes the place of the pod's own, also if it is shutting down already.
+    fn evict(&mut self, position: usize, why: String, grace_period: Option<Duration>) {
         let (stored, progress) = (&mut self.store.pods[position], &mut self.progress[position]);
-        (progress.outcome.state, progress.outcome.eviction) = (State::Evicted, Some(why));
-        let stops_at = self.now.saturating_add(progress.stops_in.unwrap_or_default());
-        self.timeline.add(stops_at, Due::EvictedPodStops(position));
-        if stops_at > self.now {
-            stored.pod.metadata.deletion_timestamp = Some(wall_time(self.now + GRACE_PERIOD));
+        let own = stored.pod.spec.termination_grace_period_seconds;
+        let own = own.map_or(GRACE_PERIOD, |own| Duration::from_secs(own.try_into().unwrap_or(0)));
+        let grace_period = grace_period.unwrap_or(own);
+        let stops_in = progress.stops_in.unwrap_or_default();
+        // A pod that outlasts its own grace period is held up by something that a kill does not cure.
+        let stops_in = if stops_in > own { stops_in } else { stops_in.min(grace_period) };
+        self.timeline.add(self.now.saturating_add(stops_in), Due::EvictedPodStops(position));
+        if !stops_in.is_zero() {
+            let deadline = wall_time(self.now.saturating_add(grace_period));
+            stored.pod.metadata.deletion_timestamp = Some(deadline);
             self.scheduler.handle(self.translator.pod(&stored.pod, CONTEXT));
         }
+        if std::mem::replace(&mut progress.outcome.state, State::Evicted) == State::Evicted {
+            return;
+        }
+        progress.outcome.eviction = Some(why);
         let workload = stored.workload;
         // An evicted pod that nobody replaces stays missing from its budget.
         self.count_in_budgets(position, if workload.is_some() { -1 } else { 0 }, -1);

@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use clap::{Arg, ArgAction};
 use stowage_cluster::{ExtenderOptions, Options};
-use stowage_webhook::Tls;
+use stowage_server::Tls;
 
 use crate::engine::EngineArgs;
 use crate::failure::Failure;
-use crate::service::{AgentLiveness, Connection, LeaderLease, Logging, address, termination};
+use crate::service::{
+    AgentLiveness, Connection, LeaderLease, Logging, MetricsToken, address, termination,
+};
 use crate::webhook::WebhookArgs;
 
 /// HAMi's flags that would change nothing here, so that its container's arguments can stay.
@@ -54,6 +56,8 @@ pub struct Args {
     )]
     #[arg(value_parser = address)]
     metrics_listen: SocketAddr,
+    #[command(flatten)]
+    metrics_token: MetricsToken,
     /// Work only while the kube-scheduler on this host leads; false promises that no other runs
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = false)]
     #[arg(num_args = 0..=1, default_missing_value = "true")]
@@ -99,6 +103,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
             .map(Into::into)
             .collect(),
         metrics_listen: args.metrics_listen,
+        metrics_access: args.metrics_token.access(),
         election,
         liveness: args.agents.liveness(),
     };

@@ -4,8 +4,7 @@ use std::io;
 use std::process::ExitCode;
 
 use stowage_api::file::FileError;
-
-use crate::table::printable;
+use stowage_api::wording::printable;
 
 /// Why a command did not do its job.
 #[derive(Debug)]

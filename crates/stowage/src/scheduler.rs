@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use clap::ArgAction;
 
-use stowage_cluster::{ConsoleOptions, Error, Options};
+use stowage_cluster::{ConsoleOptions, Error, Options, own_namespace};
 use stowage_core::model::Name;
 
 use crate::engine::EngineArgs;
 use crate::failure::Failure;
 use crate::service::{
-    AgentLiveness, Connection, LeaderLease, Logging, address, object_name, termination,
+    AgentLiveness, Connection, LeaderLease, Logging, MetricsToken, address, object_name,
+    termination,
 };
 
 #[derive(clap::Args)]
@@ -27,6 +28,8 @@ pub struct Args {
     /// Where to serve /metrics, /healthz and /readyz, in plain HTTP; :PORT is every IPv4 address
     #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:10251", value_parser = address)]
     metrics_listen: SocketAddr,
+    #[command(flatten)]
+    metrics_token: MetricsToken,
     /// Where to serve the console, which asks for no login [default: 127.0.0.1:10252, if it is free]
     #[arg(long, value_name = "ADDR", value_parser = address)]
     console_listen: Option<SocketAddr>,
@@ -46,7 +49,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let translator = Arc::new(args.engine.translator()?);
+    let translator = Arc::new(args.engine.translator()?.running_in(own_namespace()));
     args.logging.start();
     let scheduler_names: Vec<Name> = args.scheduler_names.iter().map(|it| (**it).into()).collect();
     let election = args.leader_elect.then(|| args.lease.election(&scheduler_names[0]));
@@ -54,6 +57,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         kubeconfig: args.connection.kubeconfig.clone(),
         scheduler_names,
         metrics_listen: args.metrics_listen,
+        metrics_access: args.metrics_token.access(),
         election,
         liveness: args.agents.liveness(),
     };

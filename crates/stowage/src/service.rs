@@ -5,11 +5,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use stowage_api::duration;
+use stowage_api::wording::printable;
 use stowage_cluster::{Election, Liveness, own_namespace};
 use stowage_core::model::Name;
+use stowage_server::MetricsAccess;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::debug_fn;
 use tracing_subscriber::prelude::*;
 
 #[derive(clap::Args)]
@@ -67,6 +70,19 @@ impl AgentLiveness {
 }
 
 #[derive(clap::Args)]
+pub struct MetricsToken {
+    /// Scrapers on other machines see the series that name pods only if they send this bearer token
+    #[arg(long, value_name = "FILE")]
+    metrics_token_file: Option<PathBuf>,
+}
+
+impl MetricsToken {
+    pub fn access(&self) -> MetricsAccess {
+        MetricsAccess { token_file: self.metrics_token_file.clone() }
+    }
+}
+
+#[derive(clap::Args)]
 pub struct Logging {
     /// The least that is logged: error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info")]
@@ -77,8 +93,13 @@ impl Logging {
     pub fn start(&self) {
         // The libraries below log every failed request, which we report in our own words.
         let own_messages = Targets::new().with_target("stowage", self.log_level);
-        let lines =
-            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        // Tenants choose some of the text that is logged, and must not be able to forge a line.
+        let fields = debug_fn(|writer, field, value| match printable(&format!("{value:?}")) {
+            text if field.name() == "message" => write!(writer, "{text}"),
+            text => write!(writer, "{field}={text}"),
+        });
+        let lines = tracing_subscriber::fmt::layer().fmt_fields(fields.delimited(" "));
+        let lines = lines.with_writer(std::io::stderr).with_target(false);
         tracing_subscriber::registry().with(lines).with(own_messages).init();
     }
 }

@@ -2,14 +2,7 @@
 
 use std::io::{self, Write};
 
-/// Text that cannot move the cursor or break a row, whoever wrote it.
-pub fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for letter in text.chars() {
-        if letter.is_control() { safe.extend(letter.escape_default()) } else { safe.push(letter) }
-    }
-    safe
-}
+use stowage_api::wording::printable;
 
 /// Prints the rows under their headings, then an empty line. Without rows it prints nothing.
 pub fn print<const N: usize>(
@@ -24,7 +17,8 @@ pub fn print<const N: usize>(
     let mut table = tabwriter::TabWriter::new(&mut *out).padding(3);
     writeln!(table, "{}", headings.join("\t"))?;
     for row in rows {
-        let cell = |text: String| if text.is_empty() { "-".to_owned() } else { printable(&text) };
+        let cell =
+            |text: String| if text.is_empty() { "-".to_owned() } else { printable(&text).into() };
         writeln!(table, "{}", row.map(cell).join("\t"))?;
     }
     table.flush()?;

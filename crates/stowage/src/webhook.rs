@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use axum::routing::get;
 use clap::ArgAction;
-use stowage_webhook::{Error, Routing, Tls};
+use stowage_server::{Error, Server, Tls};
+use stowage_webhook::Routing;
+use tracing::info;
 
 use crate::engine::EngineArgs;
 use crate::failure::Failure;
@@ -14,7 +16,7 @@ use crate::service::{Logging, address, object_name, termination};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where to serve /webhook, /healthz and /readyz; :PORT is every IPv4 address
+    /// Where to serve /admit, /webhook, /healthz and /readyz; :PORT is every IPv4 address
     #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:9443", value_parser = address)]
     listen: SocketAddr,
     /// The certificate chain, in PEM; read again when it changes
@@ -67,6 +69,9 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         .route("/readyz", get("ok"));
     let tls = Tls { certificate: args.cert_file.clone(), key: args.key_file.clone() };
     tokio::runtime::Runtime::new()?.block_on(async {
-        Ok(stowage_webhook::serve(routes, args.listen, Some(tls), termination()?).await?)
+        let (stop, server) = (termination()?, Server::bind(args.listen, Some(tls)).await?);
+        info!("listening on {}", server.address());
+        server.serve_until(routes, stop).await;
+        Ok(())
     })
 }

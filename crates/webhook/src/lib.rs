@@ -5,9 +5,8 @@
 
 #![forbid(unsafe_code)]
 
+mod environment;
 mod patch;
 mod review;
-mod server;
 
 pub use review::{Routing, router};
-pub use server::{Error, Tls, serve};

@@ -31,6 +31,25 @@ pub(crate) fn apply(pod: &mut Value, edit: Edit) -> Option<()> {
     }
 }
 
+/// Removes a container's variables that `matches` by name and value, and returns whether there were
+/// any. A variable that takes its value from elsewhere has none.
+pub(crate) fn remove_env(
+    pod: &mut Value,
+    position: usize,
+    matches: impl Fn(&str, Option<&str>) -> bool,
+) -> Option<bool> {
+    let Some(Value::Array(env)) = container(pod, position)?.get_mut("env") else {
+        return Some(false);
+    };
+    let before = env.len();
+    env.retain(|variable| {
+        let value =
+            variable["valueFrom"].is_null().then(|| variable["value"].as_str().unwrap_or(""));
+        !matches(variable["name"].as_str().unwrap_or_default(), value)
+    });
+    Some(env.len() < before)
+}
+
 pub(crate) fn set(object: &mut Value, path: &[&str], value: String) -> Option<()> {
     *path.iter().try_fold(object, |parent, key| child(parent, key))? = value.into();
     Some(())

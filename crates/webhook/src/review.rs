@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use stowage_api::Translator;
+use stowage_api::admission::{self, Admitted};
 use stowage_api::objects::{Pod, Unreadable};
-use stowage_api::{Translator, admission};
 
-use crate::patch;
+use crate::{environment, patch};
 
-/// The API server takes objects of up to 3 MiB.
-const BODY_LIMIT: usize = 4 << 20;
 const DEFAULT_SCHEDULER: &str = "default-scheduler";
 
 /// Which pods the webhook takes, and which scheduler it sends them to.
@@ -28,10 +27,22 @@ pub struct Routing {
     pub take_default: bool,
 }
 
-/// `POST /webhook`.
+/// Which pods a route takes.
+#[derive(Clone, Copy, PartialEq)]
+enum Route {
+    /// Those that ask for a device and do not opt out by a label, as HAMi's webhook does.
+    DevicePods,
+    /// All that the API server sends, so that no pod gets round its quota.
+    AllPods,
+}
+
+/// `POST /admit`, and HAMi's `POST /webhook`.
 pub fn router(translator: Arc<Translator>, routing: Routing) -> Router {
-    let routes = Router::new().route("/webhook", post(answer));
-    routes.layer(DefaultBodyLimit::max(BODY_LIMIT)).with_state(Arc::new((translator, routing)))
+    let handler = |route| post(move |state, review| answer(route, state, review));
+    Router::new()
+        .route("/admit", handler(Route::AllPods))
+        .route("/webhook", handler(Route::DevicePods))
+        .with_state(Arc::new((translator, routing)))
 }
 
 #[derive(Deserialize)]
@@ -58,30 +69,32 @@ enum Decision {
 }
 
 async fn answer(
+    route: Route,
     State(state): State<Arc<(Arc<Translator>, Routing)>>,
     Json(Review { api_version, request }): Json<Review>,
 ) -> Result<Json<Value>, (StatusCode, String)> {
     let (translator, routing) = &*state;
     let malformed =
         |cause| (StatusCode::BAD_REQUEST, format!("request.object is not a pod: {cause}"));
-    let mut response = match review_pod(translator, routing, &request).map_err(malformed)? {
-        Decision::Allow => json!({"allowed": true}),
-        Decision::Deny(message) => {
-            json!({"allowed": false, "status": {"code": 403, "message": message}})
-        }
-        Decision::Patch(changed) => {
-            let patch =
-                BASE64_STANDARD.encode(json_patch::diff(&request.object, &changed).to_string());
-            json!({"allowed": true, "patchType": "JSONPatch", "patch": patch})
-        }
-    };
+    let mut response =
+        match review_pod(translator, (routing, route), &request).map_err(malformed)? {
+            Decision::Allow => json!({"allowed": true}),
+            Decision::Deny(message) => {
+                json!({"allowed": false, "status": {"code": 403, "message": message}})
+            }
+            Decision::Patch(changed) => {
+                let patch =
+                    BASE64_STANDARD.encode(json_patch::diff(&request.object, &changed).to_string());
+                json!({"allowed": true, "patchType": "JSONPatch", "patch": patch})
+            }
+        };
     response["uid"] = request.uid.into();
     Ok(Json(json!({"apiVersion": api_version, "kind": "AdmissionReview", "response": response})))
 }
 
 fn review_pod(
     translator: &Translator,
-    routing: &Routing,
+    (routing, route): (&Routing, Route),
     request: &Request,
 ) -> Result<Decision, Unreadable> {
     let creates_a_pod = request.operation.as_ref().is_none_or(|operation| operation == "CREATE")
@@ -95,25 +108,55 @@ fn review_pod(
     let named = routing.scheduler_names.iter().any(|ours| ours == name);
     let unclaimed = name.is_empty() || (routing.take_default && name == DEFAULT_SCHEDULER);
     // A mirror pod only reports what a kubelet runs already.
-    let exempt = pod.metadata.labels.get("hami.io/webhook") == Some("ignore")
-        || pod.metadata.annotations.get("kubernetes.io/config.mirror").is_some();
-    if exempt || !(named || unclaimed) {
+    let is_mirror = pod.metadata.annotations.get("kubernetes.io/config.mirror").is_some();
+    let opts_out = pod.metadata.labels.get("hami.io/webhook") == Some("ignore");
+    let takes_all = route == Route::AllPods;
+    if is_mirror || (!takes_all && (opts_out || !(named || unclaimed))) {
         return Ok(Decision::Allow);
     }
-    let admitted = match admission::review(translator.profiles(), &pod) {
+    let admitted = match named || unclaimed {
+        true => translator
+            .check_limits(&pod)
+            .and_then(|()| admission::review(translator.profiles(), &pod)),
+        false => Ok(Admitted::default()),
+    };
+    let admitted = match admitted {
         Ok(admitted) => admitted,
         Err(message) => return Ok(Decision::Deny(message)),
     };
+    let is_workload = admitted.uses_devices || !is_part_of_node(&pod, &request.object);
+    let is_taken = admitted.uses_devices || (takes_all && is_workload && can_place(&pod));
+    let rename = routing.scheduler_names.first().filter(|_| is_taken && unclaimed);
+
     let mut changed = request.object.clone();
-    let rename = routing.scheduler_names.first().filter(|_| admitted.uses_devices && !named);
-    let applied = admitted.edits.into_iter().all(|edit| patch::apply(&mut changed, edit).is_some())
-        && rename.is_none_or(|ours| {
-            patch::set(&mut changed, &["spec", "schedulerName"], ours.clone()).is_some()
-        });
-    if !applied {
-        return Err(Unreadable(
-            "a container, its resources or its env is of the wrong type".to_owned(),
-        ));
-    }
+    let edit = || {
+        if is_workload {
+            environment::restrict(translator.profiles(), (&pod, &mut changed), takes_all)?;
+        }
+        admitted.edits.into_iter().try_for_each(|edit| patch::apply(&mut changed, edit))?;
+        rename
+            .into_iter()
+            .try_for_each(|ours| patch::set(&mut changed, &["spec", "schedulerName"], ours.clone()))
+    };
+    let wrong_type = "a container, its resources or its env is of the wrong type";
+    edit().ok_or_else(|| Unreadable(wrong_type.to_owned()))?;
     Ok(if changed == request.object { Decision::Allow } else { Decision::Patch(changed) })
+}
+
+/// Network and storage drivers, device plugins and exporters must start without us, and some need to
+/// see every card. Whoever may run such a pod controls its node anyway.
+fn is_part_of_node(pod: &Pod, json: &Value) -> bool {
+    let volumes = json["spec"]["volumes"].as_array().into_iter().flatten();
+    let mut host_paths = volumes.filter_map(|volume| volume["hostPath"]["path"].as_str());
+    pod.all_containers().any(|container| container.security_context.privileged)
+        || host_paths
+            .any(|path| path.contains("/device-plugins") || path.contains("/pod-resources"))
+}
+
+/// Pods that need what only kube-scheduler has stay with it.
+fn can_place(Pod { spec, .. }: &Pod) -> bool {
+    spec.node_name.is_empty()
+        && spec.resource_claims.is_empty()
+        && spec.workload_ref.is_none()
+        && spec.scheduling_group.is_none()
 }

@@ -15,6 +15,10 @@ use crate::scenario::{
 };
 
 const TEAMS: [&str; 4] = ["a", "b", "c", "d"];
+/// The team that, in some scenarios, tries everything that the `edit` role allows.
+const SELFISH: &str = "d";
+/// That of `system-cluster-critical`, which any tenant may name.
+const SYSTEM_PRIORITY: i32 = 2_000_000_000;
 const LEVELS: [Level; 4] = [Level::Zone, Level::Zone, Level::Rack, Level::Node];
 /// Some are shared, so that things happen at the same instant, and some lie beyond the five minutes
 /// after which a gang has capacity reserved.
@@ -35,10 +39,11 @@ enum Feature {
     Protection,
     SlowStops,
     Failures,
+    SelfishTenant,
 }
 
 /// Each feature, and the percentage of scenarios that use it.
-const FEATURES: [(Feature, u32); 12] = [
+const FEATURES: [(Feature, u32); 13] = [
     (Feature::Slices, 50),
     (Feature::Numa, 20),
     (Feature::NodeRules, 30),
@@ -51,6 +56,7 @@ const FEATURES: [(Feature, u32); 12] = [
     (Feature::Protection, 30),
     (Feature::SlowStops, 40),
     (Feature::Failures, 30),
+    (Feature::SelfishTenant, 30),
 ];
 
 /// The same seed always gives the same scenario.
@@ -76,7 +82,8 @@ impl Generator {
             self.add_quotas();
         }
         for _ in 0..self.number(2..=8) {
-            let namespace = self.pick(&TEAMS);
+            let is_selfish = self.uses(Feature::SelfishTenant, 35);
+            let namespace = if is_selfish { SELFISH } else { self.pick(&TEAMS) };
             if self.uses(Feature::Gangs, 40) {
                 self.add_gangs(namespace);
             } else {
@@ -94,7 +101,34 @@ impl Generator {
                 });
             }
         }
+        if self.features.contains(&Feature::SelfishTenant) {
+            self.make_selfish();
+        }
         self.scenario
+    }
+
+    /// The team comes first, never ends, and protects what it has in every way that it can.
+    fn make_selfish(&mut self) {
+        let mut workloads = std::mem::take(&mut self.scenario.workloads);
+        for workload in workloads.iter_mut().filter(|own| own.namespace == SELFISH) {
+            if self.chance(70) {
+                (workload.arrives_at, workload.runs_for) = (0, None);
+            }
+            if self.chance(50) {
+                workload.protection =
+                    Some(self.pick(&[Protection::Always, Protection::WithinGuarantee]));
+            }
+            if self.chance(40) {
+                workload.priority = SYSTEM_PRIORITY;
+            }
+            workload.names_quota = self.chance(10).then(|| self.pick(&["a", "b", "p"]).into());
+        }
+        self.scenario.workloads = workloads;
+        self.scenario.budgets.retain(|budget| budget.namespace != SELFISH);
+        if self.chance(60) {
+            let budget = |app| Budget { namespace: SELFISH.into(), app, min_available: 99 };
+            self.scenario.budgets.extend((0..=2).map(budget));
+        }
     }
 
     fn node(&mut self, number: u32) -> Node {
@@ -268,6 +302,7 @@ impl Generator {
             protection: self
                 .uses(Feature::Protection, 20)
                 .then(|| self.pick(&[Protection::Always, Protection::WithinGuarantee])),
+            names_quota: None,
             arrives_at: self.pick(&TIMES),
             runs_for: self.chance(45).then(|| self.duration()),
             has_deadline: self.chance(40),

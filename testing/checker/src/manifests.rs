@@ -31,7 +31,7 @@ pub(crate) fn objects(scenario: &Scenario) -> Vec<Value> {
         let spec = json!({"minAvailable": budget.min_available, "selector": selector(budget.app)});
         objects.push(object(
             ("policy/v1", "PodDisruptionBudget"),
-            (&budget.namespace, "pdb"),
+            (&budget.namespace, &format!("app{}", budget.app)),
             spec,
         ));
     }
@@ -236,6 +236,7 @@ fn pod_template(workload: &Workload) -> Value {
     for (key, value) in [
         ("app", Some(&*format!("app{}", workload.app))),
         ("scheduling.x-k8s.io/pod-group", workload.gang.as_deref()),
+        ("quota.scheduling.koordinator.sh/name", workload.names_quota.as_deref()),
         ("koordinator.sh/qosClass", workload.is_pinned.then_some("LSR")),
         ("scheduling.koordinator.sh/disable-preemptible", is(Protection::Always).then_some("true")),
         (

@@ -113,6 +113,8 @@ parts! {
         pub priority: i32,
         pub never_preempts: bool,
         pub protection: Option<Protection>,
+        /// Its label names the quota of this other team, which has not opened that quota to it.
+        pub names_quota: Option<String>,
         pub arrives_at: u64,
         pub runs_for: Option<u64>,
         /// It says in `activeDeadlineSeconds` when it will end.
@@ -214,6 +216,10 @@ impl Scenario {
                 && !own.namespace.is_empty()
                 && own.replicas > 0
                 && own.runs_for != Some(0)
+                && own
+                    .names_quota
+                    .as_ref()
+                    .is_none_or(|name| !name.is_empty() && *name != own.namespace)
                 && (own.cpu > 0 || !own.is_pinned)
                 && (own.cards > 0 || (own.slice.is_none() && !own.needs_large_cards))
                 && own.slice.as_ref().is_none_or(|slice| slice.memory > 0)

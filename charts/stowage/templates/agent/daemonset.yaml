@@ -71,5 +71,7 @@ data:
 ---
 {{ include "stowage.account" (append $agent "agent-rbac.yaml") }}
 ---
+{{ include "stowage.policy" (append $agent (include "stowage.policy.agent" $)) }}
+---
 {{ include "stowage.podMonitor" $agent }}
 {{- end }}

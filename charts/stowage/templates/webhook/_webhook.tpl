@@ -12,7 +12,7 @@
 {{ include "stowage.name" (list $ "webhook") }}.{{ .Release.Namespace }}.svc
 {{- end }}
 
-{{/* Given (list $ CA): what both of our entries say, with the CA in base64. */}}
+{{/* Given (list $ PATH CA): what both of our entries say, with the CA in base64. */}}
 {{- define "stowage.webhook.entry" -}}
 {{- $ := first . -}}
 admissionReviewVersions: [v1]
@@ -24,21 +24,28 @@ clientConfig:
     namespace: {{ quote $.Release.Namespace }}
     name: {{ include "stowage.name" (list $ "webhook") }}
     port: {{ $.Values.webhook.port }}
-    path: /webhook
+    path: {{ index . 1 }}
   {{- with last . }}
   caBundle: {{ . }}
   {{- end }}
 rules:
   - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
-namespaceSelector:
-  matchExpressions:
-    - {key: hami.io/webhook, operator: NotIn, values: [ignore]}
-    {{- with $.Values.webhook.ignoredNamespaces }}
-    - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ toJson . }}}
-    {{- end }}
-objectSelector:
-  matchExpressions:
-    - {key: hami.io/webhook, operator: NotIn, values: [ignore]}
+{{- end }}
+
+{{/*
+Given (list $ NAMESPACES): a selector of all namespaces but those, and those that the administrator has exempted.
+It cannot go by a pod's own labels, as tenants write those.
+*/}}
+{{- define "stowage.namespacesBut" -}}
+matchExpressions:
+  - {key: hami.io/webhook, operator: NotIn, values: [ignore]}
+  {{- with concat (last .) (first .).Values.webhook.ignoredNamespaces | uniq }}
+  - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ toJson . }}}
+  {{- end }}
+{{- end }}
+
+{{- define "stowage.tenantNamespaces" -}}
+{{ include "stowage.namespacesBut" (list $ (list "kube-system" .Release.Namespace)) }}
 {{- end }}
 
 {{/* CEL: the pod is for us to place. */}}

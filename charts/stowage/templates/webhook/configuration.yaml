@@ -35,23 +35,23 @@ metadata:
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "stowage.name" (list $ "webhook") }}
   {{- end }}
 webhooks:
-  # In an outage a device pod is refused rather than let past the scheduler, and no other pod comes here.
+  # In an outage a device pod is refused rather than let past the scheduler.
   - name: pods.stowage.dev
-    {{- include "stowage.webhook.entry" (list $ $ca) | nindent 4 }}
+    {{- include "stowage.webhook.entry" (list $ "/admit" $ca) | nindent 4 }}
+    namespaceSelector: {{- include "stowage.namespacesBut" (list $ list) | nindent 6 }}
     failurePolicy: Fail
     matchConditions:
       - name: is-ours
         expression: {{ include "stowage.webhook.isOurs" $ | squote }}
       - name: asks-for-a-device
         expression: |- {{- include "stowage.webhook.asksForDevice" $ | nindent 10 }}
-  {{- if include "stowage.hidesDevices" $ }}
-  # For overwriteEnv, which hides the cards from the other pods. An outage lets those in as they are.
+  {{- if or .Values.webhook.takeAllPods (include "stowage.hidesDevices" $) }}
+  # The other pods are held to their quotas too, and get no cards. An outage lets them in as they are.
   - name: other-pods.stowage.dev
-    {{- include "stowage.webhook.entry" (list $ $ca) | nindent 4 }}
+    {{- include "stowage.webhook.entry" (list $ (ternary "/admit" "/webhook" .Values.webhook.takeAllPods) $ca) | nindent 4 }}
+    namespaceSelector: {{- include "stowage.tenantNamespaces" $ | nindent 6 }}
     failurePolicy: Ignore
     matchConditions:
-      - name: is-ours
-        expression: {{ include "stowage.webhook.isOurs" $ | squote }}
       - name: asks-for-no-device
         expression: |- {{- print "!" (include "stowage.webhook.asksForDevice" $) | nindent 10 }}
   {{- end }}

@@ -13,7 +13,7 @@ use crate::{Context, Pods};
 /// The least time between two searches for stale folders.
 const PAUSE: Duration = Duration::from_secs(2);
 
-fn parent(state: &Path) -> PathBuf {
+pub(super) fn parent(state: &Path) -> PathBuf {
     state.join("containers")
 }
 

@@ -68,6 +68,7 @@ pub(crate) fn start(context: &Context, options: Options) -> Result<(), Error> {
     let condition = context.readiness.condition("the devices have not been looked for yet");
     let lease_condition = context.readiness.lease_condition("the search for devices");
     tokio::spawn(folders::remove_stale(context.clone()));
+    limiter::trim_writable_files(context.paths.state.clone());
 
     let context = context.clone();
     tokio::spawn(async move {

@@ -43,6 +43,18 @@ slim! {
 
     struct ResourceQuotaSpec {
         hard: TextMap,
+        scopes: Vec<Text>,
+        scope_selector: ScopeSelector,
+    }
+
+    struct ScopeSelector {
+        match_expressions: Vec<ScopeExpression>,
+    }
+
+    struct ScopeExpression {
+        scope_name: Text,
+        operator: Text,
+        values: Vec<Text>,
     }
 
     struct DisruptionBudget {

@@ -20,6 +20,8 @@ slim! {
         priority: Option<i32>,
         priority_class_name: Text,
         preemption_policy: Text,
+        restart_policy: Text,
+        termination_grace_period_seconds: Option<i64>,
         active_deadline_seconds: Option<u64>,
         host_network: bool,
         runtime_class_name: Text,
@@ -171,6 +173,15 @@ impl Pod {
     /// Init containers, then the main ones: the order of the slots in a record.
     pub fn all_containers(&self) -> impl Iterator<Item = &Container> + Clone {
         self.spec.init_containers.iter().chain(&self.spec.containers)
+    }
+
+    /// Its terms of pod affinity and anti-affinity, required and preferred.
+    pub fn affinity_terms(&self) -> impl Iterator<Item = &PodAffinityTerm> {
+        let both =
+            self.spec.affinity.iter().flat_map(|it| [&it.pod_affinity, &it.pod_anti_affinity]);
+        both.flat_map(|own| {
+            own.required.iter().chain(own.preferred.iter().map(|term| &term.pod_affinity_term))
+        })
     }
 
     /// Whether it has ended for good.

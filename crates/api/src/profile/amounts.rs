@@ -167,6 +167,11 @@ pub struct Admission {
     pub env_without_device: BTreeMap<String, String>,
     /// Whether that environment is set.
     pub overwrite_env: bool,
+    /// Images set that environment too, so the webhook's `/admit` sets it in every pod.
+    pub images_set_env: bool,
+    /// Variables that would lift a slice's limits, which a container may therefore not set. Each
+    /// stands for all names that start with it.
+    pub limit_env: Vec<String>,
     /// The runtime class for pods that use the device and name none.
     pub runtime_class: Option<String>,
 }
@@ -185,6 +190,8 @@ impl Default for Admission {
             env: BTreeMap::new(),
             env_without_device: BTreeMap::new(),
             overwrite_env: true,
+            images_set_env: false,
+            limit_env: Vec::new(),
             runtime_class: None,
         }
     }

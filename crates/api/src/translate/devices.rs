@@ -7,11 +7,11 @@ use stowage_core::model::{Name, Resources};
 use stowage_core::reason::Blocker;
 
 use super::{Context, Translator, policy};
-use crate::keys;
-use crate::objects::{Meta, Pod};
+use crate::objects::{Meta, Pod, Requirements, Text};
 use crate::profile::{Keys, Profile};
 use crate::protocol::{boolean, list};
 use crate::request::{RequestForm, Stated};
+use crate::{keys, limits};
 
 /// What a device resource belongs to.
 #[derive(Debug)]
@@ -36,6 +36,39 @@ pub(super) fn owners(profiles: &[Profile]) -> HashMap<String, Owner> {
 }
 
 impl Translator {
+    /// Checks the limits on what a pod says about devices.
+    pub(super) fn check_device_limits(&self, pod: &Pod) -> Result<(), String> {
+        let kind_of = |name: &Text| match self.owners.get(&**name) {
+            Some(Owner::Kind(kind)) => Some(*kind),
+            _ => None,
+        };
+        let (mut containers, mut kinds) = (0, Vec::new());
+        for Requirements { requests, limits } in pod.all_containers().map(|own| &own.resources) {
+            let before = kinds.len();
+            kinds
+                .extend(limits.iter().chain(requests.iter()).filter_map(|(name, _)| kind_of(name)));
+            containers += usize::from(kinds.len() > before);
+        }
+        limits::DEVICE_CONTAINERS.check(containers)?;
+        kinds.sort_unstable();
+        kinds.dedup();
+        let annotation = |key: &str| pod.metadata.annotations.get(key).unwrap_or_default();
+        for filters in kinds.into_iter().map(|kind| &self.profiles[kind.0].filters) {
+            let keys = [
+                &filters.models,
+                &filters.not_models,
+                &filters.ids,
+                &filters.not_ids,
+                &filters.modes,
+            ];
+            let names =
+                || keys.iter().flat_map(|keys| keys.iter()).flat_map(|key| list(annotation(key)));
+            limits::CARD_FILTERS.check(names().count())?;
+            names().try_for_each(|name| limits::CARD_NAME.check(name.len()))?;
+        }
+        limits::CARD_POLICIES.check(list(annotation(keys::DEVICE_POLICY)).count())
+    }
+
     /// Takes each kind's resources out of `requests` and returns them as demands.
     ///
     /// A bound pod holds its devices whatever is wrong with it, so for one this never fails.
@@ -198,7 +231,9 @@ fn read_asks(
 /// All that these annotations list.
 fn names(meta: &Meta, keys: &Keys) -> Vec<Name> {
     let lists = keys.iter().filter_map(|key| meta.annotations.get(key));
-    lists.flat_map(list).map(Name::from).collect()
+    // A bound pod is read even if it is past the limits.
+    let names = lists.flat_map(list).filter(|name| name.len() <= limits::CARD_NAME.most);
+    names.take(limits::CARD_FILTERS.most).map(Name::from).collect()
 }
 
 fn miscounted(profile: &Profile, container: &str, written: Stated, admitted: Stated) -> String {

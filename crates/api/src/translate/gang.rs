@@ -2,9 +2,9 @@
 
 use stowage_core::model::{GangSpec, MatchPolicy, Name, ObjectKey};
 
-use crate::keys;
 use crate::objects::{Meta, Pod, PodGroup};
 use crate::protocol::list;
+use crate::{keys, limits};
 
 const NAME: &str = "gang.scheduling.koordinator.sh/name";
 const MINIMUM: &str = "gang.scheduling.koordinator.sh/min-available";
@@ -14,9 +14,13 @@ const NETWORK_TOPOLOGY: &str = "gang.scheduling.koordinator.sh/network-topology-
 const OLD_MINIMUM: &str = "pod-group.scheduling.sigs.k8s.io/min-available";
 const OLD_MATCH_POLICY: &str = "pod-group.scheduling.sigs.k8s.io/match-policy";
 
-/// The gang that a pod belongs to.
+/// The gang that a pod belongs to. A name that is too long counts as none.
 pub fn gang_of(pod: &Pod) -> Option<ObjectKey> {
-    let Meta { labels, annotations, namespace, .. } = &pod.metadata;
+    let name = name_in(&pod.metadata).filter(|name| name.len() <= limits::GANG_NAME.most)?;
+    Some(ObjectKey::new(pod.metadata.namespace.0.clone(), name))
+}
+
+fn name_in(Meta { labels, annotations, .. }: &Meta) -> Option<&str> {
     let names = [
         labels.get("pod-group.scheduling.sigs.k8s.io"),
         labels.get("pod-group.scheduling.sigs.k8s.io/name"),
@@ -25,15 +29,27 @@ pub fn gang_of(pod: &Pod) -> Option<ObjectKey> {
         annotations.get("scheduling.k8s.io/group-name"),
         annotations.get("scheduling.volcano.sh/group-name"),
     ];
-    let name = names.into_iter().flatten().find(|name| !name.is_empty())?;
-    Some(ObjectKey::new(namespace.0.clone(), name))
+    names.into_iter().flatten().find(|name| !name.is_empty())
+}
+
+/// Checks the limits on what a pod or a pod group says about its gang.
+pub(super) fn check_limits(meta: &Meta) -> Result<(), String> {
+    let annotation = |key: &str| meta.annotations.get(key).unwrap_or_default();
+    limits::GANG_NAME.check(name_in(meta).map_or(0, str::len))?;
+    limits::LINKS.check(list(annotation(GROUPS)).count())?;
+    limits::LEVELS.check(list(annotation(keys::GATHER_PREFERRED)).count())?;
+    let mut levels =
+        list(annotation(keys::GATHER_PREFERRED)).chain([annotation(keys::GATHER_REQUIRED)]);
+    levels.try_for_each(|level| limits::LEVEL_NAME.check(level.len()))
 }
 
 /// The settings of a gang that has no object of its own.
 pub(super) fn from_pod(meta: &Meta) -> Option<GangSpec> {
     let text = meta.labels.get(OLD_MINIMUM).or(meta.annotations.get(MINIMUM))?;
-    let minimum =
-        text.trim().parse().map_err(|_| format!("its minimum {text:?} is not a whole number"));
+    let minimum = text.trim().parse().map_err(|_| {
+        let start = &text[..text.floor_char_boundary(limits::GANG_NAME.most)];
+        format!("its minimum {start:?} is not a whole number")
+    });
     Some(minimum.and_then(|minimum| spec(meta, minimum)).unwrap_or_else(invalid))
 }
 
@@ -53,6 +69,7 @@ fn invalid(problem: String) -> GangSpec {
 }
 
 fn spec(meta: &Meta, minimum: u32) -> Result<GangSpec, String> {
+    check_limits(meta)?;
     let annotation =
         |key: &str| meta.annotations.get(key).map(str::trim).filter(|text| !text.is_empty());
     let policy = match annotation(MATCH_POLICY).or(annotation(OLD_MATCH_POLICY)) {
@@ -66,7 +83,8 @@ fn spec(meta: &Meta, minimum: u32) -> Result<GangSpec, String> {
         })?;
     let key = |id: &String| {
         let (namespace, name) = id.split_once('/').unwrap_or((&meta.namespace, id));
-        ObjectKey::new(namespace, name)
+        limits::GANG_NAME.check(namespace.len().max(name.len()))?;
+        Ok(ObjectKey::new(namespace, name))
     };
     let required = annotation(keys::GATHER_REQUIRED);
     if required.is_none()
@@ -77,7 +95,7 @@ fn spec(meta: &Meta, minimum: u32) -> Result<GangSpec, String> {
     let preferred = list(annotation(keys::GATHER_PREFERRED).unwrap_or_default());
     Ok(GangSpec {
         minimum,
-        linked: linked.iter().map(key).collect(),
+        linked: linked.iter().map(key).collect::<Result<_, String>>()?,
         policy,
         required_level: required.map(Name::from),
         preferred_levels: preferred.map(Name::from).collect(),

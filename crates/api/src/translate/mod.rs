@@ -20,7 +20,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use stowage_core::device::{CardPolicy, Catalog};
-use stowage_core::model::{DisruptionBudget, GangSpec, NodePolicy, StorageChange};
+use stowage_core::model::{DisruptionBudget, GangSpec, Name, NodePolicy, StorageChange};
 use stowage_core::quota::ElasticQuota;
 use stowage_core::reason::Reason;
 use stowage_core::{Event, Settings};
@@ -32,8 +32,10 @@ pub use quota::quota_id;
 pub use resources::pod_requests;
 
 use crate::config::Config;
+use crate::limits;
 use crate::objects::{Meta, Object, ObjectKind, Unreadable};
 use crate::profile::Profile;
+use crate::wording::{self, Reader};
 
 /// Translates objects according to the profiles and the config.
 #[derive(Debug)]
@@ -45,6 +47,8 @@ pub struct Translator {
     settings: Settings,
     node_policy: NodePolicy,
     device_policy: CardPolicy,
+    /// Where pods of a system priority outrank guarantees.
+    system_namespaces: Vec<Name>,
 }
 
 /// What reading a pod depends on, beside the pod.
@@ -78,7 +82,15 @@ impl Translator {
             device_policy: policy::device_policy(
                 scheduling.device_policy.as_deref().unwrap_or(policy::DEFAULT),
             )?,
+            system_namespaces: vec!["kube-system".into()],
         })
+    }
+
+    /// For a scheduler that runs in `namespace`, whose pods then count as the system's too.
+    #[must_use]
+    pub fn running_in(mut self, namespace: Name) -> Self {
+        self.system_namespaces.push(namespace);
+        self
     }
 
     /// The profiles, each at the position of its kind.
@@ -96,9 +108,9 @@ impl Translator {
         self.settings
     }
 
-    /// The message for a pod that waits.
-    pub fn describe(&self, reason: &Reason) -> String {
-        crate::wording::describe(&self.profiles, reason)
+    /// The message for a pod of `namespace` that waits. It names no pod or gang of any other.
+    pub fn describe(&self, reason: &Reason, namespace: &str) -> String {
+        wording::describe_to(Reader::Namespace(namespace), &self.profiles, reason)
     }
 
     /// The event for an object that exists. A pod is taken to be another scheduler's; for ours,
@@ -131,6 +143,12 @@ impl Translator {
             }
             Object::VolumeAttachment(own) => {
                 Event::Storage(StorageChange::Attachment(name, storage::attachment(own)))
+            }
+            // Such a budget would slow every search for victims, and so is not honoured.
+            Object::DisruptionBudget(own)
+                if limits::check_selector(own.spec.selector.as_ref()).is_err() =>
+            {
+                Event::Budget(key, None)
             }
             Object::DisruptionBudget(own) => {
                 // Until its controller has caught up, nobody knows what a budget allows.

@@ -1,11 +1,12 @@
 //! Translates a Node into the core's view of it.
 
-use stowage_core::device::KindId;
-use stowage_core::model::{Node, Resources, Taint, TaintEffect};
+use stowage_core::device::{Inventory, KindId};
+use stowage_core::model::{CountedCards, Name, Node, Resources, Taint, TaintEffect};
 
 use super::Translator;
 use super::cards::inventory;
 use crate::objects;
+use crate::profile::Profile;
 use crate::quantity;
 
 impl Translator {
@@ -23,9 +24,16 @@ impl Translator {
             }
         }
         let profiles = self.profiles.iter().enumerate();
-        let inventories = profiles
+        let inventories: Vec<Inventory> = profiles
+            .clone()
             .filter_map(|(kind, profile)| inventory(KindId(kind), profile, node, &mut warnings))
             .collect();
+        let counted = profiles.filter(|(kind, profile)| {
+            allocatable.get(&profile.resources.count) > 0
+                && inventories.iter().all(|listed| listed.kind.0 != *kind)
+        });
+        let counted_cards =
+            counted.map(|(kind, profile)| counted_cards(KindId(kind), profile, node)).collect();
         let taint = |taint: &objects::Taint| {
             let effect = effect(&taint.effect)?;
             Some(Taint { key: taint.key.0.clone(), value: taint.value.0.clone(), effect })
@@ -37,9 +45,20 @@ impl Translator {
             unschedulable: node.spec.unschedulable,
             allocatable,
             inventories,
+            counted_cards,
             cpu_rules: super::layout::rules(&node.metadata.labels, &mut warnings),
         };
         (node, warnings)
+    }
+}
+
+/// Reads the labels that NVIDIA's GPU Feature Discovery writes, such as `nvidia.com/gpu.product`.
+fn counted_cards(kind: KindId, profile: &Profile, node: &objects::Node) -> CountedCards {
+    let label = |suffix| node.metadata.labels.get(&format!("{}.{suffix}", profile.resources.count));
+    CountedCards {
+        kind,
+        model: label("product").filter(|model| !model.is_empty()).map(Name::from),
+        memory: label("memory").and_then(|mib| mib.parse().ok()).filter(|mib| *mib > 0),
     }
 }
 

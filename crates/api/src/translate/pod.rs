@@ -5,21 +5,26 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stowage_core::Event;
 use stowage_core::model::{
-    self, Bound, Exclusive, Name, PodState, Protection, Resources, SchedulingAttributes, Selector,
-    Shape, Toleration,
+    self, Bound, Exclusive, InterPod, Name, PodScopes, PodState, Protection, Resources,
+    SchedulingAttributes, Selector, Shape, Toleration,
 };
 use stowage_core::reason::Blocker;
 
 use super::{
     Context, Translator, cpus, gang, inter_pod, node, policy, quota, resources, selector, storage,
 };
-use crate::keys;
 use crate::objects::{self, Pod};
 use crate::protocol::reservation;
+use crate::{keys, limits};
 
 /// A deletion timestamp is the end of the pod's grace period. A pod that is still there this much
 /// later is held by a finalizer or a dead node, and may stay for days.
 const STUCK_AFTER: Duration = Duration::from_secs(300);
+
+/// Kubernetes' default.
+const GRACE_PERIOD: i64 = 30;
+/// The lower of the two priorities that Kubernetes keeps for its own components.
+const SYSTEM_PRIORITY: i32 = 2_000_000_000;
 
 /// Pod annotations that ask for a kind of placement that we lack, with its name.
 const UNSUPPORTED: [(&str, &str); 4] = [
@@ -36,7 +41,7 @@ impl Translator {
         let mut own = model::Pod {
             uid: meta.uid.0.clone(),
             key: meta.key(),
-            attributes: attributes(pod),
+            attributes: self.attributes(pod),
             gang_spec: gang::from_pod(meta),
             ..model::Pod::default()
         };
@@ -48,6 +53,14 @@ impl Translator {
         if pod.is_terminal() || (unbound && (!context.ours || meta.deletion_timestamp.is_some())) {
             return Event::PodGone(own.uid);
         }
+        if let Err(excess) = self.check_limits(pod) {
+            own.inter_pod = InterPod { namespace: meta.namespace.0.clone(), ..InterPod::default() };
+            own.state = match unbound {
+                true => PodState::Blocked(Blocker::Invalid(excess.into())),
+                false => PodState::Bound(self.bound_past_limits(pod, context, &mut own.shape)),
+            };
+            return Event::Pod(Box::new(own));
+        }
         (own.inter_pod, own.mounts) = (inter_pod::inter_pod(pod), storage::mounts(pod));
         own.state = if unbound {
             self.pending(pod, context, &mut own.shape).unwrap_or_else(PodState::Blocked)
@@ -55,6 +68,47 @@ impl Translator {
             PodState::Bound(self.bound(pod, context, &mut own.shape))
         };
         Event::Pod(Box::new(own))
+    }
+
+    /// Fails if the pod asks more of the scheduler than any one pod may.
+    pub fn check_limits(&self, pod: &Pod) -> Result<(), String> {
+        limits::check_pod(pod)
+            .and_then(|()| gang::check_limits(&pod.metadata))
+            .and_then(|()| self.check_device_limits(pod))
+            .map_err(|excess| format!("the pod is too complex to schedule: {excess}"))
+    }
+
+    /// Something else has bound such a pod. What it holds is counted, and its rules are not read.
+    fn bound_past_limits(&self, pod: &Pod, context: Context, shape: &mut Shape) -> Bound {
+        let mut plain = pod.clone();
+        let spec = &mut plain.spec;
+        (spec.affinity, spec.tolerations, spec.node_selector) = Default::default();
+        self.bound(&plain, context, shape)
+    }
+
+    fn attributes(&self, pod: &Pod) -> SchedulingAttributes {
+        let (spec, meta) = (&pod.spec, &pod.metadata);
+        let gang = gang::gang_of(pod);
+        let controller = meta.controller().filter(|_| gang.is_some());
+        let priority = spec.priority.unwrap_or(0);
+        let grace_period = spec.termination_grace_period_seconds.unwrap_or(GRACE_PERIOD);
+        SchedulingAttributes {
+            priority,
+            never_preempts: &*spec.preemption_policy == "Never",
+            // Any tenant may name a system priority class.
+            is_system: priority >= SYSTEM_PRIORITY
+                && self.system_namespaces.contains(&meta.namespace.0),
+            protection: protection(pod),
+            quota: quota::named_by(meta),
+            gang,
+            controller: controller.map(|owner| owner.uid.0.clone()),
+            deadline: deadline(pod),
+            restarts_always: matches!(&*spec.restart_policy, "" | "Always"),
+            grace_period: Duration::from_secs(
+                grace_period.clamp(0, u32::MAX.into()).unsigned_abs(),
+            ),
+            scopes: scopes(pod),
+        }
     }
 
     fn pending(&self, pod: &Pod, context: Context, shape: &mut Shape) -> Result<PodState, Blocker> {
@@ -128,28 +182,31 @@ fn deadline(pod: &Pod) -> Option<Duration> {
     Some(Duration::from_secs(pod.spec.active_deadline_seconds?.min(u32::MAX.into())))
 }
 
-fn attributes(pod: &Pod) -> SchedulingAttributes {
-    let labels = &pod.metadata.labels;
-    let is_static = pod.metadata.annotations.get("kubernetes.io/config.mirror").is_some();
-    let protection = if labels.get("quota.scheduling.koordinator.sh/preemptible") == Some("false") {
-        Protection::WithinGuarantee
-    } else if is_static
-        || labels.get("scheduling.koordinator.sh/disable-preemptible") == Some("true")
-    {
-        Protection::Always
+fn protection(pod: &Pod) -> Protection {
+    let meta = &pod.metadata;
+    let has_label = |key: &str, value: &str| meta.labels.get(key) == Some(value);
+    let is_mirror = meta.annotations.get("kubernetes.io/config.mirror").is_some()
+        && meta.controller().is_some_and(|owner| &*owner.kind == "Node");
+    if is_mirror {
+        Protection::Static
+    } else if has_label("quota.scheduling.koordinator.sh/preemptible", "false") {
+        Protection::LabelWithinGuarantee
+    } else if has_label("scheduling.koordinator.sh/disable-preemptible", "true") {
+        Protection::Label
     } else {
         Protection::None
-    };
-    let gang = gang::gang_of(pod);
-    let controller = pod.metadata.controller().filter(|_| gang.is_some());
-    SchedulingAttributes {
-        priority: pod.spec.priority.unwrap_or(0),
-        never_preempts: &*pod.spec.preemption_policy == "Never",
-        protection,
-        quota: quota::named_by(&pod.metadata),
-        gang,
-        controller: controller.map(|owner| owner.uid.0.clone()),
-        deadline: deadline(pod),
+    }
+}
+
+fn scopes(pod: &Pod) -> PodScopes {
+    let resources = pod.all_containers().map(|own| &own.resources).chain([&pod.spec.resources]);
+    let mut lists = resources.flat_map(|own| [&own.requests, &own.limits]);
+    PodScopes {
+        priority_class: pod.spec.priority_class_name.filled(),
+        is_best_effort: lists.all(|list| list.get("cpu").or(list.get("memory")).is_none()),
+        crosses_namespaces: pod
+            .affinity_terms()
+            .any(|term| !term.namespaces.is_empty() || term.namespace_selector.is_some()),
     }
 }
 

@@ -1,14 +1,17 @@
 //! Elastic quotas, and resource quotas on device memory and cores.
 
 use stowage_core::device::KindId;
-use stowage_core::model::{Name, ObjectKey};
-use stowage_core::quota::{ElasticQuota, Measure, NamespaceCap, QuotaAmount, QuotaResource};
+use stowage_core::model::{Amount, Name, ObjectKey};
+use stowage_core::quota::{
+    ElasticQuota, Measure, ModelFilter, NamespaceCap, OpenTo, QuotaAmount, QuotaResource, Scope,
+};
 
-use super::Translator;
-use crate::objects::{self, Meta, QuotaApi, ResourceQuota, TextMap};
+use super::{Translator, selector};
+use crate::objects::{self, Meta, QuotaApi, ResourceQuota, Text, TextMap};
 use crate::protocol::koordinator;
 use crate::quantity::{self, Quantity};
 use crate::request::mebibytes;
+use crate::{keys, limits, spelling};
 
 const PARENT: &str = "quota.scheduling.koordinator.sh/parent";
 const IS_PARENT: &str = "quota.scheduling.koordinator.sh/is-parent";
@@ -16,8 +19,11 @@ const LENDS: &str = "quota.scheduling.koordinator.sh/allow-lent-resource";
 const WEIGHT: &str = "quota.scheduling.koordinator.sh/shared-weight";
 const NAMESPACES: &str = "quota.scheduling.koordinator.sh/namespaces";
 const ROOT: &str = "koordinator-root-quota";
-/// Koordinator makes these itself. They limit nothing, and their pods count as having no quota.
-const BUILT_IN: [&str; 3] = [ROOT, "koordinator-default-quota", "koordinator-system-quota"];
+const DEFAULT: &str = "koordinator-default-quota";
+/// Koordinator makes these itself. Naming one of them is the same as naming none.
+const BUILT_IN: [&str; 3] = [ROOT, DEFAULT, "koordinator-system-quota"];
+/// Koordinator writes a fifth of the largest integer where it means no limit.
+const AS_GOOD_AS_UNLIMITED: Amount = 1 << 60;
 
 /// The id under which the core knows an elastic quota.
 pub fn quota_id(api: QuotaApi, key: &ObjectKey) -> Name {
@@ -28,18 +34,22 @@ pub fn quota_id(api: QuotaApi, key: &ObjectKey) -> Name {
     format!("{group}/{key}").into()
 }
 
-/// The name of a pod's quota, unless it is one that limits nothing.
+/// The quota that a pod asks to be charged to.
 pub(super) fn named_by(meta: &Meta) -> Option<Name> {
-    let name = meta.labels.get("quota.scheduling.koordinator.sh/name")?;
-    (!BUILT_IN.contains(&name)).then(|| name.into())
+    let name = meta.labels.get(keys::QUOTA)?;
+    (!name.is_empty() && !BUILT_IN.contains(&name)).then(|| name.into())
 }
 
 /// A quota's name, parent and namespaces, which are known even if its amounts cannot be read.
 pub(super) fn identity(api: QuotaApi, meta: &Meta) -> ElasticQuota {
-    let Meta { name, namespace, labels, .. } = meta;
+    let Meta { name, namespace, labels, annotations, .. } = meta;
     ElasticQuota {
         // Quotas of this API are identified by their namespace, so their names may repeat.
         name: if api == QuotaApi::XK8s { meta.key().to_string().into() } else { name.0.clone() },
+        key: meta.key(),
+        namespaces: annotations.get(NAMESPACES).map(names_in).unwrap_or_default(),
+        open_to: annotations.get(keys::OPEN_TO).map(open_to).unwrap_or_default(),
+        is_default: &**name == DEFAULT,
         parent: labels
             .get(PARENT)
             .filter(|parent| !parent.is_empty() && *parent != ROOT)
@@ -51,6 +61,55 @@ pub(super) fn identity(api: QuotaApi, meta: &Meta) -> ElasticQuota {
     }
 }
 
+/// The namespaces in a list, even if it is malformed. Its quota then cannot be used, and their pods
+/// must wait rather than run without a cap.
+fn names_in(list: &str) -> Vec<Name> {
+    let words = list.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-');
+    words.filter(|word| !word.is_empty()).map(|word| word.to_ascii_lowercase().into()).collect()
+}
+
+fn open_to(text: &str) -> OpenTo {
+    match serde_json::from_str::<Vec<Name>>(text) {
+        Ok(namespaces) if !namespaces.iter().any(|name| &**name == "*") => {
+            OpenTo::Namespaces(namespaces)
+        }
+        Err(_) if text.trim() != "*" => OpenTo::Unreadable(
+            format!("{} is neither * nor a JSON list of namespaces", keys::OPEN_TO).into(),
+        ),
+        _ => OpenTo::All,
+    }
+}
+
+/// The scopes of a resource quota. `None` if one of them selects something other than pods.
+fn scopes(quota: &ResourceQuota) -> Option<Vec<Scope>> {
+    let plain = quota.spec.scopes.iter().map(|name| (&**name, "Exists", &[] as &[Text]));
+    let expressions = quota.spec.scope_selector.match_expressions.iter();
+    let expressions = expressions.map(|own| (&*own.scope_name, &*own.operator, &*own.values));
+    let mut scopes = Vec::new();
+    for (name, operator, values) in plain.chain(expressions) {
+        scopes.push(match name {
+            "Terminating" | "NotTerminating" => Scope::Terminating(name == "Terminating"),
+            "BestEffort" | "NotBestEffort" => Scope::BestEffort(name == "BestEffort"),
+            "PriorityClass" => Scope::PriorityClass(selector::test(operator, values)),
+            "CrossNamespacePodAffinity" => Scope::CrossNamespacePodAffinity,
+            "VolumeAttributesClass" => return None,
+            // A scope that is newer than we are must not lift the cap.
+            _ => continue,
+        });
+    }
+    Some(scopes)
+}
+
+/// A model's name with the letters put right that pass for digits, as in `H10O`.
+fn with_digits(model: &str) -> String {
+    let digit = |(position, letter)| match letter {
+        'O' | 'o' if position > 0 => '0',
+        'I' | 'l' if position > 0 => '1',
+        other => other,
+    };
+    model.char_indices().map(digit).collect()
+}
+
 impl Translator {
     pub(super) fn elastic_quota(
         &self,
@@ -58,7 +117,7 @@ impl Translator {
         object: &objects::ElasticQuota,
     ) -> ElasticQuota {
         let mut quota = identity(api, &object.metadata);
-        if !BUILT_IN.contains(&&*quota.name) {
+        if quota.is_default || !BUILT_IN.contains(&&*quota.name) {
             quota.unreadable = self.fill_in(&mut quota, object).err().map(Name::from);
         }
         quota
@@ -72,10 +131,13 @@ impl Translator {
         let annotations = &object.metadata.annotations;
         if let Some(list) = annotations.get(NAMESPACES) {
             let malformed = |_| format!("{NAMESPACES} is not a JSON list of namespaces");
-            quota.namespaces = serde_json::from_str(list).map_err(malformed)?;
+            serde_json::from_str::<Vec<Name>>(list).map_err(malformed)?;
         }
         quota.min = self.quota_amounts(&object.spec.min)?;
         quota.max = self.quota_amounts(&object.spec.max)?;
+        if quota.is_default {
+            quota.max.retain(|cap| cap.amount < AS_GOOD_AS_UNLIMITED);
+        }
         let weights = annotations.get(WEIGHT).and_then(|json| serde_json::from_str(json).ok());
         let weights = weights.and_then(|weights| self.quota_amounts(&weights).ok());
         quota.weight = weights.filter(|all| all.iter().any(|w| w.amount > 0)).unwrap_or_default();
@@ -90,10 +152,12 @@ impl Translator {
                 matches!(cap.resource, QuotaResource::Device { measure, .. } if measure != Measure::Count);
             is_share.then_some(cap)
         });
-        Some(NamespaceCap(caps.collect())).filter(|cap| !cap.0.is_empty())
+        Some(NamespaceCap { max: caps.collect(), scopes: scopes(quota)? })
+            .filter(|cap| !cap.max.is_empty())
     }
 
     fn quota_amounts(&self, list: &TextMap) -> Result<Vec<QuotaAmount>, String> {
+        limits::QUOTA_RESOURCES.check(list.iter().count())?;
         list.iter().map(|(name, text)| self.quota_amount(name, text)).collect()
     }
 
@@ -108,7 +172,26 @@ impl Translator {
             _ => quantity::amount(name, text),
         };
         let amount = amount.map_err(|error| format!("{name}: {error}"))?;
-        Ok(QuotaAmount { name: name.into(), resource, amount })
+        let resembles = self.lookalike(name, &resource).filter(|other| other != name);
+        let resembles = resembles.map(|other| (other.as_str().into(), self.resource(&other)));
+        Ok(QuotaAmount { name: name.into(), resource, amount, resembles })
+    }
+
+    /// The resource that `name` could be a misspelling of.
+    fn lookalike(&self, name: &str, resource: &QuotaResource) -> Option<String> {
+        match resource {
+            QuotaResource::Device { model, .. } => {
+                let words = &model.as_ref()?.words;
+                Some(name.strip_suffix(&**words)?.to_owned() + &with_digits(words))
+            }
+            QuotaResource::Plain(_) => {
+                // These prefixes belong in a ResourceQuota.
+                let bare = ["requests.", "limits."].iter().find_map(|it| name.strip_prefix(it));
+                let devices = self.profiles.iter().flat_map(|profile| profile.resources.all());
+                let known = devices.chain(["cpu", "memory", "pods"]);
+                spelling::likely(bare.unwrap_or(name), known).or(bare).map(str::to_owned)
+            }
+        }
     }
 
     /// A device's resource may be followed by a dot and a model: `example.com/gpu.X100`.
@@ -128,8 +211,8 @@ impl Translator {
             ];
             measures.into_iter().filter_map(move |(prefix, measure)| {
                 let rest = name.strip_prefix(prefix?)?;
-                let model =
-                    if rest.is_empty() { None } else { Some(rest.strip_prefix('.')?.into()) };
+                let words = if rest.is_empty() { None } else { Some(rest.strip_prefix('.')?) };
+                let model = words.map(|it| ModelFilter { words: it.into(), resource: name.into() });
                 Some((rest.len(), QuotaResource::Device { kind: KindId(kind), measure, model }))
             })
         });

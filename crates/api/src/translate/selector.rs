@@ -2,7 +2,7 @@
 
 use stowage_core::model::{NodeSelector, NodeTerm, Requirement, Selector, Test};
 
-use crate::objects::{self, Expression, LabelSelector, NodeSelectorTerm};
+use crate::objects::{self, Expression, LabelSelector, NodeSelectorTerm, Text};
 
 /// A selector that is absent matches nothing; one that is empty matches everything.
 pub fn labels(selector: Option<&LabelSelector>) -> Selector {
@@ -31,9 +31,13 @@ pub(super) fn node_term(term: &NodeSelectorTerm) -> NodeTerm {
 }
 
 fn requirement(Expression { key, operator, values }: &Expression) -> Requirement {
+    Requirement { key: key.0.clone(), test: test(operator, values) }
+}
+
+pub(super) fn test(operator: &str, values: &[Text]) -> Test {
     let names = || values.iter().map(|value| value.0.clone()).collect();
     let bound = || values.first().filter(|_| values.len() == 1)?.parse().ok();
-    let test = match &**operator {
+    let test = match operator {
         "In" => Some(Test::In(names())),
         "NotIn" => Some(Test::NotIn(names())),
         "Exists" => Some(Test::Exists),
@@ -42,5 +46,5 @@ fn requirement(Expression { key, operator, values }: &Expression) -> Requirement
         "Lt" => bound().map(Test::Below),
         _ => None,
     };
-    Requirement { key: key.0.clone(), test: test.unwrap_or(Test::In(Vec::new())) }
+    test.unwrap_or(Test::In(Vec::new()))
 }

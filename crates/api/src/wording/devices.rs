@@ -2,13 +2,18 @@
 
 use stowage_core::device::{CardCheck, CardFilter, CardRejections, Memory};
 use stowage_core::model::Name;
-use stowage_core::reason::DeviceRejection;
+use stowage_core::reason::{DeviceRejection, Other};
 
 use super::nodes::Nodes;
-use super::{Figure, counted};
+use super::{Figure, Reader, counted};
 use crate::profile::Profile;
 
-pub(super) fn describe(profile: &Profile, rejection: &DeviceRejection, nodes: Nodes) -> String {
+pub(super) fn describe(
+    reader: Reader<'_>,
+    profile: &Profile,
+    rejection: &DeviceRejection,
+    nodes: Nodes,
+) -> String {
     let (word, count) = (&profile.word, &profile.resources.count);
     match rejection {
         DeviceRejection::Absent => nodes.have(format_args!("no {word} card")),
@@ -16,7 +21,8 @@ pub(super) fn describe(profile: &Profile, rejection: &DeviceRejection, nodes: No
             nodes.note(format_args!("{word} cards are closed because {why}"))
         }
         DeviceRejection::Unaccounted(pod) => nodes.note(format_args!(
-            "{word} cards are closed because pod {pod} uses some without a usable allocation record"
+            "{word} cards are closed because {} uses some without a usable allocation record",
+            reader.name(&Other::Pod(pod.clone()))
         )),
         DeviceRejection::OnlyCounted => nodes.have(format_args!(
             "only whole {count} by count, with no list of cards to slice or choose from"
@@ -49,7 +55,7 @@ fn too_few(rejections: &CardRejections, word: &str) -> String {
     let CardRejections { ask, found, free_memory, free_cores, .. } = *rejections;
     let Some(check) = rejections.nearest() else {
         return format!(
-            "needs {}; the most on one node is {found}",
+            "needs {}, and there are at most {found} on the node",
             counted(ask.count, &format!("{word} card"))
         );
     };

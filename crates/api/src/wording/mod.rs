@@ -6,29 +6,39 @@ mod devices;
 mod figure;
 mod nodes;
 mod pod;
+mod quota;
+mod reader;
 
 use stowage_core::Eviction;
-use stowage_core::quota::{Measure, QuotaProblem, QuotaResource};
+use stowage_core::model::MOST_LINKED_GANGS;
+use stowage_core::quota::{Measure, QuotaResource};
 use stowage_core::reason::{
-    Blocker, Cause, ClaimProblem, GangWait, Outlook, QuotaBound, QuotaRejection, Reason,
+    Blocker, Cause, ClaimProblem, GangWait, Gathering, Other, Outlook, Reason, Safeguard,
 };
 
 pub use advice::{remedy, restate, settings, taint};
 pub use figure::{Figure, amount, counted, listed, quota_amount};
 pub use nodes::verdict;
 pub use pod::{needs, placement};
+pub use quota::quota_problem;
+pub use reader::{Reader, printable};
 
 use crate::profile::Profile;
 
 /// A condition's message must stay readable, and an event's must stay under 1,024 bytes.
 const LONGEST_MESSAGE: usize = 1000;
 
-/// Why a pod waits, with the figures.
+/// Why a pod waits, with the figures, for somebody who may read all pods.
 pub fn describe(profiles: &[Profile], reason: &Reason) -> String {
-    let mut text = cause(profiles, &reason.cause);
+    describe_to(Reader::Administrator, profiles, reason)
+}
+
+pub(crate) fn describe_to(reader: Reader<'_>, profiles: &[Profile], reason: &Reason) -> String {
+    let mut text = cause(reader, profiles, &reason.cause);
     if let Some(own) = &reason.outlook {
-        text = format!("{text}; {}", outlook(profiles, own));
+        text = format!("{text}; {}", outlook(reader, profiles, own));
     }
+    let mut text = printable(&text).into_owned();
     if text.len() > LONGEST_MESSAGE {
         text.truncate(text.floor_char_boundary(LONGEST_MESSAGE - 3));
         text.push_str("...");
@@ -51,6 +61,7 @@ fn cause_gist(cause: &Cause) -> String {
             rejections.first().map(|(own, _)| nodes::gist(own)).unwrap_or_default()
         }
         Cause::BindRefused { .. } => "refused".to_owned(),
+        Cause::Reserved { .. } => "reserved".to_owned(),
         Cause::Gang(gang, GangWait::Incomplete { .. }) => format!("{gang} incomplete"),
         Cause::Gang(gang, GangWait::DoesNotFit { cause, .. }) => {
             format!("{gang} {}", cause_gist(cause))
@@ -60,32 +71,16 @@ fn cause_gist(cause: &Cause) -> String {
 }
 
 /// Why a pod is evicted.
-pub fn eviction(Eviction { beneficiary, for_gang, reclaimed, .. }: &Eviction) -> String {
-    let who = if *for_gang { "gang" } else { "pod" };
+pub fn eviction(reader: Reader<'_>, Eviction { beneficiary, reclaimed, .. }: &Eviction) -> String {
     let why = if *reclaimed {
         "whose quota takes back what it lent"
     } else {
         "which has a higher priority"
     };
-    format!("preempted by {who} {beneficiary}, {why}")
+    format!("preempted by {}, {why}", printable(&reader.name(beneficiary)))
 }
 
-/// What is wrong with a quota.
-pub fn quota_problem(problem: &QuotaProblem) -> String {
-    match problem {
-        QuotaProblem::Unreadable(cause) => format!("it cannot be read: {cause}"),
-        QuotaProblem::MinAboveMax(resource) => format!("its min of {resource} is above its max"),
-        QuotaProblem::DuplicateName => "another quota has the same name".to_owned(),
-        QuotaProblem::MissingParent(parent) => format!("its parent {parent} does not exist"),
-        QuotaProblem::Cycle => "its parents form a cycle".to_owned(),
-        QuotaProblem::InvalidAncestor(ancestor) => format!("its ancestor {ancestor} is not valid"),
-        QuotaProblem::TakesNoPods => {
-            "it is a parent, so pods must name one of its children".to_owned()
-        }
-    }
-}
-
-fn cause(profiles: &[Profile], own: &Cause) -> String {
+fn cause(reader: Reader<'_>, profiles: &[Profile], own: &Cause) -> String {
     match own {
         Cause::Blocked(Blocker::Gates(gates)) => {
             format!("held by scheduling gates: {}", gates.join(", "))
@@ -97,18 +92,25 @@ fn cause(profiles: &[Profile], own: &Cause) -> String {
         Cause::Claim(claim, problem) => {
             format!("its volume claim {} {}", claim.name, claim_problem(*problem))
         }
-        Cause::Quota(rejection) => over_quota(profiles, rejection),
+        Cause::Quota(rejection) => quota::over_quota(profiles, rejection),
+        Cause::UnknownQuota(name) => quota::unknown(name),
+        Cause::ClosedQuota(closed) => quota::closed(closed),
+        Cause::Reserved { holder, node } => format!(
+            "it would fit on {node}, but the free capacity there is reserved for {}",
+            reader.name(holder)
+        ),
         Cause::InvalidQuota(name, problem) => {
             format!("quota {name} cannot be used: {}", quota_problem(problem))
         }
         Cause::NoNode(rejections) if rejections.is_empty() => "there is no node for it".to_owned(),
-        Cause::NoNode(rejections) => nodes::describe_all(profiles, rejections),
+        Cause::NoNode(rejections) => nodes::describe_all(reader, profiles, rejections),
         Cause::BindRefused { node, message } => {
             format!("binding to {node} was refused and will be tried again: {message}")
         }
         Cause::NominationFirst(pod) => format!(
-            "it waits until {pod} is bound: pods are being preempted for that pod, and placing \
-             this one first would break that pod's affinity or spread"
+            "it waits until {} is bound: pods are being preempted for that pod, and placing \
+             this one first would break that pod's affinity or spread",
+            reader.name(&Other::Pod(pod.clone()))
         ),
         Cause::Gang(gang, GangWait::Undefined) => {
             format!("gang {gang} has no PodGroup, and no member states its minimum")
@@ -116,6 +118,13 @@ fn cause(profiles: &[Profile], own: &Cause) -> String {
         Cause::Gang(gang, GangWait::Invalid(cause)) => {
             format!("gang {gang} cannot be used: {cause}")
         }
+        Cause::Gang(gang, GangWait::LinkNotReturned(other)) => format!(
+            "gang {gang} is linked to {other} in another namespace, and waits until a gang of that \
+             name links back to it"
+        ),
+        Cause::Gang(gang, GangWait::TooManyLinks) => format!(
+            "gang {gang} cannot be used: its links lead to more than {MOST_LINKED_GANGS} gangs"
+        ),
         Cause::Gang(gang, GangWait::Incomplete { present, minimum }) => {
             format!(
                 "gang {gang} has {} of {} members",
@@ -125,10 +134,15 @@ fn cause(profiles: &[Profile], own: &Cause) -> String {
         }
         Cause::Gang(gang, GangWait::DoesNotFit { fit, needed, linked, within, cause: root }) => {
             let others = if *linked > 0 { " and the gangs linked to it" } else { "" };
-            let within =
-                within.as_ref().map(|label| format!(" in the best {label}")).unwrap_or_default();
+            let within = match within {
+                Some(Gathering { label, value: Some(value) }) => {
+                    format!(" in {label} {value}, where it must stay with its running members")
+                }
+                Some(Gathering { label, value: None }) => format!(" in the best {label}"),
+                None => String::new(),
+            };
             let (fit, needed, root) =
-                (Figure::from(*fit), Figure::from(*needed), cause(profiles, root));
+                (Figure::from(*fit), Figure::from(*needed), cause(reader, profiles, root));
             format!(
                 "gang {gang}{others} can place only {fit} of {needed} members{within}; \
                  for the next: {root}"
@@ -148,24 +162,7 @@ fn claim_problem(problem: ClaimProblem) -> &'static str {
     }
 }
 
-fn over_quota(profiles: &[Profile], rejection: &QuotaRejection) -> String {
-    let QuotaRejection { quota, bound, resource, used, asked, cap } = rejection;
-    let [used, asked, cap] = [used, asked, cap].map(|it| quota_amount(profiles, resource, *it));
-    let (kind, bound) = match bound {
-        QuotaBound::Max => ("quota", format!("its cap is {cap}")),
-        QuotaBound::Namespace => ("resource quota", format!("its cap is {cap}")),
-        QuotaBound::Share => ("quota", format!("its share of the cluster is {cap}")),
-        QuotaBound::Guarantee => {
-            ("quota", format!("pods that cannot be preempted must fit in its min of {cap}"))
-        }
-        QuotaBound::Unlent => ("quota", format!("quotas that do not lend leave it {cap}")),
-    };
-    format!(
-        "{kind} {quota} has used {used} of {resource} and the pod asks for {asked}, but {bound}"
-    )
-}
-
-fn outlook(profiles: &[Profile], outlook: &Outlook) -> String {
+fn outlook(reader: Reader<'_>, profiles: &[Profile], outlook: &Outlook) -> String {
     const RESERVING: &str = "it has waited long, so capacity is reserved for it as pods end";
     const FUTILE: &str =
         "preemption cannot help, as the pods that may be evicted would not free enough";
@@ -175,9 +172,18 @@ fn outlook(profiles: &[Profile], outlook: &Outlook) -> String {
         }
         Outlook::Reserving { preemption_futile: false } => RESERVING.to_owned(),
         Outlook::Reserving { preemption_futile: true } => format!("{FUTILE}; {RESERVING}"),
-        Outlook::PreemptionFutile => FUTILE.to_owned(),
-        Outlook::Contested(competitor) => {
-            format!("preemption cannot help, as {competitor} would then evict it in turn")
+        Outlook::PreemptionFutile(None) => FUTILE.to_owned(),
+        Outlook::PreemptionFutile(Some((node, safeguard))) => {
+            let safeguard = match safeguard {
+                Safeguard::Budget => "a disruption budget",
+                Safeguard::Label => "a protective label",
+            };
+            format!(
+                "{FUTILE}; on {node}, {safeguard} keeps it from evicting pods of lower priority"
+            )
+        }
+        Outlook::Contested(other) => {
+            format!("preemption cannot help, as {} would then evict it in turn", reader.name(other))
         }
         Outlook::ExceedsCluster { resource, needs, has } => {
             let (resource, unit) = match resource {

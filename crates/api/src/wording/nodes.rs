@@ -1,9 +1,10 @@
 //! Summarises why the nodes reject a pod.
 
 use stowage_core::model::Exclusive;
-use stowage_core::reason::{DeviceRejection, Rejection, VolumeRejection};
+use stowage_core::reason::{DeviceRejection, Gathering, Rejection, VolumeRejection};
 
-use super::{amount, counted, cpus, devices, over_quota};
+use super::quota::over_quota;
+use super::{Reader, amount, counted, cpus, devices};
 use crate::profile::Profile;
 
 /// How many different rejections a message spells out.
@@ -40,20 +41,29 @@ impl Nodes {
 
 /// One rejection in words, to be shown beside the nodes that it applies to.
 pub fn verdict(profiles: &[Profile], rejection: &Rejection) -> String {
-    describe(profiles, rejection, Nodes::UNDERSTOOD)
+    describe(Reader::Administrator, profiles, rejection, Nodes::UNDERSTOOD)
 }
 
-pub(super) fn describe_all(profiles: &[Profile], rejections: &[(Rejection, u32)]) -> String {
+pub(super) fn describe_all(
+    reader: Reader<'_>,
+    profiles: &[Profile],
+    rejections: &[(Rejection, u32)],
+) -> String {
     let (spelled, rest) = rejections.split_at(rejections.len().min(SPELLED_OUT));
     let mut clauses: Vec<String> =
-        spelled.iter().map(|(own, nodes)| describe(profiles, own, Nodes(*nodes))).collect();
+        spelled.iter().map(|(own, nodes)| describe(reader, profiles, own, Nodes(*nodes))).collect();
     if !rest.is_empty() {
         clauses.push(Nodes(rest.iter().map(|(_, nodes)| nodes).sum()).have("other reasons"));
     }
     clauses.join("; ")
 }
 
-fn describe(profiles: &[Profile], rejection: &Rejection, nodes: Nodes) -> String {
+fn describe(
+    reader: Reader<'_>,
+    profiles: &[Profile],
+    rejection: &Rejection,
+    nodes: Nodes,
+) -> String {
     match rejection {
         Rejection::Cordoned => {
             nodes.verb("is cordoned (unschedulable)", "are cordoned (unschedulable)")
@@ -62,8 +72,17 @@ fn describe(profiles: &[Profile], rejection: &Rejection, nodes: Nodes) -> String
         Rejection::NodeAffinity => {
             nodes.verb("does", "do") + " not match its node selector or affinity"
         }
+        Rejection::OutsideDomain(Gathering { label, value: Some(value) }) => {
+            format!("{} outside {label} {value}, where its gang must stay", nodes.verb("is", "are"))
+        }
+        Rejection::OutsideDomain(Gathering { label, value: None }) => {
+            nodes.have(format_args!("no {label} label, by which its gang must be gathered"))
+        }
+        Rejection::Reserved(other) => {
+            nodes.note(format_args!("the free capacity is reserved for {}", reader.name(other)))
+        }
         Rejection::Device(kind, rejection) => {
-            devices::describe(&profiles[kind.0], rejection, nodes)
+            devices::describe(reader, &profiles[kind.0], rejection, nodes)
         }
         Rejection::Resource { name, .. } if &**name == "pods" => {
             nodes.verb("is at its limit of pods", "are at their limit of pods")

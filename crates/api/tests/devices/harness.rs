@@ -239,7 +239,7 @@ impl Harness {
             [Action::Bind { placement, .. }] => placement,
             [Action::Wait { reason, .. }] => {
                 self.end(self.pods);
-                return Err(self.translator.describe(reason));
+                return Err(self.translator.describe(reason, "default"));
             }
             _ => panic!("{actions:?}"),
         };

@@ -59,6 +59,8 @@ const OWNER: Type = Message(&[
 const POD_SPEC: Type = Message(&[
     Field(1, "volumes", List(&VOLUME)),
     Field(2, "containers", List(&CONTAINER)),
+    Field(3, "restartPolicy", Text),
+    Field(4, "terminationGracePeriodSeconds", Int),
     Field(5, "activeDeadlineSeconds", Int),
     Field(7, "nodeSelector", TEXT_MAP),
     Field(10, "nodeName", Text),

@@ -4,10 +4,13 @@
 //! is placed but not yet bound is not deleted: its bind is cancelled instead.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use jiff::Timestamp;
 use stowage_api::objects::ObjectKind;
-use stowage_api::wording;
+use stowage_api::wording::{self, Reader};
 use stowage_core::model::Name;
+use stowage_core::reason::Other;
 use stowage_core::{Event, Eviction};
 use tracing::info;
 
@@ -25,6 +28,8 @@ struct Victim {
     pod: ObjectRef,
     message: String,
     has_condition: bool,
+    /// `None` leaves the pod its own.
+    grace_period: Option<Duration>,
     /// What to report once the pod has left.
     progress: PodProgress,
 }
@@ -47,11 +52,12 @@ impl Evictor {
             // The pod is between two binds, and the core frees its placement before the next.
             return;
         }
-        let message = wording::eviction(eviction);
-        info!(pod = %pod.key, "evicting: {message}");
-        let progress =
-            PodProgress::Evicted { reclaimed: eviction.reclaimed, for_gang: eviction.for_gang };
-        let victim = Victim { pod, message, has_condition: false, progress };
+        info!(pod = %pod.key, "evicting: {}", wording::eviction(Reader::Administrator, eviction));
+        let message = wording::eviction(Reader::Namespace(&pod.key.namespace), eviction);
+        let Eviction { beneficiary, reclaimed, grace_period, .. } = eviction.clone();
+        let for_gang = matches!(beneficiary, Other::Gang(_));
+        let progress = PodProgress::Evicted { reclaimed, for_gang };
+        let victim = Victim { pod, message, has_condition: false, grace_period, progress };
         self.victims.insert(eviction.uid.clone(), victim);
         handle.enqueue(Job::Evict(eviction.uid.clone()));
     }
@@ -71,14 +77,14 @@ impl Evictor {
     }
 
     pub fn advance(&self, uid: &Name, is_being_bound: bool, handle: &mut Handle) -> Option<Step> {
-        let Victim { pod, message, has_condition, .. } = self.victims.get(uid)?;
+        let Victim { pod, message, has_condition, grace_period, .. } = self.victims.get(uid)?;
         if is_being_bound {
             // The binder cancels the bind, and `bind_ended` continues from there.
             handle.enqueue(Job::Bind(uid.clone()));
             return None;
         }
         if *has_condition {
-            return Some(Step::Send(Call::DeletePod(pod.clone())));
+            return Some(Step::Send(Call::DeletePod(pod.clone(), *grace_period)));
         }
         let condition = Some(Condition {
             kind: "DisruptionTarget",
@@ -103,6 +109,16 @@ impl Evictor {
                 self.victims.remove(uid);
                 handle.notify_core(Event::EvictionRefused(uid.clone()));
             }
+        }
+    }
+
+    /// The pod is being deleted, and has until `deadline` to shut down. Its owner may have deleted it
+    /// with a longer grace period than the eviction allows, and then our deletion is still needed.
+    pub fn victim_is_terminating(&mut self, uid: &Name, deadline: Timestamp, handle: &mut Handle) {
+        let grace_period = self.victims.get(uid).and_then(|victim| victim.grace_period);
+        let latest = grace_period.and_then(|period| handle.now().wall.checked_add(period).ok());
+        if latest.is_none_or(|latest| deadline <= latest) {
+            self.victim_left(uid, handle);
         }
     }
 

@@ -162,8 +162,10 @@ impl WatchHandlers<'_> {
         } else if previous == Some(PodState::Pending) {
             self.pod_stopped_pending(uid, node.as_ref());
         }
-        if pod.is_terminal() || pod.metadata.deletion_timestamp.is_some() {
+        if pod.is_terminal() {
             self.evictor.victim_left(uid, self.handle);
+        } else if let Some(deadline) = pod.metadata.deletion_timestamp {
+            self.evictor.victim_is_terminating(uid, deadline, self.handle);
         }
 
         let list = self.informer.list_state(ObjectKind::Pod);

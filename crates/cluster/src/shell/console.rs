@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use stowage_api::objects::Lease;
 use stowage_api::protocol::usage;
 use stowage_observe::{SnapshotChannel, SnapshotServer, console};
-use tokio::net::TcpListener;
+use stowage_server::Server;
 use tracing::{info, warn};
 
 use super::Error;
@@ -26,18 +26,16 @@ pub struct ConsoleOptions {
 impl ConsoleOptions {
     pub(super) async fn start(self, channel: SnapshotChannel) -> Result<(), Error> {
         let address = self.listen.unwrap_or(DEFAULT_ADDRESS);
-        match TcpListener::bind(address).await {
-            Ok(listener) => {
-                info!("serving the console at http://{}", listener.local_addr()?);
-                tokio::spawn(
-                    axum::serve(listener, console::router(channel, self.hosts)).into_future(),
-                );
+        match Server::bind(address, None).await {
+            Ok(server) => {
+                info!("serving the console at http://{}", server.address());
+                tokio::spawn(server.serve(console::router(channel, self.hosts)));
             }
             // Another replica on this host may have the port, and that is no reason not to schedule.
             Err(error) if self.listen.is_none() => {
-                warn!("no console: cannot listen on {address}: {error}; give --console-listen");
+                warn!("no console: {error}; give --console-listen");
             }
-            Err(error) => return Err(Error::Listen(address, error)),
+            Err(error) => return Err(error.into()),
         }
         Ok(())
     }

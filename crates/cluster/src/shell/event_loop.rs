@@ -13,9 +13,10 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use tracing::info;
 
 use super::health::Health;
+use super::lease::Lost;
 use super::sender::RequestSender;
 use super::{Error, INPUT_CAPACITY, Input, console, metrics};
-use crate::protocol::{Failure, Now, Outcome, ResourceVersion, WatchEvent};
+use crate::protocol::{Call, Failure, Now, Outcome, ResourceVersion, WatchEvent};
 use crate::{Driver, FrontEnd, Handover, ProgressEntry, Request};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -47,10 +48,13 @@ impl<F: FrontEnd> EventLoop<F> {
                 continue;
             }
             let (api, inputs) = (self.api.api().clone(), self.input_sender.clone());
-            let reflector = Reflector::new(api, kind, inputs, Input::Watch);
+            let reflector = Reflector::new(api, kind, inputs, Input::Watch).with_short_watches();
             let reflector = match kind {
                 // A stale list is safe, as a leader places nothing until its watch has caught up.
-                ObjectKind::Pod => reflector.starting_from_cache(),
+                ObjectKind::Pod => {
+                    reflector.starting_from_cache().noting(self.health.pod_watch.clone())
+                }
+                ObjectKind::Node => reflector.noting(self.health.node_watch.clone()),
                 // Without topologies, the pods that need one wait and say so.
                 ObjectKind::Topology => reflector.empty_if_forbidden(),
                 _ => reflector,
@@ -145,7 +149,8 @@ impl<F: FrontEnd> EventLoop<F> {
             Input::Reply(reply) => self.driver.reply(reply.0, reply.1, self.now()),
             Input::Lead(handover) => self.driver.lead(handover),
             Input::FrontEnd(request) => self.driver.submit(request, self.now()),
-            Input::LeaseLost => return Err(Error::LeaseLost),
+            Input::LeaseLost(Lost::ToAnother) => return Err(Error::LeaseLost),
+            Input::LeaseLost(Lost::GivenUp(task)) => return Err(Error::CannotWork(task)),
         }
         Ok(())
     }
@@ -159,6 +164,10 @@ impl<F: FrontEnd> EventLoop<F> {
             } else {
                 api.send(&request).await
             };
+            if matches!(request.call, Call::Bind { .. }) {
+                // A refusal may be about one tenant's pod, so only a missing answer counts.
+                health.binds.note(!matches!(outcome, Outcome::Unknown(_)));
+            }
             let _ = replies.send(Input::Reply(Box::new((request, outcome)))).await;
         });
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::State;
 use axum::routing::post;
 use axum::{Json, Router};
 use http::Method;
@@ -17,20 +17,21 @@ use stowage_api::objects::{Node, ObjectKind, Pod, Unreadable};
 use stowage_client::{Api, leases};
 use stowage_core::model::{Name, ObjectKey};
 use stowage_core::{Event, Scheduler};
-use stowage_webhook::{Routing, Tls};
+use stowage_server::{Server, Tls};
+use stowage_webhook::Routing;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use super::Input;
 use super::health::Health;
+use super::lease::Lost;
 use crate::{ExtenderRequest, FilterResult, Handover};
 
 /// These kinds are all that devices depend on, and all that HAMi's service account may list.
 pub(super) const WATCHED_KINDS: [ObjectKind; 3] =
     [ObjectKind::Node, ObjectKind::Pod, ObjectKind::ResourceQuota];
 
-const BODY_LIMIT: usize = 4 << 20;
 const POLL_EVERY: Duration = Duration::from_millis(500);
 /// How long one read of the Lease allows writes. A successor waits longer than that to begin.
 const WRITE_WINDOW: Duration = Duration::from_secs(2);
@@ -59,7 +60,7 @@ impl ExtenderOptions {
         translator: Arc<Translator>,
         health: Arc<Health>,
         inputs: mpsc::Sender<Input<ExtenderRequest>>,
-    ) -> Result<(), stowage_webhook::Error> {
+    ) -> Result<(), stowage_server::Error> {
         let routes = Router::new()
             .route(
                 "/filter",
@@ -73,11 +74,13 @@ impl ExtenderOptions {
                     answer(handlers.bind(&body).await)
                 }),
             )
-            .layer(DefaultBodyLimit::max(BODY_LIMIT))
             .with_state(Handlers { translator: translator.clone(), inputs })
             .merge(stowage_webhook::router(translator, self.routing))
             .merge(health.routes());
-        stowage_webhook::serve(routes, self.listen, self.tls, std::future::pending()).await
+        let server = Server::bind(self.listen, self.tls).await?;
+        info!("listening on {}", server.address());
+        server.serve(routes).await;
+        Ok(())
     }
 }
 
@@ -186,7 +189,7 @@ pub(super) async fn lead_with_kube_scheduler(
         if term != held.as_ref().map(|(term, _)| term) {
             if leading {
                 health.allow_writes_until(None);
-                let _ = inputs.send(Input::LeaseLost).await;
+                let _ = inputs.send(Input::LeaseLost(Lost::ToAnother)).await;
                 return;
             }
             held = term.map(|term| (term.clone(), Instant::now()));

@@ -5,36 +5,57 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::routing::get;
 use http::StatusCode;
+use stowage_client::FailureStreak;
 use stowage_observe::SnapshotChannel;
 use stowage_observe::metrics::Metrics;
+use stowage_server::MetricsAccess;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 /// An event loop without a heartbeat for this long is stuck.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// A replica that has failed to watch for this long is not fit to lead.
+const WATCH_TIMEOUT: Duration = Duration::from_secs(20);
+/// The same for binds, of which each may take ten seconds to fail.
+const BIND_TIMEOUT: Duration = Duration::from_secs(45);
 
 pub(super) struct Health {
+    pub pod_watch: FailureStreak,
+    pub node_watch: FailureStreak,
+    pub binds: FailureStreak,
     ready: watch::Sender<bool>,
     heartbeat: watch::Sender<Instant>,
     /// Until when the lease allows writes; `None` if it does not, or if there is no election.
     write_deadline: watch::Sender<Option<Instant>>,
     has_election: bool,
     metrics: Metrics,
+    access: MetricsAccess,
     channel: SnapshotChannel,
+    started: Instant,
 }
 
 impl Health {
-    pub fn new(has_election: bool, metrics: Metrics, channel: SnapshotChannel) -> Self {
+    pub fn new(
+        has_election: bool,
+        metrics: Metrics,
+        access: MetricsAccess,
+        channel: SnapshotChannel,
+    ) -> Self {
         Self {
+            pod_watch: FailureStreak::default(),
+            node_watch: FailureStreak::default(),
+            binds: FailureStreak::default(),
             ready: watch::Sender::new(false),
             heartbeat: watch::Sender::new(Instant::now()),
             write_deadline: watch::Sender::new(None),
             has_election,
             metrics,
+            access,
             channel,
+            started: Instant::now(),
         }
     }
 
@@ -55,6 +76,18 @@ impl Health {
         self.heartbeat.borrow().elapsed() < STALL_TIMEOUT
     }
 
+    /// What this replica has failed to do for too long, counting from `start` at the earliest.
+    pub fn failure_since(&self, start: Instant) -> Option<&'static str> {
+        let tasks = [
+            ("watch pods", &self.pod_watch, WATCH_TIMEOUT),
+            ("watch nodes", &self.node_watch, WATCH_TIMEOUT),
+            ("bind pods", &self.binds, BIND_TIMEOUT),
+        ];
+        let mut failing =
+            tasks.into_iter().filter(|(_, streak, most)| streak.length(start) > *most);
+        failing.next().map(|(task, ..)| task)
+    }
+
     pub fn allow_writes_until(&self, end: Option<Instant>) {
         self.write_deadline.send_replace(end);
     }
@@ -69,18 +102,22 @@ impl Health {
     }
 
     pub fn routes(self: Arc<Self>) -> Router {
-        let answer = |good, otherwise| match good {
-            true => (StatusCode::OK, "ok\n"),
-            false => (StatusCode::SERVICE_UNAVAILABLE, otherwise),
+        let answer = |problem: Option<String>| match problem {
+            None => (StatusCode::OK, "ok\n".to_owned()),
+            Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"),
         };
         let healthz = async move |State(health): State<Arc<Self>>| {
-            answer(health.is_alive(), "the scheduler is stuck\n")
+            answer((!health.is_alive()).then(|| "the scheduler is stuck".to_owned()))
         };
         let readyz = async move |State(health): State<Arc<Self>>| {
-            answer(health.is_ready(), "the cluster has not been read yet\n")
+            let unread =
+                (!health.is_ready()).then(|| "the cluster has not been read yet".to_owned());
+            let failure = health.failure_since(health.started);
+            answer(unread.or(failure.map(|task| format!("the scheduler cannot {task}"))))
         };
-        let metrics = async |State(health): State<Arc<Self>>| {
-            health.metrics.scrape(&health.channel, health.may_write()).await
+        let metrics = async |State(health): State<Arc<Self>>, request: Request| {
+            let names_pods = health.access.may_see_pods(&request);
+            health.metrics.scrape(&health.channel, health.may_write(), names_pods).await
         };
         let router = Router::new().route("/healthz", get(healthz)).route("/readyz", get(readyz));
         router.route("/metrics", get(metrics)).with_state(self)

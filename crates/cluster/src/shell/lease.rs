@@ -27,9 +27,14 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 /// Set on release to the number of the term that ended with no Binding on its way.
 const SETTLED_TERM: &str = "stowage.dev/settled-term";
 
-/// Another replica holds the lease, or has held it since our last renewal.
+/// Why this replica no longer leads.
 #[derive(Debug)]
-pub(super) struct Lost;
+pub(super) enum Lost {
+    /// Another replica holds the lease, or has held it since our last renewal.
+    ToAnother,
+    /// It has released the lease, because it cannot do what is named here.
+    GivenUp(&'static str),
+}
 
 pub(super) struct Elector {
     api: Api,
@@ -39,6 +44,7 @@ pub(super) struct Elector {
     /// The Lease as last read or written; null if it does not exist.
     lease: Value,
     seen_since: Instant,
+    started: Instant,
     /// The lease duration that the last holder wrote. Zero if none has been seen.
     holder_duration: Duration,
 }
@@ -46,14 +52,16 @@ pub(super) struct Elector {
 impl Elector {
     pub fn new(api: Api, key: ObjectKey, identity: Name, health: Arc<Health>) -> Self {
         let (lease, seen_since, holder_duration) = (Value::Null, Instant::now(), Duration::ZERO);
-        Self { api, key, identity, health, lease, seen_since, holder_duration }
+        Self { api, key, identity, health, lease, seen_since, started: seen_since, holder_duration }
     }
 
     /// Waits until the lease is ours.
     pub async fn acquire(&mut self) -> Handover {
         loop {
             // A replica that could not place pods yet leaves the lease to one that can.
-            if self.health.is_ready() {
+            if self.health.is_ready() && self.health.failure_since(self.started).is_some() {
+                sleep(POLL_EVERY).await;
+            } else if self.health.is_ready() {
                 match self.try_acquire().await {
                     Ok(Some(handover)) => {
                         info!(lease = %self.key, identity = %self.identity, "leading");
@@ -100,20 +108,29 @@ impl Elector {
     /// but remains the holder, and it goes on if nobody has taken the lease meanwhile.
     pub async fn hold(&mut self) -> Lost {
         let term = self.term();
-        let mut next = Instant::now() + RENEW_EVERY;
+        let (mut next, mut renewing_since) = (Instant::now() + RENEW_EVERY, Instant::now());
         loop {
             sleep_until(next).await;
             next = Instant::now() + RENEW_EVERY;
             if !self.health.is_alive() {
                 continue;
             }
+            // Only failures while the lease could be renewed count. In an outage of the whole API
+            // server, no other replica would do better.
+            if let Some(task) = self.health.failure_since(renewing_since) {
+                if let Err(error) = self.release(Handover::Unsettled).await {
+                    warn!("cannot release the lease, so it will expire: {error}");
+                }
+                return Lost::GivenUp(task);
+            }
             let Err(error) = self.renew(self.lease.clone()).await else { continue };
+            renewing_since = Instant::now();
             warn!(lease = %self.key, "cannot renew the lease: {error}");
             next = Instant::now() + POLL_EVERY;
             // An earlier renewal may have landed unseen, which also shows as a conflict.
             if self.read().await.is_ok() && !(self.is_ours() && self.term() == term) {
                 self.health.allow_writes_until(None);
-                return Lost;
+                return Lost::ToAnother;
             }
         }
     }

@@ -26,7 +26,7 @@ use stowage_client::{Api, ConnectError, Reflector, own_namespace};
 use stowage_core::model::{Name, ObjectKey};
 use stowage_observe::metrics::Metrics;
 use stowage_observe::{Role, SnapshotChannel};
-use tokio::net::TcpListener;
+use stowage_server::{MetricsAccess, Server};
 use tokio::runtime::{self, Builder};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinError;
@@ -57,6 +57,8 @@ pub struct Options {
     pub scheduler_names: Vec<Name>,
     /// Where `/healthz`, `/readyz` and `/metrics` are served.
     pub metrics_listen: SocketAddr,
+    /// Who may see the metrics that name pods and gangs.
+    pub metrics_access: MetricsAccess,
     /// `None` promises that no other replica runs.
     pub election: Option<Election>,
     /// How to tell whether the node agents are alive.
@@ -78,8 +80,6 @@ pub struct Election {
 pub enum Error {
     #[error(transparent)]
     Connect(#[from] ConnectError),
-    #[error("cannot listen on {0}: {1}")]
-    Listen(SocketAddr, std::io::Error),
     #[error("cannot start: {0}")]
     Runtime(#[from] std::io::Error),
     #[error("a task has failed: {0}")]
@@ -87,9 +87,11 @@ pub enum Error {
     #[error("cannot set up the metrics: {0}")]
     Metrics(#[from] prometheus::Error),
     #[error(transparent)]
-    Server(#[from] stowage_webhook::Error),
+    Server(#[from] stowage_server::Error),
     #[error("the lease was lost to another replica")]
     LeaseLost,
+    #[error("gave up the lease, as this replica cannot {0}")]
+    CannotWork(&'static str),
 }
 
 /// What the event loop receives. `R` is the front end's type of request.
@@ -98,7 +100,7 @@ enum Input<R> {
     Lease(WatchEvent<Lease>),
     Reply(Box<(Request, Outcome)>),
     Lead(Handover),
-    LeaseLost,
+    LeaseLost(Lost),
     FrontEnd(R),
 }
 
@@ -195,7 +197,8 @@ impl<F: FrontEnd> Process<F> {
         options: &Options,
         side: &runtime::Handle,
     ) -> Result<Self, Error> {
-        let Options { kubeconfig, scheduler_names, metrics_listen, election, liveness } = options;
+        let Options { kubeconfig, scheduler_names, metrics_listen, election, liveness, .. } =
+            options;
         let metrics = Metrics::new(scheduler_names)?;
         metrics.register_build_info(mode)?;
         let component = scheduler_names.first().cloned().unwrap_or_default();
@@ -208,7 +211,12 @@ impl<F: FrontEnd> Process<F> {
             (metrics.pod_latency_tracker()?, metrics.attempt_timer()?);
         let stages = metrics.stages().clone();
         let (channel, snapshot_server) = SnapshotChannel::open(translator.clone(), Role::Starting);
-        let health = Arc::new(Health::new(election.is_some(), metrics, channel.clone()));
+        let health = Arc::new(Health::new(
+            election.is_some(),
+            metrics,
+            options.metrics_access.clone(),
+            channel.clone(),
+        ));
         side.spawn(start_probes(*metrics_listen, health.clone())).await??;
 
         let (identity, origin) = (identity(), Instant::now());
@@ -225,7 +233,7 @@ impl<F: FrontEnd> Process<F> {
         let (input_sender, inputs) = mpsc::channel(INPUT_CAPACITY);
         let (client, namespace) = (api.api().clone(), &liveness.namespace);
         let leases = Reflector::of_leases(client, namespace, input_sender.clone(), Input::Lease);
-        let leases = Some(leases.with_label(agent::MARK).empty_if_forbidden());
+        let leases = Some(leases.with_label(agent::MARK).with_short_watches().empty_if_forbidden());
         let event_loop = EventLoop {
             driver,
             api,
@@ -243,10 +251,9 @@ impl<F: FrontEnd> Process<F> {
 }
 
 async fn start_probes(address: SocketAddr, health: Arc<Health>) -> Result<(), Error> {
-    let listener =
-        TcpListener::bind(address).await.map_err(|error| Error::Listen(address, error))?;
-    info!(address = %listener.local_addr()?, "serving /healthz, /readyz and /metrics");
-    tokio::spawn(axum::serve(listener, health.routes()).into_future());
+    let server = Server::bind(address, None).await?;
+    info!(address = %server.address(), "serving /healthz, /readyz and /metrics");
+    tokio::spawn(server.serve(health.routes()));
     Ok(())
 }
 
@@ -269,8 +276,8 @@ async fn run_election<R>(
     let term = async {
         let handover = elector.acquire().await;
         // The driver may be slow to take the input, and renewals must not wait for it.
-        let (_, Lost) = tokio::join!(inputs.send(Input::Lead(handover)), elector.hold());
-        let _ = inputs.send(Input::LeaseLost).await;
+        let (_, lost) = tokio::join!(inputs.send(Input::Lead(handover)), elector.hold());
+        let _ = inputs.send(Input::LeaseLost(lost)).await;
     };
     let handover = tokio::select! {
         () = term => return,

@@ -55,8 +55,9 @@ pub(super) fn request_for(
             let status: Value = conditions.chain(nominated).collect();
             patch(STRATEGIC_PATCH, Pod, pod, "/status", json!({"status": status}))
         }
-        Call::DeletePod(pod) => {
-            let options = json!({"preconditions": {"uid": pod.uid}});
+        Call::DeletePod(pod, grace_period) => {
+            let seconds = grace_period.map(|period| period.as_secs());
+            let options = json!({"preconditions": {"uid": pod.uid}, "gracePeriodSeconds": seconds});
             (Method::DELETE, url(Pod, &pod.key, ""), Some((JSON, options)))
         }
         Call::AnnotateNode { node, annotations } => {

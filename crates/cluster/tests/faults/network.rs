@@ -19,7 +19,8 @@ impl World {
         self.audit_request(&call);
         let unknown = Outcome::Unknown("timed out".into());
         // A crash matters most while a write is on its way.
-        if matches!(call, Call::Bind { .. } | Call::DeletePod(_)) && self.chance(self.storm / 4.0) {
+        if matches!(call, Call::Bind { .. } | Call::DeletePod(..)) && self.chance(self.storm / 4.0)
+        {
             let delay = self.up_to_millis(3000);
             self.after(delay, SimEvent::Land(call, None));
             self.after(Duration::ZERO, SimEvent::Crash);
@@ -54,7 +55,7 @@ impl World {
         let outcome = self.server.apply(call);
         match (call, &outcome) {
             (Call::Bind { pod, .. }, Outcome::Done(_)) => self.audit_binding(pod),
-            (Call::DeletePod(pod), Outcome::Done(_)) => self.evicted(pod),
+            (Call::DeletePod(pod, _), Outcome::Done(_)) => self.evicted(pod),
             (_, Outcome::Failed(..)) => {
                 self.trace(|| format!("{outcome:?} for {}", crate::trace::outline(call)));
             }

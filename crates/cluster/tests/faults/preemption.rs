@@ -201,7 +201,7 @@ fn refused_eviction_does_not_use_up_the_disruption_budget() {
     bench.add(ObjectKind::DisruptionBudget, budget);
     submit(&mut bench, [cpus("ml/second", 1, 1), cpus("ml/stubborn", 0, 1)]);
     bench.intercept = |call| {
-        let is_stubborn = matches!(call, Call::DeletePod(pod) if *pod.key.name == *"stubborn");
+        let is_stubborn = matches!(call, Call::DeletePod(pod, _) if *pod.key.name == *"stubborn");
         is_stubborn.then(|| Outcome::Failed(Failure::Refused, "a webhook says no".into()))
     };
     assert_eq!(submit(&mut bench, [cpus("ml/urgent", 10, 1)]), ["second"]);

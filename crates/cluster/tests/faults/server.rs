@@ -210,7 +210,7 @@ impl Server {
                     pod.status.nominated_node_name = Text(node.clone());
                 }
             }),
-            Call::DeletePod(pod) => self.delete_pod(pod),
+            Call::DeletePod(pod, _) => self.delete_pod(pod),
             Call::AnnotateNode { node, annotations } => self.edit(ObjectKind::Node, node, |node| {
                 for (key, value) in annotations {
                     set(&mut meta_mut(node).annotations, key, value.as_deref());

@@ -52,7 +52,7 @@ pub fn outline(call: &Call) -> String {
         Call::AnnotateNode { annotations, .. } => format!("{annotations:?}"),
         Call::PatchCustom { patch, .. } => patch.to_string(),
         Call::CreateEvent(event) => format!("event {} on {}", event.reason, event.object.key),
-        Call::DeletePod(_) => "Delete".to_owned(),
+        Call::DeletePod(..) => "Delete".to_owned(),
         Call::LabelPod { .. } => "Label".to_owned(),
         other => format!("{other:?}"),
     };

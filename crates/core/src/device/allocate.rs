@@ -167,6 +167,16 @@ pub(crate) fn can_serve(
 
 type Usage = SmallVec<[CardUse; 8]>;
 
+/// One container's possible cards, and how far down the list it has gone.
+struct Choices {
+    candidates: Vec<Candidate>,
+    skipped: usize,
+    /// What was in use, and how many slices the pod had, when this container's turn came.
+    used: Usage,
+    taken_before: usize,
+    rejections: CardRejections,
+}
+
 struct Allocator<'a> {
     kind: &'a Kind,
     demand: &'a Demand,
@@ -198,39 +208,51 @@ impl<'a> Allocator<'a> {
         }
     }
 
+    /// Serves the containers in order. When one finds no cards, the latest one before it that has a
+    /// next best choice takes that. The first container that found none is the one that is reported.
     fn serve(&mut self, asks: &[Ask], used: &[CardUse]) -> Result<(), CardRejections> {
-        let Some((ask, later)) = asks.split_first() else { return Ok(()) };
-        let mut rejections = CardRejections { ask: *ask, ..CardRejections::default() };
-        let candidates = self.candidates(ask, used, &mut rejections)?;
-        let before = self.taken.len();
-        let mut first_failure = None;
-        for skipped in 0..candidates.len() {
-            let rest = &candidates[skipped..];
-            let after = self.take(ask, rest, used, &mut rejections);
-            let Some(after) = after.or_else(|| self.take_cheapest(ask, rest, used, rejections))
-            else {
-                break;
-            };
-            match self.serve(later, if ask.role == Role::Init { used } else { &after }) {
-                Ok(()) => return Ok(()),
-                Err(failure) => first_failure.get_or_insert(failure),
-            };
-            self.taken.truncate(before);
-            self.revisions += 1;
-            if self.revisions > REVISIONS {
-                break;
+        let mut served: SmallVec<[Choices; 1]> = SmallVec::new();
+        let (mut next, mut first_failure) = (Some(Usage::from_slice(used)), None);
+        loop {
+            if let Some(used) = next.take() {
+                let Some(ask) = asks.get(served.len()) else { return Ok(()) };
+                let mut rejections = CardRejections { ask: *ask, ..CardRejections::default() };
+                let candidates = self.candidates(ask, &used, &mut rejections);
+                let taken_before = self.taken.len();
+                served.push(Choices { candidates, skipped: 0, used, taken_before, rejections });
+            }
+            let Some(last) = served.last_mut() else { break };
+            next = self.take_next_choice(last);
+            if next.is_none() {
+                first_failure.get_or_insert(last.rejections);
+                served.pop();
+                self.revisions += 1;
+                if self.revisions > REVISIONS {
+                    break;
+                }
             }
         }
-        Err(first_failure.unwrap_or(rejections))
+        Err(first_failure.unwrap_or_default())
     }
 
-    /// The cards that pass every check, best first. Fails early if they cannot be enough.
+    /// Gives a container its best cards that it has not tried, and returns what the next one finds.
+    fn take_next_choice(&mut self, choices: &mut Choices) -> Option<Usage> {
+        let Choices { candidates, skipped, used, taken_before, rejections } = choices;
+        self.taken.truncate(*taken_before);
+        let (ask, rest) = (rejections.ask, candidates.get(*skipped..).filter(|it| !it.is_empty())?);
+        *skipped += 1;
+        let after = self.take(&ask, rest, used, rejections);
+        let after = after.or_else(|| self.take_cheapest(&ask, rest, used, *rejections))?;
+        Some(if ask.role == Role::Init { used.clone() } else { after })
+    }
+
+    /// The cards that pass every check, best first. None at all if they cannot be enough.
     fn candidates(
         &self,
         ask: &Ask,
         used: &[CardUse],
         rejections: &mut CardRejections,
-    ) -> Result<Vec<Candidate>, CardRejections> {
+    ) -> Vec<Candidate> {
         let cards = &self.inventory.cards;
         let mut candidates = Vec::with_capacity(cards.len());
         let is_open = |(_, card): &(usize, &Card)| self.open.is_none_or(|is_open| is_open(card));
@@ -252,10 +274,15 @@ impl<'a> Allocator<'a> {
         }
         if candidates.len() < ask.count as usize && !candidates.iter().any(|c| self.repeats(c)) {
             rejections.found = candidates.len() as u32;
-            return Err(*rejections);
+            if cards.len() < ask.count as usize && cards.iter().all(|card| !self.may_repeat(card)) {
+                // What its cards are doing does not matter on a node that has too few.
+                *rejections =
+                    CardRejections { ask: *ask, found: cards.len() as u32, ..Default::default() };
+            }
+            return Vec::new();
         }
         self.demand.policy.sort(&mut candidates, cards, used);
-        Ok(candidates)
+        candidates
     }
 
     fn check(&self, ask: &Ask, position: usize, all_used: &[CardUse]) -> Result<Slice, CardCheck> {
@@ -372,7 +399,11 @@ impl<'a> Allocator<'a> {
     }
 
     fn repeats(&self, candidate: &Candidate) -> bool {
-        self.rules.iter().any(|rule| rule.repeats(&self.inventory.cards[candidate.card]))
+        self.may_repeat(&self.inventory.cards[candidate.card])
+    }
+
+    fn may_repeat(&self, card: &Card) -> bool {
+        self.rules.iter().any(|rule| rule.repeats(card))
     }
 
     fn context<'s>(&'s self, ask: &'s Ask, used: &'s [CardUse]) -> RuleContext<'s> {

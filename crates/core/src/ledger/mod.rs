@@ -47,6 +47,8 @@ pub(crate) struct Ledger {
     holders: SlotMap<HolderId, Option<Holder>>,
     /// How many holders have each priority, not counting terminating pods.
     priorities: BTreeMap<i32, i32>,
+    /// How many holders on each node stand for a waiting pod.
+    reserved: BTreeMap<NodeId, i32>,
     /// Each gang's active members.
     gangs: HashMap<ObjectKey, BTreeSet<HolderId>>,
 }
@@ -109,6 +111,17 @@ impl Ledger {
     pub fn active_members(&self, gang: &ObjectKey) -> &BTreeSet<HolderId> {
         static NOBODY: BTreeSet<HolderId> = BTreeSet::new();
         self.gangs.get(gang).unwrap_or(&NOBODY)
+    }
+
+    /// The value of a node label where the gang's members run. `None` if none runs on such a node.
+    pub fn domain_of_gang(&self, gang: &ObjectKey, label: &str) -> Option<&Name> {
+        let mut members = self.active_members(gang).iter().filter_map(|id| self.holder(*id));
+        members.find_map(|member| self.node(member.node).object.labels.get(label))
+    }
+
+    /// The nodes on which capacity is set aside for waiting pods, in order of id.
+    pub fn nodes_with_reservations(&self) -> impl Iterator<Item = NodeId> {
+        self.reserved.keys().copied()
     }
 
     /// The id of the node called `name`. A pod may name its node before the node is seen.
@@ -230,11 +243,10 @@ impl Ledger {
         self.accounts.count(holder, change.into());
         let attributes = &holder.class.attributes;
         if holder.state() != HolderState::Terminating {
-            let holders = self.priorities.entry(attributes.priority).or_default();
-            *holders += change;
-            if *holders == 0 {
-                self.priorities.remove(&attributes.priority);
-            }
+            tally(&mut self.priorities, attributes.priority, change);
+        }
+        if holder.state() == HolderState::Reserved {
+            tally(&mut self.reserved, holder.node, change);
         }
         if let Some(gang) =
             attributes.gang.as_ref().filter(|_| holder.state() == HolderState::Active)
@@ -287,7 +299,16 @@ impl Ledger {
             self.nodes.iter().map(node).collect::<Vec<_>>(),
             self.holders().map(|(id, holder)| (id, holder.clone())).collect::<Vec<_>>(),
             (self.label_index.clone(), self.storage.clone(), self.accounts.reports()),
-            (self.priorities.clone(), self.gangs.clone()),
+            (self.priorities.clone(), self.reserved.clone(), self.gangs.clone()),
         )
+    }
+}
+
+/// Changes a count, and leaves no entry for a count of zero.
+fn tally<K: Ord + Copy>(counts: &mut BTreeMap<K, i32>, key: K, change: i32) {
+    let count = counts.entry(key).or_default();
+    *count += change;
+    if *count == 0 {
+        counts.remove(&key);
     }
 }

@@ -2,6 +2,9 @@
 
 use super::{Name, ObjectKey, Selector};
 
+/// The most gangs that can start together, however they are linked.
+pub const MOST_LINKED_GANGS: usize = 64;
+
 /// The settings of a gang: pods that start together or not at all.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GangSpec {

@@ -6,11 +6,13 @@ mod node;
 mod pod;
 mod storage;
 
-pub use gang::{DisruptionBudget, GangSpec, MatchPolicy};
+pub use gang::{DisruptionBudget, GangSpec, MOST_LINKED_GANGS, MatchPolicy};
 pub use inter_pod::{AffinityTerm, InterPod, Spread};
-pub use node::{Node, NodeSelector, NodeTerm, Taint, TaintEffect, Toleration};
+pub use node::{CountedCards, Node, NodeSelector, NodeTerm, Taint, TaintEffect, Toleration};
 pub(crate) use pod::CORDON_TAINT;
-pub use pod::{Blocker, Bound, Placement, Pod, PodState, Protection, SchedulingAttributes, Shape};
+pub use pod::{
+    Blocker, Bound, Placement, Pod, PodScopes, PodState, Protection, SchedulingAttributes, Shape,
+};
 pub use storage::{
     AccessModes, Attachment, Claim, ClaimState, CsiVolume, Mount, StorageCapacity, StorageChange,
     StorageClass, Supply, Volume, VolumeBinding, Zones,

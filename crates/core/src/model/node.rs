@@ -19,8 +19,21 @@ pub struct Node {
     pub allocatable: Resources,
     /// Its cards, for each kind that lists them. Other kinds are only a count in `allocatable`.
     pub inventories: Vec<Inventory>,
+    /// What its labels say of the cards that it only counts.
+    pub counted_cards: Vec<CountedCards>,
     /// The CPU binding and NUMA alignment that it imposes on every pod.
     pub cpu_rules: CpuRules,
+}
+
+/// What is known of the cards of one kind on a node that does not list them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CountedCards {
+    /// Their kind.
+    pub kind: KindId,
+    /// Their model.
+    pub model: Option<Name>,
+    /// The MiB of each.
+    pub memory: Option<u32>,
 }
 
 impl Node {

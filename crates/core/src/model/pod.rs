@@ -99,6 +99,8 @@ pub struct SchedulingAttributes {
     pub priority: i32,
     /// Its `preemptionPolicy` is `Never`.
     pub never_preempts: bool,
+    /// It has a system priority and is in a system namespace, so it outranks every guarantee.
+    pub is_system: bool,
     /// Whether it may be evicted.
     pub protection: Protection,
     /// The elastic quota that it names.
@@ -110,25 +112,44 @@ pub struct SchedulingAttributes {
     pub controller: Option<Name>,
     /// Its `activeDeadlineSeconds`: the longest that it can run.
     pub deadline: Option<Duration>,
+    /// Its containers are restarted when they exit, so it is not expected to end by itself.
+    pub restarts_always: bool,
+    /// Its `terminationGracePeriodSeconds`.
+    pub grace_period: Duration,
+    /// What the scopes of a resource quota select it by.
+    pub scopes: PodScopes,
 }
 
-impl SchedulingAttributes {
-    /// Whether it has one of the priorities that Kubernetes keeps for its own components.
-    pub(crate) fn is_critical(&self) -> bool {
-        self.priority >= 2_000_000_000
-    }
+/// What the scopes of a resource quota can ask about a pod, beside whether it has a deadline.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PodScopes {
+    /// Its `priorityClassName`.
+    pub priority_class: Option<Name>,
+    /// No container states CPU or memory.
+    pub is_best_effort: bool,
+    /// One of its pod affinity terms names or selects namespaces.
+    pub crosses_namespaces: bool,
 }
 
-/// Whether a pod may be preempted.
+/// What keeps a pod from being evicted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Protection {
-    /// It may be preempted.
+    /// Nothing does.
     #[default]
     None,
-    /// It is never preempted.
-    Always,
-    /// It is never preempted. In return, all such pods of a quota must fit within its guarantee.
-    WithinGuarantee,
+    /// A label. It holds against any priority, and against reclaim while all the labelled pods of
+    /// its quota fit in the guarantee.
+    Label,
+    /// A label as above. In return, such a pod is placed only within its quota's guarantee.
+    LabelWithinGuarantee,
+    /// It is a static pod, which the kubelet runs whatever happens to its object.
+    Static,
+}
+
+impl Protection {
+    pub(crate) fn is_label(self) -> bool {
+        matches!(self, Self::Label | Self::LabelWithinGuarantee)
+    }
 }
 
 /// A pod's state, as the cluster reports it.

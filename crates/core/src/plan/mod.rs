@@ -33,7 +33,7 @@ use smallvec::SmallVec;
 pub(crate) use placing::{Shortfall, diagnose, place};
 pub(crate) use preempting::preempt;
 pub(crate) use request::{Group, Member, Request, Reserved};
-pub(crate) use verify::{Violation, verify};
+pub(crate) use verify::{Violation, reclaimable, verify};
 
 use crate::holder::{Allocation, HolderId};
 use crate::preemption::Victim;

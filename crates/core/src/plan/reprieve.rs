@@ -34,7 +34,10 @@ pub(super) fn spare_unneeded_victims(draft: &mut Draft<'_>, policy: &Policy<'_>)
     let start = draft.steps;
     let mut units = units(draft, policy);
     // Costliest first, as each victim that is spared makes the others more necessary.
-    units.sort_by_key(|unit| Reverse((policy.weight(&unit[0].1.holder), unit.len())));
+    units.sort_by_key(|unit| {
+        let safeguard = unit.iter().map(|(_, victim)| victim.safeguard).max();
+        Reverse((safeguard, policy.weight(&unit[0].1.holder), unit.len()))
+    });
     // With pod affinity or spread a pod that is put back can also help, so then a round is repeated.
     let can_help = draft.request.members.iter().any(|member| member.depends_on_order());
     loop {

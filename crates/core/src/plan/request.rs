@@ -9,6 +9,7 @@ use crate::holder::{EquivalenceClass, Holder, HolderId, NodeId, PodId, Reservati
 use crate::intern::Interned;
 use crate::model::{Name, ObjectKey, Shape};
 use crate::preemption::Preemptor;
+use crate::reason::Other;
 
 /// Pods to place at once. A single pod is one group with one member. Linked gangs are the children
 /// of a group that has no members of its own.
@@ -100,9 +101,10 @@ impl Request {
     }
 
     /// The pod, or the gang whose attempt this is.
-    pub fn name(&self) -> ObjectKey {
-        let first_pod = || self.members.first().map(|member| &member.holder.key);
-        self.gangs().next().or_else(first_pod).cloned().unwrap_or_default()
+    pub fn name(&self) -> Other {
+        let pod = || self.members.first().map(|member| member.holder.key.clone());
+        let gang = self.gangs().next().cloned();
+        gang.map_or_else(|| Other::Pod(pod().unwrap_or_default()), Other::Gang)
     }
 
     pub fn gangs(&self) -> impl Iterator<Item = &ObjectKey> {

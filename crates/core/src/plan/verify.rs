@@ -20,10 +20,9 @@ pub(crate) enum Violation {
     Placement,
     /// A victim is protected, or is not what the plan says.
     Victim,
-    DisruptionBudget,
     /// A victim's gang would be left running below its minimum.
     VictimGang,
-    /// A victim is reclaimed for a pod that ends up beyond its own guarantee.
+    /// Only reclaim could take a victim, and the preemptor ends up beyond its own guarantee.
     NoClaim,
 }
 
@@ -34,7 +33,6 @@ impl fmt::Display for Violation {
             Self::RequiredLevel => "a required gathering rule",
             Self::Placement => "a limit or rule of its node",
             Self::Victim => "a victim's protection",
-            Self::DisruptionBudget => "a disruption budget",
             Self::VictimGang => "the minimum of a victim's gang",
             Self::NoClaim => "a quota's guarantee",
         })
@@ -57,7 +55,7 @@ pub(crate) fn verify(
     for reserved in request.members.iter().filter_map(|member| member.reserved) {
         trial.release(reserved.holder);
     }
-    remove_victims(trial, request, &plan.victims, policy)?;
+    let needs_reclaim = remove_victims(trial, request, &plan.victims, policy)?;
 
     let is_reserved = |holder: &&Holder| holder.state() == HolderState::Reserved;
     let overlapped = plan
@@ -85,14 +83,38 @@ pub(crate) fn verify(
     }
     overlapped.into_iter().for_each(|(id, holder)| trial.hold(id, holder));
 
-    let has_claim = |victim: &Victim| {
-        request
-            .members
-            .iter()
-            .any(|member| trial.accounts.may_reclaim(&victim.holder, member.class(), false))
+    let mut verdicts = needs_reclaim.into_iter().zip(reclaimable(trial, request, plan, policy));
+    if verdicts.any(|(needed, allowed)| needed && !allowed) {
+        return Err(Violation::NoClaim);
+    }
+    Ok(())
+}
+
+/// For each victim, whether it held what the request's quota had lent, or goes with a gang that did.
+/// The plan must have been played through in `ledger`.
+pub(crate) fn reclaimable(
+    ledger: &Ledger,
+    request: &Request,
+    plan: &Plan,
+    policy: &Policy<'_>,
+) -> Vec<bool> {
+    if plan.victims.is_empty() {
+        return Vec::new();
+    }
+    let mut classes: Vec<_> = request.members.iter().map(|member| member.class()).collect();
+    classes.dedup();
+    let has_borrowed = |victim: &Victim| {
+        policy.settings.reclaim
+            && classes.iter().any(|class| ledger.accounts.may_reclaim(&victim.holder, class, false))
     };
-    let mut reclaimed = plan.victims.iter().filter(|victim| victim.reason == VictimReason::Reclaim);
-    if reclaimed.all(has_claim) { Ok(()) } else { Err(Violation::NoClaim) }
+    let whole_gang = |victim: &Victim| {
+        let gang = victim.holder.class.attributes.gang.clone();
+        gang.filter(|gang| victim.is_evicted() && ledger.active_members(gang).is_empty())
+    };
+    let borrowers = plan.victims.iter().filter(|victim| has_borrowed(victim));
+    let gangs: foldhash::HashSet<_> = borrowers.filter_map(whole_gang).collect();
+    let goes_along = |victim| whole_gang(victim).is_some_and(|gang| gangs.contains(&gang));
+    plan.victims.iter().map(|victim| has_borrowed(victim) || goes_along(victim)).collect()
 }
 
 /// This reads the nodes' labels, and not the domains that the planner worked out from them.
@@ -100,10 +122,9 @@ fn check_required_levels(ledger: &Ledger, request: &Request, plan: &Plan) -> Res
     for (index, group) in request.groups.iter().enumerate() {
         let Some(label) = &group.required_level else { continue };
         let value = |node| ledger.node(node).object.labels.get(label);
-        let gangs = request.subtree(index).filter_map(|group| request.groups[group].gang.as_ref());
-        let running = gangs.flat_map(|gang| ledger.active_members(gang));
-        let mut shared: Option<&Name> =
-            running.filter_map(|id| ledger.holder(*id)).find_map(|holder| value(holder.node));
+        let mut gangs =
+            request.subtree(index).filter_map(|group| request.groups[group].gang.as_ref());
+        let mut shared: Option<&Name> = gangs.find_map(|gang| ledger.domain_of_gang(gang, label));
         for (member, allocation) in &plan.placements {
             if request.path(request.members[*member].group).any(|group| group == index) {
                 let own = value(allocation.node).ok_or(Violation::RequiredLevel)?;
@@ -116,31 +137,31 @@ fn check_required_levels(ledger: &Ledger, request: &Request, plan: &Plan) -> Res
     Ok(())
 }
 
+/// Returns for each victim whether only reclaim can take it.
 fn remove_victims(
     trial: &mut Trial<'_>,
     request: &Request,
     victims: &[Victim],
     policy: &Policy<'_>,
-) -> Result<(), Violation> {
+) -> Result<Vec<bool>, Violation> {
+    let preemptors = request.members.iter().map(|member| &member.class().attributes);
+    let priority = preemptors.filter(|own| !own.never_preempts).map(|own| own.priority).max();
+    let mut needs_reclaim = Vec::new();
     for (position, victim) in victims.iter().enumerate() {
         let holder = trial.holder(victim.id).ok_or(Violation::Victim)?;
         if victim.is_evicted() {
-            let may_evict =
-                request.members.iter().map(|member| &member.class().attributes).any(|own| {
-                    let outranks =
-                        policy.settings.preempt && holder.class.attributes.priority < own.priority;
-                    let reclaims =
-                        policy.settings.reclaim && victim.reason == VictimReason::Reclaim;
-                    !own.never_preempts && (outranks || reclaims)
-                });
-            if !may_evict || policy.is_protected(holder) || holder.state() != HolderState::Active {
+            let is_running = holder.state() == HolderState::Active;
+            if priority.is_none() || policy.is_unevictable(holder) || !is_running {
                 return Err(Violation::Victim);
             }
-            if !policy
-                .budgets_allow(holder, victims[..position].iter().map(|earlier| &earlier.holder))
-            {
-                return Err(Violation::DisruptionBudget);
-            }
+            let earlier = victims[..position].iter().map(|earlier| &earlier.holder);
+            let priority_is_enough = policy.settings.preempt
+                && victim.reason == VictimReason::LowerPriority
+                && Some(holder.class.attributes.priority) < priority
+                && policy.broken_safeguard(holder, earlier).is_none();
+            needs_reclaim.push(!priority_is_enough);
+        } else {
+            needs_reclaim.push(victim.reason == VictimReason::Reclaim);
         }
         trial.release(victim.id);
     }
@@ -148,5 +169,5 @@ fn remove_victims(
     let mut gangs = evicted.filter_map(|victim| victim.holder.class.attributes.gang.as_ref());
     let is_broken =
         |gang| (1..policy.gangs.minimum_of(gang)).contains(&trial.active_members(gang).len());
-    if gangs.any(is_broken) { Err(Violation::VictimGang) } else { Ok(()) }
+    if gangs.any(is_broken) { Err(Violation::VictimGang) } else { Ok(needs_reclaim) }
 }

@@ -6,12 +6,14 @@
 use super::node_victims::{Candidates, NodeDryRun};
 use super::policy::Policy;
 use super::victim_set::{Cost, VictimSet, cheapest};
-use crate::holder::{EquivalenceClass, HolderId, NodeId};
+use crate::holder::{EquivalenceClass, Holder, HolderId, NodeId};
 use crate::intern::Interned;
 use crate::ledger::{Ledger, Requested};
 use crate::model::Shape;
+use crate::reason::Safeguard;
 use crate::reservations::Purpose;
 use crate::search::fit::fits;
+use crate::settings::Settings;
 
 /// Estimating this many nodes takes a few milliseconds, after which other pods get their turn.
 const NODES_PER_STEP: usize = 256;
@@ -21,6 +23,8 @@ pub(crate) struct DryRun {
     /// One for each shape among the preemptor's pods.
     shapes: Vec<Estimates>,
     next_node: usize,
+    /// The first node on which only a safeguard keeps a pod from evicting enough.
+    pub safeguarded: Option<(NodeId, Safeguard)>,
 }
 
 struct Estimates {
@@ -48,7 +52,7 @@ impl DryRun {
                 shapes.push(Estimates { class: class.clone(), costs: Vec::new() });
             }
         }
-        Self { purpose, shapes, next_node: 0 }
+        Self { purpose, shapes, next_node: 0, safeguarded: None }
     }
 
     pub fn purpose(&self) -> Purpose {
@@ -77,7 +81,14 @@ impl DryRun {
     ) {
         for node in nodes {
             for Estimates { class, costs } in &mut self.shapes {
-                costs.extend(estimate(node, policy, ledger, class).map(|cost| (node, cost)));
+                match estimate(node, policy, ledger, class) {
+                    Some(cost) => costs.push((node, cost)),
+                    None if self.safeguarded.is_none() && self.purpose == Purpose::Preempt => {
+                        let safeguard = safeguard_in_the_way(node, policy, ledger, class);
+                        self.safeguarded = safeguard.map(|safeguard| (node, safeguard));
+                    }
+                    None => {}
+                }
             }
         }
     }
@@ -112,6 +123,23 @@ impl DryRun {
             }
         }
     }
+}
+
+fn safeguard_in_the_way(
+    node: NodeId,
+    policy: &Policy<'_>,
+    ledger: &Ledger,
+    class: &EquivalenceClass,
+) -> Option<Safeguard> {
+    let has_one = |holder: &Holder| {
+        let own = &holder.class.attributes;
+        own.priority < class.attributes.priority
+            && (own.protection.is_label() || policy.records.budgets_over(holder).next().is_some())
+    };
+    ledger.holders_on(node).find(|(_, holder)| has_one(holder))?;
+    let settings = Settings { reclaim: false, ..policy.settings };
+    estimate(node, &Policy { ignores_safeguards: true, settings, ..*policy }, ledger, class)?
+        .safeguard
 }
 
 fn estimate(

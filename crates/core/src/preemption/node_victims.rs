@@ -12,6 +12,7 @@ use super::policy::{Policy, Victim, VictimReason};
 use super::victim_set::VictimSet;
 use crate::holder::{EquivalenceClass, HolderId, NodeId};
 use crate::ledger::Ledger;
+use crate::reason::Safeguard;
 
 /// A node from which holders can be removed for a try, and put back.
 pub(super) trait NodeDryRun {
@@ -29,6 +30,8 @@ pub(super) struct Candidates {
 
 struct Candidate {
     id: HolderId,
+    /// What taking it would break, even if it were the only victim.
+    safeguard: Option<Safeguard>,
     /// Taking it would break a budget or a guarantee, or take its whole gang along.
     is_costly: bool,
     weight: Option<i64>,
@@ -63,6 +66,7 @@ impl Candidates {
                 Some(VictimReason::GoesAnyway) => free.push(id),
                 Some(_) => others.push(Candidate {
                     id,
+                    safeguard: policy.broken_safeguard(holder, std::iter::empty()),
                     is_costly: false,
                     weight: policy.weight(holder),
                     is_surplus: policy.surplus(ledger, holder) > 0,
@@ -72,7 +76,9 @@ impl Candidates {
                 }),
             }
         }
-        others.sort_by_key(|other| (other.weight, !other.is_surplus, Reverse(other.arrival)));
+        others.sort_by_key(|other| {
+            (other.safeguard, other.weight, !other.is_surplus, Reverse(other.arrival))
+        });
         let mut set = VictimSet::new(policy, ledger, class, earlier);
         for other in &mut others {
             other.is_costly = !set.add_alone(other.id);
@@ -128,7 +134,8 @@ impl Candidates {
                     other.cards.contains(&(inventory, card)).into()
                 }
             };
-            (!other.is_costly, Reverse(other.weight), other.is_surplus, turn, other.arrival)
+            let costliest_first = Reverse((other.safeguard, other.is_costly, other.weight));
+            (costliest_first, other.is_surplus, turn, other.arrival)
         });
         let (mut victims, mut spared) = (Vec::new(), Vec::new());
         for id in self.others.iter().map(|other| other.id) {

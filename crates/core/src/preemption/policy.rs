@@ -1,12 +1,20 @@
 //! Whom a waiting pod may displace, and for what reason.
 
+use std::time::Duration;
+
 use super::VictimRecords;
 use crate::gangs::Gangs;
 use crate::holder::{EquivalenceClass, Holder, HolderId, HolderState, Owner, ReservationId};
 use crate::ledger::Ledger;
 use crate::model::{Moment, ObjectKey, Protection};
+use crate::reason::Safeguard;
 use crate::reservations::{Purpose, Reservations};
 use crate::settings::Settings;
+
+/// The longest grace period that a reclaimed pod gets.
+pub(crate) const LONGEST_RECLAIM_GRACE: Duration = Duration::from_secs(300);
+/// A terminating pod that will not count as stuck within this time has a longer grace period.
+const SLOW_SHUTDOWN: Duration = Duration::from_secs(660);
 
 /// The pod or gang for which capacity is wanted.
 #[derive(Default)]
@@ -30,6 +38,8 @@ pub(crate) struct Policy<'a> {
     pub records: &'a VictimRecords,
     /// Spare the pods that were placed by reclaim, and leave every other quota its whole guarantee.
     pub conservative: bool,
+    /// Let priority get past budgets and labels too, to find out whether they are what is in the way.
+    pub ignores_safeguards: bool,
 }
 
 /// Why a holder may be displaced.
@@ -40,6 +50,8 @@ pub(crate) enum VictimReason {
     LowerPriority,
     /// It runs on capacity that the preemptor's quota has lent.
     Reclaim,
+    /// Another member of its gang is reclaimed, and the gang cannot run without that one.
+    GangIsReclaimed,
     /// It is not evicted. The preemptor waits for it to end.
     Awaited,
 }
@@ -49,6 +61,8 @@ pub(crate) enum VictimReason {
 pub(crate) struct Victim {
     pub id: HolderId,
     pub reason: VictimReason,
+    /// The safeguard that its eviction breaks.
+    pub safeguard: Option<Safeguard>,
     /// What it held when the plan was made.
     pub holder: Holder,
 }
@@ -56,7 +70,7 @@ pub(crate) struct Victim {
 impl Victim {
     /// Whether the plan takes its place away, rather than waits for it.
     pub fn is_displaced(&self) -> bool {
-        matches!(self.reason, VictimReason::LowerPriority | VictimReason::Reclaim)
+        !matches!(self.reason, VictimReason::GoesAnyway | VictimReason::Awaited)
     }
 
     pub fn is_evicted(&self) -> bool {
@@ -73,7 +87,11 @@ impl Policy<'_> {
         holder: &Holder,
     ) -> Option<VictimReason> {
         if let Some(stuck_at) = holder.stuck_at {
-            return (self.now < stuck_at).then_some(VictimReason::GoesAnyway);
+            // Nobody may cut such a shutdown short, and waiting for it could take days.
+            let is_out_of_reach = self.settings.reclaim
+                && self.shuts_down_slowly(holder)
+                && ledger.accounts.guarantee_protects(holder, class, &[]);
+            return (self.now < stuck_at && !is_out_of_reach).then_some(VictimReason::GoesAnyway);
         }
         if holder.owner.reservation().is_some_and(|id| self.preemptor.reservations.contains(&id)) {
             return Some(VictimReason::GoesAnyway);
@@ -83,7 +101,9 @@ impl Policy<'_> {
             return None;
         }
         if self.purpose == Purpose::AwaitEnd {
-            return (holder.state() == HolderState::Active).then_some(VictimReason::Awaited);
+            let may_yet_end = self.records.awaited_until(holder).is_none_or(|end| self.now < end);
+            let is_awaited = holder.state() == HolderState::Active && may_yet_end;
+            return is_awaited.then_some(VictimReason::Awaited);
         }
         if self.was_waiting_at_nomination(holder) {
             return None;
@@ -91,21 +111,41 @@ impl Policy<'_> {
         // Pods were evicted for a nomination, so it is as safe as if its pod were running. Nobody
         // has paid for a mere reservation, so it gives way to any higher priority.
         let is_only_reserved = matches!(holder.owner, Owner::Reservation(..));
-        if (!is_only_reserved && (own.never_preempts || self.is_protected(holder)))
+        if (!is_only_reserved && (own.never_preempts || self.is_unevictable(holder)))
             || (self.conservative && self.records.was_placed_by_reclaim(pod))
             || self.is_within_guarantee(ledger, holder, class, &[])
         {
             None
         } else if theirs.priority < own.priority
             && (self.settings.preempt || is_only_reserved)
+            && !self.heeds_label_of(holder)
             && !self.records.has_displaced(pod, class)
         {
             Some(VictimReason::LowerPriority)
         } else {
-            let may_reclaim =
-                self.settings.reclaim && ledger.accounts.may_reclaim(holder, class, true);
-            may_reclaim.then_some(VictimReason::Reclaim)
+            self.may_reclaim(ledger, class, holder).then_some(VictimReason::Reclaim)
         }
+    }
+
+    /// Whether a pod of `class`, which has no place yet, may reclaim what `holder` has borrowed.
+    pub(super) fn may_reclaim(
+        &self,
+        ledger: &Ledger,
+        class: &EquivalenceClass,
+        holder: &Holder,
+    ) -> bool {
+        self.settings.reclaim && ledger.accounts.may_reclaim(holder, class, true)
+    }
+
+    fn heeds_label_of(&self, holder: &Holder) -> bool {
+        holder.class.attributes.protection.is_label()
+            && !matches!(holder.owner, Owner::Reservation(..))
+            && !self.ignores_safeguards
+    }
+
+    /// Whether the pod is terminating with a longer grace period than reclaim would give it.
+    pub fn shuts_down_slowly(&self, holder: &Holder) -> bool {
+        holder.stuck_at > Some(self.now.saturating_add(SLOW_SHUTDOWN))
     }
 
     /// Whether `holder` is a nomination that was made while the preemptor was waiting already. If
@@ -117,8 +157,8 @@ impl Policy<'_> {
     }
 
     /// Whether nobody may evict the pod just now.
-    pub fn is_protected(&self, holder: &Holder) -> bool {
-        holder.class.attributes.protection != Protection::None
+    pub fn is_unevictable(&self, holder: &Holder) -> bool {
+        holder.class.attributes.protection == Protection::Static
             || self.records.is_backing_off(holder.owner.pod())
     }
 
@@ -131,6 +171,8 @@ impl Policy<'_> {
         chosen: &[&Holder],
     ) -> bool {
         ledger.accounts.guarantee_protects(holder, class, chosen)
+            || (self.heeds_label_of(holder)
+                && ledger.accounts.guarantee_covers_label(holder, chosen))
             || (self.conservative && ledger.accounts.breaks_guarantee(holder, class, chosen))
     }
 
@@ -139,8 +181,20 @@ impl Policy<'_> {
         self.purpose == Purpose::Preempt && holder.state() == HolderState::Active
     }
 
+    /// The safeguard that evicting `holder` after those `chosen` would break.
+    pub fn broken_safeguard<'h>(
+        &self,
+        holder: &Holder,
+        chosen: impl Iterator<Item = &'h Holder> + Clone,
+    ) -> Option<Safeguard> {
+        if self.evicts(holder) && holder.class.attributes.protection.is_label() {
+            return Some(Safeguard::Label);
+        }
+        (!self.budgets_allow(holder, chosen)).then_some(Safeguard::Budget)
+    }
+
     /// Whether every disruption budget over `holder` allows its eviction after those `chosen`.
-    pub fn budgets_allow<'h>(
+    pub(super) fn budgets_allow<'h>(
         &self,
         holder: &Holder,
         chosen: impl Iterator<Item = &'h Holder> + Clone,
@@ -160,8 +214,7 @@ impl Policy<'_> {
     /// is waited for. `None`, which is the least, if it is not a running pod.
     pub fn weight(&self, holder: &Holder) -> Option<i64> {
         let end = |end: Moment| i64::try_from(end.as_secs()).unwrap_or(i64::MAX);
-        let in_vain = || self.records.times_waited_in_vain(holder.owner.pod());
-        let unknown_end = || i64::MAX - i64::from(u8::MAX - in_vain());
+        let unknown_end = || i64::MAX - i64::from(!holder.class.attributes.restarts_always);
         (holder.state() == HolderState::Active).then(|| match self.purpose {
             Purpose::Preempt => holder.class.attributes.priority.into(),
             Purpose::AwaitEnd => holder.ends_by.map_or_else(unknown_end, end),

@@ -1,11 +1,18 @@
 //! What is remembered about possible victims from one preemption to the next.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
 use crate::holder::{EquivalenceClass, Holder, PodId};
-use crate::model::{DisruptionBudget, Name, ObjectKey};
+use crate::model::{DisruptionBudget, Moment, Name, ObjectKey};
+
+const HOUR: Duration = Duration::from_secs(3600);
+/// How long capacity stays reserved for the sake of a pod that will end, but does not say when.
+const WAIT_FOR_A_JOB: Duration = Duration::from_secs(24 * 3600);
+/// A deadline that is further away than this counts as none.
+const WAIT_FOR_A_DEADLINE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// A namespace and a priority. A victim's replacement is a new pod, but it has the same two.
 type Workload = (Name, i32);
@@ -19,8 +26,8 @@ pub(crate) struct VictimRecords {
     budgets: BTreeMap<ObjectKey, DisruptionBudget>,
     /// Pods whose eviction was refused a moment ago.
     backing_off: HashSet<PodId>,
-    /// How often a gang has waited in vain for each pod to end.
-    waited_in_vain: HashMap<PodId, u8>,
+    /// When a gang first had capacity reserved to wait for each pod's end.
+    awaited_since: HashMap<PodId, Moment>,
     /// For each pod whose place goes back to a reclaim: everyone who has lost that place since.
     ///
     /// Priority alone cannot evict in a circle, but priority and reclaim together can. So a workload
@@ -76,13 +83,21 @@ impl VictimRecords {
         self.backing_off.remove(&pod)
     }
 
-    pub fn times_waited_in_vain(&self, pod: PodId) -> u8 {
-        self.waited_in_vain.get(&pod).copied().unwrap_or(0)
+    pub fn note_awaited(&mut self, pod: PodId, now: Moment) {
+        self.awaited_since.entry(pod).or_insert(now);
     }
 
-    pub fn note_wait_in_vain(&mut self, pod: PodId) {
-        let times = self.waited_in_vain.entry(pod).or_default();
-        *times = times.saturating_add(1);
+    /// When gangs stop waiting for the pod to end, for good. `None` if none has waited for it yet.
+    ///
+    /// Reserved capacity stands idle meanwhile. A pod that is always restarted ends only when
+    /// somebody deletes it, so it gets the shortest wait.
+    pub fn awaited_until(&self, pod: &Holder) -> Option<Moment> {
+        let since = *self.awaited_since.get(&pod.owner.pod())?;
+        Some(match pod.ends_by {
+            Some(end) if end <= since + WAIT_FOR_A_DEADLINE => end.max(since) + HOUR,
+            _ if pod.class.attributes.restarts_always => since + HOUR,
+            _ => since + WAIT_FOR_A_JOB,
+        })
     }
 
     /// Whether the pod reclaimed its place, or took it from a pod that did.
@@ -109,7 +124,7 @@ impl VictimRecords {
 
     pub fn forget(&mut self, pod: PodId) {
         self.backing_off.remove(&pod);
-        self.waited_in_vain.remove(&pod);
+        self.awaited_since.remove(&pod);
         self.displaced.remove(&pod);
     }
 }

@@ -74,11 +74,16 @@ pub(crate) fn take_all_victims(
     nodes.sort_unstable_by_key(|(node, cost)| (*cost, *node));
     let mut step = OnePod { policy, trial, search, query, victims };
     for (node, _) in nodes.into_iter().take(MOST_NODES_CLEARED) {
-        let weighed = step.trial.holders_on(node).map(|(id, holder)| (policy.weight(holder), id));
+        let weighed =
+            step.trial.holders_on(node).map(|(id, holder)| (cheapest_first(policy, holder), id));
         let mut holders: Vec<_> = weighed.collect();
         holders.sort_unstable();
         holders.into_iter().for_each(|(_, id)| step.take_out_if_allowed(id));
     }
+}
+
+fn cheapest_first(policy: &Policy<'_>, holder: &Holder) -> impl Ord + use<> {
+    (policy.broken_safeguard(holder, std::iter::empty()), policy.weight(holder))
 }
 
 struct OnePod<'a, 't> {
@@ -102,7 +107,7 @@ impl OnePod<'_, '_> {
                 self.trial.accounts.shares_a_limit(class, holder)
                     && policy.reason(self.trial, class, holder).is_some()
             })
-            .map(|(id, holder)| (policy.weight(holder), Reverse(holder.arrival), id))
+            .map(|(id, holder)| (cheapest_first(policy, holder), Reverse(holder.arrival), id))
             .collect();
         candidates.sort_unstable();
         for (.., id) in candidates {
@@ -160,13 +165,15 @@ impl OnePod<'_, '_> {
     fn take_out(&mut self, ids: &[HolderId]) {
         for &id in ids {
             let Some(holder) = self.trial.holder(id).cloned() else { continue };
-            // Only the rest of a reservation can be in a set without a reason of its own.
-            let reason = self.policy.reason(self.trial, self.query.class, &holder);
-            self.victims.push(Victim {
-                id,
-                reason: reason.unwrap_or(VictimReason::LowerPriority),
-                holder,
-            });
+            // Only the rest of a gang or of a reservation can be in a set without a reason of its own.
+            let reason = match self.policy.reason(self.trial, self.query.class, &holder) {
+                Some(reason) => reason,
+                None if self.policy.evicts(&holder) => VictimReason::GangIsReclaimed,
+                None => VictimReason::LowerPriority,
+            };
+            let earlier = self.victims.iter().map(|victim| &victim.holder);
+            let safeguard = self.policy.broken_safeguard(&holder, earlier);
+            self.victims.push(Victim { id, reason, safeguard, holder });
         }
         ids.iter().for_each(|id| self.trial.release(*id));
     }

@@ -5,11 +5,14 @@ use std::cmp::Reverse;
 use super::policy::{Policy, Victim};
 use crate::holder::{EquivalenceClass, Holder, HolderId};
 use crate::ledger::Ledger;
+use crate::reason::Safeguard;
 use crate::reservations::Purpose;
 
 /// What a set of victims costs. The fields are compared in order, and the least is the best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Cost {
+    /// The strongest safeguard that is broken.
+    pub(super) safeguard: Option<Safeguard>,
     /// The highest [`Policy::weight`].
     heaviest: Option<i64>,
     pods: u32,
@@ -20,23 +23,28 @@ pub(crate) struct Cost {
 }
 
 impl Cost {
-    const NOTHING: Self = Self { heaviest: None, pods: 0, essential: 0, oldest: Reverse(u64::MAX) };
+    const NOTHING: Self =
+        Self { safeguard: None, heaviest: None, pods: 0, essential: 0, oldest: Reverse(u64::MAX) };
 
     /// The cost of a plan's victims, which are no longer in `ledger`.
     pub fn of(policy: &Policy<'_>, ledger: &Ledger, victims: &[Victim]) -> Self {
-        victims.iter().fold(Self::NOTHING, |cost, Victim { holder, .. }| {
+        victims.iter().fold(Self::NOTHING, |cost, Victim { holder, safeguard, .. }| {
             let gang = holder.class.attributes.gang.as_ref();
-            cost.plus(
-                policy,
-                holder,
-                gang.is_none_or(|gang| ledger.active_members(gang).is_empty()),
-            )
+            let is_essential = gang.is_none_or(|gang| ledger.active_members(gang).is_empty());
+            cost.plus(policy, holder, *safeguard, is_essential)
         })
     }
 
-    fn plus(self, policy: &Policy<'_>, holder: &Holder, is_essential: bool) -> Self {
+    fn plus(
+        self,
+        policy: &Policy<'_>,
+        holder: &Holder,
+        safeguard: Option<Safeguard>,
+        is_essential: bool,
+    ) -> Self {
         let weight @ Some(_) = policy.weight(holder) else { return self };
         Self {
+            safeguard: self.safeguard.max(safeguard),
             heaviest: self.heaviest.max(weight),
             pods: self.pods + 1,
             essential: self.essential + u32::from(is_essential),
@@ -68,8 +76,12 @@ impl<'a> VictimSet<'a> {
         Self { policy, ledger, class, earlier, holders, ids, cost: Cost::NOTHING }
     }
 
-    /// Adds a victim if it can go without taking its gang along.
+    /// Adds a victim if it can go without taking its gang along or breaking a budget.
     pub fn add_alone(&mut self, id: HolderId) -> bool {
+        self.add_one(id, false)
+    }
+
+    fn add_one(&mut self, id: HolderId, may_break_budget: bool) -> bool {
         let Some(holder) = self.ledger.holder(id) else { return false };
         let gang = &holder.class.attributes.gang;
         if !self.policy.evicts(holder) {
@@ -83,7 +95,8 @@ impl<'a> VictimSet<'a> {
         };
         let allowed = (gang.is_none() || is_surplus())
             && !self.policy.is_within_guarantee(self.ledger, holder, self.class, &self.holders)
-            && self.budgets_allow(holder);
+            && (self.budgets_allow(holder)
+                || (may_break_budget && self.overrules_safeguards(holder)));
         if allowed {
             self.push(id, holder, gang.is_none());
         }
@@ -114,7 +127,7 @@ impl<'a> VictimSet<'a> {
             ids.filter(|_| may_go).for_each(|id| _ = self.add_alone(id));
             return may_go;
         }
-        self.add_alone(id) || self.add_gang_of(holder)
+        self.add_one(id, true) || self.add_gang_of(holder)
     }
 
     fn add_gang_of(&mut self, holder: &Holder) -> bool {
@@ -122,15 +135,21 @@ impl<'a> VictimSet<'a> {
         if self.policy.is_within_guarantee(self.ledger, holder, self.class, &self.holders) {
             return false;
         }
+        // Otherwise one member with no card, or with a label, would keep all that its gang has borrowed.
+        let is_reclaimed = self.policy.may_reclaim(self.ledger, self.class, holder);
         let (before, cost) = (self.ids.len(), self.cost);
         for &id in self.ledger.active_members(gang) {
             let Some(member) = self.ledger.holder(id) else { continue };
             if self.ids[..before].contains(&id) {
                 continue;
             }
-            if self.policy.reason(self.ledger, self.class, member).is_none()
-                || !self.budgets_allow(member)
-            {
+            let may_go = if is_reclaimed {
+                !self.policy.is_unevictable(member) && !member.class.attributes.is_system
+            } else {
+                self.policy.reason(self.ledger, self.class, member).is_some()
+                    && (self.policy.ignores_safeguards || self.budgets_allow(member))
+            };
+            if !may_go {
                 self.ids.truncate(before);
                 self.holders.truncate(before);
                 self.cost = cost;
@@ -142,14 +161,22 @@ impl<'a> VictimSet<'a> {
     }
 
     fn push(&mut self, id: HolderId, holder: &'a Holder, is_essential: bool) {
+        let safeguard = self.policy.broken_safeguard(holder, self.chosen());
         self.ids.push(id);
         self.holders.push(holder);
-        self.cost = self.cost.plus(self.policy, holder, is_essential);
+        self.cost = self.cost.plus(self.policy, holder, safeguard, is_essential);
+    }
+
+    fn overrules_safeguards(&self, holder: &Holder) -> bool {
+        self.policy.ignores_safeguards || self.policy.may_reclaim(self.ledger, self.class, holder)
     }
 
     fn budgets_allow(&self, holder: &Holder) -> bool {
-        let earlier = self.earlier.iter().map(|victim| &victim.holder);
-        self.policy.budgets_allow(holder, self.holders.iter().copied().chain(earlier))
+        self.policy.budgets_allow(holder, self.chosen())
+    }
+
+    fn chosen(&self) -> impl Iterator<Item = &'a Holder> + Clone {
+        self.holders.iter().copied().chain(self.earlier.iter().map(|victim| &victim.holder))
     }
 }
 

@@ -25,7 +25,10 @@ impl Resources {
             "cpu" => self.cpu,
             "memory" => self.memory,
             "pods" => self.pods,
-            _ => self.others.iter().find(|(known, _)| **known == *name).map_or(0, |other| other.1),
+            _ => {
+                let found = self.others.binary_search_by(|(known, _)| (**known).cmp(name));
+                found.map_or(0, |at| self.others[at].1)
+            }
         }
     }
 

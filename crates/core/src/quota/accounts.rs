@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::mistakes::Supply;
 use super::tree::{ROOT, ResourceAccount, Tree};
 use super::{ElasticQuota, NamespaceCap, QuotaResource};
 use crate::device::{Catalog, KindId};
@@ -27,7 +28,7 @@ pub(crate) struct Accounts {
     /// The smallest card ever seen, by kind, which bounds what a percentage can cost from below.
     pub(super) smallest_card: BTreeMap<KindId, u32>,
     /// What all nodes have, by resource.
-    capacity: Amounts,
+    pub(super) supplies: Vec<Supply>,
     /// Slices held or wanted, by resource. Each counts as a card, so each also adds one to the
     /// pool.
     slices: Amounts,
@@ -53,20 +54,21 @@ impl Accounts {
         changed
     }
 
-    /// `only_counted` are the kinds of which the node has cards of unknown size. Their memory is
-    /// not charged.
+    /// `only_counted` are the kinds of which the node has cards that it does not list.
     pub fn note_node(&mut self, node: &Node, only_counted: impl Iterator<Item = KindId>) {
         self.stale_capacity = true;
         self.smallest_card.extend(only_counted.map(|kind| (kind, 0)));
-        for inventory in &node.inventories {
-            let largest = self.largest_card.entry(inventory.kind).or_default();
-            let memory = inventory.cards.iter().map(|card| card.memory).max().unwrap_or(0);
+        let listed = node
+            .inventories
+            .iter()
+            .flat_map(|inventory| inventory.cards.iter().map(|card| (inventory.kind, card.memory)));
+        let counted = node.counted_cards.iter().filter_map(|own| Some((own.kind, own.memory?)));
+        for (kind, memory) in listed.chain(counted) {
+            let largest = self.largest_card.entry(kind).or_default();
             self.stale_tree |= memory > *largest && !self.tree.accounts.is_empty();
             *largest = memory.max(*largest);
-            for card in &inventory.cards {
-                let smallest = self.smallest_card.entry(inventory.kind).or_insert(card.memory);
-                *smallest = card.memory.min(*smallest);
-            }
+            let smallest = self.smallest_card.entry(kind).or_insert(memory);
+            *smallest = memory.min(*smallest);
         }
     }
 
@@ -92,11 +94,17 @@ impl Accounts {
         catalog: &Catalog,
     ) {
         if std::mem::take(&mut self.stale_capacity) {
-            let total = |resource: &QuotaResource| {
+            let total = |resource: &QuotaResource| -> Amount {
                 nodes.clone().map(|node| resource.capacity(node, catalog)).sum()
             };
-            self.capacity =
-                self.tree.resources.iter().map(|(_, resource)| total(resource)).collect();
+            let supply = |((_, resource), resembles): (&(_, _), &Option<(Name, QuotaResource)>)| {
+                let capacity = total(resource);
+                let meant =
+                    resembles.clone().filter(|(_, meant)| capacity == 0 && total(meant) > 0);
+                Supply { capacity, meant }
+            };
+            self.supplies =
+                self.tree.resources.iter().zip(&self.tree.resembles).map(supply).collect();
             self.stale_shares = true;
         }
         if self.has_contention() {
@@ -113,7 +121,7 @@ impl Accounts {
     }
 
     pub(super) fn pool(&self, resource: usize) -> Amount {
-        self.capacity[resource] + self.slices[resource]
+        self.supplies[resource].capacity + self.slices[resource]
     }
 
     /// Whether a quota's share could stop any pod.
@@ -127,25 +135,19 @@ impl Accounts {
         all.request() + all.unlent > self.pool(resource)
     }
 
-    /// The elastic quota of a pod; the root if it has none.
-    pub(super) fn account_of(&self, class: &EquivalenceClass) -> usize {
-        let named = class.attributes.quota.as_ref().and_then(|name| self.tree.by_name.get(name));
-        named
-            .or_else(|| self.tree.by_namespace.get(&class.inter_pod.namespace))
-            .map_or(ROOT, |id| *id)
-    }
-
     /// What a holder counts for in its quotas. `None` if there are no quotas.
     pub fn usage_of(&self, holder: &Holder, node: &Node) -> Option<Box<QuotaUsage>> {
         self.tree.accounts.first()?;
         let cost = |resource: &QuotaResource| resource.held_by(holder, node);
         let amounts = self.tree.resources.iter().map(|(_, resource)| cost(resource)).collect();
-        Some(Box::new(QuotaUsage { account: self.account_of(&holder.class), amounts }))
+        Some(Box::new(QuotaUsage { account: self.tree.account_of(&holder.class), amounts }))
     }
 
     pub fn count(&mut self, holder: &Holder, times: Amount) {
         let Some(usage) = &holder.charged.quota else { return };
-        let protected = holder.class.attributes.protection == Protection::WithinGuarantee;
+        let protection = holder.class.attributes.protection;
+        let protected = protection == Protection::LabelWithinGuarantee;
+        let labelled = protection.is_label() && holder.state() == HolderState::Active;
         self.apply_usage(&holder.class, usage, times, |entry, change| {
             match holder.state() {
                 HolderState::Active => entry.active += change,
@@ -153,6 +155,7 @@ impl Accounts {
                 HolderState::Reserved => entry.reserved += change,
             }
             entry.protected += if protected { change } else { 0 };
+            entry.labelled += if labelled { change } else { 0 };
         });
         if holder.state() == HolderState::Active {
             self.count_slices(&holder.class, usage, times);
@@ -171,7 +174,7 @@ impl Accounts {
         }
         let amounts =
             self.tree.resources.iter().map(|(_, resource)| self.most(resource, class)).collect();
-        let usage = QuotaUsage { account: self.account_of(class), amounts };
+        let usage = QuotaUsage { account: self.tree.account_of(class), amounts };
         self.apply_usage(class, &usage, pods, |entry, change| entry.waiting += change);
         self.count_slices(class, &usage, pods);
     }
@@ -217,7 +220,9 @@ impl Accounts {
                 next = account.parent;
             }
             for cap in caps {
-                apply(&mut accounts[*cap].by_resource[resource], amount * times);
+                if accounts[*cap].covers(class) {
+                    apply(&mut accounts[*cap].by_resource[resource], amount * times);
+                }
             }
         }
     }

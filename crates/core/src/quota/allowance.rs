@@ -2,10 +2,11 @@
 
 use smallvec::SmallVec;
 
+use super::mistakes::misspelt_cap;
 use super::tree::{ROOT, UNLIMITED};
-use super::{Accounts, QuotaProblem, QuotaResource};
+use super::{Accounts, QuotaProblem, QuotaResource, Unmeasurable};
 use crate::holder::{Charge, EquivalenceClass};
-use crate::model::{Amount, Node, Protection, Shape};
+use crate::model::{Amount, Name, Node, Protection, Shape};
 use crate::reason::{Cause, QuotaBound, QuotaRejection};
 
 /// Which limit of its quota a pod is held to.
@@ -32,6 +33,8 @@ struct Limit {
     bound: QuotaBound,
     used: Amount,
     remaining: Amount,
+    /// A cap on the resource, even if another bound is tighter.
+    cap: Option<(usize, QuotaBound)>,
 }
 
 impl Accounts {
@@ -42,14 +45,22 @@ impl Accounts {
         check: QuotaCheck,
     ) -> Result<Allowance<'_>, Cause> {
         let mut allowance = Allowance { accounts: self, limits: SmallVec::new() };
-        if self.tree.accounts.is_empty() || check == QuotaCheck::Skip {
+        if check == QuotaCheck::Skip {
             return Ok(allowance);
         }
-        let leaf = self.account_of(class);
+        self.tree.membership.check(class, |account| self.tree.accounts[account].parent)?;
+        if self.tree.accounts.is_empty() {
+            return Ok(allowance);
+        }
+        let leaf = self.tree.account_of(class);
         let account = &self.tree.accounts[leaf];
         let parent = account.is_parent.then_some(QuotaProblem::TakesNoPods);
         if let Some(problem) = account.problem.clone().or(parent) {
             return Err(Cause::InvalidQuota(account.name.clone(), problem));
+        }
+        if let Some((quota, typo)) = misspelt_cap(&self.tree, &self.supplies, (leaf, &class.shape))
+        {
+            return Err(Cause::InvalidQuota(quota, typo));
         }
         let resources = 0..self.tree.resources.len();
         allowance
@@ -67,11 +78,14 @@ impl Accounts {
     }
 
     /// Whether the caps could allow all of `pods` at once, if each got the cheapest cards. The pods
-    /// must belong to one quota and namespace.
+    /// must belong to one namespace.
     pub fn may_allow_all(&self, pods: &[&EquivalenceClass]) -> bool {
-        let total =
-            |resource: &QuotaResource| pods.iter().map(|class| self.least(resource, class)).sum();
         pods.first().is_none_or(|first| {
+            // The others may be under other limits.
+            let alike = pods.iter().filter(|class| class.attributes == first.attributes);
+            let total = |resource: &QuotaResource| {
+                alike.clone().map(|class| self.least(resource, class)).sum()
+            };
             self.allowance(first, QuotaCheck::Max).is_ok_and(|limits| limits.check(total).is_ok())
         })
     }
@@ -103,10 +117,13 @@ impl Accounts {
         check: QuotaCheck,
     ) -> Option<Limit> {
         let entry = |account: usize| &self.tree.accounts[account].by_resource[resource];
-        let mut tightest: Option<Limit> = None;
+        let (mut tightest, mut any_cap) = (None::<Limit>, None);
         let mut bound_by = |account: usize, bound: QuotaBound, used: Amount, remaining: Amount| {
             if tightest.is_none_or(|limit| remaining < limit.remaining) {
-                tightest = Some(Limit { resource, account, bound, used, remaining });
+                tightest = Some(Limit { resource, account, bound, used, remaining, cap: None });
+            }
+            if matches!(bound, QuotaBound::Max | QuotaBound::Namespace) {
+                any_cap.get_or_insert((account, bound));
             }
         };
         // What the pod's own branch does not lend is available to the pod.
@@ -123,14 +140,14 @@ impl Accounts {
             }
             own_unlent += self.tree.accounts[id].idle_unlent(resource) - entry(id).unlent;
         }
-        for &cap in self.tree.caps.get(&class.inter_pod.namespace).into_iter().flatten() {
+        for cap in self.tree.caps_over(class) {
             if let Some(max) = entry(cap).max {
                 bound_by(cap, QuotaBound::Namespace, entry(cap).used(), max - entry(cap).used());
             }
         }
         let own = entry(leaf);
         if own.min.or(own.max).is_some() {
-            if class.attributes.protection == Protection::WithinGuarantee {
+            if class.attributes.protection == Protection::LabelWithinGuarantee {
                 let remaining = own.min.unwrap_or(UNLIMITED) - own.protected;
                 bound_by(leaf, QuotaBound::Guarantee, own.protected, remaining);
             }
@@ -139,7 +156,7 @@ impl Accounts {
                 bound_by(leaf, QuotaBound::Share, used, own.runtime - used);
             }
         }
-        tightest
+        tightest.map(|limit| Limit { cap: any_cap, ..limit })
     }
 }
 
@@ -156,12 +173,39 @@ impl Allowance<'_> {
         node: &Node,
         charges: &[Charge],
     ) -> Result<(), QuotaRejection> {
+        let tree = &self.accounts.tree;
+        for limit in &self.limits {
+            let (name, resource) = &tree.resources[limit.resource];
+            if let Some((account, bound)) = limit.cap
+                && let Some(why) = resource.unmeasurable(shape, node, charges)
+            {
+                return Err(self.unenforceable((account, bound), (limit.resource, name), why));
+            }
+        }
         self.check(|resource| resource.cost(shape, node, charges))
+    }
+
+    fn unenforceable(
+        &self,
+        (account, bound): (usize, QuotaBound),
+        (resource, name): (usize, &Name),
+        why: Unmeasurable,
+    ) -> QuotaRejection {
+        let account = &self.accounts.tree.accounts[account];
+        let entry = &account.by_resource[resource];
+        QuotaRejection {
+            quota: account.name.clone(),
+            bound,
+            resource: name.clone(),
+            used: entry.used(),
+            asked: Err(why),
+            cap: entry.max.unwrap_or(UNLIMITED),
+        }
     }
 
     fn check(&self, cost: impl Fn(&QuotaResource) -> Amount) -> Result<(), QuotaRejection> {
         let tree = &self.accounts.tree;
-        for &Limit { resource, account, bound, used, remaining } in &self.limits {
+        for &Limit { resource, account, bound, used, remaining, .. } in &self.limits {
             let (name, resource) = &tree.resources[resource];
             let asked = cost(resource);
             if asked > 0 && asked > remaining {
@@ -171,7 +215,7 @@ impl Allowance<'_> {
                     bound,
                     resource: name,
                     used,
-                    asked,
+                    asked: Ok(asked),
                     cap: used + remaining,
                 });
             }

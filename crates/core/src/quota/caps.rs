@@ -14,10 +14,12 @@ pub(crate) struct CapId {
 impl Accounts {
     /// The cap that was hit, and its state. `None` if the bound is not a cap.
     pub fn cap_behind(&self, why: &QuotaRejection) -> Option<(CapId, Shortage)> {
-        let QuotaRejection { quota, bound, resource, .. } = why.clone();
+        let QuotaRejection { quota, bound, resource, asked: Ok(_), .. } = why.clone() else {
+            return None;
+        };
         let is_meant = |account: &usize| self.tree.accounts[*account].name == quota;
         let account = match bound {
-            QuotaBound::Max => *self.tree.by_name.get(&quota)?,
+            QuotaBound::Max => self.tree.membership.find(&quota)?,
             QuotaBound::Namespace => self.tree.caps.values().flatten().copied().find(is_meant)?,
             _ => return None,
         };

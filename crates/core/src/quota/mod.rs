@@ -7,6 +7,8 @@
 mod accounts;
 mod allowance;
 mod caps;
+mod membership;
+mod mistakes;
 mod reclaim;
 mod report;
 mod share;
@@ -16,8 +18,8 @@ pub(crate) use accounts::Accounts;
 pub(crate) use allowance::{Allowance, QuotaCheck};
 pub(crate) use caps::CapId;
 
-use crate::model::{Amount, Name};
-pub use crate::quota_resource::{Measure, QuotaResource};
+use crate::model::{Amount, Name, ObjectKey, SchedulingAttributes, Test};
+pub use crate::quota_resource::{Measure, ModelFilter, QuotaResource, Unmeasurable};
 pub use crate::reason::QuotaProblem;
 
 /// An amount of one resource in a quota.
@@ -29,6 +31,22 @@ pub struct QuotaAmount {
     pub resource: QuotaResource,
     /// In the resource's unit: millicores, bytes, cards, or MiB of device memory.
     pub amount: Amount,
+    /// The resource that was probably meant, if it turns out that no node has this one.
+    pub resembles: Option<(Name, QuotaResource)>,
+}
+
+/// The namespaces whose pods may name a quota or its descendants.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum OpenTo {
+    /// None but those to which the quota belongs.
+    #[default]
+    Nobody,
+    /// These.
+    Namespaces(Vec<Name>),
+    /// Every namespace.
+    All,
+    /// The setting cannot be read, for the reason given here, and so opens the quota to nobody.
+    Unreadable(Name),
 }
 
 /// A team's guarantee and cap.
@@ -36,8 +54,14 @@ pub struct QuotaAmount {
 pub struct ElasticQuota {
     /// The name by which pods and child quotas refer to it.
     pub name: Name,
+    /// The namespace and name of its object.
+    pub key: ObjectKey,
     /// Its parent, unless it is at the top.
     pub parent: Option<Name>,
+    /// Who else may name it.
+    pub open_to: OpenTo,
+    /// It takes the pods that have no other quota.
+    pub is_default: bool,
     /// Namespaces whose pods belong here unless they name another quota.
     pub namespaces: Vec<Name>,
     /// The namespace whose default quota this is. It takes precedence over any quota's
@@ -57,9 +81,38 @@ pub struct ElasticQuota {
     pub unreadable: Option<Name>,
 }
 
-/// A cap on all the pods of a namespace.
+/// A cap on the pods of a namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NamespaceCap(pub Vec<QuotaAmount>);
+pub struct NamespaceCap {
+    /// The most that they may hold together.
+    pub max: Vec<QuotaAmount>,
+    /// It covers only the pods that are in all of these.
+    pub scopes: Vec<Scope>,
+}
+
+/// A scope of a resource quota.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Pods with a deadline or, if false, those without.
+    Terminating(bool),
+    /// Pods that state neither CPU nor memory or, if false, the others.
+    BestEffort(bool),
+    /// Pods whose priority class passes this test.
+    PriorityClass(Test),
+    /// Pods whose affinity reaches into other namespaces.
+    CrossNamespacePodAffinity,
+}
+
+impl Scope {
+    fn includes(&self, pod: &SchedulingAttributes) -> bool {
+        match self {
+            Self::Terminating(wanted) => pod.deadline.is_some() == *wanted,
+            Self::BestEffort(wanted) => pod.scopes.is_best_effort == *wanted,
+            Self::PriorityClass(test) => test.passes(pod.scopes.priority_class.as_ref()),
+            Self::CrossNamespacePodAffinity => pod.scopes.crosses_namespaces,
+        }
+    }
+}
 
 /// The state of one elastic quota.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,10 +123,17 @@ pub struct QuotaReport {
     pub name: Name,
     /// The name of the quota above it, unless it is at the top or has a problem.
     pub parent: Option<Name>,
-    /// Why it cannot be used.
+    /// What is wrong with it.
     pub problem: Option<QuotaProblem>,
     /// One entry for each resource that it names.
     pub resources: Vec<QuotaResourceReport>,
+}
+
+impl QuotaReport {
+    /// Whether it has no problem for which pods wait.
+    pub fn is_valid(&self) -> bool {
+        !self.problem.as_ref().is_some_and(QuotaProblem::keeps_pods_waiting)
+    }
 }
 
 /// The state of one cap on a namespace.

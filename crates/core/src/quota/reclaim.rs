@@ -7,7 +7,7 @@
 //!
 //! A pod may reclaim only while its branch stays within its guarantee, and only from a branch that
 //! is beyond its own. So a victim's replacement cannot reclaim the capacity in turn. For the same
-//! reason a guarantee holds against any priority, except that of the cluster's critical pods.
+//! reason a guarantee holds against any priority, except that of system pods.
 //!
 //! A pod that ends up beyond its guarantee can itself be reclaimed from. It must not preempt in a
 //! way that lets another quota do so, or evictions would never end.
@@ -16,24 +16,51 @@ use smallvec::SmallVec;
 
 use super::Accounts;
 use super::tree::ROOT;
-use crate::holder::{EquivalenceClass, Holder, HolderState, QuotaUsage};
+use crate::device::KindId;
+use crate::holder::{EquivalenceClass, Holder, HolderState};
 use crate::model::Amount;
+
+/// Which of a quota's pods are compared with its guarantee.
+#[derive(Clone, Copy, PartialEq)]
+enum Counted {
+    All,
+    Labelled,
+}
+
+/// Where the paths of a pod and a victim through the tree part.
+struct Branches {
+    own: Branch,
+    theirs: Branch,
+    common: usize,
+}
+
+type Branch = SmallVec<[usize; 4]>;
+
+/// One guaranteed resource that a victim holds.
+struct Borrowed {
+    resource: usize,
+    /// How far its account is beyond the guarantee; negative if it is below.
+    over: Amount,
+    held: Amount,
+}
 
 impl Accounts {
     /// Whether any guarantee would cover one more pod of `class`.
     pub fn is_within_any_guarantee(&self, class: &EquivalenceClass) -> bool {
         !self.tree.accounts.is_empty()
-            && self.tree.path(self.account_of(class)).any(|id| self.covers(id, class, 1))
+            && self.tree.path(self.tree.account_of(class)).any(|id| self.covers(id, class, 1))
     }
 
     /// Whether both count towards one quota or cap, so that evicting `victim` frees quota for the
     /// pod.
     pub fn shares_a_limit(&self, class: &EquivalenceClass, victim: &Holder) -> bool {
-        let Some(usage) = &victim.charged.quota else { return false };
-        let namespace = &class.inter_pod.namespace;
-        self.branches(self.account_of(class), usage.account).2 != ROOT
-            || (*namespace == victim.class.inter_pod.namespace
-                && self.tree.caps.contains_key(namespace))
+        let Some(Branches { common, .. }) = self.branches(class, victim) else { return false };
+        let covers_victim = |cap| self.tree.caps_over(&victim.class).any(|theirs| theirs == cap);
+        // What some quotas do not lend limits all the others together.
+        let is_all_limited = self.tree.accounts[ROOT].by_resource.iter().any(|all| all.unlent > 0);
+        is_all_limited
+            || ![ROOT, self.tree.without_quota].contains(&common)
+            || self.tree.caps_over(class).any(covers_victim)
     }
 
     /// Whether a guarantee protects `victim` from a pod of `class`, whatever its priority, once the
@@ -44,36 +71,41 @@ impl Accounts {
         class: &EquivalenceClass,
         chosen: &[&Holder],
     ) -> bool {
-        let Some(usage) = &victim.charged.quota else { return false };
-        let (_, theirs, _) = self.branches(self.account_of(class), usage.account);
-        !class.attributes.is_critical()
-            && theirs.iter().any(|id| !self.borrows(*id, victim, chosen))
+        let Some(Branches { theirs, .. }) = self.branches(class, victim) else { return false };
+        !class.attributes.is_system
+            && theirs.iter().any(|id| !self.borrows(*id, victim, chosen, Counted::All))
+    }
+
+    /// Whether all the labelled pods of the victim's own quota fit in its guarantee, once those
+    /// `chosen` are gone. Only then does the label hold against reclaim.
+    pub fn guarantee_covers_label(&self, victim: &Holder, chosen: &[&Holder]) -> bool {
+        let usage = victim.charged.quota.as_ref();
+        usage.is_some_and(|usage| !self.borrows(usage.account, victim, chosen, Counted::Labelled))
     }
 
     /// Whether `victim` runs on capacity that was lent by the guarantee of a pod of `class`.
     /// `unplaced` says that the pod is not counted in its quota's usage yet.
     pub fn may_reclaim(&self, victim: &Holder, class: &EquivalenceClass, unplaced: bool) -> bool {
-        let lent =
-            |usage: &&QuotaUsage| usage.account != ROOT && !victim.class.attributes.is_critical();
-        let Some(usage) = victim.charged.quota.as_deref().filter(lent) else {
+        let Some(usage) = victim.charged.quota.as_deref() else { return false };
+        // A pod with neither a quota nor a device is usually part of the platform.
+        let is_outside_quotas = victim.class.shape.devices.is_empty()
+            && (usage.account == ROOT || Some(usage.account) == self.tree.membership.default);
+        let branches = self.branches(class, victim).filter(|paths| !paths.theirs.is_empty());
+        let Some(&claimant) = branches.as_ref().and_then(|paths| paths.own.last()) else {
             return false;
         };
-        let (own, theirs, _) = self.branches(self.account_of(class), usage.account);
-        let Some(&claimant) = own.last().filter(|_| !theirs.is_empty()) else { return false };
         let mut by_resource = self.tree.accounts[claimant].by_resource.iter().zip(&usage.amounts);
-        self.covers(claimant, class, unplaced.into())
+        !(is_outside_quotas || victim.class.attributes.is_system)
+            && self.covers(claimant, class, unplaced.into())
             && by_resource.any(|(entry, held)| *held > 0 && entry.min > Some(0))
     }
 
     /// Whether a pod of `class`, already counted in its quota's usage, takes its branch beyond its
-    /// guarantee, as compared with `victim`. Critical pods, and those without a quota, never do.
+    /// guarantee, as compared with `victim`. A pod that nobody can reclaim from never does.
     pub fn is_beyond_guarantee(&self, class: &EquivalenceClass, victim: &Holder) -> bool {
-        let Some(usage) = &victim.charged.quota else { return false };
-        let leaf = self.account_of(class);
-        let (own, ..) = self.branches(leaf, usage.account);
-        leaf != ROOT
-            && !class.attributes.is_critical()
-            && !self.covers(own.last().copied().unwrap_or(leaf), class, 0)
+        let Some(Branches { own, common, .. }) = self.branches(class, victim) else { return false };
+        let branch = own.last().copied().unwrap_or(common);
+        branch != ROOT && !class.attributes.is_system && !self.covers(branch, class, 0)
     }
 
     /// Whether the branch of `victim`, once all `victims` are gone, could reclaim from a pod of
@@ -84,8 +116,7 @@ impl Accounts {
         victim: &Holder,
         victims: &[&Holder],
     ) -> bool {
-        let Some(usage) = &victim.charged.quota else { return false };
-        let (_, theirs, _) = self.branches(self.account_of(class), usage.account);
+        let Some(Branches { theirs, .. }) = self.branches(class, victim) else { return false };
         let Some(&branch) = theirs.last() else { return false };
         // A gang claims for all its members at once.
         let claims = |class: &EquivalenceClass, pods: Amount| {
@@ -95,7 +126,7 @@ impl Accounts {
             .iter()
             .filter(|member| member.class.attributes.gang == victim.class.attributes.gang);
         let is_theirs = |class: &EquivalenceClass| {
-            self.tree.path(self.account_of(class)).any(|id| id == branch)
+            self.tree.path(self.tree.account_of(class)).any(|id| id == branch)
         };
         claims(&victim.class, members.count() as Amount)
             || self.waiting.iter().any(|(class, pods)| is_theirs(class) && claims(class, *pods))
@@ -109,18 +140,17 @@ impl Accounts {
         class: &EquivalenceClass,
         chosen: &[&Holder],
     ) -> bool {
-        let Some(usage) = &victim.charged.quota else { return false };
-        let (_, theirs, _) = self.branches(self.account_of(class), usage.account);
+        let Some(Branches { theirs, .. }) = self.branches(class, victim) else { return false };
         theirs
             .iter()
-            .flat_map(|id| self.borrowed(*id, victim, chosen))
-            .any(|(over, held)| over < held)
+            .flat_map(|id| self.borrowed(*id, victim, chosen, Counted::All))
+            .any(|Borrowed { over, held, .. }| over < held)
     }
 
     /// Whether the account guarantees something that the pod wants, and has enough of all that it
     /// guarantees for `unplaced` more such pods.
     fn covers(&self, account: usize, class: &EquivalenceClass, unplaced: Amount) -> bool {
-        let mut guaranteed = false;
+        let mut guaranteed = SmallVec::<[Option<KindId>; 4]>::new();
         for (entry, (_, resource)) in
             self.tree.accounts[account].by_resource.iter().zip(&self.tree.resources)
         {
@@ -131,34 +161,62 @@ impl Accounts {
             if entry.used_after_evictions() + adds > min {
                 return false;
             }
-            guaranteed = true;
+            guaranteed.push(resource.kind());
         }
-        guaranteed
+        self.is_enough_guaranteed(class, &guaranteed)
     }
 
     /// Whether the account is beyond its guarantee in something that `victim` holds, once `chosen`
     /// are gone.
-    fn borrows(&self, account: usize, victim: &Holder, chosen: &[&Holder]) -> bool {
-        let mut borrowed = self.borrowed(account, victim, chosen).peekable();
-        borrowed.peek().is_none() || borrowed.any(|(over, _)| over > 0)
+    fn borrows(
+        &self,
+        account: usize,
+        victim: &Holder,
+        chosen: &[&Holder],
+        counted: Counted,
+    ) -> bool {
+        let mut guaranteed = SmallVec::<[Option<KindId>; 4]>::new();
+        for Borrowed { resource, over, .. } in self.borrowed(account, victim, chosen, counted) {
+            if over > 0 {
+                return true;
+            }
+            guaranteed.push(self.tree.resources[resource].1.kind());
+        }
+        !self.is_enough_guaranteed(&victim.class, &guaranteed)
     }
 
-    /// For each guaranteed resource that `victim` holds: how far the account is beyond the
-    /// guarantee once `chosen` are gone, and what the victim holds.
+    /// Whether guarantees of these kinds of device, with `None` for any other resource, can cover
+    /// the pod. A guarantee of CPUs alone must not cover cards that are guaranteed to others.
+    fn is_enough_guaranteed(&self, class: &EquivalenceClass, kinds: &[Option<KindId>]) -> bool {
+        let mut used = class.shape.devices.iter().map(|demand| demand.kind);
+        !kinds.is_empty()
+            && used.all(|kind| {
+                kinds.contains(&Some(kind)) || !self.tree.guaranteed_kinds.contains(&kind)
+            })
+    }
+
+    /// How far the account is beyond its guarantee once `chosen` are gone, for each guaranteed
+    /// resource that `victim` holds.
     ///
     /// Capacity that is only set aside for a quota's waiting pods can be taken from it, but it does
-    /// not make borrowers of the pods that run.
+    /// not make borrowers of the pods that run. Nor do pods that are shutting down.
     fn borrowed(
         &self,
         account: usize,
         victim: &Holder,
         chosen: &[&Holder],
-    ) -> impl Iterator<Item = (Amount, Amount)> {
-        let is_running = victim.state() == HolderState::Active;
+        counted: Counted,
+    ) -> impl Iterator<Item = Borrowed> {
+        let state = victim.state();
+        let is_counted = move |holder: &&&Holder| match (counted, holder.state()) {
+            (Counted::Labelled, own) => {
+                own == HolderState::Active && holder.class.attributes.protection.is_label()
+            }
+            (Counted::All, own) => own == HolderState::Active || state != HolderState::Active,
+        };
         let gone = move |resource: usize| -> Amount {
-            let counted =
-                chosen.iter().filter(|own| !is_running || own.state() == HolderState::Active);
-            let usages = counted.filter_map(|holder| holder.charged.quota.as_ref());
+            let usages =
+                chosen.iter().filter(is_counted).filter_map(|own| own.charged.quota.as_ref());
             let within =
                 usages.filter(|usage| self.tree.path(usage.account).any(|id| id == account));
             within.map(|usage| usage.amounts[resource]).sum()
@@ -166,20 +224,26 @@ impl Accounts {
         let amounts = victim.charged.quota.iter().flat_map(|usage| &usage.amounts);
         let by_resource = self.tree.accounts[account].by_resource.iter().zip(amounts).enumerate();
         by_resource.filter(|(_, (_, held))| **held > 0).filter_map(
-            move |(resource, (entry, held))| {
-                let used = if is_running { entry.active } else { entry.used_after_evictions() };
-                Some((used - gone(resource) - entry.min?, *held))
+            move |(resource, (entry, &held))| {
+                let used = match (counted, state) {
+                    (Counted::All, HolderState::Active) => entry.active,
+                    (Counted::All, HolderState::Reserved) => entry.used_after_evictions(),
+                    (Counted::All, HolderState::Terminating) => entry.active + entry.terminating,
+                    (Counted::Labelled, HolderState::Active) => entry.labelled,
+                    (Counted::Labelled, _) => entry.labelled + held,
+                };
+                Some(Borrowed { resource, over: used - gone(resource) - entry.min?, held })
             },
         )
     }
 
-    /// The accounts from each of the two up to their common ancestor, and that ancestor.
-    fn branches(&self, one: usize, other: usize) -> (Branch, Branch, usize) {
+    /// The accounts from each of the two up to their common ancestor. `None` without quotas.
+    fn branches(&self, class: &EquivalenceClass, victim: &Holder) -> Option<Branches> {
+        let other = victim.charged.quota.as_ref()?.account;
+        let one = self.tree.account_of(class);
         let is_shared = |id: &usize| self.tree.path(other).any(|own| own == *id);
         let common = self.tree.path(one).find(is_shared).unwrap_or(ROOT);
         let below = |from: usize| self.tree.path(from).take_while(|id| *id != common).collect();
-        (below(one), below(other), common)
+        Some(Branches { own: below(one), theirs: below(other), common })
     }
 }
-
-type Branch = SmallVec<[usize; 4]>;

@@ -1,5 +1,6 @@
 //! The state of the quotas, for those outside the core.
 
+use super::mistakes::{first_mistake, total_guarantees};
 use super::tree::{Account, ROOT, ResourceAccount};
 use super::{Accounts, CapReport, QuotaReport, QuotaResource, QuotaResourceReport};
 use crate::holder::EquivalenceClass;
@@ -12,17 +13,19 @@ impl Accounts {
     }
 
     pub fn reports(&self) -> Vec<QuotaReport> {
-        let report = |account: &Account| {
+        let guarantees = total_guarantees(&self.tree);
+        let report = |(position, account): (usize, &Account)| {
+            let mistake = || first_mistake(&self.tree, (&self.supplies, &guarantees), position);
             let parent = account.parent.filter(|parent| *parent != ROOT);
             Some(QuotaReport {
                 id: account.id.clone()?,
                 name: account.name.clone(),
                 parent: parent.map(|parent| self.tree.accounts[parent].name.clone()),
-                problem: account.problem.clone(),
+                problem: account.problem.clone().or_else(mistake),
                 resources: self.resource_reports(account),
             })
         };
-        self.tree.accounts.iter().filter_map(report).collect()
+        self.tree.accounts.iter().enumerate().filter_map(report).collect()
     }
 
     /// In order of name.
@@ -41,8 +44,8 @@ impl Accounts {
 
     /// The name of the elastic quota that a pod is charged to.
     pub fn quota_of(&self, class: &EquivalenceClass) -> Option<&Name> {
-        let account = Some(self.account_of(class)).filter(|account| *account != ROOT)?;
-        Some(&self.tree.accounts[account].name)
+        let account = self.tree.accounts.get(self.tree.account_of(class))?;
+        account.id.as_ref().map(|_| &account.name)
     }
 
     fn resource_reports(&self, account: &Account) -> Vec<QuotaResourceReport> {

@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 
 use foldhash::HashMap;
 
-use super::{ElasticQuota, NamespaceCap, QuotaAmount, QuotaProblem, QuotaResource};
+use super::membership::Membership;
+use super::{ElasticQuota, NamespaceCap, QuotaAmount, QuotaProblem, QuotaResource, Scope};
+use crate::device::KindId;
+use crate::holder::EquivalenceClass;
 use crate::model::{Amount, Name, ObjectKey};
 
-/// The account above all elastic quotas, and that of the pods that have none.
+/// The account above all elastic quotas, and that of pods with neither a quota nor a device.
 pub(super) const ROOT: usize = 0;
 
 /// Stands for no limit. It is small enough that adding to it cannot overflow.
@@ -19,8 +22,15 @@ pub(super) struct Tree {
     pub resources: Vec<(Name, QuotaResource)>,
     /// Empty if there is no quota at all.
     pub accounts: Vec<Account>,
-    pub by_name: HashMap<Name, usize>,
-    pub by_namespace: HashMap<Name, usize>,
+    /// For each of `resources`, the one that its name resembles.
+    pub resembles: Vec<Option<(Name, QuotaResource)>>,
+    pub membership: Membership,
+    /// The account of the device pods that have no quota. It guarantees nothing, so they borrow. It
+    /// is not among the root's children, as it has no share either.
+    pub without_quota: usize,
+    /// The kinds of device of which some quota guarantees something.
+    pub guaranteed_kinds: Vec<KindId>,
+    /// The accounts of the caps on each namespace.
     pub caps: HashMap<Name, Vec<usize>>,
 }
 
@@ -35,6 +45,8 @@ pub(super) struct Account {
     pub is_parent: bool,
     pub does_not_lend: bool,
     pub problem: Option<QuotaProblem>,
+    /// For a cap on a namespace, the scopes that a pod must be in.
+    pub scopes: Vec<Scope>,
     pub by_resource: Vec<ResourceAccount>,
 }
 
@@ -47,7 +59,10 @@ pub(super) struct ResourceAccount {
     pub active: Amount,
     pub terminating: Amount,
     pub reserved: Amount,
+    /// What the pods hold that must fit in the guarantee.
     pub protected: Amount,
+    /// What the running pods hold that have a protective label of either kind.
+    pub labelled: Amount,
     pub waiting: Amount,
     /// The idle guarantees of the quotas below this account that do not lend.
     pub unlent: Amount,
@@ -70,6 +85,11 @@ impl ResourceAccount {
 }
 
 impl Account {
+    /// For a cap on the pod's namespace: whether the pod is in its scopes.
+    pub fn covers(&self, class: &EquivalenceClass) -> bool {
+        self.scopes.iter().all(|scope| scope.includes(&class.attributes))
+    }
+
     /// The idle capacity in its subtree that other accounts may not borrow.
     pub fn idle_unlent(&self, resource: usize) -> Amount {
         let entry = &self.by_resource[resource];
@@ -90,29 +110,37 @@ impl Tree {
             return tree;
         }
         let named = quotas.values().flat_map(|quota| quota.min.iter().chain(&quota.max));
-        for stated in named.chain(caps.values().flat_map(|cap| &cap.0)) {
+        for stated in named.chain(caps.values().flat_map(|cap| &cap.max)) {
             if !tree.resources.iter().any(|(resource, _)| *resource == stated.name) {
                 tree.resources.push((stated.name.clone(), stated.resource.clone()));
+                tree.resembles.push(stated.resembles.clone());
             }
         }
         tree.accounts.push(Account {
             by_resource: tree.resource_accounts(&[], &[], &[]),
             ..Account::default()
         });
+        tree.membership = Membership::new(quotas, ROOT + 1);
         for (id, quota) in quotas {
             tree.add_quota(id, quota);
         }
-        for (account, quota) in (ROOT + 1..).zip(quotas.values()) {
-            if let Some(home) = &quota.home {
-                tree.by_namespace.insert(home.clone(), account);
-            }
-        }
         tree.link(&quotas.values().collect::<Vec<_>>());
+        tree.without_quota = tree.accounts.len();
+        tree.accounts.push(Account {
+            parent: Some(ROOT),
+            by_resource: tree.resource_accounts(&[], &[], &[]),
+            ..Account::default()
+        });
+        let guarantees = quotas.values().flat_map(|quota| &quota.min).filter(|min| min.amount > 0);
+        tree.guaranteed_kinds = guarantees.filter_map(|min| min.resource.kind()).collect();
+        tree.guaranteed_kinds.sort_unstable();
+        tree.guaranteed_kinds.dedup();
         for (key, cap) in caps {
             tree.caps.entry(key.namespace.clone()).or_default().push(tree.accounts.len());
-            let by_resource = tree.resource_accounts(&[], &cap.0, &[]);
+            let by_resource = tree.resource_accounts(&[], &cap.max, &[]);
             tree.accounts.push(Account {
                 name: key.to_string().into(),
+                scopes: cap.scopes.clone(),
                 by_resource,
                 ..Account::default()
             });
@@ -146,16 +174,13 @@ impl Tree {
         let by_resource = self.resource_accounts(&quota.min, &quota.max, &quota.weight);
         let inverted =
             by_resource.iter().position(|entry| entry.max.is_some() && entry.min > entry.max);
-        let problem = if *self.by_name.entry(quota.name.clone()).or_insert(account) != account {
+        let problem = if self.membership.find(&quota.name) != Some(account) {
             Some(QuotaProblem::DuplicateName)
         } else if let Some(cause) = &quota.unreadable {
             Some(QuotaProblem::Unreadable(cause.clone()))
         } else {
             inverted.map(|resource| QuotaProblem::MinAboveMax(self.resources[resource].0.clone()))
         };
-        for namespace in &quota.namespaces {
-            self.by_namespace.entry(namespace.clone()).or_insert(account);
-        }
         self.accounts.push(Account {
             id: Some(id.clone()),
             name: quota.name.clone(),
@@ -171,7 +196,7 @@ impl Tree {
     fn link(&mut self, quotas: &[&ElasticQuota]) {
         let parent_of = |account: usize| match &quotas[account - 1].parent {
             None => Ok(ROOT),
-            Some(name) => self.by_name.get(name).copied().ok_or(name),
+            Some(name) => self.membership.find(name).ok_or(name),
         };
         let trace = |start: usize| {
             let parent =
@@ -219,6 +244,19 @@ impl Tree {
             next += 1;
         }
         order
+    }
+
+    /// The account that a pod is charged to.
+    pub fn account_of(&self, class: &EquivalenceClass) -> usize {
+        let has_devices = !class.shape.devices.is_empty();
+        let quota = self.membership.quota_of(class, |account| self.accounts[account].parent);
+        quota.unwrap_or(if has_devices { self.without_quota } else { ROOT })
+    }
+
+    /// The accounts of the namespace's caps that cover a pod.
+    pub fn caps_over(&self, class: &EquivalenceClass) -> impl Iterator<Item = usize> {
+        let caps = self.caps.get(&class.inter_pod.namespace).into_iter().flatten().copied();
+        caps.filter(|cap| self.accounts[*cap].covers(class))
     }
 
     /// `account` and its ancestors, upwards.

@@ -14,8 +14,8 @@ use super::{Action, Eviction};
 use crate::holder::{Holder, HolderId, HolderState, Owner, PodId};
 use crate::model::{Moment, ObjectKey, Placement};
 use crate::observer::{Note, Phase};
-use crate::plan::{Plan, Request, Violation, verify};
-use crate::preemption::{Victim, VictimReason};
+use crate::plan::{Plan, Request, Violation, reclaimable, verify};
+use crate::preemption::{LONGEST_RECLAIM_GRACE, Victim, VictimReason};
 use crate::queue::{ClusterEvent, EntryId};
 use crate::reservations::{NewReservation, Purpose};
 
@@ -111,6 +111,14 @@ impl Applier {
         if let Err(violation) = verify(&mut trial, search, request, plan, &policy) {
             return Applied::Rejected(violation);
         }
+        let borrowed = reclaimable(&trial, request, plan, &policy);
+        let may_evict = request.members.iter().any(|own| !own.class().attributes.never_preempts);
+        let must_hurry = |victim: &Victim| {
+            may_evict && purpose == Purpose::Preempt && policy.shuts_down_slowly(&victim.holder)
+        };
+        let to_evict: Vec<(&Victim, bool)> = (plan.victims.iter().zip(borrowed))
+            .filter(|(victim, borrowed)| victim.is_evicted() || (*borrowed && must_hurry(victim)))
+            .collect();
         let members = plan.placements.iter().map(|(member, _)| &request.members[*member]);
         let mut reserved = Vec::new();
         if reserves {
@@ -126,13 +134,14 @@ impl Applier {
         if reserves {
             // The plan counts on the pods that are held back, so they cannot be withdrawn any more.
             self.release_binds(context.state, context.now);
-            plan.victims
-                .iter()
-                .filter(|victim| victim.is_evicted())
-                .for_each(|victim| self.evict(context, victim, request));
+            to_evict.into_iter().for_each(|victim| self.evict(context, victim, request));
             return Applied::Reserved(reserve(context, (purpose, entry), reserved, awaited));
         }
         start(context, &pods);
+        // The plan has used up what was reserved, also for members that it has left out.
+        for reserved in request.members.iter().filter_map(|member| member.reserved) {
+            context.state.release_reservation(reserved.reservation);
+        }
         if intent != Intent::Hold {
             self.held_back.extend(pods);
             // Whoever has waited for reserved capacity would lose it by a withdrawal.
@@ -175,16 +184,26 @@ impl Applier {
         }
     }
 
-    fn evict(&mut self, context: &mut Context<'_>, victim: &Victim, request: &Request) {
+    fn evict(
+        &mut self,
+        context: &mut Context<'_>,
+        (victim, has_borrowed): (&Victim, bool),
+        request: &Request,
+    ) {
         let stuck_at = Some(context.now + ASSUMED_TIME_TO_END);
         context.state.ledger.edit(victim.id, |holder| holder.stuck_at = stuck_at);
         context.state.note_freed(&victim.holder);
-        context.records.adjust_budgets(&victim.holder, -1);
+        if victim.is_evicted() {
+            context.records.adjust_budgets(&victim.holder, -1);
+        }
+        let grace_period = victim.holder.class.attributes.grace_period.min(LONGEST_RECLAIM_GRACE);
+        let priority_is_enough =
+            victim.reason == VictimReason::LowerPriority && victim.safeguard.is_none();
         self.actions.push(Action::Evict(Eviction {
             uid: context.state.pods[victim.holder.owner.pod()].uid.clone(),
             beneficiary: request.name(),
-            for_gang: request.gangs().next().is_some(),
-            reclaimed: victim.reason == VictimReason::Reclaim,
+            reclaimed: has_borrowed && !priority_is_enough,
+            grace_period: has_borrowed.then_some(grace_period),
         }));
     }
 }
@@ -213,7 +232,9 @@ fn displace_reservations(context: &mut Context<'_>, pods: &[PodId], victims: &[V
         victim.is_displaced() && !matches!(victim.holder.owner, Owner::Reservation(..))
     };
     let losers = victims.iter().filter(lose_their_place);
-    let reclaimed = losers.clone().any(|victim| victim.reason == VictimReason::Reclaim);
+    let reclaimed = losers
+        .clone()
+        .any(|victim| victim.reason != VictimReason::LowerPriority || victim.safeguard.is_some());
     let losers: Vec<&Holder> = losers.map(|victim| &victim.holder).collect();
     context.records.note_preemption(pods, &losers, reclaimed);
 }
@@ -257,6 +278,11 @@ fn reserve(
         entry = state.separate(pod, entry);
     }
     replaced.into_iter().for_each(|id| state.release_reservation(id));
+    if purpose == Purpose::AwaitEnd {
+        for holder in awaited.iter().filter_map(|id| state.ledger.holder(*id)) {
+            context.records.note_awaited(holder.owner.pod(), context.now);
+        }
+    }
     let (since, last_arrival) = (context.now, state.pods.last_arrival());
     let extra_wait = state.queue[entry].waiting.extra_wait;
     let new = NewReservation { purpose, since, entry, last_arrival, extra_wait, holders, awaited };

@@ -8,10 +8,10 @@ use super::context::Context;
 use super::requests;
 use crate::holder::{EquivalenceClass, NodeId, PodId};
 use crate::ledger::{Ledger, Trial};
-use crate::model::ObjectKey;
 use crate::plan::{self, Plan, Request};
 use crate::preemption::{DryRun, Policy, Preemptor};
 use crate::queue::{EntryId, EntryKey, Tier};
+use crate::reason::Other;
 use crate::reservations::Purpose;
 
 /// How many entries are played through from the head of the queue, and again how many of those
@@ -25,7 +25,7 @@ const PODS_TRIED: usize = 8;
 /// A waiting pod or gang that would take the capacity of a plan.
 pub(super) struct Competitor {
     pub entry: EntryId,
-    pub name: ObjectKey,
+    pub name: Other,
     /// The nodes on which it would.
     pub nodes: Vec<NodeId>,
 }

@@ -34,6 +34,7 @@ impl Context<'_> {
             reservations,
             records,
             conservative: false,
+            ignores_safeguards: false,
         };
         (ledger, self.search, policy)
     }

@@ -8,7 +8,7 @@ use super::pods::SchedulingState;
 use super::post_filter::{Pacing, PostFilter, Verdict, advance_dry_run, may_have_victims};
 use super::report::Reporter;
 use super::timers::Timer;
-use super::waiting::{Patience, Preemption, WaitState, Waiting};
+use super::waiting::{Preemption, WaitState, Waiting};
 use super::{requests, reserved_capacity};
 use crate::holder::{HolderState, NodeId, PodId};
 use crate::model::NodePolicy;
@@ -16,7 +16,7 @@ use crate::observer::{Note, Phase, Work};
 use crate::plan::{self, Plan, Request};
 use crate::queue::{ClusterEvent, EntryId, EntryKey, Tier};
 use crate::quota::QuotaCheck;
-use crate::reason::Cause;
+use crate::reason::{Cause, GangWait};
 use crate::reservations::Purpose;
 use crate::search::{NoFit, Search};
 
@@ -89,6 +89,7 @@ impl Cycle<'_> {
             );
             return 1;
         }
+        reserved_capacity::release_if_waited_in_vain(&mut self.context, entry);
         let Context { state, search, now, .. } = &mut self.context;
         if let EntryKey::Gang(_) = state.queue[entry].key() {
             search.probe.enter(Phase::Gang);
@@ -218,7 +219,7 @@ impl Cycle<'_> {
         let (purpose, preemption) = how;
         let applied =
             self.applier.apply(&mut self.context, (entry, request), plan, Intent::Start(purpose));
-        let Context { state, settings, now, .. } = &mut self.context;
+        let state = &mut *self.context.state;
         match applied {
             Applied::Placed if request.gangs().next().is_some() => {
                 // The members that are left over get an attempt, and a reason, of their own.
@@ -240,7 +241,7 @@ impl Cycle<'_> {
                 let wait_state = match purpose {
                     Purpose::Preempt => WaitState::AwaitingVictims,
                     Purpose::AwaitEnd => {
-                        waiting.patience.get_or_insert(Patience::new(*now, settings.reserve_after));
+                        waiting.may_reserve = true;
                         WaitState::Reserving(preemption)
                     }
                 };
@@ -260,7 +261,7 @@ impl Cycle<'_> {
                 self.park_with_reason(entry, Cause::NominationFirst(pod))
             }
             Applied::Rejected(violation) => {
-                debug_assert!(false, "the plan for {} breaks {violation}", request.name());
+                debug_assert!(false, "the plan for {} breaks {violation}", request.name().key());
                 let node = plan
                     .placements
                     .first()
@@ -291,10 +292,13 @@ impl Cycle<'_> {
             }
         }
         let waiting = &mut state.queue[entry].waiting;
-        (waiting.since, waiting.patience) = (None, None);
+        (waiting.since, waiting.may_reserve) = (None, false);
         let is_own =
             |gang: &_| matches!(state.queue[entry].key(), EntryKey::Gang(own) if own == gang);
-        let waits_for_another = matches!(cause, Cause::Gang(gang, _) if !is_own(gang));
+        let waits_for_another = match cause {
+            Cause::Gang(_, GangWait::LinkNotReturned(_) | GangWait::TooManyLinks) => true,
+            cause => matches!(cause, Cause::Gang(gang, _) if !is_own(gang)),
+        };
         self.park(
             entry,
             WaitState::Parked(Preemption::NotTried),
@@ -309,7 +313,9 @@ impl Cycle<'_> {
         wait_state: WaitState,
         events: impl IntoIterator<Item = ClusterEvent>,
     ) {
+        let wait_ends = reserved_capacity::end_of_wait(&self.context, entry);
         let state = &mut *self.context.state;
+        wait_ends.inspect(|(_, time)| state.queue.activate_at(entry, *time));
         let awaits_victims = !matches!(wait_state, WaitState::Parked(Preemption::NotTried));
         state.queue.park(
             entry,

@@ -1,13 +1,14 @@
 //! What goes into the scheduler and what comes out.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::cpu::Layout;
 use crate::model::{
     DisruptionBudget, GangSpec, Labels, Name, Node, ObjectKey, Placement, Pod, StorageChange,
 };
 use crate::quota::{ElasticQuota, NamespaceCap};
-use crate::reason::Reason;
+use crate::reason::{Other, Reason};
 
 /// A change in the cluster. Objects may come in any order, and repeating an event is harmless.
 #[derive(Clone, Debug, PartialEq)]
@@ -90,11 +91,12 @@ pub struct Eviction {
     /// The uid of the victim.
     pub uid: Name,
     /// The pod or gang that preempts it.
-    pub beneficiary: ObjectKey,
-    /// The beneficiary is a gang.
-    pub for_gang: bool,
+    pub beneficiary: Other,
     /// A quota takes back capacity that it lent. Otherwise the preemptor has a higher priority.
     pub reclaimed: bool,
+    /// The most time that the victim gets to shut down, if its capacity was borrowed. This also
+    /// holds for a victim that is shutting down already.
+    pub grace_period: Option<Duration>,
 }
 
 /// How many unbound pods are in each state.

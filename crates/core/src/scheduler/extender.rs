@@ -47,7 +47,8 @@ pub(super) fn devices_only(state: &State, pod: Pod) -> Result<Pod, Cause> {
             labels: inter_pod.labels,
             ..InterPod::default()
         },
-        attributes: SchedulingAttributes { gang: None, ..attributes },
+        // The extender reads neither pod groups nor elastic quotas.
+        attributes: SchedulingAttributes { gang: None, quota: None, ..attributes },
         ..Pod::default()
     })
 }

@@ -89,10 +89,18 @@ impl Intake<'_> {
 
     fn pod_changed(&mut self, pod: Pod) {
         use SchedulingState::{BackingOff, Binding, Blocked, Queued, Succeeded};
-        let Pod { uid, key, shape, inter_pod, mounts, attributes, gang_spec, state: reported } =
+        let Pod { uid, key, shape, inter_pod, mounts, mut attributes, gang_spec, state: reported } =
             pod;
+        let known = self.state.pods.find(&uid);
+        // Labels can be edited, so a pod keeps the quota and the protection that it was placed with.
+        if let Some(placed) = known.map(|id| &self.state.pods[id])
+            && matches!(placed.state, Binding | SchedulingState::Bound)
+        {
+            attributes.quota.clone_from(&placed.class.attributes.quota);
+            attributes.protection = placed.class.attributes.protection;
+        }
         let class = self.state.classes.intern(shape, inter_pod, mounts, attributes);
-        let id = self.state.pods.find(&uid).unwrap_or_else(|| {
+        let id = known.unwrap_or_else(|| {
             self.packing.observe(&class.shape);
             let id =
                 self.state.pods.add(uid, key, class.clone(), self.state.ledger.new_holder_id());

@@ -25,6 +25,7 @@ mod post_filter;
 mod report;
 mod requests;
 mod reserved_capacity;
+mod reserved_for_others;
 mod restore;
 mod snapshot;
 mod state;

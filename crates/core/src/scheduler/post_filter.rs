@@ -180,14 +180,14 @@ impl PostFilter<'_, '_> {
     }
 
     /// Whether the gang has waited long enough, and no gang ahead of it has. A reservation that it
-    /// has had since `reserved_at` is planned again now and then, in case its pods never end.
+    /// has had since `reserved_at` is planned again now and then, in case others will end sooner.
     fn is_due_to_reserve(&mut self, waiting_since: Moment, reserved_at: Option<Moment>) -> bool {
         let Context { state, settings, now, .. } = self.context;
         let due = match reserved_at {
             Some(time) => {
                 time.saturating_add(settings.reserve_after.max(PAUSE_AFTER_FUTILE_SEARCH))
             }
-            None if state.queue[self.entry].waiting.patience.is_some() => *now,
+            None if state.queue[self.entry].waiting.may_reserve => *now,
             None => waiting_since.saturating_add(settings.reserve_after),
         };
         if *now < due && reserved_at.is_none() {
@@ -210,28 +210,19 @@ impl PostFilter<'_, '_> {
         self.context.now >= search_after
     }
 
-    fn begin_dry_run(&mut self, purpose: Purpose) -> (Box<DryRun>, u64) {
-        let Context { state, records, now, .. } = self.context;
-        // Pods that have been waited for in vain become costlier to wait for than any others.
-        let own =
-            self.request.members.first().and_then(|member| state.reservations.of(member.pod()));
-        if let (Purpose::AwaitEnd, Some(reservation), Some(patience)) =
-            (purpose, own, &mut state.queue[self.entry].waiting.patience)
-            && patience.renew_if_over(*now)
-        {
-            let endless =
-                reservation.still_running(&state.ledger).filter(|holder| holder.ends_by.is_none());
-            endless.for_each(|holder| records.note_wait_in_vain(holder.owner.pod()));
-        }
+    fn begin_dry_run(&self, purpose: Purpose) -> (Box<DryRun>, u64) {
         let classes = self.request.members.iter().map(|member| member.class());
-        (Box::new(DryRun::new(purpose, classes)), state.queue.events_seen())
+        (Box::new(DryRun::new(purpose, classes)), self.context.state.queue.events_seen())
     }
 
     fn uncontested_plan(&mut self, dry_run: &mut DryRun) -> Result<Plan, Preemption> {
         if dry_run.purpose() == Purpose::Preempt {
             self.context.search.probe.note(Note::Preempting);
         }
-        let (preemptor, mut outcome) = (self.request.preemptor(), Preemption::Futile);
+        let ledger = &self.context.state.ledger;
+        let safeguarded =
+            dry_run.safeguarded.map(|(node, why)| (ledger.node(node).object.name.clone(), why));
+        let (preemptor, mut outcome) = (self.request.preemptor(), Preemption::Futile(safeguarded));
         for _ in 0..MOST_CONTESTED_PLANS {
             let (ledger, search, policy) = self.context.for_planner(dry_run.purpose(), &preemptor);
             let Some(plan) = plan::preempt(ledger, search, self.request, &policy, dry_run) else {

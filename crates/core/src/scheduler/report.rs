@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::state::State;
-use super::{Action, requests};
+use super::{Action, requests, reserved_for_others};
 use crate::holder::{Owner, PodId};
 use crate::ledger::Ledger;
 use crate::model::Moment;
 use crate::plan::{self, Request, Shortfall};
 use crate::queue::{EntryId, Tier};
-use crate::reason::{Cause, GangWait, Reason};
+use crate::reason::{Cause, GangWait, Gathering, Reason};
 use crate::reservations::Purpose;
 use crate::search::Search;
 
@@ -100,12 +100,17 @@ pub(super) fn diagnose(
     request: &Request,
 ) -> Option<Reason> {
     let Shortfall { placed, required_level, cause } = plan::diagnose(ledger, search, request)?;
+    let cause = reserved_for_others::cause(ledger, search, request).unwrap_or(cause);
     let Some(gang) = request.gangs().next().filter(|_| request.minimum() > 0) else {
         return Some(cause.into());
     };
+    let within = required_level.map(|label| {
+        let value = request.gangs().find_map(|gang| ledger.domain_of_gang(gang, &label)).cloned();
+        Gathering { label, value }
+    });
     let (fit, needed) = (placed as u32, request.minimum() as u32);
     let (linked, cause) = (request.gangs().count() as u32 - 1, Box::new(cause));
-    let wait = GangWait::DoesNotFit { fit, needed, linked, within: required_level, cause };
+    let wait = GangWait::DoesNotFit { fit, needed, linked, within, cause };
     Some(Reason {
         cause: Cause::Gang(gang.clone(), wait),
         outlook: requests::exceeds_cluster(ledger, &request.essential()),

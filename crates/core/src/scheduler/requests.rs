@@ -7,7 +7,7 @@ use super::state::State;
 use crate::gangs::Members;
 use crate::holder::PodId;
 use crate::ledger::Ledger;
-use crate::model::{Amount, GangSpec, Moment, Name, ObjectKey};
+use crate::model::{Amount, GangSpec, MOST_LINKED_GANGS, Moment, Name, ObjectKey};
 use crate::plan::{Group, Member, Request, Reserved};
 use crate::queue::{EntryId, EntryKey};
 use crate::quota::{Measure, QuotaResource};
@@ -57,8 +57,14 @@ fn for_gang(state: &State, first: &ObjectKey, now: Moment) -> Result<Request, Ca
         // A gang that runs has already started together with its links.
         if count.running == 0 && needed > 0 {
             let is_restart = gang.may_continue_run(count);
+            if let Some(other) = spec.linked.iter().find(|other| !may_link(state, key, other)) {
+                return Err(wait(GangWait::LinkNotReturned(other.clone())));
+            }
             let linked = spec.linked.iter().filter(|linked| seen.insert(*linked));
             keys.extend(linked.filter(|linked| !has_started(state, linked, is_restart)));
+            if keys.len() > MOST_LINKED_GANGS {
+                return Err(Cause::Gang(first.clone(), GangWait::TooManyLinks));
+            }
         }
         members.extend(pods.into_iter().map(|pod| member(state, pod, groups.len(), now)));
         groups.push(group_of(key, spec, needed));
@@ -70,6 +76,13 @@ fn for_gang(state: &State, first: &ObjectKey, now: Moment) -> Result<Request, Ca
         members.iter_mut().for_each(|member: &mut Member| member.group += 1);
     }
     Ok(Request::new(groups, members))
+}
+
+/// A link into another namespace needs that gang's consent. Otherwise a tenant could have another
+/// team's pods placed, reserved for and reported on as part of its own request.
+fn may_link(state: &State, gang: &ObjectKey, other: &ObjectKey) -> bool {
+    let theirs = || state.gangs.get(other)?.spec();
+    gang.namespace == other.namespace || theirs().is_some_and(|spec| spec.linked.contains(gang))
 }
 
 /// Whether a linked gang need not be waited for: it runs, or it has done its part of the run in

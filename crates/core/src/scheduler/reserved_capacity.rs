@@ -1,7 +1,10 @@
-//! The two plans that use capacity while it is still reserved.
+//! The two plans that use capacity while it is still reserved, and the end of a wait that is in vain.
 
 use super::context::Context;
+use crate::holder::ReservationId;
+use crate::model::Moment;
 use crate::plan::{self, Plan, Request};
+use crate::queue::EntryId;
 use crate::quota::QuotaCheck;
 use crate::reservations::Purpose;
 
@@ -40,4 +43,22 @@ pub(super) fn as_reserved(context: &mut Context<'_>, request: &Request) -> Optio
     let preemptor = request.preemptor();
     let (ledger, search, policy) = context.for_planner(Purpose::Preempt, &preemptor);
     plan::verify(&mut ledger.trial(), search, request, &plan, &policy).is_ok().then_some(plan)
+}
+
+/// If the entry has capacity reserved while pods run to their end: that reservation, and when the
+/// first of those pods is no longer waited for.
+pub(super) fn end_of_wait(
+    context: &Context<'_>,
+    entry: EntryId,
+) -> Option<(ReservationId, Moment)> {
+    let state = &*context.state;
+    let (id, reservation) = state.reservations.awaiting_end().filter(|own| own.1.entry == entry)?;
+    let running = reservation.still_running(&state.ledger);
+    Some((id, running.filter_map(|pod| context.records.awaited_until(pod)).min()?))
+}
+
+pub(super) fn release_if_waited_in_vain(context: &mut Context<'_>, entry: EntryId) {
+    if let Some((id, _)) = end_of_wait(context, entry).filter(|(_, end)| *end <= context.now) {
+        context.state.release_reservation(id);
+    }
 }

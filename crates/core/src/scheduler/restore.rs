@@ -4,7 +4,6 @@ use super::apply::{Applier, Intent};
 use super::context::Context;
 use super::requests;
 use super::state::State;
-use super::waiting::Patience;
 use crate::holder::NodeId;
 use crate::model::Moment;
 use crate::plan::{self, Member, Plan, Request};
@@ -45,9 +44,9 @@ pub(super) fn restore_reservations(context: &mut Context<'_>, applier: &mut Appl
 }
 
 fn restore(context: &mut Context<'_>, applier: &mut Applier, entry: EntryId, purpose: Purpose) {
-    let Context { state, settings, now, .. } = context;
+    let Context { state, now, .. } = context;
     if purpose == Purpose::AwaitEnd {
-        state.queue[entry].waiting.patience = Some(Patience::new(*now, settings.reserve_after));
+        state.queue[entry].waiting.may_reserve = true;
     }
     if let Some((request, nodes)) = as_recorded(state, entry, *now) {
         let preemptor = request.preemptor();

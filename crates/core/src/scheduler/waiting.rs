@@ -20,9 +20,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::ledger::Revision;
-use crate::model::{Moment, ObjectKey};
+use crate::model::{Moment, Name};
 use crate::preemption::DryRun;
-use crate::reason::{Outlook, Reason};
+use crate::reason::{Other, Outlook, Reason, Safeguard};
 
 #[derive(Default)]
 pub(super) enum WaitState {
@@ -48,9 +48,10 @@ pub(super) enum WaitState {
 pub(super) enum Preemption {
     #[default]
     NotTried,
-    Futile,
+    /// There may be a node on which only a safeguard is in the way.
+    Futile(Option<(Name, Safeguard)>),
     /// There are victims, but this waiting pod or gang would take their capacity.
-    Contested(ObjectKey),
+    Contested(Other),
 }
 
 impl WaitState {
@@ -64,7 +65,7 @@ impl WaitState {
             Self::Parked(preemption) | Self::FindingVictims { preemption, .. } => {
                 match preemption {
                     Preemption::NotTried => None,
-                    Preemption::Futile => Some(Outlook::PreemptionFutile),
+                    Preemption::Futile(why) => Some(Outlook::PreemptionFutile(why.clone())),
                     Preemption::Contested(by) => Some(Outlook::Contested(by.clone())),
                 }
             }
@@ -87,8 +88,8 @@ pub(super) struct Waiting {
     pub full_at: Option<Revision>,
     /// No new search for victims begins before this.
     pub search_after: Moment,
-    /// Set once the gang has waited long enough to have capacity reserved.
-    pub patience: Option<Patience>,
+    /// The gang has waited long enough to have capacity reserved.
+    pub may_reserve: bool,
     /// How much longer than usual it waits for a victim that is past its grace period.
     pub extra_wait: Duration,
     /// Another entry evicts nobody because of this one, and must be tried again when it leaves.
@@ -102,30 +103,5 @@ impl Waiting {
     /// the wait is doubled, until it outlasts them.
     pub fn note_stuck_victim(&mut self) {
         self.extra_wait = self.extra_wait.saturating_mul(2).max(Duration::from_secs(600));
-    }
-}
-
-/// How long a gang waits for the same pods, if they do not say when they end. The span doubles each
-/// time that it runs out, so that pods which merely run long are outlasted in the end.
-#[derive(Clone, Copy)]
-pub(super) struct Patience {
-    since: Moment,
-    span: Duration,
-}
-
-impl Patience {
-    const FIRST_SPAN: Duration = Duration::from_secs(3600);
-
-    pub fn new(now: Moment, reserve_after: Duration) -> Self {
-        Self { since: now, span: Self::FIRST_SPAN.max(reserve_after) }
-    }
-
-    /// Returns whether it has run out, and if so begins a span of twice the length.
-    pub fn renew_if_over(&mut self, now: Moment) -> bool {
-        let is_over = now >= self.since.saturating_add(self.span);
-        if is_over {
-            *self = Self { since: now, span: self.span.saturating_mul(2) };
-        }
-        is_over
     }
 }

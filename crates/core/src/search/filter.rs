@@ -6,8 +6,8 @@ use super::inter_pod::InterPodCounts;
 use super::volumes::VolumeNeeds;
 use super::{fit, nodes_within, numa};
 use crate::device::{Card, CardCheck};
-use crate::holder::{Allocation, Charge, NodeId};
-use crate::ledger::Ledger;
+use crate::holder::{Allocation, Charge, Charges, NodeId, charges};
+use crate::ledger::{Ledger, NodeState};
 use crate::model::{Name, Shape, Supply};
 use crate::quota::Allowance;
 use crate::reason::{Cause, DeviceRejection, Rejection};
@@ -61,9 +61,28 @@ impl Filter<'_> {
     /// What the pod would get on `node`, or the first hard constraint that this would break.
     pub fn check(&self, node: NodeId, choice: Choice<'_>) -> Result<Allocation, Rejection> {
         fit::check_labels_and_taints(self.shape, &self.ledger.node(node).object)?;
-        let allocation = self.allocate(node, choice)?;
+        let allocation = self.allocate(node, choice).map_err(|rejection| match rejection {
+            Rejection::Quota(_) => self.rejection_in_full(node).unwrap_or(rejection),
+            _ => rejection,
+        })?;
         self.inter_pod.check(node)?;
         Ok(allocation)
+    }
+
+    /// The allocator stops at the first card that the quota cannot pay for. A message must give what
+    /// all the pod's cards would cost, or say that they are not there anyway.
+    fn rejection_in_full(&self, id: NodeId) -> Option<Rejection> {
+        let node = self.ledger.node(id);
+        match numa::fit(&self.ledger.catalog, self.shape, node, &node.requested, None, None) {
+            Ok(fit) => self.check_quota(node, &fit.cards).err(),
+            Err(rejection) => Some(rejection),
+        }
+    }
+
+    fn check_quota(&self, node: &NodeState, cards: &fit::Fit) -> Result<(), Rejection> {
+        let charges: Charges =
+            cards.iter().flat_map(|(position, takes)| charges(*position, takes, false)).collect();
+        self.allowance.check_placement(self.shape, &node.object, &charges).map_err(Rejection::Quota)
     }
 
     /// Whether pod affinity, anti-affinity and spread allow the pod on `node`.
@@ -107,6 +126,10 @@ impl Filter<'_> {
             }
             _ => rejection,
         })?;
+        // The allocator is not asked for cards that the node only counts.
+        if fit.cards.len() < self.shape.devices.len() {
+            self.check_quota(node, &fit.cards)?;
+        }
         let volumes = self.volumes.check(id, &|volume| choice.allows_volume(volume))?;
         let grants = fit::grants(&fit.cards, &node.object);
         Ok(Allocation { node: id, grants, cpus: fit.cpus, volumes })

@@ -10,7 +10,7 @@ use rand_chacha::ChaCha8Rng;
 use super::cpus;
 use crate::device::*;
 use crate::model::*;
-use crate::quota::{ElasticQuota, Measure, QuotaAmount, QuotaResource};
+use crate::quota::{ElasticQuota, Measure, OpenTo, QuotaAmount, QuotaResource};
 use crate::{Action, Event, Scheduler, Settings};
 
 const COUNT: &str = "example.com/card";
@@ -50,10 +50,21 @@ impl World {
             let resource =
                 QuotaResource::Device { kind: KindId(0), measure: Measure::Memory, model: None };
             let figure = |amount| {
-                vec![QuotaAmount { name: "memory".into(), resource: resource.clone(), amount }]
+                vec![QuotaAmount {
+                    name: "memory".into(),
+                    resource: resource.clone(),
+                    amount,
+                    resembles: None,
+                }]
             };
             let (min, max) = (figure(30_000), figure(200_000));
-            let quota = ElasticQuota { name: name.into(), min, max, ..ElasticQuota::default() };
+            let quota = ElasticQuota {
+                name: name.into(),
+                min,
+                max,
+                open_to: OpenTo::All,
+                ..ElasticQuota::default()
+            };
             world.scheduler.handle(Event::Quota(name.into(), Some(quota)));
         }
         world
@@ -110,6 +121,7 @@ impl World {
         let counted = Amount::from(if only_counted { 4 } else { 0 });
         let effect = self.pick([TaintEffect::NoSchedule, TaintEffect::PreferNoSchedule]);
         let node = Node {
+            counted_cards: Vec::new(),
             labels: Labels::from_iter([
                 ("host", name.clone()),
                 ("zone", self.pick(["x", "y", "z"]).into()),

@@ -101,7 +101,13 @@ impl Metrics {
     }
 
     /// Answers a scrape. Only the leader describes the cluster, so that sums over replicas are true.
-    pub async fn scrape(&self, channel: &SnapshotChannel, may_write: bool) -> Response {
+    /// Unless `names_pods`, the series of single pods and gangs are left out.
+    pub async fn scrape(
+        &self,
+        channel: &SnapshotChannel,
+        may_write: bool,
+        names_pods: bool,
+    ) -> Response {
         self.leader.set(may_write.into());
         let snapshot = match may_write && channel.role() == Role::Leader {
             true => tokio::time::timeout(SNAPSHOT_TIMEOUT, channel.snapshot()).await.ok(),
@@ -114,7 +120,8 @@ impl Metrics {
             }
         };
         let catalog = channel.translator().catalog();
-        let state = snapshot.and_then(Result::ok).map(|snapshot| gauges(snapshot, catalog));
+        let state =
+            snapshot.and_then(Result::ok).map(|snapshot| gauges(snapshot, catalog, names_pods));
         // The text of a large cluster is made as it is sent, and is never in memory whole.
         let pieces = std::iter::once(counts).chain(state.into_iter().flatten());
         let body = Body::from_stream(tokio_stream::iter(pieces.map(Ok::<_, Infallible>)));

@@ -3,7 +3,7 @@
 use stowage_core::reason::{Blocker, Cause, DeviceRejection, GangWait, Outlook, Reason, Rejection};
 
 /// The values of the label `reason`.
-pub(super) const REASON_LABELS: [&str; 12] = [
+pub(super) const REASON_LABELS: [&str; 13] = [
     "devices",
     "devices_unavailable",
     "resources",
@@ -13,6 +13,7 @@ pub(super) const REASON_LABELS: [&str; 12] = [
     "gang_incomplete",
     "gang_no_room",
     "evictions",
+    "reserved",
     "bind_refused",
     "gated",
     "invalid",
@@ -24,9 +25,12 @@ pub(super) fn reason_label(reason: &Reason) -> &'static str {
     match &reason.cause {
         _ if reason.outlook == Some(Outlook::AwaitingEvictions) => "evictions",
         Cause::Blocked(Blocker::Gates(_)) => "gated",
-        Cause::Blocked(_) | Cause::InvalidQuota(..) | Cause::Gang(_, GangWait::Invalid(_)) => {
-            "invalid"
-        }
+        Cause::Blocked(_)
+        | Cause::InvalidQuota(..)
+        | Cause::UnknownQuota(_)
+        | Cause::ClosedQuota(_)
+        | Cause::Gang(_, GangWait::Invalid(_) | GangWait::TooManyLinks) => "invalid",
+        Cause::Reserved { .. } => "reserved",
         Cause::NominationFirst(_) => "constraints",
         Cause::Claim(..) => "volumes",
         Cause::Quota(_) => "quota",
@@ -56,7 +60,11 @@ pub(super) fn plugins(cause: &Cause) -> Vec<&'static str> {
         Cause::Blocked(Blocker::Gates(_)) => vec!["SchedulingGates"],
         Cause::Blocked(_) => vec!["PodTranslation"],
         Cause::Claim(..) => vec!["VolumeBinding"],
-        Cause::Quota(_) | Cause::InvalidQuota(..) => vec!["ElasticQuota"],
+        Cause::Quota(_)
+        | Cause::InvalidQuota(..)
+        | Cause::UnknownQuota(_)
+        | Cause::ClosedQuota(_) => vec!["ElasticQuota"],
+        Cause::Reserved { .. } => vec!["Reservation"],
         Cause::NominationFirst(_) => vec!["InterPodAffinity"],
         Cause::BindRefused { .. } => vec!["DefaultBinder"],
         Cause::Gang(_, GangWait::DoesNotFit { cause, .. }) => {

@@ -59,7 +59,7 @@ fn submit(scheduler: &mut Scheduler, name: &str, mib: u32, cores: u32, cpu: Amou
 }
 
 fn state(scheduler: &mut Scheduler) -> String {
-    gauges(Arc::new(scheduler.snapshot()), catalog()).collect()
+    gauges(Arc::new(scheduler.snapshot()), catalog(), true).collect()
 }
 
 #[test]
@@ -115,7 +115,12 @@ fn metric_that_spans_many_pieces_is_declared_once_and_stays_together() {
 fn quotas_of_one_name_make_one_series_and_koordinators_memory_is_in_bytes() {
     let mut scheduler = cluster(1);
     let resource = QuotaResource::Device { kind: KindId(0), measure: Measure::Memory, model: None };
-    let max = vec![QuotaAmount { name: "koordinator.sh/gpu-memory".into(), resource, amount: 2 }];
+    let max = vec![QuotaAmount {
+        name: "koordinator.sh/gpu-memory".into(),
+        resource,
+        amount: 2,
+        resembles: None,
+    }];
     for id in ["a/team", "b/team"] {
         let quota =
             ElasticQuota { name: "team".into(), max: max.clone(), ..ElasticQuota::default() };

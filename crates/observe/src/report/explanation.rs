@@ -194,9 +194,12 @@ pub fn explain(
             own.remedies = remedies.into_iter().map(|remedy| advice(profiles, remedy)).collect();
         }
     }
+    // A node may have no objection to a pod that its quota or its gang keeps waiting.
+    let waits = own.state == PodState::Waiting;
+    let accepted = if waits { "no objection; it waits for the reason above" } else { "fits" };
     let group = |NodeGroup { model, rejection, nodes }| Group {
-        fits: rejection.is_none(),
-        verdict: rejection.map_or("fits".to_owned(), |why| wording::verdict(profiles, &why)),
+        fits: rejection.is_none() && !waits,
+        verdict: rejection.map_or(accepted.to_owned(), |why| wording::verdict(profiles, &why)),
         model,
         nodes,
     };

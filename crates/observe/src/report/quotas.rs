@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use stowage_api::wording;
 use stowage_core::model::{Amount, Name};
-use stowage_core::quota::{QuotaReport, QuotaResourceReport};
+use stowage_core::quota::{QuotaProblem, QuotaReport, QuotaResourceReport};
 use stowage_core::snapshot::Snapshot;
 
 /// One ElasticQuota or ResourceQuota, with its usage.
@@ -19,7 +19,9 @@ pub struct QuotaRow {
     pub parent: Option<Name>,
     /// How many ancestors it has in the quota tree.
     pub depth: usize,
-    /// Why it cannot be used.
+    /// Whether it has no problem for which pods wait.
+    pub is_valid: bool,
+    /// What is wrong with it.
     pub problem: Option<String>,
     /// The resources that it names.
     pub resources: Vec<QuotaResourceRow>,
@@ -60,7 +62,7 @@ pub fn quotas(snapshot: &Snapshot) -> Vec<QuotaRow> {
     let mut ahead: Vec<_> = top.map(|quota| (quota, 0)).collect();
     let mut rows = Vec::new();
     while let Some((quota, depth)) = ahead.pop() {
-        if quota.problem.is_none() {
+        if quota.problem != Some(QuotaProblem::DuplicateName) {
             let below = children.remove(&Some(&quota.name)).into_iter().flatten();
             ahead.extend(below.map(|child| (child, depth + 1)));
         }
@@ -69,6 +71,7 @@ pub fn quotas(snapshot: &Snapshot) -> Vec<QuotaRow> {
             kind: QuotaKind::ElasticQuota,
             parent: quota.parent.clone(),
             depth,
+            is_valid: quota.is_valid(),
             problem: quota.problem.as_ref().map(wording::quota_problem),
             resources: resources(&quota.resources),
         });
@@ -78,6 +81,7 @@ pub fn quotas(snapshot: &Snapshot) -> Vec<QuotaRow> {
         kind: QuotaKind::ResourceQuota,
         parent: None,
         depth: 0,
+        is_valid: true,
         problem: None,
         resources: resources(&cap.resources),
     }));

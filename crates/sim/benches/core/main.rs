@@ -19,7 +19,7 @@ use stowage_core::Event;
 use stowage_core::cpu::{Cpu, Layout, ONE_CPU};
 use stowage_core::device::{CardKey, Catalog, Kind, KindId, Memory};
 use stowage_core::model::*;
-use stowage_core::quota::{ElasticQuota, Measure, QuotaAmount, QuotaResource};
+use stowage_core::quota::{ElasticQuota, Measure, OpenTo, QuotaAmount, QuotaResource};
 use stowage_sim::replay::{SIZE_LIMIT, Trace};
 
 #[global_allocator]
@@ -136,6 +136,7 @@ fn fill_with_quotas(setup: Setup<'_>) -> f64 {
             name: name.into(),
             resource,
             amount: cards * each,
+            resembles: None,
         })
     };
     for number in 0..1000 {
@@ -145,6 +146,7 @@ fn fill_with_quotas(setup: Setup<'_>) -> f64 {
             name: name.clone(),
             parent: (!is_parent).then(|| format!("quota-{}", 950 + number % 50).into()),
             is_parent,
+            open_to: OpenTo::All,
             min: figures(cards).into(),
             max: figures(4 * cards).into(),
             ..ElasticQuota::default()

@@ -12,7 +12,9 @@ use stowage_agent::{Error, Options, Paths};
 
 use crate::engine::ProfileArgs;
 use crate::failure::Failure;
-use crate::service::{AgentLeases, Connection, Logging, address, object_name, period};
+use crate::service::{
+    AgentLeases, Connection, Logging, MetricsToken, address, object_name, period,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,6 +28,8 @@ pub struct Args {
     /// Where to serve /metrics, /healthz and /readyz, in plain HTTP; :PORT is every IPv4 address
     #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:9316", value_parser = address)]
     metrics_listen: SocketAddr,
+    #[command(flatten)]
+    metrics_token: MetricsToken,
     #[command(flatten)]
     leases: AgentLeases,
     /// How often the Lease is renewed; keep it well below the scheduler's --agent-timeout
@@ -65,6 +69,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         kubeconfig: args.connection.kubeconfig.clone(),
         node_name: args.node_name.as_str().into(),
         metrics_listen: args.metrics_listen,
+        metrics_access: args.metrics_token.access(),
         lease_namespace: args.leases.namespace(),
         lease_interval: args.lease_interval,
         cpus: args.cpus.options(&paths)?,

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use stowage_api::objects::{Pod, PodStatus, Text};
-use stowage_api::wording::{Figure, counted, listed};
+use stowage_api::wording::{Figure, counted, listed, printable};
 use stowage_api::{Context, Translator};
 use stowage_core::model::{self, Amount, ObjectKey, Shape};
 use stowage_core::{Event, Scheduler};
@@ -15,7 +15,7 @@ use super::InspectArgs;
 use crate::failure::Failure;
 use crate::service::object_name;
 use crate::simulate;
-use crate::table::{self, printable};
+use crate::table;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -64,7 +64,7 @@ fn in_cluster(args: &Args, translator: &Arc<Translator>) -> Result<PodExplanatio
         let message = Some(format!("its phase is {}", pod.status.phase));
         return Ok(PodExplanation {
             node: pod.spec.node_name.filled(),
-            ..ended(key, PodState::Finished, message)
+            ..without_details(key, PodState::Finished, message)
         });
     }
     let scheduler = &pod.spec.scheduler_name;
@@ -72,10 +72,19 @@ fn in_cluster(args: &Args, translator: &Arc<Translator>) -> Result<PodExplanatio
         let scheduler = printable(scheduler);
         eprintln!("warning: the pod's scheduler is {scheduler}; this is what Stowage makes of it");
     }
+    let condition = pod.condition("PodScheduled").and_then(|own| own.message.filled());
+    if !reader.may_read_cluster()? {
+        eprintln!(
+            "warning: you may not list all nodes and pods, so this is only the pod's own status"
+        );
+        let node = pod.spec.node_name.filled();
+        let state = if node.is_some() { PodState::Placed } else { PodState::Waiting };
+        let message = condition.as_deref().map(str::to_owned);
+        return Ok(PodExplanation { node, ..without_details(key, state, message) });
+    }
     let mut core = args.inspect.read_cluster(&reader, translator, scheduler.filled())?;
     let explained = explain(&mut core, translator, &pod)
         .ok_or_else(|| Failure::Other(format!("pod {key} is being deleted")))?;
-    let condition = pod.condition("PodScheduled").and_then(|own| own.message.filled());
     Ok(PodExplanation { condition, ..explained })
 }
 
@@ -100,10 +109,10 @@ fn in_files(args: &Args, translator: &Arc<Translator>) -> Result<PodExplanation,
         State::Refused => PodState::Refused,
     };
     let message = fate.message.clone().or(fate.eviction.clone());
-    Ok(PodExplanation { node: fate.node.clone(), ..ended(key, state, message) })
+    Ok(PodExplanation { node: fate.node.clone(), ..without_details(key, state, message) })
 }
 
-fn ended(
+fn without_details(
     ObjectKey { namespace, name }: ObjectKey,
     state: PodState,
     message: Option<String>,

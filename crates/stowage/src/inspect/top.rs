@@ -145,7 +145,7 @@ fn quotas(out: &mut impl Write, rows: &[QuotaRow], profiles: &[Profile]) -> io::
         let mut line: [String; 7] = Default::default();
         line[0] = format!("{}{}", "  ".repeat(quota.depth), quota.name);
         line[6] = quota.problem.clone().unwrap_or_default();
-        if quota.problem.is_some() || quota.resources.is_empty() {
+        if !quota.is_valid || quota.resources.is_empty() {
             lines.push(line);
             continue;
         }

@@ -7,12 +7,12 @@ use stowage_api::Translator;
 use stowage_api::config::Config;
 use stowage_api::file::{FileError, Source};
 use stowage_api::profile::Loaded;
+use stowage_api::wording::printable;
 use stowage_sim::State;
 use stowage_sim::manifest::Manifests;
 
 use super::sample::{Pairs, Sample};
 use crate::failure::Failure;
-use crate::table::printable;
 
 pub fn run<'a>(
     out: &mut impl Write,

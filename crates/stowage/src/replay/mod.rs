@@ -10,12 +10,13 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 use stowage_api::file::Source;
 use stowage_api::wording::counted;
+use stowage_api::wording::printable;
 use stowage_sim::replay::{Policy, Protocol, SIZE_LIMIT, Statistic, Summary, Trace, WHOLE, replay};
 
 use crate::failure::Failure;
 use crate::format::Format;
 use crate::output_file::OutputFile;
-use crate::table::{self, printable};
+use crate::table;
 
 #[derive(clap::Args)]
 pub struct Args {

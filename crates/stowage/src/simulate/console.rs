@@ -7,7 +7,7 @@ use std::sync::Arc;
 use stowage_api::Translator;
 use stowage_core::Scheduler;
 use stowage_observe::{Role, SnapshotChannel, console};
-use tokio::net::TcpListener;
+use stowage_server::Server;
 
 use crate::failure::Failure;
 use crate::output_file::{OutputFile, OutputFormat};
@@ -52,19 +52,14 @@ impl ConsoleArgs {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async {
             let mut stop = std::pin::pin!(termination()?);
-            let listener = TcpListener::bind(self.console_listen).await.map_err(|error| {
-                let (address, hint) =
-                    (self.console_listen, "--console-listen takes another address");
-                Failure::Other(format!("cannot listen on {address}: {error}; {hint}"))
+            let server = Server::bind(self.console_listen, None).await.map_err(|error| {
+                Failure::Other(format!("{error}; --console-listen takes another address"))
             })?;
-            eprintln!(
-                "The console is at http://{}/ until you press Ctrl-C.",
-                listener.local_addr()?
-            );
+            eprintln!("The console is at http://{}/ until you press Ctrl-C.", server.address());
             let (channel, mut snapshot_server) =
                 SnapshotChannel::open(translator, Role::Simulation);
             let routes = console::router(channel, self.console_hosts.clone());
-            tokio::spawn(axum::serve(listener, routes).into_future());
+            tokio::spawn(server.serve(routes));
             loop {
                 tokio::select! {
                     Some(request) = snapshot_server.next() => request.answer(scheduler),

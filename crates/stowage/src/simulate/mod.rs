@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use stowage_api::Translator;
 use stowage_api::file::Source;
+use stowage_api::wording::printable;
 use stowage_observe::console::saved_page;
 use stowage_sim::Outcome;
 use stowage_sim::manifest::{Manifests, SIZE_LIMIT};
@@ -17,7 +18,6 @@ pub use self::console::ConsoleArgs;
 use crate::engine::EngineArgs;
 use crate::failure::Failure;
 use crate::format::Format;
-use crate::table::printable;
 
 #[derive(clap::Args)]
 pub struct Args {

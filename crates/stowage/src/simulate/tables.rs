@@ -6,13 +6,14 @@ use std::io::{self, Write};
 use stowage_api::Profile;
 use stowage_api::protocol::cpus::{self, NumaResources, Status};
 use stowage_api::protocol::record;
+use stowage_api::wording::printable;
 use stowage_api::wording::{self, Figure, counted};
 use stowage_core::NodeReport;
 use stowage_core::model::Amount;
 use stowage_core::quota::QuotaReport;
 use stowage_sim::{Outcome, PodOutcome};
 
-use crate::table::{self, printable};
+use crate::table;
 
 const BAR_WIDTH: Amount = 10;
 /// How many pods are named above a reason that they share.
@@ -136,7 +137,7 @@ fn bar(filled: Amount) -> String {
 }
 
 fn quota_rows(quota: &QuotaReport) -> Vec<[String; 6]> {
-    if let Some(problem) = &quota.problem {
+    if let Some(problem) = quota.problem.as_ref().filter(|_| !quota.is_valid()) {
         let mut row: [String; 6] = Default::default();
         (row[0], row[1]) =
             (quota.name.to_string(), format!("not valid: {}", wording::quota_problem(problem)));

@@ -3,7 +3,7 @@
 use super::cluster::{Cluster, Phase, Pod};
 use super::fit::{self, Need};
 use super::{Rule, Violation, quotas};
-use crate::scenario::{Quota, Resource, Workload};
+use crate::scenario::{Budget, Quota, Resource, Workload};
 use crate::trace::Event;
 
 /// A pod that has been shutting down for this many seconds is no longer waited for: its grace
@@ -70,7 +70,7 @@ impl<'a> Preemptions<'a> {
             Plan { cluster, beneficiary, preemptors: preemptors(cluster, beneficiary), victims };
         let mut reclaimed = 0;
         for &victim in victims {
-            plan.check_unprotected(victim)?;
+            plan.check_evictable(victim)?;
             reclaimed += u64::from(plan.check_outranked(victim)?);
         }
         plan.check_needed()?;
@@ -146,24 +146,31 @@ impl<'a> Plan<'_, 'a> {
         pods.filter(|(at, pod)| pod.is_running() && !self.victims.contains(at)).map(|(_, pod)| pod)
     }
 
-    fn check_unprotected(&self, victim: usize) -> Result<(), Violation> {
-        let (cluster, Pod { workload, phase, .. }) = (self.cluster, &self.cluster.pods[victim]);
+    fn check_evictable(&self, victim: usize) -> Result<(), Violation> {
+        let (cluster, Pod { phase, .. }) = (self.cluster, &self.cluster.pods[victim]);
         let require = |holds: bool, problem: &str| {
             self.require(Rule::VictimUnprotected, holds, victim, problem)
         };
         let was_running = matches!(phase, Phase::Running { since } if *since < cluster.now);
         require(was_running, "it was not running before this instant")?;
-        require(workload.protection.is_none(), "it has a protective label")?;
-        for budget in &cluster.scenario.budgets {
-            let covers =
-                |other: &Workload| other.namespace == budget.namespace && other.app == budget.app;
-            let left = self.survivors().filter(|pod| covers(pod.workload)).count();
-            require(!covers(workload) || left >= budget.min_available, "its budget forbids that")?;
-        }
         let Some(gang) = cluster.gang_of(victim) else { return Ok(()) };
         let left = self.survivors().filter(|pod| pod.is_in(gang)).count();
         require(gang.name != self.beneficiary, "it is a member of that gang")?;
         require(left == 0 || left >= cluster.minimum(gang), "its gang is left below its minimum")
+    }
+
+    /// The label or the budget of the victim that its eviction breaks.
+    fn broken_safeguard(&self, victim: usize) -> Option<&'static str> {
+        let workload = self.cluster.pods[victim].workload;
+        let is_broken = |budget: &Budget| {
+            let covers =
+                |other: &Workload| other.namespace == budget.namespace && other.app == budget.app;
+            let left = self.survivors().filter(|pod| covers(pod.workload)).count();
+            covers(workload) && left < budget.min_available
+        };
+        let budget = self.cluster.scenario.budgets.iter().any(is_broken);
+        let label = workload.protection.map(|_| "it has a protective label");
+        label.or(budget.then_some("its budget forbids that"))
     }
 
     /// Returns whether only reclaim explains the eviction.
@@ -184,19 +191,52 @@ impl<'a> Plan<'_, 'a> {
         };
         let (own_branch, their_branch) =
             (branch(preemptors[0], theirs), branch(theirs, preemptors[0]));
-        let is_guaranteed = their_branch.iter().any(|quota| self.is_guaranteed_by(quota, victim));
-        require(!is_guaranteed, "it runs within its quota's guarantee")?;
-        if preemptors.iter().any(|own| own.priority > theirs.priority) {
+        let is_guaranteed =
+            |pod: usize| their_branch.iter().any(|quota| self.is_guaranteed_by(quota, pod));
+        let safeguard = self.broken_safeguard(victim);
+        let is_outranked = preemptors.iter().any(|own| own.priority > theirs.priority);
+        if is_outranked && safeguard.is_none() && !is_guaranteed(victim) {
             return Ok(false);
         }
         let has_claim = own_branch
             .last()
             .is_some_and(|quota| preemptors.iter().any(|own| self.has_claim(quota, own)));
-        require(
-            has_claim && !their_branch.is_empty(),
-            "neither priority nor a guarantee allows that",
+        let has_quota = cluster.scenario.quota(&theirs.namespace).is_some();
+        let has_borrowed = |pod: &usize| match has_quota {
+            true => !their_branch.is_empty() && !is_guaranteed(*pod) && !self.label_holds(*pod),
+            false => cluster.pods[*pod].workload.cards > 0,
+        };
+        // A gang that goes whole is reclaimed if any of its members is.
+        let unit = self.units().into_iter().find(|unit| unit.contains(&victim));
+        if has_claim && unit.unwrap_or_default().iter().any(has_borrowed) {
+            return Ok(true);
+        }
+        require(!is_guaranteed(victim), "it runs within its quota's guarantee")?;
+        self.require(
+            Rule::VictimUnprotected,
+            safeguard.is_none(),
+            victim,
+            safeguard.unwrap_or(""),
         )?;
-        Ok(true)
+        require(false, "neither priority nor a guarantee allows that").map(|()| true)
+    }
+
+    /// Whether the pod has a label, and all such pods of its quota fit in the guarantee.
+    fn label_holds(&self, victim: usize) -> bool {
+        let (cluster, pod) = (self.cluster, &self.cluster.pods[victim]);
+        let quota = cluster.scenario.quota(&pod.workload.namespace);
+        let mins = quota.into_iter().flat_map(|quota| &quota.min);
+        let mut held = mins.filter(|(resource, _)| self.cost(pod, **resource) > 0).peekable();
+        let is_alike = |other: &&Pod<'_>| {
+            other.workload.namespace == pod.workload.namespace
+                && other.workload.protection.is_some()
+        };
+        pod.workload.protection.is_some()
+            && held.peek().is_some()
+            && held.all(|(resource, min)| {
+                let labelled = cluster.running().map(|(other, _)| other).filter(is_alike);
+                labelled.map(|other| self.cost(other, *resource)).sum::<u64>() <= *min
+            })
     }
 
     fn cost(&self, pod: &Pod<'_>, resource: Resource) -> u64 {

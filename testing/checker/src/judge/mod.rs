@@ -8,8 +8,10 @@ mod cluster;
 mod evictions;
 mod fit;
 mod gangs;
+mod guarantees;
 mod placement;
 mod quotas;
+mod reasons;
 mod waiting;
 
 use std::fmt;
@@ -42,7 +44,7 @@ pub enum Rule {
     Gathering,
     /// A gang starts with its minimum, and with the gangs linked to it.
     GangMinimum,
-    /// A victim is not protected, has not just been bound, and leaves its budget and its gang whole.
+    /// A victim has not just been bound and leaves its gang whole. Only reclaim gets past its label or budget.
     VictimUnprotected,
     /// The preemptor has a higher priority or takes back its guarantee, and spares other guarantees.
     VictimOutranked,
@@ -54,6 +56,8 @@ pub enum Rule {
     NobodyWaitsInVain,
     /// At the end, no waiting pod or gang would fit by evicting pods that only a priority protects.
     PreemptsIfItCan,
+    /// At the end, no pod within its guarantee would fit by evicting pods that have none.
+    GuaranteeHolds,
     /// Each pod that waits at the end says why, and the figures that the model can check are right.
     ReasonIsTrue,
 }
@@ -150,7 +154,8 @@ pub fn judge(scenario: &Scenario, trace: &Trace) -> Result<Coverage, Violation> 
     }
     judge.preemptions.check_none_is_open()?;
     waiting::check_nobody_could_preempt(&judge.cluster)?;
-    waiting::check_reasons(&judge.cluster)?;
+    guarantees::check_owners_got_theirs(&judge.cluster)?;
+    reasons::check_reasons(&judge.cluster)?;
     judge.coverage.left_waiting = judge.cluster.waiting().count() as u64;
     Ok(judge.coverage)
 }

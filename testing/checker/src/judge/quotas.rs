@@ -14,7 +14,7 @@ pub(super) fn is_under(scenario: &Scenario, workload: &Workload, quota: &Quota) 
     path(scenario, &workload.namespace).iter().any(|own| own.name == quota.name)
 }
 
-/// Memory is not charged on a node that only counts its cards.
+/// No label gives the memory of cards that a node only counts, so it is not charged.
 pub(super) fn cost(
     cluster: &Cluster<'_>,
     workload: &Workload,
@@ -42,6 +42,8 @@ pub(super) fn highest_cost(workload: &Workload, resource: Resource) -> u64 {
 struct Cap<'a> {
     resource: Resource,
     amount: u64,
+    /// It is a quota's or a namespace's `max`, and not the guarantee that labelled pods must fit in.
+    is_max: bool,
     covers: Box<dyn Fn(&Workload) -> bool + 'a>,
 }
 
@@ -50,7 +52,7 @@ fn caps_on<'a>(scenario: &'a Scenario, workload: &'a Workload) -> Vec<Cap<'a>> {
     for quota in path(scenario, &workload.namespace) {
         for (&resource, &amount) in &quota.max {
             let covers = Box::new(|other: &Workload| is_under(scenario, other, quota));
-            caps.push(Cap { resource, amount, covers });
+            caps.push(Cap { resource, amount, is_max: true, covers });
         }
     }
     let is_beside = |other: &Workload| other.namespace == workload.namespace;
@@ -58,6 +60,7 @@ fn caps_on<'a>(scenario: &'a Scenario, workload: &'a Workload) -> Vec<Cap<'a>> {
         caps.push(Cap {
             resource: Resource::CardMemory,
             amount: cap.memory,
+            is_max: true,
             covers: Box::new(is_beside),
         });
     }
@@ -68,13 +71,17 @@ fn caps_on<'a>(scenario: &'a Scenario, workload: &'a Workload) -> Vec<Cap<'a>> {
         for (&resource, &amount) in &quota.min {
             let covers =
                 Box::new(move |other: &Workload| is_beside(other) && must_be_guaranteed(other));
-            caps.push(Cap { resource, amount, covers });
+            caps.push(Cap { resource, amount, is_max: false, covers });
         }
     }
     caps
 }
 
-fn held(cluster: &Cluster<'_>, resource: Resource, covers: impl Fn(&Workload) -> bool) -> u64 {
+pub(super) fn held(
+    cluster: &Cluster<'_>,
+    resource: Resource,
+    covers: impl Fn(&Workload) -> bool,
+) -> u64 {
     let covered = cluster.holders().filter(|(pod, _)| covers(pod.workload));
     covered.map(|(pod, place)| cost(cluster, pod.workload, place, resource)).sum()
 }
@@ -90,10 +97,13 @@ pub(super) fn reserved(
 }
 
 pub(super) fn is_within_caps(cluster: &Cluster<'_>, workload: &Workload, place: &Place) -> bool {
-    caps_on(cluster.scenario, workload).iter().all(|Cap { resource, amount, covers }| {
+    let is_size_unknown = workload.cards > 0 && cluster.node(place).only_counts;
+    let allows = |Cap { resource, amount, is_max, covers }: &Cap<'_>| {
         let own = cost(cluster, workload, place, *resource);
-        own == 0 || held(cluster, *resource, covers) + own <= *amount
-    })
+        let is_unenforceable = *is_max && *resource == Resource::CardMemory && is_size_unknown;
+        !is_unenforceable && (own == 0 || held(cluster, *resource, covers) + own <= *amount)
+    };
+    workload.names_quota.is_none() && caps_on(cluster.scenario, workload).iter().all(allows)
 }
 
 /// Whether no quota could be in the pod's way: not with the capacity that may be reserved for
@@ -110,11 +120,12 @@ pub(super) fn surely_allow(cluster: &Cluster<'_>, workload: &Workload, place: &P
             caps.push(Cap {
                 resource,
                 amount: capacity(cluster, resource),
+                is_max: false,
                 covers: Box::new(|_| true),
             });
         }
     }
-    caps.iter().all(|Cap { resource, amount, covers }| {
+    caps.iter().all(|Cap { resource, amount, covers, .. }| {
         let own = cost(cluster, workload, place, *resource);
         let others = held(cluster, *resource, covers) + reserved(cluster, *resource, covers);
         own == 0 || others + own + not_lent(resource) <= *amount

@@ -1,11 +1,11 @@
-//! Checks that pods wait only if they must, and say why.
+//! Checks that pods wait only if they must.
 
 use super::cluster::{Cluster, Pod};
 use super::fit::{self, Need};
 use super::{Rule, Violation, placement};
 use crate::scenario::{Level, Workload};
 
-const CONTESTED: &str = "would then";
+pub(super) const CONTESTED: &str = "would then";
 
 /// What each waiting pod or gang needs in order to go on.
 fn all_needs(cluster: &Cluster<'_>) -> Vec<Vec<Need>> {
@@ -87,38 +87,4 @@ pub(super) fn check_nobody_could_preempt(cluster: &Cluster<'_>) -> Result<(), Vi
         }
     }
     Ok(())
-}
-
-/// For the end of the run.
-pub(super) fn check_reasons(cluster: &Cluster<'_>) -> Result<(), Violation> {
-    for pod in cluster.waiting() {
-        let (name, message) =
-            (cluster.name(pod), cluster.trace.pods[pod].message.as_deref().unwrap_or(""));
-        let require = |holds: bool, problem: &str| {
-            Rule::ReasonIsTrue
-                .require(holds, format_args!("{name} says {message:?}, but {problem}"))
-        };
-        require(!message.is_empty(), "it must give a reason")?;
-        require(
-            cluster.pods[pod].nominated_to.is_none(),
-            "it is nominated with no victim left to wait for",
-        )?;
-        let says_reserved = message.contains("reserved for it");
-        require(!says_reserved || has_reservation(cluster, pod), "nothing is reserved for it")?;
-        for gang in &cluster.scenario.gangs {
-            let (minimum, waiting) = (cluster.minimum(gang), cluster.waiting_members(gang).len());
-            let says_incomplete = |present: usize| {
-                message.contains(&format!("/{} has {present} of {minimum} members", gang.name))
-            };
-            let is_incomplete = waiting < minimum;
-            require(is_incomplete || !(0..minimum).any(says_incomplete), "enough members wait")?;
-        }
-    }
-    Ok(())
-}
-
-/// Whether capacity is set aside for any member of the pod's gang, or of the gang linked to that.
-fn has_reservation(cluster: &Cluster<'_>, pod: usize) -> bool {
-    let mut gangs = cluster.gang_of(pod).into_iter().flat_map(|gang| cluster.with_linked(gang));
-    gangs.any(|gang| cluster.reserved().any(|(other, _)| other.gang.as_ref() == Some(&gang.name)))
 }

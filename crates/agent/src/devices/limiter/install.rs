@@ -97,7 +97,7 @@ impl Limiter {
                 "/etc/ld.so.preload",
             ),
         ];
-        let turns = state.join("turns");
+        let turns = turn_folder(state);
         DirBuilder::new().recursive(true).mode(0o700).create(&turns)?;
         for name in limits.slices.iter().map(|slice| turn_file(&slice.card)) {
             let file = File::options().append(true).create(true).open(turns.join(&name))?;
@@ -106,6 +106,11 @@ impl Limiter {
         }
         Ok(mounts)
     }
+}
+
+/// Where the files are through which the containers on a card take turns.
+pub(super) fn turn_folder(state: &Path) -> PathBuf {
+    state.join("turns")
 }
 
 #[cfg(test)]

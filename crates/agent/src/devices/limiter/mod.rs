@@ -3,7 +3,9 @@
 mod install;
 mod metrics;
 mod state;
+mod trim;
 mod usage;
 
 pub use install::Limiter;
+pub use trim::trim_writable_files;
 pub use usage::watch_usage;

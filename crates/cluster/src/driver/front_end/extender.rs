@@ -64,11 +64,13 @@ impl FilterResult {
         let Some(pod) = translate(translator, pod).filter(wants_devices) else {
             return Self { nodes, ..Self::default() };
         };
+        let namespace = pod.key.namespace.clone();
         match core.hold(pod, &nodes) {
             Ok(placement) => Self { nodes: vec![placement.node.name.clone()], ..Self::default() },
             Err(rejections) => {
-                let failed =
-                    rejections.into_iter().map(|(node, why)| (node, translator.describe(&why)));
+                let failed = rejections
+                    .into_iter()
+                    .map(|(node, why)| (node, translator.describe(&why, &namespace)));
                 Self { failed: failed.collect(), ..Self::default() }
             }
         }
@@ -217,8 +219,12 @@ impl Extender {
         // The devices are chosen again: the filter's hold may have expired, and it was made for the
         // pod in the request, which need not match the pod in the cluster.
         self.holds.remove(uid);
+        let namespace = pod.key.namespace.clone();
         let placement = handle.core_mut().hold(pod, &[node]).map_err(|rejections| {
-            rejections.iter().map(|(_, why)| handle.translator().describe(why)).collect::<String>()
+            rejections
+                .iter()
+                .map(|(_, why)| handle.translator().describe(why, &namespace))
+                .collect::<String>()
         })?;
         binder.start(uid.clone(), placement, pods, handle);
         Ok(())

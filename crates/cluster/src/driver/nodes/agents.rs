@@ -34,7 +34,7 @@ struct ObservedLease {
 #[derive(Default)]
 pub(super) struct AgentLeases {
     liveness: Option<Liveness>,
-    /// The Leases could be listed. Otherwise only the kubelets tell whether their plugins are up.
+    /// The Leases have been listed. Until then no agent is known to be alive.
     are_readable: bool,
     by_node: BTreeMap<Name, ObservedLease>,
     expiries: BTreeSet<(Moment, Name)>,
@@ -47,12 +47,14 @@ impl AgentLeases {
 
     /// Why the cards that the node's agent serves may not be allocated.
     pub fn why_closed(&self, node: &Name, now: Moment) -> Option<Name> {
-        let Liveness { namespace, timeout } =
-            self.liveness.as_ref().filter(|_| self.are_readable)?;
+        let Liveness { namespace, timeout } = self.liveness.as_ref()?;
         let reason = match self.by_node.get(node).map(|lease| lease.expiry) {
             Some(Some(expiry)) if now < expiry => return None,
             Some(Some(_)) => format!("the node's agent has not reported for {timeout:?}"),
             Some(None) => "the node's agent has stopped, or has lost its kubelet".to_owned(),
+            None if !self.are_readable => {
+                format!("the scheduler cannot list the agents' Leases in {namespace}")
+            }
             None => format!("the node has {MARK}, but no agent's Lease in {namespace}"),
         };
         Some(reason.into())

@@ -153,7 +153,10 @@ impl PodStatusWriter {
             let (reason, message) = binder.delay(uid, now.moment)?;
             Some(WantedCondition { reason, cause: message.clone(), message })
         } else {
-            status.reason.as_deref().map(|reason| unschedulable(reason, handle))
+            status
+                .reason
+                .as_deref()
+                .map(|reason| unschedulable(reason, &pod.metadata.namespace, handle))
         };
         let current = pod.condition(POD_SCHEDULED).filter(|it| *it.status == *"False");
         let is_current = |wanted: &mut WantedCondition| {
@@ -218,14 +221,14 @@ impl PodStatusWriter {
     }
 }
 
-fn unschedulable(reason: &Reason, handle: &Handle) -> WantedCondition {
+fn unschedulable(reason: &Reason, namespace: &str, handle: &Handle) -> WantedCondition {
     WantedCondition {
         // Autoscalers add nodes for `Unschedulable`, which would not help a refused bind.
         reason: match reason.cause {
             Cause::BindRefused { .. } => "SchedulerError",
             _ => "Unschedulable",
         },
-        message: handle.translator().describe(reason),
+        message: handle.translator().describe(reason, namespace),
         cause: wording::gist(reason),
     }
 }

@@ -7,16 +7,18 @@ mod smaller;
 mod what_if;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use self::what_if::WhatIf;
 use super::pods::SchedulingState;
 use super::state::State;
-use super::{report, snapshot};
-use crate::holder::{EquivalenceClass, Holder, PodId};
+use super::{report, reserved_for_others, snapshot};
+use crate::holder::{EquivalenceClass, Holder, NodeId, PodId};
+use crate::ledger::Ledger;
 use crate::model::{Moment, ObjectKey, Shape};
 use crate::queue::EntryKey;
 use crate::quota::QuotaCheck;
-use crate::reason::{Cause, Reason};
+use crate::reason::{Cause, Gathering, Reason, Rejection};
 use crate::search::{NodeResult, Query, Search};
 use crate::snapshot::explanation::{Explanation, Finding, Restate, Review};
 
@@ -118,11 +120,38 @@ impl<'a> Explainer<'a> {
     /// say what else would be in its way.
     fn node_results(&mut self, id: PodId, class: &EquivalenceClass) -> Vec<NodeResult> {
         let reserved = self.state.reservations.holder_of(id).map(|(holder, _)| holder);
+        let gang = class.attributes.gang.as_ref();
+        let level =
+            gang.and_then(|gang| self.state.gangs.get(gang)?.spec()?.required_level.clone());
         let mut trial = self.state.ledger.trial();
         trial.release(reserved.unwrap_or(self.state.pods[id].holder));
-        let mut ask = |quota| self.search.results(&trial, Query { class, quota, within: None });
-        let mut results =
-            ask(QuotaCheck::Max).or_else(|_| ask(QuotaCheck::Skip)).unwrap_or_default();
+        let mut ask = |ledger: &Ledger, within: Option<&[NodeId]>| {
+            let mut ask = |quota| self.search.results(ledger, Query { class, quota, within });
+            ask(QuotaCheck::Max).or_else(|_| ask(QuotaCheck::Skip)).unwrap_or_default()
+        };
+        let mut results: BTreeMap<_, _> = ask(&trial, None).into_iter().collect();
+
+        let reserved: Vec<_> =
+            reserved_for_others::reserved_nodes(&trial, &[class], |pod| pod == id).collect();
+        reserved.iter().flat_map(|node| &node.holders).for_each(|holder| trial.release(*holder));
+        for node in reserved {
+            if let ([(_, None)], Some(Some(rejection))) =
+                (&ask(&trial, Some(&[node.node]))[..], results.get_mut(&node.node))
+            {
+                *rejection = Rejection::Reserved(node.reserved_for);
+            }
+        }
+        if let Some((gang, label)) = gang.zip(level) {
+            let value = trial.domain_of_gang(gang, &label).cloned();
+            for (node, rejection) in &mut results {
+                let own = trial.node(*node).object.labels.get(&label);
+                if own.is_none() || value.as_ref().is_some_and(|value| Some(value) != own) {
+                    let (label, value) = (label.clone(), value.clone());
+                    *rejection = Some(Rejection::OutsideDomain(Gathering { label, value }));
+                }
+            }
+        }
+        let mut results = Vec::from_iter(results);
         results.sort_by_cached_key(|(_, rejection)| Reverse(groups::closeness(rejection.as_ref())));
         results
     }

@@ -47,7 +47,7 @@ pub(super) fn table(PageContext { summary, .. }: PageContext<'_>, quotas: &[Quot
                 @for heading in ["Used", "Wanted", "Min", "Max"] { th.figure { (heading) } }
             } }
             @for quota in quotas { tbody {
-                @if let Some(problem) = &quota.problem {
+                @if let Some(problem) = quota.problem.as_ref().filter(|_| !quota.is_valid) {
                     tr { (name(quota, 1)) td colspan="6" { span.badge.bad { "not valid" } " " (problem) } }
                 } @else if quota.resources.is_empty() {
                     tr { (name(quota, 1)) td.faint colspan="6" { "It names no resource." } }
@@ -61,6 +61,9 @@ pub(super) fn table(PageContext { summary, .. }: PageContext<'_>, quotas: &[Quot
                             td.figure { (text.as_deref().unwrap_or("-")) }
                         }
                     } }
+                    @if let Some(problem) = &quota.problem {
+                        tr { td {} td colspan="6" { span.badge { "check" } " " (problem) } }
+                    }
                 }
             } }
         } }

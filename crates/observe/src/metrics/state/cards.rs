@@ -112,6 +112,10 @@ fn identity<'a>(node: &'a NodeView, card: &'a Card) -> [Label<'a>; 4] {
 }
 
 impl Family {
+    pub fn names_pods(&self) -> bool {
+        matches!(self.series, Series::Pods(_))
+    }
+
     pub fn write(&self, writer: &mut GaugeWriter, node: &NodeView, catalog: &Catalog) {
         match self.series {
             Series::Cards(figure, sizes) => {

@@ -28,12 +28,15 @@ fn labels(gang: &GangView) -> [Label<'_>; 2] {
     [("namespace", &gang.key.namespace), ("gang", &gang.key.name)]
 }
 
-pub(super) fn write(writer: &mut GaugeWriter, Snapshot { gangs, now, .. }: &Snapshot) {
+pub(super) fn write_totals(writer: &mut GaugeWriter, Snapshot { gangs, .. }: &Snapshot) {
     writer.begin("stowage_gangs", "Gangs that have members, by state");
     for wanted in STATES {
         let label: Label<'_> = ("state", &wanted);
         writer.add([label], gangs.iter().filter(|gang| state(gang) == Some(wanted)).count());
     }
+}
+
+pub(super) fn write_each(writer: &mut GaugeWriter, Snapshot { gangs, now, .. }: &Snapshot) {
     let waiting = gangs.iter().filter(|gang| gang.waiting > 0);
     writer.begin("stowage_gang_waiting_pods", "Members of a gang that have no place");
     waiting.clone().for_each(|gang| writer.add(labels(gang), gang.waiting));

@@ -17,15 +17,24 @@ use crate::Snapshot;
 const NODES_PER_PIECE: usize = 64;
 
 /// The gauges in Prometheus' text format, in pieces that are made only as they are asked for.
-pub fn gauges(snapshot: Arc<Snapshot>, catalog: Catalog) -> impl Iterator<Item = String> + Send {
+/// Unless `names_pods`, those of single pods and gangs are left out.
+pub fn gauges(
+    snapshot: Arc<Snapshot>,
+    catalog: Catalog,
+    names_pods: bool,
+) -> impl Iterator<Item = String> + Send {
     let mut summary = GaugeWriter::default();
     fleet::write(&mut summary, &snapshot, &catalog);
-    gangs::write(&mut summary, &snapshot);
+    gangs::write_totals(&mut summary, &snapshot);
+    if names_pods {
+        gangs::write_each(&mut summary, &snapshot);
+    }
     quotas::write(&mut summary, &snapshot);
 
     // The format wants all the lines of one metric together.
     let starts = (0..snapshot.nodes.len()).step_by(NODES_PER_PIECE);
-    let pieces = cards::FAMILIES.iter().flat_map(move |it| starts.clone().map(move |at| (it, at)));
+    let families = cards::FAMILIES.iter().filter(move |family| names_pods || !family.names_pods());
+    let pieces = families.flat_map(move |it| starts.clone().map(move |at| (it, at)));
     let per_card = pieces.map(move |(family, start)| {
         let mut writer = GaugeWriter::default();
         match start {

@@ -33,7 +33,7 @@ pub(super) fn write(writer: &mut GaugeWriter, snapshot: &Snapshot) {
     writer.begin("scheduler_elastic_quota_status", "An elastic quota's bounds, use and share");
     write_fields(writer, &by_name, &STATUS);
 
-    let invalid = snapshot.quotas.iter().filter(|quota| quota.problem.is_some());
+    let invalid = snapshot.quotas.iter().filter(|quota| !quota.is_valid());
     let invalid: BTreeSet<&Name> = invalid.map(|quota| &quota.name).collect();
     writer.begin("stowage_quota_valid", "0 for an elastic quota that cannot be used, else 1");
     for name in by_name.into_keys() {

@@ -1,0 +1,3 @@
+{{- if .Values.protectDevices.enabled }}
+{{ include "stowage.policy" (list $ "protect-devices" (include "stowage.policy.newPods" $)) }}
+{{- end }}

@@ -1,0 +1,87 @@
+//! Why a quota keeps a pod waiting.
+
+use stowage_core::quota::{QuotaProblem, Unmeasurable};
+use stowage_core::reason::{ClosedQuota, QuotaBound, QuotaRejection};
+
+use super::{amount, quota_amount};
+use crate::keys;
+use crate::profile::Profile;
+
+/// What is wrong with a quota.
+pub fn quota_problem(problem: &QuotaProblem) -> String {
+    match problem {
+        QuotaProblem::Unreadable(cause) => format!("it cannot be read: {cause}"),
+        QuotaProblem::MinAboveMax(resource) => format!("its min of {resource} is above its max"),
+        QuotaProblem::DuplicateName => "another quota has the same name".to_owned(),
+        QuotaProblem::MissingParent(parent) => format!("its parent {parent} does not exist"),
+        QuotaProblem::Cycle => "its parents form a cycle".to_owned(),
+        QuotaProblem::InvalidAncestor(ancestor) => format!("its ancestor {ancestor} is not valid"),
+        QuotaProblem::TakesNoPods => {
+            "it is a parent, so pods must name one of its children".to_owned()
+        }
+        QuotaProblem::Misspelt { written, meant } => {
+            format!("no node has {written}, so that limits nothing: did you mean {meant}?")
+        }
+        QuotaProblem::OpenToNobody(cause) => format!("{cause}, so it opens the quota to nobody"),
+        QuotaProblem::NoNodeHas(resource) => format!("no node has {resource}"),
+        QuotaProblem::GuaranteesExceedCluster { resource, guaranteed, has } => format!(
+            "the quotas' mins of {resource} add up to {}, and the cluster has {}",
+            amount(resource, *guaranteed),
+            amount(resource, *has)
+        ),
+    }
+}
+
+pub(super) fn unknown(name: &str) -> String {
+    format!(
+        "there is no quota {name:?}: create it, or correct or remove the pod's label {}; \
+         `kubectl get elasticquotas -A` lists the quotas",
+        keys::QUOTA
+    )
+}
+
+/// The command keeps the namespaces to which the quota is open already.
+pub(super) fn closed(ClosedQuota { id, key, open_to, namespace }: &ClosedQuota) -> String {
+    let group = id.split('/').next().unwrap_or_default();
+    let namespaces = open_to.iter().chain([namespace]).map(|name| &**name);
+    let list = serde_json::Value::from_iter(namespaces);
+    format!(
+        "quota {name} is not open to namespace {namespace}; an administrator can open it with \
+         `kubectl -n {} annotate elasticquotas.{group} {name} --overwrite {}='{list}'`",
+        key.namespace,
+        keys::OPEN_TO,
+        name = key.name,
+    )
+}
+
+pub(super) fn over_quota(profiles: &[Profile], rejection: &QuotaRejection) -> String {
+    let QuotaRejection { quota, bound, resource, used, asked, cap } = rejection;
+    let figure = |value| quota_amount(profiles, resource, value);
+    let kind = if *bound == QuotaBound::Namespace { "resource quota" } else { "quota" };
+    let (used, cap) = (figure(*used), figure(*cap));
+    let asked = match asked {
+        Ok(asked) => figure(*asked),
+        Err(why) => {
+            let why = match why {
+                Unmeasurable::CoresNotStated => {
+                    "a slice that states no cores has no limit on them: state its cores"
+                }
+                Unmeasurable::CardsNotDescribed => {
+                    "the node only counts its cards, and no labels give their product and memory"
+                }
+            };
+            return format!("{kind} {quota} caps {resource} at {cap}, and {why}");
+        }
+    };
+    let bound = match bound {
+        QuotaBound::Max | QuotaBound::Namespace => format!("its cap is {cap}"),
+        QuotaBound::Share => format!("its share of the cluster is {cap}"),
+        QuotaBound::Guarantee => {
+            format!("pods that cannot be preempted must fit in its min of {cap}")
+        }
+        QuotaBound::Unlent => format!("quotas that do not lend leave it {cap}"),
+    };
+    format!(
+        "{kind} {quota} has used {used} of {resource} and the pod asks for {asked}, but {bound}"
+    )
+}
