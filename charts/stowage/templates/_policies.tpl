@@ -78,7 +78,7 @@ variables:
   - name: isLease
     expression: request.resource.resource == 'leases'
 validations:
-  - expression: variables.isLease || variables.node in ['', object.metadata.name]
+  - expression: variables.isLease || variables.node == '' || variables.node == object.metadata.name
     message: an agent may change only its own node
     reason: Forbidden
   - expression: |-

@@ -87,3 +87,27 @@ pub(crate) fn routes(readiness: Readiness, registry: Registry, access: MetricsAc
 fn names_pods(family: &MetricFamily) -> bool {
     family.get_metric().iter().flat_map(|series| series.get_label()).any(|it| it.name() == "pod")
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::body::{Body, to_bytes};
+    use prometheus::{GaugeVec, Opts};
+    use tower::ServiceExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_stranger_s_scrape_names_no_pod() {
+        let registry = Registry::new();
+        for (label, value) in [("pod", "secret"), ("node", "public")] {
+            let gauges = GaugeVec::new(Opts::new(label, "help"), &[label]).unwrap();
+            gauges.with_label_values(&[value]).set(1.0);
+            registry.register(Box::new(gauges)).unwrap();
+        }
+        let routes = routes(Readiness::default(), registry, MetricsAccess::default());
+        let response = routes.oneshot(Request::get("/metrics").body(Body::empty()).unwrap()).await;
+        let text = to_bytes(response.unwrap().into_body(), usize::MAX).await.unwrap();
+        let text = String::from_utf8_lossy(&text);
+        assert!(text.contains("public") && !text.contains("secret"), "{text}");
+    }
+}

@@ -18,10 +18,10 @@ fn translator() -> Translator {
     Translator::new(profile::load(&[], &config).unwrap(), &config).unwrap()
 }
 
-async fn post(body: String) -> (u16, String) {
+async fn post(path: &str, body: String) -> (u16, String) {
     let scheduler_names = vec!["stowage".to_owned(), "hami-scheduler".to_owned()];
     let routes = router(Arc::new(translator()), Routing { scheduler_names, take_default: true });
-    let request = Request::post("/webhook").header("content-type", "application/json");
+    let request = Request::post(path).header("content-type", "application/json");
     let response = routes.oneshot(request.body(Body::from(body)).unwrap()).await.unwrap();
     let status = response.status().as_u16();
     let body = to_bytes(response.into_body(), usize::MAX).await.unwrap();
@@ -34,8 +34,12 @@ fn review(pod: &Value) -> String {
 }
 
 /// The pod as it would be stored, or the refusal.
-async fn admit(mut pod: Value) -> Result<Value, String> {
-    let answer: Value = serde_json::from_str(&post(review(&pod)).await.1).unwrap();
+async fn admit(pod: Value) -> Result<Value, String> {
+    admit_at("/webhook", pod).await
+}
+
+async fn admit_at(path: &str, mut pod: Value) -> Result<Value, String> {
+    let answer: Value = serde_json::from_str(&post(path, review(&pod)).await.1).unwrap();
     let response = &answer["response"];
     assert_eq!(
         (&answer["apiVersion"], &response["uid"]),
@@ -90,6 +94,70 @@ async fn pods_that_are_not_ours_are_left_alone() {
 }
 
 #[tokio::test]
+async fn no_workload_opts_out_of_admit_and_the_parts_of_a_node_are_left_alone() {
+    let mut labelled = pod("default-scheduler", json!({"cpu": "1"}));
+    labelled["metadata"]["labels"] = json!({"hami.io/webhook": "ignore"});
+    let hidden = json!([{"name": "NVIDIA_VISIBLE_DEVICES", "value": "none"}]);
+    let with = |pointer: &str, value: Value| {
+        let mut pod = labelled.clone();
+        pod["spec"][pointer] = value;
+        pod
+    };
+    for (written, scheduler) in [
+        (labelled.clone(), "stowage"),
+        (with("schedulerName", "another".into()), "another"),
+        (with("nodeName", "n".into()), "default-scheduler"),
+        (with("resourceClaims", json!([{"name": "c"}])), "default-scheduler"),
+    ] {
+        let spec = admit_at("/admit", written).await.unwrap()["spec"].take();
+        assert_eq!(
+            (&spec["schedulerName"], &spec["containers"][0]["env"]),
+            (&json!(scheduler), &hidden)
+        );
+    }
+    let plugins = json!([{"name": "v", "hostPath": {"path": "/var/lib/kubelet/device-plugins"}}]);
+    let driver = json!([{"name": "d", "securityContext": {"privileged": true}}]);
+    for part in [with("volumes", plugins), with("initContainers", driver)] {
+        assert_eq!(admit_at("/admit", part.clone()).await, Ok(part));
+    }
+}
+
+#[tokio::test]
+async fn no_variable_asks_for_other_cards_or_lifts_a_slice_s_limits() {
+    let env = |pairs: &[(&str, &str)]| -> Value {
+        pairs.iter().map(|(name, value)| json!({"name": name, "value": value})).collect()
+    };
+    let greedy = [
+        ("NVIDIA_VISIBLE_DEVICES", "all"),
+        ("GPU_CORE_UTILIZATION_POLICY", "disable"),
+        ("CUDA_DEVICE_MEMORY_LIMIT_0", "80g"),
+        ("CUDA_DISABLE_CONTROL", "true"),
+    ];
+    let slice = json!({"nvidia.com/gpu": "1", "nvidia.com/gpumem": "1"});
+    let strict = [("GPU_CORE_UTILIZATION_POLICY", "FORCE")];
+    for (limits, written, expected) in [
+        (slice.clone(), &greedy[..], &[][..]),
+        (slice, &strict, &strict),
+        (json!({"nvidia.com/gpu": "1"}), &greedy, &greedy[1..]),
+        (json!({}), &greedy[..1], &[("NVIDIA_VISIBLE_DEVICES", "none")]),
+    ] {
+        for path in ["/admit", "/webhook"] {
+            let mut pod = pod("", limits.clone());
+            pod["spec"]["containers"][0]["env"] = env(written);
+            let admitted = admit_at(path, pod).await.unwrap();
+            assert_eq!(admitted["spec"]["containers"][0]["env"], env(expected));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_pod_past_a_limit_is_refused() {
+    let mut large = pod("", json!({"nvidia.com/gpu": "1"}));
+    large["spec"]["initContainers"] = vec![json!({"name": "c"}); 300].into();
+    assert!(admit(large).await.unwrap_err().ends_with("301 containers, and the limit is 256"));
+}
+
+#[tokio::test]
 async fn a_privileged_device_pod_is_refused() {
     let mut privileged = pod("", json!({"nvidia.com/gpu": "1"}));
     privileged["spec"]["containers"][0]["securityContext"] = json!({"privileged": true});
@@ -109,7 +177,7 @@ async fn oversized_and_malformed_reviews_get_a_clear_refusal() {
         (review(&odd_env), 400, "env"),
     ];
     for (body, status, cause) in cases {
-        let answer = post(body).await;
+        let answer = post("/webhook", body).await;
         assert!(answer.0 == status && answer.1.contains(cause), "{answer:?}");
     }
 }

@@ -87,8 +87,14 @@ impl ControlPlane {
 
     /// Logs in as a service account, which may do only what its roles allow.
     pub fn log_in(&self, namespace: &str, name: &str) -> Account {
+        self.log_in_from(namespace, name, None)
+    }
+
+    /// The same, with the token that the kubelet would give to a pod of this name.
+    pub fn log_in_from(&self, namespace: &str, name: &str, pod: Option<&str>) -> Account {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
-        let request = json!({"spec": {"expirationSeconds": 24 * 3600}});
+        let pod = pod.map(|name| json!({"apiVersion": "v1", "kind": "Pod", "name": name}));
+        let request = json!({"spec": {"expirationSeconds": 24 * 3600, "boundObjectRef": pod}});
         let grant = self.api.call(Method::POST, &path, &request).expect("a token");
         let kubeconfig = self.setup.folder.path().join(format!("kubeconfig-{namespace}-{name}"));
         self.setup.write_kubeconfig(&kubeconfig, grant.text("/status/token"));

@@ -28,7 +28,7 @@ type Reply = io::Result<Response<UnsyncBoxBody<Bytes, io::Error>>>;
 pub struct Proxy {
     shared: Arc<Shared>,
     kubeconfig: NamedTempFile,
-    _server: Server,
+    server: Server,
 }
 
 struct Shared {
@@ -54,12 +54,16 @@ impl Proxy {
         let server = Server::start(move |request| handle(Arc::clone(&handler), request));
         let kubeconfig = NamedTempFile::new().expect("a temporary file");
         write_kubeconfig(kubeconfig.path(), json!({"server": server.url()}), json!({}));
-        Self { shared, kubeconfig, _server: server }
+        Self { shared, kubeconfig, server }
     }
 
     /// A kubeconfig that leads through the proxy.
     pub fn kubeconfig(&self) -> &Path {
         self.kubeconfig.path()
+    }
+
+    pub(crate) fn address(&self) -> String {
+        self.server.url().trim_start_matches("http://").to_owned()
     }
 
     /// A client that goes through the proxy.

@@ -153,10 +153,11 @@ impl World {
         let has_grounds = |other: &Template| {
             let team = &other.key.namespace;
             let is_owed = self.workload.quotas.get(team).is_some_and(|quota| quota.min > 0);
+            let outranks = other.priority > victim.priority && !victim.protected;
             names(&condition.message, other)
-                && (other.priority > victim.priority || (is_owed && *team != pod.key.namespace))
+                && (outranks || (is_owed && *team != pod.key.namespace))
         };
-        if victim.protected || !self.workload.templates.iter().any(has_grounds) {
+        if !self.workload.templates.iter().any(has_grounds) {
             self.violate(format!("{} is evicted without grounds: {}", pod.key, condition.message));
         }
     }
@@ -336,8 +337,10 @@ impl World {
     }
 }
 
-/// Whether an eviction's message names the job.
+/// Whether an eviction's message names the job or, to a victim of another team, the job's namespace.
 fn names(message: &str, job: &Template) -> bool {
     let name = job.gang.as_ref().map_or(&*job.key.name, |gang| &gang.name);
-    message.contains(&format!(" {}/{name},", job.key.namespace))
+    let (kind, namespace) = (if job.gang.is_some() { "gang" } else { "pod" }, &job.key.namespace);
+    message.contains(&format!(" {namespace}/{name},"))
+        || message.contains(&format!("a {kind} of namespace {namespace},"))
 }

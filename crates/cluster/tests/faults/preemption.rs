@@ -173,7 +173,9 @@ fn pod_does_not_evict_its_teammate_for_capacity_that_a_competitor_would_take() {
     // With three CPUs blue would be beyond its guarantee, and red could reclaim the card.
     assert_eq!(submit(&mut bench, [card_and_cpus("blue/urgent", 10, 3)]), [""; 0]);
     let urgent = bench.server.pod(&ObjectKey::new("blue", "urgent")).unwrap();
-    assert!(message(urgent).unwrap().contains("red/rival would then evict it in turn"));
+    assert!(
+        message(urgent).unwrap().contains("a pod of namespace red would then evict it in turn")
+    );
 
     bench.server.remove(ObjectKind::Pod, &ObjectKey::new("red", "rival"));
     assert_eq!(submit(&mut bench, []), ["mate"]);

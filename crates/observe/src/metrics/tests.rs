@@ -63,6 +63,19 @@ fn state(scheduler: &mut Scheduler) -> String {
 }
 
 #[test]
+fn a_stranger_s_scrape_names_no_pod_and_no_gang() {
+    let mut scheduler = cluster(1);
+    submit(&mut scheduler, "secret-pod", 600, 0, 0);
+    let mut member = Pod { uid: "member".into(), ..Pod::default() };
+    member.attributes.gang = Some(ObjectKey::new("ml", "secret-gang"));
+    scheduler.handle(Event::Pod(Box::new(member)));
+    let whole = state(&mut scheduler);
+    assert!(whole.contains("secret-pod") && whole.contains("secret-gang"));
+    let public: String = gauges(Arc::new(scheduler.snapshot()), catalog(), false).collect();
+    assert!(public.contains("stowage_gangs") && !public.contains("secret"));
+}
+
+#[test]
 fn only_nodes_that_changed_count_as_evaluated() {
     let (metrics, mut scheduler) = (Metrics::new(&["s".into()]).unwrap(), cluster(3));
     scheduler.set_observer(Box::new(metrics.attempt_timer().unwrap()));

@@ -20,6 +20,7 @@ pub struct QuotaRow {
     /// How many ancestors it has in the quota tree.
     pub depth: usize,
     /// Whether it has no problem for which pods wait.
+    #[serde(skip)]
     pub is_valid: bool,
     /// What is wrong with it.
     pub problem: Option<String>,

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use stowage_api::config::Config;
 use stowage_api::file::{FileError, Source};
 use stowage_api::{Translator, profile};
+use stowage_core::quota::QuotaReport;
 use stowage_sim::manifest::Manifests;
 use stowage_sim::{Outcome, PodOutcome, State, simulate};
 
@@ -108,6 +109,16 @@ pub fn slice(name: &str, memory: impl Into<Value>) -> Manifest {
     whole(name, 1).limit("nvidia.com/gpumem", memory)
 }
 
+/// A quota in the namespace of its own name, which it therefore covers.
+pub fn quota_of(name: &str, min: Value, max: Value) -> Manifest {
+    let quota = object("scheduling.sigs.k8s.io/v1alpha1", "ElasticQuota", name).namespace(name);
+    quota.with("spec", json!({"min": min, "max": max}))
+}
+
+pub fn quota(name: &str, min: u32, max: u32) -> Manifest {
+    quota_of(name, json!({"nvidia.com/gpu": min}), json!({"nvidia.com/gpu": max}))
+}
+
 pub struct Run(pub Outcome);
 
 pub fn run(manifests: impl IntoIterator<Item = Manifest>) -> Run {
@@ -117,6 +128,11 @@ pub fn run(manifests: impl IntoIterator<Item = Manifest>) -> Run {
 pub fn run_with(config: &str, manifests: impl IntoIterator<Item = Manifest>) -> Run {
     let text: Value = manifests.into_iter().map(|manifest| manifest.0).collect();
     run_text(config, text.to_string().as_bytes()).unwrap()
+}
+
+pub fn default_translator() -> Translator {
+    let config = Config::default();
+    Translator::new(profile::load(&[], &config).unwrap(), &config).unwrap()
 }
 
 pub fn run_text(config: &str, bytes: &[u8]) -> Result<Run, FileError> {
@@ -161,6 +177,15 @@ impl Run {
 
     pub fn message(&self, name: &str) -> &str {
         self.pod(name).message.as_deref().unwrap_or("none")
+    }
+
+    pub fn quota(&self, name: &str) -> &QuotaReport {
+        self.0.quotas.iter().find(|quota| *quota.name == *name).unwrap()
+    }
+
+    /// What a quota uses of its first resource.
+    pub fn used(&self, quota: &str) -> i128 {
+        self.quota(quota).resources[0].used
     }
 
     #[track_caller]

@@ -1,22 +1,12 @@
 //! Elastic quotas and caps on namespaces.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use stowage_sim::State::*;
 
 use crate::cluster::*;
 
 const PARENT: &str = "quota.scheduling.koordinator.sh/parent";
 const EIGHT: &[u32] = &[16_000; 8];
-
-/// A quota in the namespace of its own name, which it therefore covers.
-fn quota_of(name: &str, min: Value, max: Value) -> Manifest {
-    let quota = object("scheduling.sigs.k8s.io/v1alpha1", "ElasticQuota", name).namespace(name);
-    quota.with("spec", json!({"min": min, "max": max}))
-}
-
-fn quota(name: &str, min: u32, max: u32) -> Manifest {
-    quota_of(name, json!({"nvidia.com/gpu": min}), json!({"nvidia.com/gpu": max}))
-}
 
 fn team(name: &str) -> Manifest {
     whole(name, 1).namespace(&name[..1])

@@ -75,7 +75,7 @@ spec: {replicas: 2, template: {spec: {containers: [{resources: {limits: {nvidia.
     assert_eq!(json!(column(&pod["remedies"], "text")), json!(advice));
     assert_eq!(
         pod["groups"],
-        json!([{"fits": true, "model": null, "verdict": "fits", "nodes": ["n1"]}])
+        json!([{"fits": false, "model": null, "verdict": "no objection; it waits for the reason above", "nodes": ["n1"]}])
     );
 }
 

@@ -3,6 +3,7 @@
 mod agent;
 mod containers;
 mod rendering;
+mod tenants;
 
 use std::path::Path;
 
@@ -147,7 +148,10 @@ fn each_component_works_after_an_install_and_an_upgrade() {
     let acme = admit(api, asking_for("acme", "acme.example/ACME-card", 1)).unwrap();
     assert_eq!(acme["spec"]["schedulerName"], "stowage");
     let ordinary = admit(api, asking_for("ordinary", "cpu", 1)).unwrap();
-    assert_mentions(&ordinary.to_string(), &["NVIDIA_VISIBLE_DEVICES", "default-scheduler"]);
+    assert_mentions(
+        &ordinary.to_string(),
+        &["NVIDIA_VISIBLE_DEVICES", r#""schedulerName":"stowage""#],
+    );
     eventually("the profile's record is protected", || {
         !may_annotate(&owner, "first", "acme.example/given")
     });
@@ -165,7 +169,7 @@ fn an_outage_holds_up_every_device_pod_of_ours_and_no_other_pod() {
     api.create_namespace("ignored", json!({}));
     let mut release = Release::new(&plane, Path::new(CHART), NAMESPACE);
     let webhook = json!({"ignoredNamespaces": ["ignored"]});
-    let values = json!({"config": CONFIG, "profiles": {"acme": PROFILE}, "webhook": webhook});
+    let values = json!({"config": CONFIG, "profiles": {"acme": PROFILE}, "webhook": webhook, "protectDevices": {"otherSchedulers": ["another"]}});
     release.apply(values).unwrap();
 
     let card = || asking_for("p", "nvidia.com/gpu", 1);
@@ -180,7 +184,6 @@ fn an_outage_holds_up_every_device_pod_of_ours_and_no_other_pod() {
         asking_for("p", "acme.example/network", 1).into(),
         of_scheduler("another", card()).into(),
         card().namespace("ignored").into(),
-        card().label("hami.io/webhook", "ignore").into(),
         release.pod("scheduler"),
         release.pod("webhook"),
     ] {

@@ -21,6 +21,7 @@ mod inspect;
 mod inventory;
 mod monitoring;
 mod node_lock;
+mod outages;
 mod parity;
 mod preemption;
 mod quota;

@@ -11,16 +11,14 @@ const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(6);
 const MARK: &str = "stowage.dev/agent";
 
 #[test]
-fn a_pod_that_never_starts_blocks_no_other_even_under_an_older_role() {
+fn a_pod_that_never_starts_blocks_no_other() {
     let (plane, folder) = (ControlPlane::start(), tempfile::tempdir().unwrap());
     let (api, accounts) = (plane.api(), Accounts::create(&plane));
-    api.delete("/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system/roles/stowage-lease");
     api.create(made_up_node("n1"));
     let _agent = Agent::on_made_up_node("n1", &stowage(), &accounts.agent, |agent| {
         agent.arg("--inventory").arg(inventory(folder.path(), 8, 16_000))
     });
-    let scheduler = accounts.start_scheduler(&[]);
-    eventually("the scheduler warns", || scheduler.log().contains("going on without leases"));
+    let _scheduler = accounts.start_scheduler(&[]);
 
     for name in ["stuck", "deleted"] {
         await_bound(api, api.create(pod(name, Ask::slice(2000))).name());

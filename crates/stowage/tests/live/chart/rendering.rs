@@ -13,16 +13,17 @@ const EVERYTHING: &str = "scheduler.monitorEnabled=true,webhook.tls.certManager.
     agent.monitorEnabled=true,agent.enforcement=hami-core,monitoring.labels.release=prometheus,\
     monitoring.alerts.enabled=true,monitoring.dashboards.enabled=true";
 
-fn helm(command: &[&str], settings: &str) -> Result<String, String> {
+fn helm(command: &[&str], namespace: &str, settings: &str) -> Result<String, String> {
     let mut helm = Command::new(programs::helm().unwrap());
-    helm.args(command).args([CHART, "--namespace", NAMESPACE]);
+    helm.args(command).args([CHART, "--namespace", namespace]);
     let output = helm.args(["--set=image.repository=own", "--set", settings]).output().unwrap();
     let [out, errors] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
     if output.status.success() { Ok(out) } else { Err(out + &errors) }
 }
 
 fn render(release: &str, settings: &str) -> Vec<Value> {
-    serde_saphyr::from_multiple(&helm(&["template", release], settings).unwrap()).unwrap()
+    serde_saphyr::from_multiple(&helm(&["template", release], NAMESPACE, settings).unwrap())
+        .unwrap()
 }
 
 #[track_caller]
@@ -42,7 +43,7 @@ fn the_chart_passes_lint_and_has_the_version_of_the_binary() {
     if !has_helm() {
         return;
     }
-    helm(&["lint", "--strict"], EVERYTHING).unwrap();
+    helm(&["lint", "--strict"], NAMESPACE, EVERYTHING).unwrap();
     let objects = render("stowage", "");
     let scheduler = find(&objects, "Deployment", "stowage-scheduler");
     let image = scheduler.text("/spec/template/spec/containers/0/image");
@@ -54,19 +55,33 @@ fn the_chart_passes_lint_and_has_the_version_of_the_binary() {
 }
 
 #[test]
-fn the_manifest_for_installs_by_hand_registers_the_webhook_as_the_chart_does() {
+fn the_manifests_for_installs_by_hand_admit_pods_as_the_chart_does() {
     if !has_helm() {
         return;
     }
-    let objects = render("stowage", "");
+    let rendered = helm(&["template", "stowage"], "kube-system", "").unwrap();
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered).unwrap();
+    let shipped = |file: &str| -> Vec<Value> {
+        let text = fs::read_to_string(format!("{CHART}/../../deploy/{file}")).unwrap();
+        serde_saphyr::from_multiple(&text).unwrap()
+    };
     let mut of_chart =
         find(&objects, "MutatingWebhookConfiguration", "stowage")["webhooks"].clone();
-    // These two are for whoever installs by hand to fill in.
-    of_chart[0]["clientConfig"]["caBundle"] = json!("");
-    of_chart[0]["clientConfig"]["service"]["namespace"] = json!("kube-system");
-    let manifest = fs::read_to_string(format!("{CHART}/../../deploy/webhook.yaml")).unwrap();
-    let manifest: Value = serde_saphyr::from_str(&manifest).unwrap();
-    assert_eq!(manifest["webhooks"], of_chart, "copy the output of `helm template` into it");
+    for webhook in of_chart.as_array_mut().unwrap() {
+        // This is for whoever installs by hand to fill in.
+        webhook["clientConfig"]["caBundle"] = json!("");
+    }
+    let advice = "copy the output of `helm template --namespace kube-system` into it";
+    assert_eq!(shipped("webhook.yaml")[0]["webhooks"], of_chart, "{advice}");
+    let policies = shipped("policies.yaml");
+    assert_eq!(policies.len(), 4);
+    for policy in policies {
+        assert_eq!(
+            policy["spec"],
+            find(&objects, policy.text("/kind"), policy.name())["spec"],
+            "{advice}"
+        );
+    }
 }
 
 #[test]
@@ -85,6 +100,15 @@ fn monitors_look_where_the_metrics_are_served() {
         let port = monitor.text("/spec/podMetricsEndpoints/0/port");
         let ports = workload.items("/spec/template/spec/containers/0/ports");
         assert_eq!(ports, [json!({"name": port, "containerPort": number})]);
+        let secret = monitor.text("/spec/podMetricsEndpoints/0/authorization/credentials/name");
+        let account =
+            find(&objects, "Secret", secret).annotation("kubernetes.io/service-account.name");
+        find(&objects, "ServiceAccount", account.unwrap());
+        let wiring = [
+            "--metrics-token-file=/etc/stowage/metrics/token",
+            &format!(r#""secretName":"{secret}""#),
+        ];
+        assert_mentions(&workload.to_string(), &wiring);
     }
 }
 
@@ -112,7 +136,7 @@ fn cert_manager_is_asked_for_the_secret_that_the_webhook_mounts() {
         return;
     }
     let objects = render("stowage", EVERYTHING);
-    assert!(objects.iter().all(|object| object["kind"] != "Secret"));
+    assert!(objects.iter().all(|object| object["type"] != "kubernetes.io/tls"));
     let configuration = find(&objects, "MutatingWebhookConfiguration", "stowage");
     let source = configuration.annotation("cert-manager.io/inject-ca-from").unwrap();
     let (namespace, name) = source.split_once('/').unwrap();
@@ -141,6 +165,6 @@ fn a_slip_in_the_values_is_refused_by_name() {
         ("webhook.tls.existingSecret=own", "needs webhook.tls.caBundle"),
         ("webhook.tls.existingSecret=own,webhook.tls.certManager.enabled=true", "not both"),
     ] {
-        assert_mentions(&helm(&["template"], settings).unwrap_err(), &[cause]);
+        assert_mentions(&helm(&["template"], NAMESPACE, settings).unwrap_err(), &[cause]);
     }
 }

@@ -53,7 +53,9 @@ fn add_quotas(cluster: &Cluster, crd: &Crd) {
     crd.install(cluster);
     for (name, bounds) in [("lender", [1, 1]), ("borrower", [0, 9])] {
         cluster.api.create_namespace(name, json!({}));
-        cluster.api.create(quota(SIGS, name, Vendor::NVIDIA.count, bounds));
+        let mut quota = quota(SIGS, name, Vendor::NVIDIA.count, bounds);
+        quota["metadata"]["annotations"] = json!({"stowage.dev/open-to": "*"});
+        cluster.api.create(quota);
     }
     cluster.api.create(json!({
         "apiVersion": "v1", "kind": "ResourceQuota",
