@@ -70,7 +70,7 @@ webhook:
   enabled: true
   replicas: 2
   port: 9443
-  # Also take device pods that name default-scheduler, as all do that name none.
+  # Also take pods that name default-scheduler, as all do that name none.
   takeDefaultScheduler: true
   # Take the pods that ask for no device too, outside kube-system and the release's namespace. Otherwise they get
   # round their quotas, kube-scheduler may evict guaranteed pods for them, and their images may ask for every card.
@@ -78,7 +78,8 @@ webhook:
   timeoutSeconds: 10
   # Namespaces whose pods never reach it, beside those labelled hami.io/webhook=ignore.
   ignoredNamespaces: []
-  # With neither of the two below, Helm makes a certificate at install and keeps it on upgrades.
+  # With neither of the two below, Helm makes a certificate at install and keeps it on upgrades. Under `helm template`,
+  # which sees no cluster, the webhook makes it.
   tls:
     certManager:
       enabled: false

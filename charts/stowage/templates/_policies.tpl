@@ -97,3 +97,24 @@ validations:
     message: an agent may change only its own Lease
     reason: Forbidden
 {{- end }}
+
+{{/* With its role alone, the webhook could have itself called for any object of the cluster. */}}
+{{- define "stowage.policy.webhook" -}}
+failurePolicy: Fail
+matchConstraints:
+  resourceRules:
+    - {apiGroups: [admissionregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [mutatingwebhookconfigurations]}
+matchConditions:
+  - name: is-the-webhook
+    expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "stowage.name" (list $ "webhook") }}'
+variables:
+  - name: withoutBundles
+    expression: |-
+      [object, oldObject].map(configuration, configuration.webhooks.map(webhook, [
+        dyn(webhook.name), dyn(webhook.clientConfig.?service), dyn(webhook.?rules), dyn(webhook.?matchConditions),
+        dyn(webhook.?namespaceSelector), dyn(webhook.?objectSelector), dyn(webhook.?failurePolicy)]))
+validations:
+  - expression: variables.withoutBundles[0] == variables.withoutBundles[1]
+    message: the webhook may not change which requests it gets, or where they go
+    reason: Forbidden
+{{- end }}

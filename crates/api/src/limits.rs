@@ -55,6 +55,8 @@ pub(crate) const LEVELS: Limit = Limit::new(8, "preferred levels");
 pub(crate) const LINKS: Limit = Limit::new(stowage_core::model::MOST_LINKED_GANGS, "linked gangs");
 /// Of one quota.
 pub(crate) const QUOTA_RESOURCES: Limit = Limit::new(64, "resources in one list");
+/// Every pod that might be evicted is matched against it.
+const BUDGET_EXPRESSIONS: Limit = Limit::new(64, "expressions in a disruption budget's selector");
 /// The length of the longest object name.
 pub(crate) const GANG_NAME: Limit = Limit::new(253, "characters in the name of a gang");
 /// The length of the longest label key.
@@ -63,7 +65,7 @@ pub(crate) const LEVEL_NAME: Limit = Limit::new(317, "characters in the name of 
 pub(crate) const CARD_NAME: Limit = Limit::new(253, "characters in a card's model, id or mode");
 
 /// Every limit, for the test that holds the docs to them.
-pub const ALL: [Limit; 18] = [
+pub const ALL: [Limit; 19] = [
     CONTAINERS,
     DEVICE_CONTAINERS,
     RESOURCES,
@@ -82,6 +84,7 @@ pub const ALL: [Limit; 18] = [
     LEVELS,
     LEVEL_NAME,
     QUOTA_RESOURCES,
+    BUDGET_EXPRESSIONS,
 ];
 
 /// Checks the limits on a pod's spec and labels, in time that is linear in its size.
@@ -110,10 +113,11 @@ pub fn check_pod(pod: &Pod) -> Result<(), String> {
     size.check()
 }
 
-/// Checks the limits on a selector that stands alone, as a disruption budget's does.
-pub(crate) fn check_selector(selector: Option<&LabelSelector>) -> Result<(), String> {
+/// Checks the limits on a disruption budget's selector.
+pub(crate) fn check_budget(selector: Option<&LabelSelector>) -> Result<(), String> {
     let mut size = SelectorSize::default();
     size.add_selector(selector);
+    BUDGET_EXPRESSIONS.check(size.expressions)?;
     size.check()
 }
 

@@ -237,7 +237,7 @@ impl<O, T> Reflector<O, T> {
             let (api_version, resource) = self.names;
             warn!(
                 api_version,
-                "cannot read {resource} any more, and keeps those it knows: {error}"
+                "cannot read {resource} any more; the known ones stay in force: {error}"
             );
         }
         if !std::mem::replace(&mut self.has_listed, true) {

@@ -5,19 +5,24 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-/// Failures that are further apart than this do not make a streak: nothing was tried in between.
-const LONGEST_GAP: Duration = Duration::from_secs(60);
-
 /// The first and the latest of a run of failures. Clones share it.
 #[derive(Clone, Debug, Default)]
-pub struct FailureStreak(watch::Sender<Option<(Instant, Instant)>>);
+pub struct FailureStreak {
+    run: watch::Sender<Option<(Instant, Instant)>>,
+    longest_gap: Option<Duration>,
+}
 
 impl FailureStreak {
+    /// For what is tried only now and then: failures that are further apart make no streak.
+    pub fn with_longest_gap(gap: Duration) -> Self {
+        Self { longest_gap: Some(gap), ..Self::default() }
+    }
+
     /// Records the result of one try.
     pub fn note(&self, has_succeeded: bool) {
         let now = Instant::now();
         let first = self.current().map_or(now, |(first, _)| first);
-        self.0.send_replace((!has_succeeded).then_some((first, now)));
+        self.run.send_replace((!has_succeeded).then_some((first, now)));
     }
 
     /// The time from the first failure, or from `start` if that is later, to the latest.
@@ -27,6 +32,7 @@ impl FailureStreak {
     }
 
     fn current(&self) -> Option<(Instant, Instant)> {
-        self.0.borrow().filter(|(_, latest)| latest.elapsed() < LONGEST_GAP)
+        let is_recent = |latest: Instant| self.longest_gap.is_none_or(|gap| latest.elapsed() < gap);
+        self.run.borrow().filter(|(_, latest)| is_recent(*latest))
     }
 }

@@ -63,7 +63,7 @@ impl Server {
 
     /// Serves until `stop` is ready, then lets the requests in flight end.
     pub async fn serve_until(mut self, routes: Router, stop: impl Future<Output = ()>) {
-        let limits = from_fn_with_state(body::budget(), body::receive);
+        let limits = from_fn_with_state(body::Budget::new(), body::receive);
         let routes = routes.layer(DefaultBodyLimit::disable()).layer(limits);
         let shutdown = GracefulShutdown::new();
         tokio::select! {

@@ -74,17 +74,23 @@ async fn a_body_that_is_declared_too_large_is_refused_before_it_comes() {
 }
 
 #[tokio::test]
-async fn large_bodies_wait_their_turn_and_small_ones_pass_them() {
+async fn one_client_s_unfinished_bodies_hold_up_only_its_own_large_ones() {
     let address = start(MetricsAccess::default()).await;
     let mut unfinished = Vec::new();
     for _ in 0..4 {
         unfinished.push(send(address, &head(4 << 20)).await);
     }
     assert!(answer(&mut send(address, &(head(2) + "ab")).await).await.ends_with('2'));
-    let mut large = send(address, &(head(70_000) + &"x".repeat(70_000))).await;
-    assert!(timeout(Duration::from_millis(500), answer(&mut large)).await.is_err());
-    unfinished.pop();
-    assert!(answer(&mut large).await.ends_with("70000"));
+    let large = head(70_000) + &"x".repeat(70_000);
+    let mut own = send(address, &large).await;
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 2], 0).into()).unwrap();
+    let mut other = socket.connect(address).await.unwrap();
+    other.write_all(large.as_bytes()).await.unwrap();
+    assert!(answer(&mut other).await.ends_with("70000"));
+    assert!(timeout(Duration::from_millis(500), answer(&mut own)).await.is_err());
+    assert!(answer(&mut unfinished[0]).await.starts_with("HTTP/1.1 408"));
+    assert!(answer(&mut own).await.ends_with("70000"));
 }
 
 #[tokio::test]

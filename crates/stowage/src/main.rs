@@ -49,7 +49,7 @@ enum Command {
     Scheduler(scheduler::Args),
     /// Serve this node's devices to the kubelet, and tell the scheduler of them
     Agent(agent::Args),
-    /// Send new pods that ask for devices to Stowage, with their defaults filled in
+    /// Send new pods to Stowage, with their defaults filled in
     Webhook(webhook::Args),
     /// Choose devices for kube-scheduler, in place of HAMi's extender
     Extender(extender::Args),

@@ -5,7 +5,8 @@
 use serde_json::Value;
 use stowage_api::Profile;
 use stowage_api::admission::Edit;
-use stowage_api::objects::Pod;
+use stowage_api::objects::{Container, Pod};
+use stowage_api::quantity::Quantity;
 use stowage_api::request::Stated;
 
 use crate::patch;
@@ -26,10 +27,15 @@ pub(crate) fn restrict(
         !(profile.admission.env_without_device.is_empty() && profile.admission.limit_env.is_empty())
     });
     for (position, container) in pod.all_containers().enumerate() {
-        let uses =
-            |profile: &&Profile| profile.resources.all().any(|it| container.stated(it).is_some());
+        let admitted = |profile: &Profile| {
+            Stated::read(profile, container)?.admitted(profile, &pod.metadata, container)
+        };
+        // A request that cannot be read is refused, or is another scheduler's business.
+        let uses = |profile: &&Profile| {
+            admitted(profile).map_or(true, |own| own.request(profile).is_some())
+        };
         let used: Vec<&Profile> = guarded.clone().filter(uses).collect();
-        for admission in guarded.clone().map(|profile| &profile.admission) {
+        for profile @ Profile { admission, .. } in guarded.clone() {
             for (name, hidden) in &admission.env_without_device {
                 let shows_devices = |own: &str, value: Option<&str>| {
                     own == name && !value.is_some_and(|it| it == hidden || it == NO_RUNTIME)
@@ -37,7 +43,8 @@ pub(crate) fn restrict(
                 let had_it = patch::remove_env(json, position, shows_devices)?;
                 // Profiles of one vendor share such a variable.
                 let has_device =
-                    used.iter().any(|it| it.admission.env_without_device.contains_key(name));
+                    used.iter().any(|it| it.admission.env_without_device.contains_key(name))
+                        || asks_another_plugin(profiles, profile, container);
                 if !has_device && (had_it || (heeds_images && admission.images_set_env)) {
                     let (name, value) = (name.clone(), hidden.clone());
                     patch::apply(json, Edit::EnvIfMissing { container: position, name, value })?;
@@ -45,10 +52,7 @@ pub(crate) fn restrict(
             }
         }
         for profile in used {
-            let stated = Stated::read(profile, container).ok();
-            let admitted =
-                stated.and_then(|it| it.admitted(profile, &pod.metadata, container).ok());
-            if !admitted.is_some_and(|it| it.is_whole(profile)) {
+            if !admitted(profile).is_ok_and(|it| it.is_whole(profile)) {
                 patch::remove_env(json, position, |name, value| {
                     lifts_a_limit(profile, name, value)
                 })?;
@@ -56,6 +60,18 @@ pub(crate) fn restrict(
         }
     }
     Some(())
+}
+
+/// Whether the container asks for something like `nvidia.com/mig-1g.5gb`, which no profile knows. The
+/// plugin that offers it sets the variable, and a value of ours would override that.
+fn asks_another_plugin(profiles: &[Profile], vendor: &Profile, container: &Container) -> bool {
+    let domain = |name: &'_ str| name.split_once('/').map(|(domain, _)| domain.to_owned());
+    let is_known = |name| profiles.iter().any(|own| own.resources.all().any(|it| it == name));
+    // The API server requires a limit for every extended resource.
+    container.resources.limits.iter().any(|(name, amount)| {
+        let is_a_card = domain(name) == domain(&vendor.resources.count) || name.contains("gpu");
+        is_a_card && !is_known(&**name) && Quantity::parse(amount).is_ok_and(|it| it.millis > 0)
+    })
 }
 
 fn lifts_a_limit(Profile { admission, .. }: &Profile, name: &str, value: Option<&str>) -> bool {

@@ -125,7 +125,8 @@ fn review_pod(
         Err(message) => return Ok(Decision::Deny(message)),
     };
     let is_workload = admitted.uses_devices || !is_part_of_node(&pod, &request.object);
-    let is_taken = admitted.uses_devices || (takes_all && is_workload && can_place(&pod));
+    let is_taken =
+        admitted.uses_devices || (takes_all && is_workload && can_place(&pod, &request.object));
     let rename = routing.scheduler_names.first().filter(|_| is_taken && unclaimed);
 
     let mut changed = request.object.clone();
@@ -153,9 +154,14 @@ fn is_part_of_node(pod: &Pod, json: &Value) -> bool {
             .any(|path| path.contains("/device-plugins") || path.contains("/pod-resources"))
 }
 
-/// Pods that need what only kube-scheduler has stay with it.
-fn can_place(Pod { spec, .. }: &Pod) -> bool {
-    spec.node_name.is_empty()
+/// Pods that need what only kube-scheduler has stay with it. So do DaemonSets on the host's network:
+/// they may provide the network without which we cannot start.
+fn can_place(Pod { spec, .. }: &Pod, json: &Value) -> bool {
+    let mut owners = json["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+    let may_provide_network =
+        json["spec"]["hostNetwork"] == true && owners.any(|owner| owner["kind"] == "DaemonSet");
+    !may_provide_network
+        && spec.node_name.is_empty()
         && spec.resource_claims.is_empty()
         && spec.workload_ref.is_none()
         && spec.scheduling_group.is_none()

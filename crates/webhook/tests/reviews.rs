@@ -103,7 +103,11 @@ async fn no_workload_opts_out_of_admit_and_the_parts_of_a_node_are_left_alone() 
         pod["spec"][pointer] = value;
         pod
     };
+    let mut network = with("hostNetwork", true.into());
+    network["metadata"]["ownerReferences"] = json!([{"kind": "DaemonSet"}]);
     for (written, scheduler) in [
+        (network, "default-scheduler"),
+        (pod("", json!({"nvidia.com/gpu": "0", "nvidia.com/mig-1g.5gb": "0"})), "stowage"),
         (labelled.clone(), "stowage"),
         (with("schedulerName", "another".into()), "another"),
         (with("nodeName", "n".into()), "default-scheduler"),
@@ -139,6 +143,8 @@ async fn no_variable_asks_for_other_cards_or_lifts_a_slice_s_limits() {
         (slice.clone(), &greedy[..], &[][..]),
         (slice, &strict, &strict),
         (json!({"nvidia.com/gpu": "1"}), &greedy, &greedy[1..]),
+        (json!({"nvidia.com/mig-1g.5gb": "1"}), &greedy[..1], &[]),
+        (json!({"nvidia.com/gpu": "0"}), &greedy[..1], &[("NVIDIA_VISIBLE_DEVICES", "none")]),
         (json!({}), &greedy[..1], &[("NVIDIA_VISIBLE_DEVICES", "none")]),
     ] {
         for path in ["/admit", "/webhook"] {

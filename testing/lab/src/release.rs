@@ -38,6 +38,23 @@ impl<'a> Release<'a> {
     /// ports. All but the webhook's are new each time, so that the old version can run beside the
     /// new. An error is Helm's complaint.
     pub fn apply(&mut self, values: Value) -> Result<(), String> {
+        let file = self.prepare(values);
+        let mut upgrade = self.command(&["upgrade", "--install", "stowage"]);
+        output(upgrade.arg(&self.chart).arg("--values").arg(file)).map(drop)
+    }
+
+    /// Like [`Self::apply`], but by `helm template` and kubectl, as GitOps tools do it.
+    #[track_caller]
+    pub fn apply_rendered(&mut self, values: Value) {
+        let (values, file) = (self.prepare(values), self.home.path().join("rendered.yaml"));
+        let mut template = self.command(&["template", "stowage"]);
+        let rendered = output(template.arg(&self.chart).arg("--values").arg(values));
+        fs::write(&file, rendered.expect("a chart that renders")).expect("a file of manifests");
+        self.plane.kubectl(&["apply", "--server-side", "-f", &file.to_string_lossy()]);
+    }
+
+    /// Returns the file of values.
+    fn prepare(&mut self, values: Value) -> PathBuf {
         let mut all = json!({
             "image": {"repository": "localhost/stowage"},
             "listenAddress": "127.0.0.1",
@@ -49,8 +66,7 @@ impl<'a> Release<'a> {
         let file = self.home.path().join("values.json");
         fs::write(&file, all.to_string()).expect("a file of values");
         self.route_to_webhook();
-        let mut upgrade = self.command(&["upgrade", "--install", "stowage"]);
-        output(upgrade.arg(&self.chart).arg("--values").arg(file)).map(drop)
+        file
     }
 
     /// Runs any other Helm command, and returns what it printed or its complaint.

@@ -1,3 +1,12 @@
+{{/*
+Not empty if the webhook makes its own certificate. Helm makes it where it can see the cluster. Elsewhere it could not
+find the last one, and so would render a new one every time.
+*/}}
+{{- define "stowage.webhook.signsItself" -}}
+{{- $tls := .Values.webhook.tls -}}
+{{- if not (or $tls.existingSecret $tls.certManager.enabled (lookup "v1" "Namespace" "" "kube-system")) }}true{{ end -}}
+{{- end }}
+
 {{/* Each source of certificates has a Secret of its own, so that an upgrade can change the source. */}}
 {{- define "stowage.webhook.secret" -}}
 {{- $tls := .Values.webhook.tls -}}
@@ -5,6 +14,7 @@
   {{- fail "set either webhook.tls.existingSecret or webhook.tls.certManager.enabled, not both" -}}
 {{- end -}}
 {{- $suffix := ternary "webhook-issued-tls" "webhook-tls" $tls.certManager.enabled -}}
+{{- if include "stowage.webhook.signsItself" $ }}{{ $suffix = "webhook-self-signed" }}{{ end -}}
 {{- $tls.existingSecret | default (include "stowage.name" (list $ $suffix)) -}}
 {{- end }}
 

@@ -5,7 +5,7 @@
 {{- $ca := "" }}
 {{- if $tls.existingSecret }}
   {{- $ca = required "webhook.tls.existingSecret needs webhook.tls.caBundle" $tls.caBundle | b64enc }}
-{{- else if not $tls.certManager.enabled }}
+{{- else if not (or $tls.certManager.enabled (include "stowage.webhook.signsItself" $)) }}
   {{- /* Kept once made: running pods see a new one only a minute or so after the API server does. */}}
   {{- $data := (lookup "v1" "Secret" .Release.Namespace $secret).data }}
   {{- if not $data }}

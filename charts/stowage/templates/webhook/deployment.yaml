@@ -1,5 +1,6 @@
 {{- if .Values.webhook.enabled }}
 {{- $webhook := list $ "webhook" -}}
+{{- $signsItself := include "stowage.webhook.signsItself" $ | empty | not -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "stowage.metadata" $webhook | nindent 2 }}
@@ -23,6 +24,10 @@ spec:
             - --listen={{ include "stowage.address" $webhook }}
             - --cert-file=/etc/stowage/tls/tls.crt
             - --key-file=/etc/stowage/tls/tls.key
+            {{- if $signsItself }}
+            - --self-signed-secret={{ include "stowage.webhook.secret" $ }}
+            - --webhook-configuration={{ include "stowage.fullname" $ }}
+            {{- end }}
             {{- include "stowage.args" $webhook | nindent 12 }}
           {{- with .Values.webhook.extraEnv }}
           env: {{- toYaml . | nindent 12 }}
@@ -34,18 +39,22 @@ spec:
           lifecycle:
             preStop: {sleep: {seconds: 5}}
           volumeMounts:
-            - {name: tls, mountPath: /etc/stowage/tls, readOnly: true}
+            - {name: tls, mountPath: /etc/stowage/tls, readOnly: {{ not $signsItself }}}
             {{- include "stowage.volumeMounts" $webhook | nindent 12 }}
       volumes:
         - name: tls
+          {{- if $signsItself }}
+          emptyDir: {medium: Memory, sizeLimit: 1Mi}
+          {{- else }}
           secret: {secretName: {{ include "stowage.webhook.secret" $ | quote }}}
+          {{- end }}
         {{- include "stowage.volumes" $webhook | nindent 8 }}
 ---
-# It never calls the API server, so it has no roles and no token.
+# It calls the API server only for a certificate of its own making.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "stowage.metadata" $webhook | nindent 2 }}
-automountServiceAccountToken: false
+automountServiceAccountToken: {{ $signsItself }}
 ---
 apiVersion: v1
 kind: Service

@@ -146,7 +146,7 @@ impl Translator {
             }
             // Such a budget would slow every search for victims, and so is not honoured.
             Object::DisruptionBudget(own)
-                if limits::check_selector(own.spec.selector.as_ref()).is_err() =>
+                if limits::check_budget(own.spec.selector.as_ref()).is_err() =>
             {
                 Event::Budget(key, None)
             }

@@ -55,7 +55,7 @@ fn too_few(rejections: &CardRejections, word: &str) -> String {
     let CardRejections { ask, found, free_memory, free_cores, .. } = *rejections;
     let Some(check) = rejections.nearest() else {
         return format!(
-            "needs {}, and there are at most {found} on the node",
+            "needs {}, and there are at most {found} on a node",
             counted(ask.count, &format!("{word} card"))
         );
     };

@@ -10,7 +10,7 @@ mod quota;
 mod reader;
 
 use stowage_core::Eviction;
-use stowage_core::model::MOST_LINKED_GANGS;
+use stowage_core::model::{MOST_LINKED_GANGS, ObjectKey};
 use stowage_core::quota::{Measure, QuotaResource};
 use stowage_core::reason::{
     Blocker, Cause, ClaimProblem, GangWait, Gathering, Other, Outlook, Reason, Safeguard,
@@ -112,27 +112,34 @@ fn cause(reader: Reader<'_>, profiles: &[Profile], own: &Cause) -> String {
              this one first would break that pod's affinity or spread",
             reader.name(&Other::Pod(pod.clone()))
         ),
-        Cause::Gang(gang, GangWait::Undefined) => {
-            format!("gang {gang} has no PodGroup, and no member states its minimum")
-        }
-        Cause::Gang(gang, GangWait::Invalid(cause)) => {
-            format!("gang {gang} cannot be used: {cause}")
-        }
-        Cause::Gang(gang, GangWait::LinkNotReturned(other)) => format!(
-            "gang {gang} is linked to {other} in another namespace, and waits until a gang of that \
-             name links back to it"
+        Cause::Gang(gang, wait) => gang_wait(reader, profiles, gang, wait),
+    }
+}
+
+/// Through links, a pod can wait for a gang of another namespace.
+fn gang_wait(
+    reader: Reader<'_>,
+    profiles: &[Profile],
+    gang: &ObjectKey,
+    wait: &GangWait,
+) -> String {
+    let is_own = reader.may_read(&gang.namespace);
+    let gang = reader.name(&Other::Gang(gang.clone()));
+    match wait {
+        GangWait::Undefined => format!("{gang} has no PodGroup, and no member states its minimum"),
+        GangWait::Invalid(cause) if is_own => format!("{gang} cannot be used: {cause}"),
+        GangWait::LinkNotReturned(other) if is_own => format!(
+            "{gang} is linked to {other} in another namespace, and waits until a gang of that name \
+             links back to it"
         ),
-        Cause::Gang(gang, GangWait::TooManyLinks) => format!(
-            "gang {gang} cannot be used: its links lead to more than {MOST_LINKED_GANGS} gangs"
-        ),
-        Cause::Gang(gang, GangWait::Incomplete { present, minimum }) => {
-            format!(
-                "gang {gang} has {} of {} members",
-                Figure::from(*present),
-                Figure::from(*minimum)
-            )
+        GangWait::Invalid(_) | GangWait::LinkNotReturned(_) => format!("{gang} cannot be used"),
+        GangWait::TooManyLinks => {
+            format!("{gang} cannot be used: its links lead to more than {MOST_LINKED_GANGS} gangs")
         }
-        Cause::Gang(gang, GangWait::DoesNotFit { fit, needed, linked, within, cause: root }) => {
+        GangWait::Incomplete { present, minimum } => {
+            format!("{gang} has {} of {} members", Figure::from(*present), Figure::from(*minimum))
+        }
+        GangWait::DoesNotFit { fit, needed, linked, within, cause: root } => {
             let others = if *linked > 0 { " and the gangs linked to it" } else { "" };
             let within = match within {
                 Some(Gathering { label, value: Some(value) }) => {
@@ -144,7 +151,7 @@ fn cause(reader: Reader<'_>, profiles: &[Profile], own: &Cause) -> String {
             let (fit, needed, root) =
                 (Figure::from(*fit), Figure::from(*needed), cause(reader, profiles, root));
             format!(
-                "gang {gang}{others} can place only {fit} of {needed} members{within}; \
+                "{gang}{others} can place only {fit} of {needed} members{within}; \
                  for the next: {root}"
             )
         }

@@ -20,7 +20,7 @@ pub fn quota_problem(problem: &QuotaProblem) -> String {
             "it is a parent, so pods must name one of its children".to_owned()
         }
         QuotaProblem::Misspelt { written, meant } => {
-            format!("no node has {written}, so that limits nothing: did you mean {meant}?")
+            format!("no node has {written}, so it limits nothing: did you mean {meant}?")
         }
         QuotaProblem::OpenToNobody(cause) => format!("{cause}, so it opens the quota to nobody"),
         QuotaProblem::NoNodeHas(resource) => format!("no node has {resource}"),
@@ -64,7 +64,7 @@ pub(super) fn over_quota(profiles: &[Profile], rejection: &QuotaRejection) -> St
         Err(why) => {
             let why = match why {
                 Unmeasurable::CoresNotStated => {
-                    "a slice that states no cores has no limit on them: state its cores"
+                    "a slice that asks for no cores has no limit on them: ask for some"
                 }
                 Unmeasurable::CardsNotDescribed => {
                     "the node only counts its cards, and no labels give their product and memory"

@@ -20,11 +20,17 @@ impl Reader<'_> {
             Other::Pod(key) => ("pod", key),
             Other::Gang(key) => ("gang", key),
         };
+        if self.may_read(&key.namespace) {
+            format!("{kind} {key}")
+        } else {
+            format!("a {kind} of namespace {}", key.namespace)
+        }
+    }
+
+    pub(super) fn may_read(self, namespace: &str) -> bool {
         match self {
-            Self::Namespace(own) if *own != *key.namespace => {
-                format!("a {kind} of namespace {}", key.namespace)
-            }
-            _ => format!("{kind} {key}"),
+            Self::Namespace(own) => own == namespace,
+            Self::Administrator => true,
         }
     }
 }

@@ -16,7 +16,7 @@ use super::health::Health;
 use super::lease::Lost;
 use super::sender::RequestSender;
 use super::{Error, INPUT_CAPACITY, Input, console, metrics};
-use crate::protocol::{Call, Failure, Now, Outcome, ResourceVersion, WatchEvent};
+use crate::protocol::{Failure, Now, Outcome, ResourceVersion, WatchEvent};
 use crate::{Driver, FrontEnd, Handover, ProgressEntry, Request};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -162,12 +162,8 @@ impl<F: FrontEnd> EventLoop<F> {
             let outcome = if request.call.is_write() && !health.may_write() {
                 Outcome::Failed(Failure::TryLater, "the lease has run out".into())
             } else {
-                api.send(&request).await
+                api.send(&request, &health.binds).await
             };
-            if matches!(request.call, Call::Bind { .. }) {
-                // A refusal may be about one tenant's pod, so only a missing answer counts.
-                health.binds.note(!matches!(outcome, Outcome::Unknown(_)));
-            }
             let _ = replies.send(Input::Reply(Box::new((request, outcome)))).await;
         });
     }

@@ -47,7 +47,7 @@ impl Health {
         Self {
             pod_watch: FailureStreak::default(),
             node_watch: FailureStreak::default(),
-            binds: FailureStreak::default(),
+            binds: FailureStreak::with_longest_gap(Duration::from_secs(60)),
             ready: watch::Sender::new(false),
             heartbeat: watch::Sender::new(Instant::now()),
             write_deadline: watch::Sender::new(None),

@@ -5,7 +5,7 @@ use std::time::Instant;
 use http::StatusCode;
 use stowage_api::objects::ObjectKind;
 use stowage_client::read::{metadata, parse, stub};
-use stowage_client::{Api, REQUEST_TIMEOUT, RequestError, collection};
+use stowage_client::{Api, FailureStreak, REQUEST_TIMEOUT, RequestError, collection};
 use stowage_core::model::Name;
 use stowage_observe::metrics::{Metrics, Requests};
 
@@ -55,7 +55,12 @@ impl RequestSender {
         counted(api, self.requests.clone())
     }
 
-    pub async fn send(&self, Request { call, waited, .. }: &Request) -> Outcome {
+    /// Notes in `binds` whether a bind got an answer.
+    pub async fn send(
+        &self,
+        Request { call, waited, .. }: &Request,
+        binds: &FailureStreak,
+    ) -> Outcome {
         let started = Instant::now();
         let response = match request_for(call, &self.component) {
             None if let Call::ListPodsOnNode(node) = call => list_pods(&self.api, node).await,
@@ -75,6 +80,10 @@ impl RequestSender {
         };
         if let Call::PatchCustom { kind: ObjectKind::ElasticQuota(_), .. } = call {
             self.requests.wrote_quota(started.elapsed());
+        }
+        if let Call::Bind { .. } = call {
+            // Any status, even a 500 from some other webhook, may be about one tenant's pod alone.
+            binds.note(!matches!(response, Err(RequestError { status: None, .. })));
         }
         response.map_or_else(Outcome::from, Outcome::Done)
     }

@@ -174,7 +174,10 @@ fn pod_behind_a_stuck_plugin_says_so_and_then_gives_up_the_node() {
 
     bench.run(1000);
     let (reason, message) = bench.condition("behind");
-    assert!(reason == "Unschedulable" && message.contains("ml/stuck"), "{reason}: {message}");
+    assert!(
+        reason == "Unschedulable" && message.contains("a pod of namespace ml"),
+        "{reason}: {message}"
+    );
     assert!(bench.node_annotation(LOCK).unwrap().ends_with(",ml,stuck"));
 
     remove(&mut bench, "stuck");

@@ -6,7 +6,7 @@ use super::{Plan, Request};
 use crate::holder::{Holder, HolderState};
 use crate::ledger::{Ledger, Trial};
 use crate::model::Name;
-use crate::preemption::{Policy, Victim, VictimReason};
+use crate::preemption::{Policy, Safeguards, Victim, VictimReason};
 use crate::quota::QuotaCheck;
 use crate::search::{Choice, Search};
 
@@ -147,18 +147,19 @@ fn remove_victims(
     let preemptors = request.members.iter().map(|member| &member.class().attributes);
     let priority = preemptors.filter(|own| !own.never_preempts).map(|own| own.priority).max();
     let mut needs_reclaim = Vec::new();
-    for (position, victim) in victims.iter().enumerate() {
+    let mut safeguards = Safeguards::after(policy, &[]);
+    for victim in victims {
         let holder = trial.holder(victim.id).ok_or(Violation::Victim)?;
         if victim.is_evicted() {
             let is_running = holder.state() == HolderState::Active;
             if priority.is_none() || policy.is_unevictable(holder) || !is_running {
                 return Err(Violation::Victim);
             }
-            let earlier = victims[..position].iter().map(|earlier| &earlier.holder);
+            let broken = safeguards.evict(holder);
             let priority_is_enough = policy.settings.preempt
                 && victim.reason == VictimReason::LowerPriority
                 && Some(holder.class.attributes.priority) < priority
-                && policy.broken_safeguard(holder, earlier).is_none();
+                && broken.is_none();
             needs_reclaim.push(!priority_is_enough);
         } else {
             needs_reclaim.push(victim.reason == VictimReason::Reclaim);

@@ -8,11 +8,13 @@ mod dry_run;
 mod node_victims;
 mod policy;
 mod records;
+mod safeguards;
 mod victim_search;
 mod victim_set;
 
 pub(crate) use dry_run::DryRun;
 pub(crate) use policy::{LONGEST_RECLAIM_GRACE, Policy, Preemptor, Victim, VictimReason};
 pub(crate) use records::VictimRecords;
+pub(crate) use safeguards::Safeguards;
 pub(crate) use victim_search::{VictimSearch, take_all_victims};
 pub(crate) use victim_set::Cost;

@@ -66,7 +66,7 @@ impl Candidates {
                 Some(VictimReason::GoesAnyway) => free.push(id),
                 Some(_) => others.push(Candidate {
                     id,
-                    safeguard: policy.broken_safeguard(holder, std::iter::empty()),
+                    safeguard: policy.broken_safeguard(holder),
                     is_costly: false,
                     weight: policy.weight(holder),
                     is_surplus: policy.surplus(ledger, holder) > 0,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::VictimRecords;
+use super::{Safeguards, VictimRecords};
 use crate::gangs::Gangs;
 use crate::holder::{EquivalenceClass, Holder, HolderId, HolderState, Owner, ReservationId};
 use crate::ledger::Ledger;
@@ -14,7 +14,7 @@ use crate::settings::Settings;
 /// The longest grace period that a reclaimed pod gets.
 pub(crate) const LONGEST_RECLAIM_GRACE: Duration = Duration::from_secs(300);
 /// A terminating pod that will not count as stuck within this time has a longer grace period.
-const SLOW_SHUTDOWN: Duration = Duration::from_secs(660);
+const SLOW_SHUTDOWN: Duration = Duration::from_secs(600);
 
 /// The pod or gang for which capacity is wanted.
 #[derive(Default)]
@@ -105,7 +105,7 @@ impl Policy<'_> {
             let is_awaited = holder.state() == HolderState::Active && may_yet_end;
             return is_awaited.then_some(VictimReason::Awaited);
         }
-        if self.was_waiting_at_nomination(holder) {
+        if self.was_waiting_at_nomination(holder) && !self.reclaims_sooner(ledger, class, holder) {
             return None;
         }
         // Pods were evicted for a nomination, so it is as safe as if its pod were running. Nobody
@@ -156,6 +156,14 @@ impl Policy<'_> {
         arrivals.is_some_and(|(own, nomination)| own <= nomination.last_arrival)
     }
 
+    /// Whether `holder` is a nomination on borrowed capacity that waits for a slow shutdown. Without
+    /// this exception, a team could keep the owner out for as long as it cares to shut down.
+    fn reclaims_sooner(&self, ledger: &Ledger, class: &EquivalenceClass, holder: &Holder) -> bool {
+        let nomination = holder.owner.reservation().and_then(|id| self.reservations.get(id));
+        nomination.is_some_and(|own| own.awaited(ledger).any(|pod| self.shuts_down_slowly(pod)))
+            && self.may_reclaim(ledger, class, holder)
+    }
+
     /// Whether nobody may evict the pod just now.
     pub fn is_unevictable(&self, holder: &Holder) -> bool {
         holder.class.attributes.protection == Protection::Static
@@ -181,33 +189,9 @@ impl Policy<'_> {
         self.purpose == Purpose::Preempt && holder.state() == HolderState::Active
     }
 
-    /// The safeguard that evicting `holder` after those `chosen` would break.
-    pub fn broken_safeguard<'h>(
-        &self,
-        holder: &Holder,
-        chosen: impl Iterator<Item = &'h Holder> + Clone,
-    ) -> Option<Safeguard> {
-        if self.evicts(holder) && holder.class.attributes.protection.is_label() {
-            return Some(Safeguard::Label);
-        }
-        (!self.budgets_allow(holder, chosen)).then_some(Safeguard::Budget)
-    }
-
-    /// Whether every disruption budget over `holder` allows its eviction after those `chosen`.
-    pub(super) fn budgets_allow<'h>(
-        &self,
-        holder: &Holder,
-        chosen: impl Iterator<Item = &'h Holder> + Clone,
-    ) -> bool {
-        !self.evicts(holder)
-            || self.records.budgets_over(holder).all(|budget| {
-                let covered = chosen.clone().filter(|other| {
-                    self.evicts(other)
-                        && other.key.namespace == holder.key.namespace
-                        && budget.selector.matches(&other.class.inter_pod.labels)
-                });
-                covered.count() < budget.allowed as usize
-            })
+    /// The safeguard that evicting `holder` would break if it were the only victim.
+    pub fn broken_safeguard(&self, holder: &Holder) -> Option<Safeguard> {
+        Safeguards::after(self, &[]).broken_by(holder)
     }
 
     /// How much is lost with the holder: its priority if it is evicted, or the time of its end if it

@@ -48,14 +48,12 @@ impl VictimRecords {
 
     pub fn budgets_over<'a>(
         &'a self,
-        pod: &'a Holder,
-    ) -> impl Iterator<Item = &'a DisruptionBudget> {
+        pod: &Holder,
+    ) -> impl Iterator<Item = (&'a ObjectKey, &'a DisruptionBudget)> {
         let namespace = &pod.key.namespace;
         let from = self.budgets.range(ObjectKey::new(namespace.clone(), "")..);
         let budgets = from.take_while(move |(key, _)| key.namespace == *namespace);
-        budgets
-            .map(|(_, budget)| budget)
-            .filter(|own| own.selector.matches(&pod.class.inter_pod.labels))
+        budgets.filter(|(_, own)| own.selector.matches(&pod.class.inter_pod.labels))
     }
 
     /// Counts an eviction against the pod's budgets (-1) or takes that back (1). The budgets' own

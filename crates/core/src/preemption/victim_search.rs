@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 
 use foldhash::HashMap;
 
+use super::Safeguards;
 use super::dry_run::DryRun;
 use super::node_victims::{Candidates, NodeDryRun};
 use super::policy::{Policy, Victim, VictimReason};
@@ -83,7 +84,7 @@ pub(crate) fn take_all_victims(
 }
 
 fn cheapest_first(policy: &Policy<'_>, holder: &Holder) -> impl Ord + use<> {
-    (policy.broken_safeguard(holder, std::iter::empty()), policy.weight(holder))
+    (policy.broken_safeguard(holder), policy.weight(holder))
 }
 
 struct OnePod<'a, 't> {
@@ -163,6 +164,8 @@ impl OnePod<'_, '_> {
     }
 
     fn take_out(&mut self, ids: &[HolderId]) {
+        let (mut safeguards, mut taken) =
+            (Safeguards::after(self.policy, self.victims), Vec::new());
         for &id in ids {
             let Some(holder) = self.trial.holder(id).cloned() else { continue };
             // Only the rest of a gang or of a reservation can be in a set without a reason of its own.
@@ -171,10 +174,9 @@ impl OnePod<'_, '_> {
                 None if self.policy.evicts(&holder) => VictimReason::GangIsReclaimed,
                 None => VictimReason::LowerPriority,
             };
-            let earlier = self.victims.iter().map(|victim| &victim.holder);
-            let safeguard = self.policy.broken_safeguard(&holder, earlier);
-            self.victims.push(Victim { id, reason, safeguard, holder });
+            taken.push(Victim { id, reason, safeguard: safeguards.evict(&holder), holder });
         }
+        self.victims.extend(taken);
         ids.iter().for_each(|id| self.trial.release(*id));
     }
 }

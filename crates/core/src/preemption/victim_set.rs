@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::Safeguards;
 use super::policy::{Policy, Victim};
 use crate::holder::{EquivalenceClass, Holder, HolderId};
 use crate::ledger::Ledger;
@@ -57,15 +58,15 @@ pub(super) struct VictimSet<'a> {
     policy: &'a Policy<'a>,
     ledger: &'a Ledger,
     class: &'a EquivalenceClass,
-    /// Victims of the same plan that have already been taken out of the ledger.
-    earlier: &'a [Victim],
+    safeguards: Safeguards<'a>,
     holders: Vec<&'a Holder>,
     pub ids: Vec<HolderId>,
     pub cost: Cost,
 }
 
 impl<'a> VictimSet<'a> {
-    /// An empty set of victims for a pod of `class`.
+    /// An empty set of victims for a pod of `class`. The `earlier` victims of the same plan have
+    /// already been taken out of the ledger.
     pub fn new(
         policy: &'a Policy<'a>,
         ledger: &'a Ledger,
@@ -73,7 +74,8 @@ impl<'a> VictimSet<'a> {
         earlier: &'a [Victim],
     ) -> Self {
         let (holders, ids) = Default::default();
-        Self { policy, ledger, class, earlier, holders, ids, cost: Cost::NOTHING }
+        let safeguards = Safeguards::after(policy, earlier);
+        Self { policy, ledger, class, safeguards, holders, ids, cost: Cost::NOTHING }
     }
 
     /// Adds a victim if it can go without taking its gang along or breaking a budget.
@@ -95,7 +97,7 @@ impl<'a> VictimSet<'a> {
         };
         let allowed = (gang.is_none() || is_surplus())
             && !self.policy.is_within_guarantee(self.ledger, holder, self.class, &self.holders)
-            && (self.budgets_allow(holder)
+            && (self.safeguards.budgets_allow(holder)
                 || (may_break_budget && self.overrules_safeguards(holder)));
         if allowed {
             self.push(id, holder, gang.is_none());
@@ -137,7 +139,7 @@ impl<'a> VictimSet<'a> {
         }
         // Otherwise one member with no card, or with a label, would keep all that its gang has borrowed.
         let is_reclaimed = self.policy.may_reclaim(self.ledger, self.class, holder);
-        let (before, cost) = (self.ids.len(), self.cost);
+        let (before, cost, safeguards) = (self.ids.len(), self.cost, self.safeguards.clone());
         for &id in self.ledger.active_members(gang) {
             let Some(member) = self.ledger.holder(id) else { continue };
             if self.ids[..before].contains(&id) {
@@ -147,12 +149,12 @@ impl<'a> VictimSet<'a> {
                 !self.policy.is_unevictable(member) && !member.class.attributes.is_system
             } else {
                 self.policy.reason(self.ledger, self.class, member).is_some()
-                    && (self.policy.ignores_safeguards || self.budgets_allow(member))
+                    && (self.policy.ignores_safeguards || self.safeguards.budgets_allow(member))
             };
             if !may_go {
                 self.ids.truncate(before);
                 self.holders.truncate(before);
-                self.cost = cost;
+                (self.cost, self.safeguards) = (cost, safeguards);
                 return false;
             }
             self.push(id, member, true);
@@ -161,7 +163,7 @@ impl<'a> VictimSet<'a> {
     }
 
     fn push(&mut self, id: HolderId, holder: &'a Holder, is_essential: bool) {
-        let safeguard = self.policy.broken_safeguard(holder, self.chosen());
+        let safeguard = self.safeguards.evict(holder);
         self.ids.push(id);
         self.holders.push(holder);
         self.cost = self.cost.plus(self.policy, holder, safeguard, is_essential);
@@ -169,14 +171,6 @@ impl<'a> VictimSet<'a> {
 
     fn overrules_safeguards(&self, holder: &Holder) -> bool {
         self.policy.ignores_safeguards || self.policy.may_reclaim(self.ledger, self.class, holder)
-    }
-
-    fn budgets_allow(&self, holder: &Holder) -> bool {
-        self.policy.budgets_allow(holder, self.chosen())
-    }
-
-    fn chosen(&self) -> impl Iterator<Item = &'a Holder> + Clone {
-        self.holders.iter().copied().chain(self.earlier.iter().map(|victim| &victim.holder))
     }
 }
 

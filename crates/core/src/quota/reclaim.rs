@@ -19,6 +19,7 @@ use super::tree::ROOT;
 use crate::device::KindId;
 use crate::holder::{EquivalenceClass, Holder, HolderState};
 use crate::model::Amount;
+use crate::quota_resource::QuotaResource;
 
 /// Which of a quota's pods are compared with its guarantee.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,7 +49,7 @@ impl Accounts {
     /// Whether any guarantee would cover one more pod of `class`.
     pub fn is_within_any_guarantee(&self, class: &EquivalenceClass) -> bool {
         !self.tree.accounts.is_empty()
-            && self.tree.path(self.tree.account_of(class)).any(|id| self.covers(id, class, 1))
+            && self.tree.path(self.tree.account_of(class)).any(|id| self.covers(id, class, 1, None))
     }
 
     /// Whether both count towards one quota or cap, so that evicting `victim` frees quota for the
@@ -94,10 +95,18 @@ impl Accounts {
         let Some(&claimant) = branches.as_ref().and_then(|paths| paths.own.last()) else {
             return false;
         };
-        let mut by_resource = self.tree.accounts[claimant].by_resource.iter().zip(&usage.amounts);
+        // A slice that states no cores holds none, and is still in the way of guaranteed cores.
+        let has_a_card_of = |resource: &QuotaResource| {
+            matches!(resource, QuotaResource::Device { model: None, .. })
+                && resource.applies_to(&victim.class.shape)
+        };
+        let holds_some = |resource: usize| {
+            usage.amounts[resource] > 0 || has_a_card_of(&self.tree.resources[resource].1)
+        };
+        let mut by_resource = self.tree.accounts[claimant].by_resource.iter().enumerate();
         !(is_outside_quotas || victim.class.attributes.is_system)
-            && self.covers(claimant, class, unplaced.into())
-            && by_resource.any(|(entry, held)| *held > 0 && entry.min > Some(0))
+            && self.covers(claimant, class, unplaced.into(), Some(victim))
+            && by_resource.any(|(resource, entry)| entry.min > Some(0) && holds_some(resource))
     }
 
     /// Whether a pod of `class`, already counted in its quota's usage, takes its branch beyond its
@@ -105,7 +114,9 @@ impl Accounts {
     pub fn is_beyond_guarantee(&self, class: &EquivalenceClass, victim: &Holder) -> bool {
         let Some(Branches { own, common, .. }) = self.branches(class, victim) else { return false };
         let branch = own.last().copied().unwrap_or(common);
-        branch != ROOT && !class.attributes.is_system && !self.covers(branch, class, 0)
+        branch != ROOT
+            && !class.attributes.is_system
+            && !self.covers(branch, class, 0, Some(victim))
     }
 
     /// Whether the branch of `victim`, once all `victims` are gone, could reclaim from a pod of
@@ -120,7 +131,8 @@ impl Accounts {
         let Some(&branch) = theirs.last() else { return false };
         // A gang claims for all its members at once.
         let claims = |class: &EquivalenceClass, pods: Amount| {
-            self.covers(branch, class, if class.attributes.gang.is_some() { pods } else { 1 })
+            let unplaced = if class.attributes.gang.is_some() { pods } else { 1 };
+            self.covers(branch, class, unplaced, Some(victim))
         };
         let members = victims
             .iter()
@@ -149,19 +161,32 @@ impl Accounts {
 
     /// Whether the account guarantees something that the pod wants, and has enough of all that it
     /// guarantees for `unplaced` more such pods.
-    fn covers(&self, account: usize, class: &EquivalenceClass, unplaced: Amount) -> bool {
+    ///
+    /// A used-up guarantee of one model matters only if the pod would get that model, by taking the
+    /// place of `victim`.
+    fn covers(
+        &self,
+        account: usize,
+        class: &EquivalenceClass,
+        unplaced: Amount,
+        victim: Option<&Holder>,
+    ) -> bool {
+        let usage = victim.and_then(|victim| victim.charged.quota.as_deref());
         let mut guaranteed = SmallVec::<[Option<KindId>; 4]>::new();
-        for (entry, (_, resource)) in
-            self.tree.accounts[account].by_resource.iter().zip(&self.tree.resources)
-        {
+        for (position, entry) in self.tree.accounts[account].by_resource.iter().enumerate() {
+            let resource = &self.tree.resources[position].1;
             let Some(min) = entry.min.filter(|_| resource.applies_to(&class.shape)) else {
                 continue;
             };
-            let adds = unplaced * resource.estimate(&class.shape, 0).max(1);
-            if entry.used_after_evictions() + adds > min {
+            let each = resource.estimate(&class.shape, 0);
+            let is_another_model = matches!(resource, QuotaResource::Device { model: Some(_), .. })
+                && each == 0
+                && usage.is_none_or(|usage| usage.amounts[position] == 0);
+            if entry.used_after_evictions() + unplaced * each.max(1) <= min {
+                guaranteed.push(resource.kind());
+            } else if !is_another_model {
                 return false;
             }
-            guaranteed.push(resource.kind());
         }
         self.is_enough_guaranteed(class, &guaranteed)
     }
@@ -212,7 +237,7 @@ impl Accounts {
             (Counted::Labelled, own) => {
                 own == HolderState::Active && holder.class.attributes.protection.is_label()
             }
-            (Counted::All, own) => own == HolderState::Active || state != HolderState::Active,
+            (Counted::All, own) => own == HolderState::Active || own == state,
         };
         let gone = move |resource: usize| -> Amount {
             let usages =

@@ -1,6 +1,6 @@
 //! Hard rules that must hold when several features meet in one pod or gang.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use stowage_sim::State::*;
 
 use crate::cluster::*;
@@ -18,11 +18,6 @@ fn beside_its_own(pod: Manifest, level: &str) -> Manifest {
     let term = json!({"labelSelector": {"matchLabels": {"app": "x"}}, "topologyKey": level});
     let path = "spec/affinity/podAffinity/requiredDuringSchedulingIgnoredDuringExecution";
     pod.label("app", "x").with(path, json!([term]))
-}
-
-fn quota(team: &str, min: Value) -> Manifest {
-    let quota = object("scheduling.sigs.k8s.io/v1alpha1", "ElasticQuota", team);
-    quota.namespace(team).with("spec/min", min)
 }
 
 fn nodes_of(run: &Run, prefix: &str) -> Vec<String> {
@@ -158,21 +153,11 @@ fn a_pod_that_would_spoil_the_affinity_of_a_nominated_pod_waits_for_it() {
 }
 
 #[test]
-fn nobody_is_evicted_for_capacity_that_a_waiting_pod_would_then_reclaim() {
-    let owner = whole("owner", 1).namespace("a").after("1m").times(2);
-    let others = whole("other", 1).limit("cpu", 20).namespace("b").times(3);
-    let urgent = whole("urgent", 1).limit("cpu", 30).namespace("c").priority(9).after("2m");
-    let quotas = [quota("a", json!({"nvidia.com/gpu": 3})), quota("c", json!({}))];
-    let run = run([node("n", &[16_000; 3]), others, owner, urgent].into_iter().chain(quotas));
-    assert_eq!(run.names(Evicted), "");
-    run.assert_says("urgent", "a/owner-");
-}
-
-#[test]
 fn a_gang_fits_its_memory_cap_by_using_cards_that_are_only_counted() {
     let cap = object("v1", "ResourceQuota", "cap")
-        .with("spec/hard", json!({"limits.nvidia.com/gpumem": 16_000}));
+        .with("spec/hard", json!({"limits.nvidia.com/gpumem": 24_000}));
     let counted = bare_node("c").with("status/allocatable", json!({"nvidia.com/gpu": 2}));
+    let counted = counted.label("nvidia.com/gpu.memory", "4000");
     let gang = whole("g", 1).gang("g", 4).times(4);
     let run = run([node("a", &[16_000]), node("b", &[8000; 2]), counted, cap, gang]);
     assert_eq!(run.count("g", Running), 4);

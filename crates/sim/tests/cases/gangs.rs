@@ -165,7 +165,7 @@ fn a_large_gang_is_not_starved_by_small_pods() {
 }
 
 #[test]
-fn a_gang_gives_up_on_a_pod_that_never_ends_and_waits_for_others() {
+fn a_gang_waits_for_several_pods_that_end_rather_than_for_one_service() {
     let service = whole("service", 1).running("a", "g0,NVIDIA,16000,100:;");
     let small = |n: u32| {
         let pod = whole(&format!("small-{n}"), 1).with("spec/nodeSelector/pool", "b");
@@ -175,7 +175,7 @@ fn a_gang_gives_up_on_a_pod_that_never_ends_and_waits_for_others() {
     let gang = whole("g", 4).gang("big", 1).after("15m").lasts("1m");
     let run = run_with(IMPATIENT, (0..150).map(small).chain(nodes).chain([service, gang]));
     let start = run.bound_at("g").unwrap() / 60;
-    assert!((15 + 60..=15 + 2 + 60 + 4 + 20).contains(&start), "{start}");
+    assert!(start <= 15 + 2 + 20, "{start}");
 }
 
 #[test]

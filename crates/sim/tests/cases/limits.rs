@@ -86,7 +86,24 @@ fn a_pod_at_a_limit_runs_and_one_past_it_is_refused() {
         );
         tested += 1;
     }
-    assert_eq!(tested, limits::ALL.len() - 1);
+    // The others are a quota's and a budget's.
+    assert_eq!(tested, limits::ALL.len() - 2);
+}
+
+#[test]
+fn a_budget_past_its_limit_protects_nothing() {
+    for (expressions, running) in [(64, "low"), (65, "high")] {
+        let absent = |key| json!({"key": format!("k{key}"), "operator": "DoesNotExist"});
+        let selector =
+            json!({"matchExpressions": (0..expressions).map(absent).collect::<Vec<_>>()});
+        let spec = json!({"maxUnavailable": 0, "selector": selector});
+        let budget = object("policy/v1", "PodDisruptionBudget", "b").with("spec", spec);
+        let high = whole("high", 1).priority(9).after("1m");
+        assert_eq!(
+            run([node("n", &[16_000]), budget, whole("low", 1), high]).names(Running),
+            running
+        );
+    }
 }
 
 #[test]

@@ -238,5 +238,5 @@ fn nobody_is_evicted_if_the_second_of_two_waiting_pods_would_take_the_capacity()
     ];
     let run = run(pods.into_iter().chain(quotas).chain([node("n", &EIGHT[..2])]));
     assert_eq!((run.names(Running), run.names(Evicted)), ("a-large".into(), String::new()));
-    run.assert_says("a-urgent", "b/b-second would then evict it in turn");
+    run.assert_says("a-urgent", "a pod of namespace b would then evict it in turn");
 }

@@ -107,7 +107,7 @@ fn a_slice_must_state_the_cores_that_are_capped() {
         let stated = slice("stated", 1000).limit("nvidia.com/gpucores", 30);
         let run = run([four_cards(), limit, slice("silent", 1000), stated]);
         assert_eq!(run.names(Running), "stated");
-        run.assert_says("silent", "states no cores");
+        run.assert_says("silent", "asks for no cores");
     }
 }
 

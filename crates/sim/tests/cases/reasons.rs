@@ -54,7 +54,7 @@ fn a_pod_that_a_reservation_keeps_out_is_told_so() {
             false => translator.pod(&serde_json::from_value(json).unwrap(), OFFLINE),
         });
     };
-    add(node("n", &[16_000; 2]));
+    add(node("n", &[16_000; 2]).with("status/allocatable/pods", 9));
     add(whole("service", 1).namespace("c").running("n", "g0,NVIDIA,16000,100:;"));
     add(whole("member", 2).namespace("a").gang("secret", 1));
     scheduler.step(std::time::Duration::ZERO, 64);
@@ -98,7 +98,7 @@ fn figures_are_those_of_the_whole_request_and_of_nodes_that_could_take_it() {
     let run =
         run([node("large", &[16_000; 8]), node("small", &[16_000; 4]), whole("p", 8).times(2)]);
     let expected = "needs 8 whole cards; the cards are in use (1 node); \
-                    needs 8 NVIDIA cards, and there are at most 4 on the node (1 node)";
+                    needs 8 NVIDIA cards, and there are at most 4 on a node (1 node)";
     assert_eq!(run.message("p-1"), expected);
 }
 

@@ -144,9 +144,38 @@ fn a_borrower_gets_its_grace_period_up_to_five_minutes() {
         assert_eq!(run.bound_at("b"), Some(bound_at));
     }
     // The tenant has another of its own pods set off the long shutdown first.
-    let accomplice = of_team("a2", 1).priority(9).after("10s");
-    let run = run([cards(1), quota("b", 1, 1), slow(31_536_000), accomplice, owner(0)]);
+    let accomplice = |name| of_team(name, 1).priority(9).after("10s");
+    for guarantee in [vec![], vec![quota("a", 0, 2)]] {
+        let objects = [cards(1), quota("b", 1, 1), slow(31_536_000), accomplice("a2"), owner(0)];
+        assert_eq!(run(objects.into_iter().chain(guarantee)).bound_at("b"), Some(360));
+    }
+    // It does so while the owner waits already, still beyond its guarantee.
+    let run = run([
+        cards(1),
+        node("other", &[16_000]).label("small", "true"),
+        quota("a", 0, 2),
+        quota("b", 1, 2),
+        of_team("b-brief", 1).with("spec/nodeSelector", json!({"small": "true"})).lasts("1m"),
+        slow(31_536_000),
+        of_team("b", 1)
+            .with("spec/nodeSelector", json!({"kubernetes.io/hostname": "n"}))
+            .after("5s"),
+        accomplice("a2"),
+    ]);
     assert_eq!(run.bound_at("b"), Some(360));
+}
+
+#[test]
+fn a_guarantee_holds_in_whatever_measure_it_is_written() {
+    let no_cores = slice("a", 16_000).namespace("a");
+    for (min, borrower) in [
+        (json!({"nvidia.com/gpucores": 100}), no_cores),
+        (json!({"nvidia.com/gpu": 1, "nvidia.com/gpu.T4": 0}), of_team("a", 1)),
+    ] {
+        let owner = [quota_of("b", min, json!({})), of_team("b", 1).after("1m")];
+        let run = run([cards(1), borrower].into_iter().chain(owner));
+        assert_eq!(run.names(Running), "b");
+    }
 }
 
 #[test]
@@ -157,6 +186,10 @@ fn a_link_into_another_namespace_needs_that_gang_s_consent() {
     assert_eq!(one_sided.names(Running), "b");
     one_sided.assert_says("a", "waits until a gang of that name links back");
     assert_eq!(run([cards(2), linked("a"), linked("b")]).names(Running), "a b");
+    let further = linked("b").annotate(GROUPS, r#"["a/g","b/g","b/secret"]"#);
+    let held_up = run([cards(2), linked("a"), further]);
+    held_up.assert_says("a", "a gang of namespace b has no PodGroup");
+    held_up.assert_says("b", "gang b/secret has no PodGroup");
 }
 
 #[test]

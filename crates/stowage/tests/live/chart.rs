@@ -158,6 +158,44 @@ fn each_component_works_after_an_install_and_an_upgrade() {
     assert!(!may_annotate(&owner, "second", Vendor::NVIDIA.allocated));
 }
 
+/// As Argo CD installs a chart.
+#[test]
+fn rendered_without_a_cluster_the_webhook_makes_its_own_certificate() {
+    if !has_helm() {
+        return;
+    }
+    let plane = ControlPlane::start();
+    let api = plane.api();
+    let mut release = Release::new(&plane, Path::new(CHART), NAMESPACE);
+    release.apply_rendered(json!({}));
+    let _webhook = start(&release, "webhook");
+    let is_admitted = || {
+        admit(api, asking_for("p", "nvidia.com/gpu", 1))
+            .is_ok_and(|pod| pod["spec"]["schedulerName"] == "stowage")
+    };
+    eventually("the API server trusts the webhook", is_admitted);
+
+    let authority = || api.get(WEBHOOKS).text("/webhooks/0/clientConfig/caBundle").to_owned();
+    let first = authority();
+    let removal = r#"[{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}]"#;
+    plane.kubectl(&[
+        "patch",
+        "mutatingwebhookconfiguration",
+        "stowage",
+        "--type=json",
+        "-p",
+        removal,
+    ]);
+    eventually("the same certificate is trusted again", || authority() == first);
+
+    let account = plane.log_in(NAMESPACE, "stowage-webhook");
+    let mut wider = api.get(WEBHOOKS);
+    wider["webhooks"][0]["rules"][0]["resources"] = json!(["secrets"]);
+    let refusal = account.api.call(Method::PUT, WEBHOOKS, &wider).unwrap_err();
+    assert_mentions(&refusal.message, &["may not change which requests it gets"]);
+    assert!(account.api.try_get(&format!("/api/v1/namespaces/{NAMESPACE}/secrets")).is_err());
+}
+
 #[test]
 fn an_outage_holds_up_every_device_pod_of_ours_and_no_other_pod() {
     if !has_helm() {

@@ -138,9 +138,9 @@ impl NodeView<'_> {
             }
             let RecordedGrants { grants, is_initialised } = self.recorded(pod);
             if grants.is_empty() {
+                let namespace = &pod.metadata.namespace;
                 return Err(format!(
-                    "pod {} has cards, and no record of which",
-                    pod.metadata.key()
+                    "a pod of namespace {namespace} has cards, and no record of which"
                 ));
             }
             let take = |grant: &Grant| {

@@ -191,7 +191,8 @@ impl Binder {
         else {
             return;
         };
-        let reason: Name = format!("pod {pod} has been bound there meanwhile").into();
+        let reason: Name =
+            format!("a pod of namespace {} has been bound there meanwhile", pod.namespace).into();
         for uid in uids {
             if let Some(bind) = self.binds.get_mut(uid) {
                 bind.displaced = Some(reason.clone());

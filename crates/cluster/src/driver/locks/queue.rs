@@ -270,15 +270,18 @@ impl NodeLockQueue {
         if now < stalls_at {
             return Some(stalls_at);
         }
-        warn!(%node, "closed to pods that need its lock: {obstacle}");
+        let pod = self.awaiting_plugin.values().next().map(tracing::field::display);
+        warn!(%node, pod, "closed to pods that need its lock: {obstacle}");
         self.stall = Some(obstacle.into());
         None
     }
 
-    /// What keeps the next pod waiting.
+    /// What keeps the next pod waiting. Other teams read this, so it names no pod.
     fn obstacle(&self) -> Option<String> {
         let pod = self.awaiting_plugin.values().next();
-        let pod = pod.map(|pod| format!("the device plugin has yet to serve pod {pod}"));
+        let pod = pod.map(|pod| {
+            format!("the device plugin has yet to serve a pod of namespace {}", pod.namespace)
+        });
         pod.or_else(|| {
             self.annotations.first().map(|lock| format!("the lock {} is held", lock.key))
         })

@@ -116,19 +116,23 @@ impl Nodes {
         let Some(cached) = self.by_name.get_mut(name) else { return };
         let (mut node, now) = (Node::clone(&cached.described), handle.now().moment);
         let unreadable = self.unreadable_pods.get(name).and_then(|pods| pods.values().next());
+        // Other teams read why the node is closed. The log has the pod's name.
+        let unreadable = unreadable.map(|pod| &pod.namespace);
         for inventory in &mut node.inventories {
             let has_agent = agent::serves(inventory);
             let needs_lock =
                 !has_agent && handle.translator().profiles()[inventory.kind.0].lock.is_some();
             let agent_down = has_agent.then(|| self.agents.why_closed(name, now)).flatten();
             inventory.closed = (agent_down.or(inventory.closed.take()))
-                .or_else(|| unreadable.map(|pod| format!("pod {pod} cannot be read").into()))
+                .or_else(|| {
+                    unreadable.map(|own| format!("a pod of namespace {own} cannot be read").into())
+                })
                 .or_else(|| cached.handshakes.why_closed(inventory.kind, now))
                 .or_else(|| cached.lock_stall.clone().filter(|_| needs_lock));
         }
-        node.taints.extend(unreadable.map(|pod| Taint {
+        node.taints.extend(unreadable.map(|namespace| Taint {
             key: UNREADABLE_POD_TAINT.into(),
-            value: pod.to_string().into(),
+            value: namespace.clone(),
             effect: TaintEffect::NoSchedule,
         }));
         if handle.core().node(name).is_none_or(|in_core| **in_core != node) {

@@ -48,6 +48,7 @@ fn the_chart_passes_lint_and_has_the_version_of_the_binary() {
     let scheduler = find(&objects, "Deployment", "stowage-scheduler");
     let image = scheduler.text("/spec/template/spec/containers/0/image");
     assert_eq!(image, concat!("own:", env!("CARGO_PKG_VERSION")));
+    assert_eq!(objects, render("stowage", ""), "GitOps tools would see drift");
     assert_eq!(scheduler["spec"]["replicas"], 2);
     let budget = find(&objects, "PodDisruptionBudget", "stowage-scheduler");
     assert!(selects(budget, scheduler));

@@ -84,7 +84,8 @@ fn run_workload(cluster: &Cluster, proxy: &Proxy) {
     let is_gone = |name| cluster.api.find(&pod_path(name)).is_none();
     cluster.run(on_n2("ordinary"));
     cluster.run(high_priority(of_quota("borrower", on_n2("on-loan"))));
-    cluster.run(high_priority(on_n2("urgent")));
+    let protected = on_n2("urgent").label("scheduling.koordinator.sh/disable-preemptible", "true");
+    cluster.run(high_priority(protected));
     assert!(is_gone("ordinary"));
     cluster.run(high_priority(of_quota("lender", on_n2("owed"))));
     assert!(is_gone("on-loan"));

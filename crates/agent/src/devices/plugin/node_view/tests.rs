@@ -109,5 +109,5 @@ fn nothing_is_given_without_a_record_or_beside_a_tenant_that_has_none() {
     let bare = |name| with(pod(name, &[100]), "/metadata/annotations", json!({}));
     assert!(allocate(&[bare("p")], &["p"], &[]).contains("Stowage must place it"));
     let answer = allocate(&[bare("p"), pod("q", &[100])], &["p", "q"], &[("p", "c0")]);
-    assert_eq!(answer, "pod ns/p has cards, and no record of which");
+    assert_eq!(answer, "a pod of namespace ns has cards, and no record of which");
 }
