@@ -64,6 +64,7 @@ macro_rules! hooks {
 
         #[unsafe(no_mangle)]
         extern "C" fn $name($($argument: $type),*) -> Status {
+            crate::driver::$library.load();
             let $call = Call {
                 original: &|| invoke!($library, $name::ORIGINAL, $($argument => $type),*),
                 per_thread: stringify!($name).ends_with("_ptsz"),

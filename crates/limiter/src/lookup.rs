@@ -9,8 +9,8 @@ use core::hint::black_box;
 use core::ptr::NonNull;
 
 use crate::driver::types::Pointer;
-use crate::driver::{Dlsym, glibc_dlsym};
 use crate::hooks::{self, Hook};
+use crate::sys::glibc::{self, Dlsym};
 
 /// Jumps to whichever function [`choose`] names. glibc's `dlsym` reads its return address to learn
 /// what `RTLD_NEXT` means, so it must be reached by a jump and not by a call.
@@ -41,7 +41,7 @@ unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_v
 unsafe extern "C" fn choose(handle: *mut c_void, name: *const c_char) -> Dlsym {
     // SAFETY: the caller of `dlsym` passes a C string.
     let ours = handle != libc::RTLD_NEXT && unsafe { hook_named(name) }.is_some();
-    if ours { find_hook } else { glibc_dlsym() }
+    if ours { find_hook } else { glibc::dlsym() }
 }
 
 unsafe fn hook_named(name: *const c_char) -> Option<&'static Hook> {
@@ -59,15 +59,15 @@ unsafe fn hook_named(name: *const c_char) -> Option<&'static Hook> {
 unsafe extern "C" fn find_hook(handle: *mut c_void, name: *const c_char) -> *mut c_void {
     // SAFETY: the arguments are those of a call to `dlsym`.
     unsafe {
-        let Some(hook) = hook_named(name) else { return glibc_dlsym()(handle, name) };
+        let Some(hook) = hook_named(name) else { return glibc::dlsym()(handle, name) };
         // The caller's own lookup comes last, so that `dlerror` reports on that one.
         let original = hook.original.address();
-        let found = glibc_dlsym()(handle, name);
+        let found = glibc::dlsym()(handle, name);
         match original {
             Some(original) if found == original.as_ptr() => hook.replacement,
             // A program that probes for CUDA must not take our export for a driver.
             // As a tail call, this would search on from the program and find us again.
-            None if found == hook.replacement => black_box(glibc_dlsym()(libc::RTLD_NEXT, name)),
+            None if found == hook.replacement => black_box(glibc::dlsym()(libc::RTLD_NEXT, name)),
             _ => found,
         }
     }

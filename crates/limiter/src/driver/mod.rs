@@ -6,11 +6,13 @@ pub mod cuda;
 pub mod nvml;
 pub mod types;
 
-use core::ffi::{CStr, c_char, c_void};
+use core::ffi::{CStr, c_void};
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicPtr, Ordering};
+use core::sync::atomic::AtomicPtr;
 
 pub use types::{Outcome, Status};
+
+use crate::sys::glibc::{self, cached};
 
 pub static CUDA: Library = Library::new(c"libcuda.so.1", Status::NOT_FOUND);
 pub static NVML: Library = Library::new(c"libnvidia-ml.so.1", Status::NVML_FUNCTION_NOT_FOUND);
@@ -27,11 +29,17 @@ impl Library {
         Self { soname, missing, handle: AtomicPtr::new(ptr::null_mut()) }
     }
 
+    /// Loads it, for a program that has called one of our exports. Such a program need not have done
+    /// so itself: TensorFlow has a `cuInit` of its own that would, but ours takes its place.
+    #[inline]
+    pub fn load(&self) {
+        self.open(0);
+    }
+
+    /// The handle is never closed, so addresses stay good.
+    #[inline]
     fn open(&self, flags: libc::c_int) -> Option<NonNull<c_void>> {
-        // SAFETY: the name is a C string. The handle is never closed, so addresses stay good.
-        cached(&self.handle, || unsafe {
-            libc::dlopen(self.soname.as_ptr(), libc::RTLD_LAZY | flags)
-        })
+        cached(&self.handle, || glibc::open(self.soname, flags))
     }
 }
 
@@ -57,43 +65,10 @@ impl Symbol {
     pub fn address(&self) -> Option<NonNull<c_void>> {
         cached(&self.address, || match self.library.open(libc::RTLD_NOLOAD) {
             // SAFETY: the handle is open, and the name ends in a NUL.
-            Some(handle) => unsafe { glibc_dlsym()(handle.as_ptr(), self.name.as_ptr().cast()) },
+            Some(handle) => unsafe { glibc::dlsym()(handle.as_ptr(), self.name.as_ptr().cast()) },
             None => ptr::null_mut(),
         })
     }
-}
-
-pub type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
-
-/// glibc's `dlsym`, which ours shadows. This takes no lock and allocates nothing, as it may run
-/// before anything else in the process is initialised.
-pub fn glibc_dlsym() -> Dlsym {
-    const FIRST_VERSION: &CStr =
-        if cfg!(target_arch = "x86_64") { c"GLIBC_2.2.5" } else { c"GLIBC_2.17" };
-    static ADDRESS: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
-    unsafe extern "C" fn finds_nothing(_: *mut c_void, _: *const c_char) -> *mut c_void {
-        ptr::null_mut()
-    }
-    // SAFETY: the names are C strings, and what they name has this signature.
-    unsafe {
-        let find = || libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), FIRST_VERSION.as_ptr());
-        match cached(&ADDRESS, find) {
-            Some(address) => core::mem::transmute::<NonNull<c_void>, Dlsym>(address),
-            None => finds_nothing,
-        }
-    }
-}
-
-#[inline]
-fn cached(
-    cache: &AtomicPtr<c_void>,
-    find: impl FnOnce() -> *mut c_void,
-) -> Option<NonNull<c_void>> {
-    NonNull::new(cache.load(Ordering::Acquire)).or_else(|| {
-        let found = NonNull::new(find())?;
-        cache.store(found.as_ptr(), Ordering::Release);
-        Some(found)
-    })
 }
 
 /// Calls a function of the driver, whose signature is given by the types of the arguments.

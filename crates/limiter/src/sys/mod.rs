@@ -3,6 +3,7 @@
 #![expect(unsafe_code, reason = "calls into glibc")]
 
 mod file;
+pub mod glibc;
 #[cfg(panic = "abort")]
 mod runtime;
 mod sync;
@@ -56,7 +57,7 @@ pub fn own_folder() -> Option<String> {
     // SAFETY: zeroes are a valid `Dl_info`, and its file name is then null or a string.
     let path = unsafe {
         let mut info: libc::Dl_info = mem::zeroed();
-        libc::dladdr(own_folder as *const c_void, &mut info);
+        glibc::dladdr(own_folder as *const c_void, &mut info);
         text(info.dli_fname)?
     };
     Some(path.rsplit_once('/').map_or(".", |(folder, _)| folder).into())
@@ -86,7 +87,7 @@ pub fn spawn(run: extern "C" fn(*mut c_void) -> *mut c_void) {
         let (mut all, mut before, mut thread) = mem::zeroed();
         libc::sigfillset(&mut all);
         libc::sigprocmask(libc::SIG_SETMASK, &all, &mut before);
-        libc::pthread_create(&mut thread, ptr::null(), run, ptr::null_mut());
+        glibc::pthread_create(&mut thread, ptr::null(), run, ptr::null_mut());
         libc::sigprocmask(libc::SIG_SETMASK, &before, ptr::null_mut());
     }
 }

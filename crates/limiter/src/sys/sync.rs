@@ -37,7 +37,7 @@ impl<T> Mutex<T> {
 
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
         // SAFETY: as in `lock`.
-        let locked = unsafe { libc::pthread_mutex_trylock(self.raw.get()) } == 0;
+        let locked = unsafe { super::glibc::pthread_mutex_trylock(self.raw.get()) } == 0;
         locked.then(|| Guard(self, PhantomData))
     }
 }

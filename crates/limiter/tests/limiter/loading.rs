@@ -18,7 +18,15 @@ fn it_needs_glibc_2_17_and_nothing_else() {
     let dynamic = readelf("--dynamic");
     let needed = dynamic.lines().filter(|line| line.contains("NEEDED"));
     let needed: Vec<_> = needed.filter_map(|line| between(line, "[", "]")).collect();
-    assert_eq!(needed, ["libdl.so.2", "libpthread.so.0", "libc.so.6"]);
+    assert!(
+        matches!(&needed[..], [loader, libc] if loader.starts_with("ld-linux") && libc == "libc.so.6")
+    );
+    let symbols = readelf("--dyn-syms");
+    let moved: Vec<_> = symbols.lines().filter(|line| line.contains("UND dl")).collect();
+    assert!(
+        matches!(moved[..], [it] if it.contains("WEAK") && it.ends_with(" dlvsym")),
+        "{moved:?}"
+    );
 
     let versions = readelf("--version-info");
     let numbers = |version: String| {
@@ -50,6 +58,33 @@ fn a_program_without_cuda_notices_nothing_even_if_the_limits_are_broken() {
     assert!(String::from_utf8_lossy(&plain.stdout).ends_with("next is first: true\n"));
     assert_eq!(preloaded.unwrap(), plain);
     assert!(!container.file("state").exists());
+}
+
+/// As TensorFlow does: it has a `cuInit` of its own, which would load the driver, and ours shadows it.
+#[test]
+fn a_program_that_leaves_loading_the_driver_to_its_first_call_reaches_it() {
+    let machine = Machine::new(&[Card::H200]);
+    let container = machine.container("default", &[(0, 8192, 0)]);
+    let compile = |name: &str, source: &str, flags: &[&str]| {
+        let (file, made) = (container.file("source.c"), container.file(name));
+        fs::write(&file, source).unwrap();
+        assert!(
+            Command::new("cc")
+                .arg(file)
+                .args(flags)
+                .arg("-o")
+                .arg(&made)
+                .status()
+                .unwrap()
+                .success()
+        );
+        made
+    };
+    let stub = compile("stub.so", "int cuInit(unsigned flags) { return 99; }", &["-shared"]);
+    let caller = "int cuInit(unsigned); int main(void) { return cuInit(0); }";
+    let mut program = Command::new(compile("program", caller, &[stub.to_str().unwrap()]));
+    program.env("LD_PRELOAD", container.file(LIMITER));
+    assert_eq!(program.env("LD_LIBRARY_PATH", machine.folder()).status().unwrap().code(), Some(0));
 }
 
 #[test]
