@@ -21,3 +21,4 @@ record:
   servedFlags: [CAMBRICON_DSMLU_ASSIGNED, CAMBRICON_DSMLU_ASSIGHED]
   extra:
     CAMBRICON_DSMLU_PROFILE: "{index}_{cores}_{memoryUnits}"
+admission: {oneCardPerPod: true}

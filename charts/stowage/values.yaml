@@ -1,5 +1,5 @@
 image:
-  # Required. No image is published: build one from the Dockerfile and name it here.
+  # Required. No image is published: build one with `cargo xtask image` and name it here.
   repository: ""
   # Empty means the chart's appVersion.
   tag: ""
@@ -11,6 +11,11 @@ image:
 
 # Pods that name any of these are Stowage's. The webhook gives device pods the first.
 schedulerNames: [stowage]
+
+# These two confine a trial. Pods are placed only on the nodes of this label selector, as in pool=trial.
+nodePool: ""
+# The webhook takes pods, and protectDevices refuses them, only in namespaces with all of these labels.
+namespaceLabels: {}
 
 # The config file, as a map or as text: --set-file config=device-config.yaml takes HAMi's as it is.
 config:
@@ -69,7 +74,10 @@ webhook:
   # Without it, pods must name the scheduler and give a count of cards themselves.
   enabled: true
   replicas: 2
+  # On GKE the pods listen on 10250 in place of this default, as a private cluster's firewall lets little else through.
   port: 9443
+  # For an API server that cannot reach pods' addresses, as on EKS with an overlay network.
+  hostNetwork: false
   # Also take pods that name default-scheduler, as all do that name none.
   takeDefaultScheduler: true
   # Take the pods that ask for no device too, outside kube-system and the release's namespace. Otherwise they get
@@ -131,6 +139,8 @@ agent:
     kubelet: /var/lib/kubelet
     # Its configuration file. Empty means config.yaml in that folder, if it is there.
     kubeletConfig: ""
+    # Its --config-dir, if it has one, as on EKS and k3s.
+    kubeletConfigDir: ""
     devicePlugins: /var/lib/kubelet/device-plugins
     cgroups: /sys/fs/cgroup
     # For files that containers mount, the limiter among them, so not on a noexec file system.
@@ -151,10 +161,19 @@ agent:
   extraVolumes: []
   extraVolumeMounts: []
   podLabels: {}
-  podAnnotations: {}
+  podAnnotations:
+    # How the agent gets NVML where the GPU Operator has its NRI plugin in place of a runtime class.
+    nvidia.cdi.k8s.io/container.agent: management.nvidia.com/gpu=all
   priorityClassName: system-node-critical
   tolerations: [{operator: Exists}]
-  affinity: {}
+  # The agent holds the driver open, so it leaves a node while the GPU Operator replaces that.
+  affinity:
+    nodeAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        nodeSelectorTerms:
+          - matchExpressions:
+              - {key: nvidia.com/gpu.deploy.container-toolkit, operator: NotIn, values: [paused-for-driver-upgrade]}
+              - {key: nvidia.com/gpu.deploy.client, operator: NotIn, values: [paused-for-driver-upgrade]}
   podSecurityContext:
     # The kubelet's sockets and the cgroups belong to root.
     runAsUser: 0
@@ -177,6 +196,11 @@ protectDevices:
   enabled: true
   # Schedulers that may place device pods too. Their pods are charged to quotas, but not held to the caps.
   otherSchedulers: []
+
+# Puts our calls to the API server at the priority levels of Kubernetes' own scheduler and kubelets. Otherwise they
+# queue with every workload's, and Leases run out on a busy server.
+flowSchemas:
+  enabled: true
 
 crds:
   # A CRD that another owner has installed is left alone, and uninstalling removes none.

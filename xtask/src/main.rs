@@ -4,6 +4,8 @@ mod bench;
 mod cargo;
 mod dashboards;
 mod dist;
+mod image;
+mod oci;
 // Included by path, so that the Kubernetes client is not built a second time for this small tool.
 #[path = "../../testing/lab/src/programs.rs"]
 mod programs;
@@ -22,6 +24,8 @@ Commands:
   test [ARGUMENTS]       Run all tests, those on a real control plane too; ARGUMENTS go to `cargo test`
   lab                    Run a real control plane with made-up GPU nodes and Stowage, to try with kubectl
   dist [--profile NAME]  Build an archive to install from, and print its path [default profile: release]
+  image [--profile NAME] [amd64] [arm64]
+                         Build the image for the chart, and print its path [default: for this machine]
   bench [PART]…          Measure the speed, beside the real kube-scheduler; docs/performance.md names the parts
   dashboards             Write the Grafana dashboards in dashboards/ from their source in xtask
   lab-programs           Fetch etcd and the Kubernetes programs, and print their folder";
@@ -34,6 +38,10 @@ fn main() -> ExitCode {
         ["lab"] => lab(),
         ["dist"] => dist::build("release"),
         ["dist", "--profile", profile] => dist::build(profile),
+        ["image", "--profile", profile, ref architectures @ ..] => {
+            image::build(profile, architectures)
+        }
+        ["image", ref architectures @ ..] => image::build("release", architectures),
         ["bench", ref parts @ ..] => bench::run(parts),
         ["dashboards"] => dashboards::write(),
         ["lab-programs"] => programs::folder().map(|folder| println!("{}", folder.display())),

@@ -16,6 +16,9 @@ annotations: {{- merge $checksum $own.podAnnotations | toYaml | nindent 2 }}
 {{- $own := get $.Values (last .) -}}
 serviceAccountName: {{ include "stowage.name" . }}
 enableServiceLinks: false
+{{- if $own.hostNetwork }}
+hostNetwork: true
+{{- end }}
 {{- with $.Values.image.pullSecrets }}
 imagePullSecrets:
   {{- range . }}
@@ -44,7 +47,7 @@ affinity:
 
 {{- define "stowage.image" -}}
 {{- $image := .Values.image -}}
-{{- $repository := required "set image.repository to an image that you built from Stowage's Dockerfile" $image.repository -}}
+{{- $repository := required "set image.repository to an image that you built with `cargo xtask image`" $image.repository -}}
 {{- $tag := $image.tag | default .Chart.AppVersion -}}
 {{- $image.digest | empty | ternary (print $repository ":" $tag) (print $repository "@" $image.digest) | quote -}}
 {{- end }}
@@ -106,7 +109,17 @@ securityContext: {{- toYaml . | nindent 2 }}
 {{/* The value of a flag that says where a component listens. */}}
 {{- define "stowage.address" -}}
 {{- $host := (first .).Values.listenAddress -}}
-{{ contains ":" $host | ternary (print "[" $host "]") $host }}:{{ (get (first .).Values (last .)).port }}
+{{ contains ":" $host | ternary (print "[" $host "]") $host }}:{{ include "stowage.containerPort" . }}
+{{- end }}
+
+{{- define "stowage.containerPort" -}}
+{{- $own := get (first .).Values (last .) -}}
+{{- $isBehindFirewall := and (eq (last .) "webhook") (include "stowage.isGke" (first .)) (not $own.hostNetwork) -}}
+{{- if and $isBehindFirewall (eq (int $own.port) 9443) }}10250{{ else }}{{ $own.port }}{{ end -}}
+{{- end }}
+
+{{- define "stowage.isGke" -}}
+{{- if contains "-gke." .Capabilities.KubeVersion.Version }}true{{ end -}}
 {{- end }}
 
 {{/* Given (list PORT SCHEME). */}}

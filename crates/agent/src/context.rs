@@ -9,7 +9,7 @@ use stowage_api::Translator;
 use stowage_api::objects::{Node, ObjectKind, Pod};
 use stowage_client::{Api, RequestError, collection, read};
 use stowage_core::model::Name;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::health::Readiness;
 
@@ -35,6 +35,8 @@ pub struct Context {
     pub readiness: Readiness,
     /// Where things are on the host.
     pub paths: Paths,
+    /// Notified when NVIDIA's driver has appeared, which only a new container is given.
+    pub needs_restart: Arc<Notify>,
 }
 
 impl Context {
@@ -55,7 +57,7 @@ impl Context {
 /// Where things are on the host.
 #[derive(Clone, Debug)]
 pub struct Paths {
-    /// The folder that holds `sys` and `proc`.
+    /// The folder that holds `sys`, `proc`, `dev` and `run`.
     pub sysroot: PathBuf,
     /// The kubelet's `--root-dir`.
     pub kubelet: PathBuf,

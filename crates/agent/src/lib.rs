@@ -8,11 +8,12 @@
 mod context;
 mod cpus;
 pub mod devices;
+mod files;
 mod health;
 mod informer;
 mod lease;
 mod run;
 
 pub use context::{Context, Paths, Pods};
-pub use cpus::CpuOptions;
+pub use cpus::{CpuOptions, KubeletConfig};
 pub use run::{Error, Options, run};

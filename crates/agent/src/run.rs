@@ -40,7 +40,7 @@ pub struct Options {
     pub devices: devices::Options,
 }
 
-/// Why the agent could not start.
+/// Why the agent could not start, or go on.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs)]
 pub enum Error {
@@ -54,6 +54,10 @@ pub enum Error {
     Runtime(#[from] std::io::Error),
     #[error("cannot set up the metrics: {0}")]
     Metrics(#[from] prometheus::Error),
+    #[error(
+        "NVIDIA's driver has appeared since the agent started: it stops, so that its next container gets NVML"
+    )]
+    NewDriver,
 }
 
 /// Serves this node until it is told to stop. `on_stop` is called inside the runtime, and returns
@@ -89,21 +93,22 @@ async fn serve(
         registry,
         readiness,
         paths: options.paths,
+        needs_restart: Arc::default(),
     };
     cpus::start(&context, options.cpus)?;
-    devices::start(&context, options.devices)?;
-    let usage = devices::watch_usage(&context)?;
+    let usage = devices::start(&context, options.devices)?;
 
     info!(address = %server.address(), "serving /healthz, /readyz and /metrics");
     let routes =
         health::routes(context.readiness.clone(), context.registry.clone(), options.metrics_access);
     tokio::spawn(server.serve(routes));
     let lease = Lease::new(&context, &options.lease_namespace, usage);
-    tokio::select! {
-        () = lease.renew_every(options.lease_interval) => {}
-        () = stop => {}
-    }
+    let outcome = tokio::select! {
+        () = lease.renew_every(options.lease_interval) => Ok(()),
+        () = stop => Ok(()),
+        () = context.needs_restart.notified() => Err(Error::NewDriver),
+    };
     info!("stopping");
     lease.release().await;
-    Ok(())
+    outcome
 }

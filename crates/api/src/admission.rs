@@ -91,14 +91,8 @@ pub fn review(profiles: &[Profile], pod: &Pod) -> Result<Admitted, String> {
     }
     hide_devices(profiles, pod, &users, &mut admitted.edits);
     admitted.uses_devices = !users.is_empty();
-    if admitted.uses_devices {
-        // A privileged container sees every card of the node, whatever it was given.
-        if let Some(container) = pod.all_containers().find(|c| c.security_context.privileged) {
-            return Err(format!("container {} is privileged", container.name));
-        }
-        if !pod.spec.node_name.is_empty() {
-            return Err("pod has node assigned".to_owned());
-        }
+    if admitted.uses_devices && !pod.spec.node_name.is_empty() {
+        return Err("pod has node assigned".to_owned());
     }
     Ok(admitted)
 }
@@ -123,10 +117,24 @@ pub(crate) fn annotations<'a>(
         .collect()
 }
 
+/// Fails if the plugin would not serve all of a pod's slices. Whole cards may come from a plain plugin.
+pub(crate) fn check_card_count(
+    profile: &Profile,
+    counts: impl Iterator<Item = u32>,
+) -> Result<(), String> {
+    match counts.fold(0, u32::saturating_add) {
+        total @ 2.. if profile.admission.one_card_per_pod => Err(format!(
+            "the {} device plugin serves one card of one container in a pod, and this one asks for {total}",
+            profile.word
+        )),
+        _ => Ok(()),
+    }
+}
+
 /// Returns the containers that use the profile's device.
 fn review_for(profile: &Profile, pod: &Pod, edits: &mut Vec<Edit>) -> Result<Vec<usize>, String> {
     let (names, admission) = (&profile.resources, &profile.admission);
-    let (mut users, mut most) = (Vec::new(), 0);
+    let (mut users, mut counts, mut has_a_slice) = (Vec::new(), Vec::new(), false);
     for (position, container) in pod.all_containers().enumerate() {
         let before = Stated::read(profile, container)?;
         let after = before.admitted(profile, &pod.metadata, container)?;
@@ -135,8 +143,17 @@ fn review_for(profile: &Profile, pod: &Pod, edits: &mut Vec<Edit>) -> Result<Vec
             edits.push(env(position, name, priority));
         }
         let Some(request) = after.request(profile) else { continue };
+        // It sees every card of the node and can remove its limiter, so no slice would hold it.
+        if container.security_context.privileged && !after.is_whole(profile) {
+            return Err(format!(
+                "container {} is privileged, and so could pass the limits of its slice: ask for whole \
+                 cards, or give it only the capabilities that it needs, such as IPC_LOCK for RDMA",
+                container.name
+            ));
+        }
         users.push(position);
-        most = most.max(request.count);
+        counts.push(request.count);
+        has_a_slice |= !after.is_whole(profile);
         set_limits(profile, (position, container), before, after, edits);
         edits.extend(admission.container_name_env.iter().map(|name| Edit::EnvIfMissing {
             container: position,
@@ -147,6 +164,10 @@ fn review_for(profile: &Profile, pod: &Pod, edits: &mut Vec<Edit>) -> Result<Vec
     if users.is_empty() {
         return Ok(users);
     }
+    if has_a_slice {
+        check_card_count(profile, counts.iter().copied())?;
+    }
+    let most = counts.into_iter().max().unwrap_or(0);
     let core_policy = admission.core_policy_env.as_deref().zip(match admission.core_policy {
         CorePolicy::Default => None,
         CorePolicy::Force => Some("force"),
@@ -175,6 +196,9 @@ fn set_limits(
 ) {
     let (names, units) = (&profile.resources, &profile.units);
     let own_form = !matches!(after.form, RequestForm::Koordinator(_));
+    // Autoscalers compare requests with what nodes list, and none lists cores. A pod that asks only
+    // for cards gets all their cores whether or not it says so.
+    let is_plain = profile.defaults.whole_card_is_exclusive && !before.names_a_share();
     let changes = [
         (Measure::Count, Some(&names.count), before.count, after.count, 1),
         (
@@ -184,7 +208,13 @@ fn set_limits(
             after.memory,
             units.mebibytes(),
         ),
-        (Measure::Cores, names.cores.as_ref().filter(|_| own_form), before.cores, after.cores, 1),
+        (
+            Measure::Cores,
+            names.cores.as_ref().filter(|_| own_form && !is_plain),
+            before.cores,
+            after.cores,
+            1,
+        ),
     ];
     let changed = |resource: &str| {
         let (measure, _, old, new, unit) =

@@ -114,7 +114,7 @@ pub fn check_pod(pod: &Pod) -> Result<(), String> {
 }
 
 /// Checks the limits on a disruption budget's selector.
-pub(crate) fn check_budget(selector: Option<&LabelSelector>) -> Result<(), String> {
+pub fn check_budget(selector: Option<&LabelSelector>) -> Result<(), String> {
     let mut size = SelectorSize::default();
     size.add_selector(selector);
     BUDGET_EXPRESSIONS.check(size.expressions)?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use http::header::{ACCEPT, CONTENT_TYPE};
+use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
 use http::{Method, Response, StatusCode};
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -17,6 +17,7 @@ use tokio::time::error::Elapsed;
 
 use crate::error::Status;
 use crate::list::{Listed, Pager, field_selector};
+use crate::pause::heed_retry_after;
 use crate::read::{Encoded, is_protobuf, metadata, parse};
 use crate::stream::Stream;
 use crate::{RequestError, ResourceVersion, protobuf};
@@ -27,6 +28,8 @@ pub const JSON: &str = "application/json";
 pub const MERGE_PATCH: &str = "application/merge-patch+json";
 /// How long an ordinary request may take.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a list or a watch waits at most for a server that asks it to.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const NAMESPACE_OUTSIDE_A_POD: &str = "kube-system";
 
 /// Why no client could be set up.
@@ -120,7 +123,9 @@ impl Api {
         timeout: Duration,
     ) -> Result<Stream, RequestError> {
         let response = self.within(timeout, self.open(Method::GET, url, accept, None)).await;
-        Ok(Stream::new(self.clone(), response.map_err(RequestError::local)??))
+        let response =
+            heed_retry_after(response.map_err(RequestError::local)?, LONGEST_PAUSE).await;
+        Ok(Stream::new(self.clone(), response?))
     }
 
     /// Waits for something from the server, and stops using today's connections if nothing comes.
@@ -168,6 +173,10 @@ impl Api {
             return Ok(response);
         }
         let is_protobuf = is_protobuf(response.headers());
+        let seconds =
+            response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+        let retry_after =
+            seconds.filter(|_| status == StatusCode::TOO_MANY_REQUESTS).map(Duration::from_secs);
         let body = response.into_body().collect_bytes().await.unwrap_or_default();
         let error_body = match is_protobuf {
             true => protobuf::unwrap(&body).ok().and_then(|it| Encoded::Protobuf(it).status().ok()),
@@ -175,7 +184,7 @@ impl Api {
         };
         let message = error_body.map(|status| status.message).unwrap_or_default();
         let message = if message.is_empty() { status.to_string() } else { message };
-        Err(Status { code: status.as_u16(), message }.into())
+        Err(RequestError { retry_after, ..Status { code: status.as_u16(), message }.into() })
     }
 
     /// Sends a request and reads its response, all within `timeout`.
@@ -189,7 +198,11 @@ impl Api {
             let body = self.open(method, url, JSON, body).await?.into_body();
             read(&body.collect_bytes().await.map_err(RequestError::local)?)
         };
-        self.within(timeout, exchange).await.map_err(RequestError::local)?
+        heed_retry_after(
+            self.within(timeout, exchange).await.map_err(RequestError::local)?,
+            timeout,
+        )
+        .await
     }
 
     /// Sends a request with an optional JSON body, and parses the response as `T`.

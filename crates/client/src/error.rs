@@ -1,5 +1,7 @@
 //! The error of a failed request.
 
+use std::time::Duration;
+
 use http::StatusCode;
 use serde::Deserialize;
 
@@ -13,6 +15,8 @@ pub struct RequestError {
     pub status: Option<StatusCode>,
     /// What went wrong, for people.
     pub message: String,
+    /// How long the server has asked us to wait.
+    pub retry_after: Option<Duration>,
 }
 
 /// The body of an error response.
@@ -26,7 +30,7 @@ pub(crate) struct Status {
 impl From<Status> for RequestError {
     fn from(Status { code, message }: Status) -> Self {
         let message = message.chars().take(MAX_MESSAGE_LENGTH).collect();
-        Self { status: StatusCode::from_u16(code).ok(), message }
+        Self { status: StatusCode::from_u16(code).ok(), message, retry_after: None }
     }
 }
 
@@ -38,7 +42,7 @@ impl RequestError {
             cause if text.contains(&cause) => text,
             cause => format!("{text}: {cause}"),
         });
-        Self { status: None, message }
+        Self { status: None, message, retry_after: None }
     }
 
     /// Whether the server answered with this status.

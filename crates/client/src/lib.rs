@@ -6,6 +6,7 @@
 mod api;
 mod error;
 mod list;
+mod pause;
 mod protobuf;
 pub mod read;
 mod reflector;

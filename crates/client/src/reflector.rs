@@ -225,7 +225,7 @@ impl<O, T> Reflector<O, T> {
             }
             let has_lasted = started.elapsed() > MAX_BACKOFF;
             backoff = if has_lasted { MIN_BACKOFF } else { MAX_BACKOFF.min(2 * backoff) };
-            sleep(backoff).await;
+            sleep(crate::pause::with_jitter(backoff)).await;
         }
     }
 

@@ -123,7 +123,11 @@ impl Stream {
     /// Appends the next chunk to the buffer. Returns false at the end of the response.
     async fn receive(&mut self) -> Result<bool, RequestError> {
         let frame = self.api.within(self.idle_timeout, self.body.frame()).await;
-        let silent = |_| RequestError { status: None, message: "the connection is silent".into() };
+        let silent = |_| RequestError {
+            status: None,
+            message: "the connection is silent".into(),
+            retry_after: None,
+        };
         let Some(frame) = frame.map_err(silent)? else { return Ok(false) };
         self.buffer.drain(..std::mem::take(&mut self.used));
         self.buffer.extend_from_slice(

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use http::{Method, StatusCode};
 use jiff::Timestamp;
+use serde_json::Value;
 use stowage_api::Translator;
 use stowage_api::objects::{Object, ObjectKind, Pod};
 use stowage_client::{Api, ConnectError, REQUEST_TIMEOUT, RequestError, collection, read};
@@ -61,6 +62,31 @@ impl ClusterReader {
             Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(None),
             found => found.map(Some).map_err(|error| ReadError::Read(format!("pod {key}"), error)),
         }
+    }
+
+    /// Any object or list, by its path.
+    pub fn get(&self, url: &str) -> Result<Value, RequestError> {
+        self.runtime.block_on(self.api.json(REQUEST_TIMEOUT, Method::GET, url, None))
+    }
+
+    /// The items of a list of any size.
+    pub fn items(
+        &self,
+        url: &str,
+        fields: Option<(&str, &str)>,
+    ) -> Result<Vec<Value>, RequestError> {
+        let mut items = Vec::new();
+        let each = |json: &str| read::parse(json.as_bytes()).map(|item| items.push(item));
+        self.runtime.block_on(self.api.list(url, fields, each))?;
+        Ok(items)
+    }
+
+    /// What admission would make of a new pod in the context's namespace. Nothing is stored.
+    pub fn admit(&self, pod: &Value) -> Result<Value, RequestError> {
+        let url = collection(ObjectKind::Pod, self.namespace()) + "?dryRun=All";
+        // Longer than a webhook may take, so that the API server gets to say which one has failed.
+        let timeout = Duration::from_secs(40);
+        self.runtime.block_on(self.api.json(timeout, Method::POST, &url, Some(pod)))
     }
 
     /// Whether the user may list the nodes and every namespace's pods. A tenant may not.

@@ -15,6 +15,8 @@ use stowage_core::snapshot::Snapshot;
 use tokio::sync::{Mutex, mpsc, oneshot, watch};
 use tokio::time::Instant;
 
+use crate::shadow::{Comparison, Comparisons};
+
 /// A snapshot is cached for this long, however many clients ask for one.
 const SNAPSHOT_LIFE: Duration = Duration::from_millis(500);
 /// After a costly request, the next one waits for this many times as long as that one took.
@@ -35,6 +37,8 @@ pub enum Role {
     Standby,
     /// It places pods.
     Leader,
+    /// It compares its choices with another scheduler's, and writes nothing.
+    Shadow,
     /// It holds the final state of a simulation.
     Simulation,
 }
@@ -59,6 +63,7 @@ pub struct SnapshotServer {
     requests: mpsc::Receiver<SchedulerRequest>,
     role: watch::Sender<Role>,
     reports: watch::Sender<Reports>,
+    comparisons: watch::Sender<Comparisons>,
 }
 
 impl SnapshotServer {
@@ -71,6 +76,11 @@ impl SnapshotServer {
     /// Publishes what the scheduler is doing now.
     pub fn set_role(&self, role: Role) {
         self.role.send_replace(role);
+    }
+
+    /// Publishes a comparison of shadow mode.
+    pub fn add_comparison(&self, comparison: Comparison) {
+        self.comparisons.send_modify(|all| all.add(comparison));
     }
 
     /// Publishes the usage report of a node's agent, or that there is none.
@@ -91,6 +101,7 @@ struct Shared {
     requests: mpsc::Sender<SchedulerRequest>,
     role: watch::Receiver<Role>,
     reports: watch::Receiver<Reports>,
+    comparisons: watch::Receiver<Comparisons>,
     latest: Mutex<Option<(Instant, Arc<Snapshot>)>>,
     /// When the next costly request may be sent.
     next_costly_request: Mutex<Instant>,
@@ -103,17 +114,19 @@ impl SnapshotChannel {
             (mpsc::channel(1), watch::channel(role));
         let (latest, next_costly_request) = (Mutex::default(), Mutex::new(Instant::now()));
         let (report_sender, reports) = watch::channel(Reports::new());
+        let comparisons = watch::Sender::default();
         let shared = Shared {
             translator,
             requests: request_sender,
             role,
             reports,
+            comparisons: comparisons.subscribe(),
             latest,
             next_costly_request,
         };
         (
             Self(Arc::new(shared)),
-            SnapshotServer { requests, role: role_sender, reports: report_sender },
+            SnapshotServer { requests, role: role_sender, reports: report_sender, comparisons },
         )
     }
 
@@ -132,6 +145,10 @@ impl SnapshotChannel {
         let report = self.0.reports.borrow().get(node).cloned();
         let report = report.filter(|(at, _)| at.elapsed() < USAGE_LIFE);
         report.and_then(|(_, text)| usage::parse(&text).ok()).unwrap_or_default()
+    }
+
+    pub(crate) fn comparisons(&self) -> Comparisons {
+        self.0.comparisons.borrow().clone()
     }
 
     /// A snapshot that is at most half a second old.

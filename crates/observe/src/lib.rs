@@ -6,6 +6,8 @@ mod channel;
 pub mod console;
 pub mod metrics;
 pub mod report;
+mod shadow;
 
 pub use channel::{Closed, Role, SchedulerRequest, SnapshotChannel, SnapshotServer};
+pub use shadow::Comparison;
 pub use stowage_core::snapshot::Snapshot;

@@ -40,6 +40,7 @@ struct Budget {
 impl Budget {
     /// `None` if the object has a status, which is then taken as it is.
     fn new(DisruptionBudget { metadata, spec, status }: &DisruptionBudget) -> Option<Self> {
+        stowage_api::limits::check_budget(spec.selector.as_ref()).ok()?;
         (status.observed_generation == 0 && status.disruptions_allowed == 0).then(|| Self {
             key: metadata.key(),
             selector: selector::labels(spec.selector.as_ref()),

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use stowage_api::config::Config;
 use stowage_api::file::Source;
+use stowage_api::translate::selector;
 use stowage_api::{Translator, profile};
+use stowage_core::model::Selector;
 
 use crate::failure::Failure;
 
@@ -48,6 +50,9 @@ pub struct EngineArgs {
     /// several with commas
     #[arg(long, value_name = "POLICY")]
     gpu_scheduler_policy: Option<String>,
+    /// Place pods only on the nodes with these labels, written as for kubectl -l
+    #[arg(long, value_name = "SELECTOR", value_parser = selector::parse)]
+    node_selector: Option<Selector>,
 }
 
 impl EngineArgs {
@@ -57,7 +62,7 @@ impl EngineArgs {
     }
 
     pub fn translator(&self) -> Result<Translator, Failure> {
-        self.files.translator(&self.config()?)
+        self.translator_with(&self.config()?)
     }
 
     /// With HAMi's policies where none are chosen, for a command that stands in for HAMi's.
@@ -65,7 +70,14 @@ impl EngineArgs {
         let mut config = self.config()?;
         config.scheduling.node_policy.get_or_insert_with(|| "binpack".to_owned());
         config.scheduling.device_policy.get_or_insert_with(|| "spread".to_owned());
-        self.files.translator(&config)
+        self.translator_with(&config)
+    }
+
+    fn translator_with(&self, config: &Config) -> Result<Translator, Failure> {
+        Ok(self
+            .files
+            .translator(config)?
+            .confined_to(self.node_selector.clone().unwrap_or_default()))
     }
 
     fn config(&self) -> Result<Config, Failure> {

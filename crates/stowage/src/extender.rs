@@ -105,6 +105,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         metrics_listen: args.metrics_listen,
         metrics_access: args.metrics_token.access(),
         election,
+        is_shadow: false,
         liveness: args.agents.liveness(),
     };
     let extender = ExtenderOptions { listen: args.listen, tls, routing };

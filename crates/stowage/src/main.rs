@@ -2,6 +2,7 @@
 
 mod agent;
 mod demo;
+mod doctor;
 mod engine;
 mod extender;
 mod failure;
@@ -43,6 +44,8 @@ enum Command {
     Explain(inspect::explain::Args),
     /// Show what is given out of nodes, devices and quotas, or how gangs stand
     Top(inspect::top::Args),
+    /// Check a cluster or this machine for what would keep Stowage from working
+    Doctor(doctor::Args),
     /// Replay a list of pods on a list of nodes, and show how much of the GPUs each policy fills
     Replay(replay::Args),
     /// Schedule the pods of a live cluster
@@ -67,6 +70,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => demo::run(&args),
         Command::Explain(args) => inspect::explain::run(&args),
         Command::Top(args) => inspect::top::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Replay(args) => replay::run(&args),
         Command::Scheduler(args) => scheduler::run(&args),
         Command::Agent(args) => agent::run(&args),

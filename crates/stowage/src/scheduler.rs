@@ -40,6 +40,9 @@ pub struct Args {
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true)]
     #[arg(num_args = 0..=1, default_missing_value = "true")]
     leader_elect: bool,
+    /// Write nothing, and show what Stowage would do differently with the pods of --scheduler-name
+    #[arg(long)]
+    shadow: bool,
     #[command(flatten)]
     lease: LeaderLease,
     #[command(flatten)]
@@ -59,6 +62,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
         metrics_listen: args.metrics_listen,
         metrics_access: args.metrics_token.access(),
         election,
+        is_shadow: args.shadow,
         liveness: args.agents.liveness(),
     };
     let console = ConsoleOptions { listen: args.console_listen, hosts: args.console_hosts.clone() };

@@ -164,10 +164,19 @@ async fn a_pod_past_a_limit_is_refused() {
 }
 
 #[tokio::test]
-async fn a_privileged_device_pod_is_refused() {
-    let mut privileged = pod("", json!({"nvidia.com/gpu": "1"}));
-    privileged["spec"]["containers"][0]["securityContext"] = json!({"privileged": true});
-    assert_eq!(admit(privileged).await.unwrap_err(), "container main is privileged");
+async fn a_privileged_container_may_have_whole_cards_or_none_but_no_slice() {
+    let privileged = |limits| {
+        let mut pod = pod("stowage", limits);
+        pod["spec"]["containers"][0]["securityContext"] = json!({"privileged": true});
+        pod
+    };
+    let whole = privileged(json!({"nvidia.com/gpu": "8"}));
+    assert_eq!(admit(whole.clone()).await, Ok(whole), "a plain request stays as it is written");
+    let slice = json!({"nvidia.com/gpu": "1", "nvidia.com/gpumem": "1"});
+    let mut prepared = pod("", slice.clone());
+    prepared["spec"]["initContainers"] = privileged(json!({}))["spec"]["containers"].take();
+    admit(prepared).await.unwrap();
+    assert!(admit(privileged(slice)).await.unwrap_err().contains("ask for whole cards"));
 }
 
 #[tokio::test]

@@ -59,6 +59,25 @@ async fn pods_are_admitted_or_refused_as_hami_would() {
         } else {
             json!({"allowed": false, "message": response["status"]["message"]})
         };
-        assert_eq!(outcome, vector["expected"], "{}", vector["id"]);
+        assert_eq!(outcome, as_we_differ(input, vector["expected"].clone()), "{}", vector["id"]);
     }
+}
+
+/// We leave a plain request for cards as it is, also a privileged one, and give advice with the refusal
+/// of a privileged slice.
+fn as_we_differ(input: &Value, mut expected: Value) -> Value {
+    let names = input["limits"].as_object().into_iter().flatten().map(|(name, _)| name);
+    let is_plain = names.filter(|name| name.starts_with("nvidia.com/gpu")).eq(["nvidia.com/gpu"]);
+    if is_plain && let Some(limits) = expected.get_mut("limits").and_then(Value::as_object_mut) {
+        limits.remove("nvidia.com/gpucores");
+    }
+    if expected["message"] == "container main is privileged" {
+        if is_plain {
+            let limits = &input["limits"];
+            return json!({"allowed": true, "scheduler_name": "hami-scheduler", "limits": limits, "env": {}});
+        }
+        expected["message"] = "container main is privileged, and so could pass the limits of its slice: ask \
+            for whole cards, or give it only the capabilities that it needs, such as IPC_LOCK for RDMA".into();
+    }
+    expected
 }

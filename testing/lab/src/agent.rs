@@ -38,11 +38,11 @@ impl Agent {
     ) -> Self {
         let host = TempDir::with_prefix("stowage-lab-host-").expect("a temporary folder");
         let mut command = command(binary, kubeconfig, node);
-        for flag in ["--kubelet-dir", "--device-plugin-dir", "--state-dir"] {
-            command.arg(flag).arg(host.path());
-        }
-        if !customise(&mut command).get_args().any(|argument| argument == "--sysroot") {
-            command.arg("--sysroot").arg(host.path());
+        customise(&mut command);
+        for flag in ["--kubelet-dir", "--device-plugin-dir", "--state-dir", "--sysroot"] {
+            if !command.get_args().any(|argument| argument == flag) {
+                command.arg(flag).arg(host.path());
+            }
         }
         Self { service: Service::spawn(&mut command), _host: Some(host) }
     }

@@ -53,7 +53,8 @@ impl Api {
         Self::new(RUNTIME.block_on(Config::from_custom_kubeconfig(file, &options)).ok()?)
     }
 
-    pub(crate) fn plain_http(address: &str) -> Self {
+    /// A client for any server at this address that speaks plain HTTP.
+    pub fn plain_http(address: &str) -> Self {
         let url = format!("http://{address}").parse().expect("a URL");
         Self::new(Config::new(url)).expect("a plain HTTP client")
     }

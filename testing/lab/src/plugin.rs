@@ -92,10 +92,11 @@ impl Plugin<'_> {
     }
 
     fn finish(&self, pod: &Value, phase: &str) {
-        // A pod that is gone cannot be marked, and a real plugin then leaves the lock as it is.
-        if self.annotate(pod, BIND_PHASE, phase).is_err() {
+        // A real plugin leaves the lock as it is only if it cannot read the pod again.
+        if self.get(&path_of(pod)).is_err() {
             return;
         }
+        let _ = self.annotate(pod, BIND_PHASE, phase);
         let own_ending = format!(",{},{}", pod.namespace(), pod.name());
         while let Ok(node) = self.get(&node_path(self.node)) {
             let may_release = node.annotation(NODE_LOCK).is_some_and(|lock| {

@@ -49,7 +49,7 @@ pub fn prometheus() -> io::Result<Option<PathBuf>> {
     if let Some(installed) = holding(&["prometheus", "promtool"]) {
         return Ok(Some(installed));
     }
-    let prefix = from_apt("prometheus", "prometheus|promtool", "usr/bin/promtool")?;
+    let prefix = from_apt("prometheus", "prometheus|promtool", "", "usr/bin/promtool")?;
     Ok(prefix.map(|prefix| prefix.join("usr/bin")))
 }
 
@@ -57,7 +57,16 @@ pub fn prometheus() -> io::Result<Option<PathBuf>> {
 /// a system without apt.
 pub fn container_runtime() -> io::Result<Option<PathBuf>> {
     let packages = "containerd|runc|busybox-static|containernetworking-plugins";
-    from_apt("container-runtime", packages, "usr/bin/containerd")
+    // Debian 12's containerd has neither CDI nor NRI. Debian 13's has both, and runs on Debian 12.
+    let newer = r#"
+        if ../usr/bin/containerd --version | grep -q ' 1[.]6[.]'; then
+            mirror=$(apt indextargets --format '$(REPO_URI)' 'Codename: bookworm' | head -n 1)
+            echo "deb $mirror trixie main" > ../newer.list
+            newer() { apt -o Dir::Etc::SourceList="$PWD/../newer.list" -o Dir::Etc::SourceParts=- "$@"; }
+            rm *.deb && newer update && newer download containerd/trixie
+            dpkg-deb --extract containerd*.deb ..
+        fi"#;
+    from_apt("container-runtime-with-cdi", packages, newer, "usr/bin/containerd")
 }
 
 /// The folder on the path that holds all of `programs`.
@@ -68,18 +77,22 @@ fn holding(programs: &[&str]) -> Option<PathBuf> {
 }
 
 /// Unpacks the packages that match `pattern`, which must yield `program`, and caches them as `name`.
-/// Needs no root and starts no service: apt keeps its lists in the cache meanwhile.
-fn from_apt(name: &str, pattern: &str, program: &str) -> io::Result<Option<PathBuf>> {
+/// Needs no root and starts no service: apt keeps its lists in the cache meanwhile. The shell
+/// commands in `then` run once the packages are unpacked.
+fn from_apt(name: &str, pattern: &str, then: &str, program: &str) -> io::Result<Option<PathBuf>> {
     let script = r#"
         mkdir -p apt/partial && cd apt
         apt() { apt-get -qq -o Dir::State::Lists="$PWD" -o Dir::Cache="$PWD" "$@"; }
         apt update
         apt download "?name(\"^($1)$\")"
         for package in *.deb; do dpkg-deb --extract "$package" ..; done
+        eval "$3"
         cd .. && rm -r apt && test -x "$2""#;
     let unpack = |_: &Path, prefix: &Path| {
         fs::create_dir_all(prefix)?;
-        run(Command::new("sh").args(["-ec", script, "sh", pattern, program]).current_dir(prefix))
+        run(Command::new("sh")
+            .args(["-ec", script, "sh", pattern, program, then])
+            .current_dir(prefix))
     };
     holding(&["apt-get"]).map(|_| cached(name, unpack)).transpose()
 }

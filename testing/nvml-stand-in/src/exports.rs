@@ -9,8 +9,12 @@ use crate::{FOLDER_VARIABLE, Machine, bus};
 
 const SUCCESS: u32 = 0;
 const INVALID_ARGUMENT: u32 = 2;
+const NOT_SUPPORTED: u32 = 3;
+const NO_PERMISSION: u32 = 4;
 const TIMEOUT: u32 = 10;
 const GPU_IS_LOST: u32 = 15;
+const RECOVERY_ACTION: u32 = 230;
+const UNSIGNED_INT: u32 = 1;
 const XID_EVENT: u64 = 8;
 const ONE_SWITCH: u32 = 10;
 const ACROSS_NUMA_NODES: u32 = 50;
@@ -48,6 +52,16 @@ struct Event {
     xid: u64,
 }
 
+#[repr(C)]
+struct FieldValue {
+    id: u32,
+    scope: u32,
+    times: [i64; 2],
+    kind: u32,
+    status: u32,
+    value: u64,
+}
+
 fn machine() -> Machine {
     Machine(std::env::var_os(FOLDER_VARIABLE).unwrap_or_default().into())
 }
@@ -57,6 +71,9 @@ fn fact(handle: usize, name: &str, position: usize) -> Option<u64> {
 }
 
 fn answer<T>(handle: usize, out: &mut T, value: Option<T>) -> u32 {
+    while fact(handle, "hung", 0) == Some(1) {
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
     match value {
         _ if fact(handle, "lost", 0) == Some(1) => GPU_IS_LOST,
         None => INVALID_ARGUMENT,
@@ -122,8 +139,23 @@ export! {
 
     fn nvmlDeviceGetMemoryInfo_v2(handle: usize, memory: &mut Memory) {
         let (version, used) = (memory.version, fact(handle, "load", 0).unwrap_or(0));
-        let of = |total: u64| Memory { version, total, reserved: 0, free: total - used, used };
-        answer(handle, memory, fact(handle, "memory", 0).map(of))
+        let reserved = fact(handle, "memory", 1).unwrap_or(0);
+        let of = |total: u64| Memory { version, total, reserved, free: total - reserved - used, used };
+        match fact(handle, "memory", 0) {
+            _ if fact(handle, "mig", 0) == Some(1) => NO_PERMISSION,
+            Some(0) => NOT_SUPPORTED,
+            total => answer(handle, memory, total.map(of)),
+        }
+    }
+
+    fn nvmlDeviceGetMinorNumber(handle: usize, minor: &mut u32) {
+        answer(handle, minor, Some(handle as u32 - 1))
+    }
+
+    fn nvmlDeviceGetFieldValues(handle: usize, _count: i32, field: &mut FieldValue) {
+        let action = fact(handle, "recovery", 0).filter(|_| field.id == RECOVERY_ACTION);
+        (field.kind, field.status) = (UNSIGNED_INT, action.map_or(NOT_SUPPORTED, |_| SUCCESS));
+        answer(handle, &mut field.value, action.or(Some(0)))
     }
 
     fn nvmlDeviceGetUtilizationRates(handle: usize, rates: &mut [u32; 2]) {

@@ -36,6 +36,21 @@ impl Machine {
         agent
     }
 
+    /// Sets a card's memory, and the part of it that the driver keeps. With none, it uses the host's.
+    pub fn set_memory(&self, card: usize, mib: u64, reserved_mib: u64) {
+        self.set(card, "memory", &[mib << 20, reserved_mib << 20]);
+    }
+
+    /// Makes every query of a card block, or go on again.
+    pub fn set_hung(&self, card: usize, is_hung: bool) {
+        self.set(card, "hung", &[is_hung.into()]);
+    }
+
+    /// Has the driver say whether a card needs a reset. Until then, it is too old to know.
+    pub fn set_needs_reset(&self, card: usize, needs_reset: bool) {
+        self.set(card, "recovery", &[needs_reset.into()]);
+    }
+
     /// Sets what a card is doing.
     pub fn set_load(&self, card: usize, used_bytes: u64, percent: u64) {
         self.set(card, "load", &[used_bytes, percent]);

@@ -33,7 +33,24 @@ reached through its folder, since a mount of the file would keep showing the old
   hostPath: {path: /dev/null, type: CharDevice}
   mountPath: /var/run/nvidia-container-devices/all
   readOnly: true
+# To see which device nodes there are. It cannot open them.
+- name: dev
+  hostPath: {path: /dev, type: Directory}
+  mountPath: /host/dev
+  readOnly: true
+# The GPU Operator's driver, and its sign that the toolkit works.
+- name: gpu-operator
+  hostPath: {path: /run/nvidia, type: DirectoryOrCreate}
+  mountPath: /host/run/nvidia
+  readOnly: true
+  mountPropagation: HostToContainer
+- name: cdi
+  hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}
+  mountPath: /host/run/cdi
 {{- if .Values.agent.applyCpusets }}
+- name: nri
+  hostPath: {path: /var/run/nri, type: DirectoryOrCreate}
+  mountPath: /host/run/nri
 - name: cgroups
   hostPath: {path: {{ quote $paths.cgroups }}, type: Directory}
   mountPath: /host/cgroups
@@ -45,6 +62,13 @@ reached through its folder, since a mount of the file would keep showing the old
   mountPath: /host/kubelet-config
   readOnly: true
   flag: {{ print "--kubelet-config=/host/kubelet-config/" (base .) | quote }}
+{{- end }}
+{{- with $paths.kubeletConfigDir }}
+- name: kubelet-drop-ins
+  hostPath: {path: {{ quote . }}, type: Directory}
+  mountPath: /host/kubelet-drop-ins
+  readOnly: true
+  flag: --kubelet-config-dir=/host/kubelet-drop-ins
 {{- end }}
 {{- with $paths.inventory }}
 - name: inventory

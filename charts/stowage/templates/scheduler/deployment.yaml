@@ -24,6 +24,9 @@ spec:
             - --leader-elect-resource-name={{ include "stowage.fullname" $ }}
             - --leader-elect-resource-namespace={{ .Release.Namespace }}
             - --agent-namespace={{ .Release.Namespace }}
+            {{- with .Values.nodePool }}
+            - {{ print "--node-selector=" . | quote }}
+            {{- end }}
             {{- include "stowage.args" $scheduler | nindent 12 }}
           {{- with .Values.scheduler.extraEnv }}
           env: {{- toYaml . | nindent 12 }}

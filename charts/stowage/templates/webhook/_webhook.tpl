@@ -47,6 +47,9 @@ Given (list $ NAMESPACES): a selector of all namespaces but those, and those tha
 It cannot go by a pod's own labels, as tenants write those.
 */}}
 {{- define "stowage.namespacesBut" -}}
+{{- with (first .).Values.namespaceLabels -}}
+matchLabels: {{ toJson . }}
+{{ end -}}
 matchExpressions:
   - {key: hami.io/webhook, operator: NotIn, values: [ignore]}
   {{- with concat (last .) (first .).Values.webhook.ignoredNamespaces | uniq }}

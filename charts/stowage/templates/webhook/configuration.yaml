@@ -30,8 +30,10 @@ kind: MutatingWebhookConfiguration
 metadata:
   name: {{ include "stowage.fullname" $ }}
   labels: {{- nindent 4 $labels }}
-  {{- if $tls.certManager.enabled }}
   annotations:
+    # AKS would add terms to the selectors, with which an upgrade then conflicts.
+    admissions.enforcer/disabled: "true"
+  {{- if $tls.certManager.enabled }}
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "stowage.name" (list $ "webhook") }}
   {{- end }}
 webhooks:

@@ -7,7 +7,12 @@ metadata: {{- include "stowage.metadata" $webhook | nindent 2 }}
 spec:
   replicas: {{ .Values.webhook.replicas }}
   strategy:
+    {{- if .Values.webhook.hostNetwork }}
+    # A new pod may find no other node whose port is free.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+    {{- else }}
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
   selector:
     matchLabels: {{- include "stowage.selector" $webhook | nindent 6 }}
   template:
@@ -33,7 +38,7 @@ spec:
           env: {{- toYaml . | nindent 12 }}
           {{- end }}
           ports:
-            - {name: https, containerPort: {{ .Values.webhook.port }}}
+            - {name: https, containerPort: {{ include "stowage.containerPort" $webhook }}}
           {{- include "stowage.probes" (list "https" "HTTPS") | nindent 10 }}
           # Requests keep coming until every node has heard that the pod is going.
           lifecycle:

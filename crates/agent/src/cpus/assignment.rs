@@ -38,6 +38,8 @@ pub(super) struct CpuAssignment {
     /// The pods that do not run on [`Self::shared_cpuset`], by uid.
     pub by_pod: BTreeMap<Name, PodCpuset>,
     pub shared_cpuset: PodCpuset,
+    /// For every pod of the node, by uid.
+    pub has_exclusive_cpus: BTreeMap<Name, bool>,
     /// At least one pod may not use every CPU and NUMA node.
     pub restricts_any_pod: bool,
     pub warnings: Vec<String>,
@@ -81,6 +83,8 @@ impl CpuAssignment {
         }
         assignment.shared_cpuset.cpus = or_else(assignment.shared.clone(), &all);
         for entry in &entries {
+            let is_exclusive = !entry.exclusive.0.is_empty();
+            assignment.has_exclusive_cpus.insert(entry.pod.metadata.uid.0.clone(), is_exclusive);
             let cpuset = assignment.cpuset_for(entry, machine);
             if cpuset != assignment.shared_cpuset {
                 assignment.by_pod.insert(entry.pod.metadata.uid.0.clone(), cpuset);

@@ -7,8 +7,9 @@ use std::time::SystemTime;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
 use stowage_api::file::{FileError, Source};
-use stowage_api::objects::Text;
+use stowage_api::objects::{Text, Unreadable};
 use stowage_api::protocol::cpus::KubeletPolicy;
 use stowage_topology::CpuSet;
 
@@ -42,16 +43,45 @@ struct Config {
     topology_manager_scope: Text,
 }
 
+/// Where the kubelet's configuration is.
+#[derive(Debug)]
+pub struct KubeletConfig {
+    /// Its `--config`, which need not exist.
+    pub file: PathBuf,
+    /// Its `--config-dir`.
+    pub drop_ins: Option<PathBuf>,
+}
+
+impl KubeletConfig {
+    /// Each overrides those before it.
+    fn files(&self) -> Vec<PathBuf> {
+        let entries = self.drop_ins.iter().flat_map(fs::read_dir).flatten().flatten();
+        let is_drop_in = |path: &PathBuf| path.extension().is_some_and(|own| own == "conf");
+        let mut drop_ins: Vec<_> = entries.map(|entry| entry.path()).filter(is_drop_in).collect();
+        drop_ins.sort();
+        std::iter::once(self.file.clone()).chain(drop_ins).collect()
+    }
+
+    fn read(&self) -> Result<Config, FileError> {
+        let mut merged = json!({});
+        for file in self.files() {
+            let settings: Map<String, Value> = optional(&file)?;
+            json_patch::merge(&mut merged, &settings.into());
+        }
+        Unreadable::deserialize(merged).map_err(|cause| FileError::new(self.file.display(), cause))
+    }
+}
+
 /// The kubelet's files, read again when they have been written.
 pub(super) struct KubeletFiles {
     state: PathBuf,
-    config: PathBuf,
-    read_at: Option<[Option<(SystemTime, u64)>; 2]>,
+    config: KubeletConfig,
+    read_at: Option<Vec<Option<(SystemTime, u64)>>>,
     last_good: Option<Kubelet>,
 }
 
 impl KubeletFiles {
-    pub fn new(kubelet_dir: &Path, config: PathBuf) -> Self {
+    pub fn new(kubelet_dir: &Path, config: KubeletConfig) -> Self {
         Self { state: kubelet_dir.join(STATE_FILE), config, read_at: None, last_good: None }
     }
 
@@ -65,7 +95,7 @@ impl KubeletFiles {
             let metadata = fs::metadata(file).ok()?;
             Some((metadata.modified().ok()?, metadata.len()))
         };
-        let stamps = Some([&self.state, &self.config].map(stamp));
+        let stamps = Some(self.config.files().iter().chain([&self.state]).map(stamp).collect());
         if stamps == self.read_at {
             return Ok(false);
         }
@@ -74,9 +104,9 @@ impl KubeletFiles {
     }
 
     fn read(&self) -> Result<Kubelet, FileError> {
-        let (state, config): (State, Config) = (optional(&self.state)?, optional(&self.config)?);
+        let (state, config): (State, Config) = (optional(&self.state)?, self.config.read()?);
         let reserved_cpus = config.reserved_system_cpus.parse().map_err(|cause| {
-            FileError::new(self.config.display(), format_args!("reservedSystemCPUs: {cause}"))
+            FileError::new(self.config.file.display(), format_args!("reservedSystemCPUs: {cause}"))
         })?;
         // A flag can override the configuration, but the state file tells what runs.
         let name = state.policy_name.filled().or(config.cpu_manager_policy.filled());

@@ -3,13 +3,14 @@
 //! ```text
 //! sysfs ─ collector ─┐             ┌─ topology_object ─ publisher ─ NodeResourceTopology
 //! kubelet's files ───┼─ assignment ┤
-//! node and its pods ─┘             └─ cgroups
+//! node and its pods ─┘             └─ cgroups, and nri for containers that are yet to start
 //! ```
 
 mod assignment;
 mod cgroups;
 mod collector;
 mod kubelet;
+mod nri;
 mod publisher;
 mod reconciler;
 #[cfg(test)]
@@ -23,6 +24,7 @@ use std::time::Duration;
 use prometheus::{IntCounter, IntCounterVec, Opts};
 use tokio::sync::watch;
 
+pub use self::kubelet::KubeletConfig;
 use crate::Context;
 
 /// How to treat the node's CPUs.
@@ -30,8 +32,8 @@ use crate::Context;
 pub struct CpuOptions {
     /// How often the topology and the kubelet's files are looked at.
     pub interval: Duration,
-    /// The kubelet's configuration file, which need not exist.
-    pub kubelet_config: PathBuf,
+    /// Where the kubelet's configuration is.
+    pub kubelet_config: KubeletConfig,
     /// Where the host's cgroups are mounted. `None` leaves them alone.
     pub cgroups: Option<PathBuf>,
 }
@@ -52,6 +54,7 @@ pub(crate) fn start(context: &Context, options: CpuOptions) -> prometheus::Resul
     let (topology_object, wanted) = watch::channel(None);
     let (manager, managed_by) = watch::channel(None);
     let topology = collector::TopologyCollector::new(context, counters);
+    let applies_cpusets = options.cgroups.is_some();
     let reconciler = reconciler::Reconciler::new(
         context,
         options,
@@ -60,6 +63,9 @@ pub(crate) fn start(context: &Context, options: CpuOptions) -> prometheus::Resul
         topology_object,
         managed_by,
     );
+    if applies_cpusets {
+        tokio::spawn(nri::run(context.paths.sysroot.clone(), reconciler.in_force()));
+    }
     tokio::spawn(reconciler.run());
     tokio::spawn(publisher::run(context.clone(), wanted, manager));
     Ok(())

@@ -36,6 +36,8 @@ pub(super) struct Reconciler {
     manager: watch::Receiver<Option<Manager>>,
     /// `None` until the topology, the kubelet's files, the node and its pods have all been read.
     assignment: Option<Arc<CpuAssignment>>,
+    /// The assignment, unless something else manages the node's CPUs.
+    in_force: watch::Sender<Option<Arc<CpuAssignment>>>,
     /// A pod's containers are yet to start. No event announces their cgroups, so each tick looks.
     is_starting: bool,
     next_resync: Instant,
@@ -63,12 +65,17 @@ impl Reconciler {
             topology_object,
             manager,
             assignment: None,
+            in_force: watch::Sender::default(),
             is_starting: false,
             next_resync: Instant::now(),
             kubelet_warnings: WarningLog::default(),
             assignment_warnings: WarningLog::default(),
             cgroup_warnings: WarningLog::default(),
         }
+    }
+
+    pub fn in_force(&self) -> watch::Receiver<Option<Arc<CpuAssignment>>> {
+        self.in_force.subscribe()
     }
 
     pub async fn run(mut self) {
@@ -135,6 +142,7 @@ impl Reconciler {
         } else {
             (manager == Manager::Koordlet).then_some("koordlet manages this node")
         };
+        self.in_force.send_replace(conflict.is_none().then(|| assignment.clone()));
         match (conflict, self.cgroups.clone()) {
             (Some(conflict), _) => warnings.push(format!("no cpusets are applied, as {conflict}")),
             (None, Some(mount)) => {

@@ -86,7 +86,10 @@ fn kubelet_with(state: &str, config: &str) -> (TempDir, KubeletFiles) {
     let folder = tempdir().unwrap();
     fs::write(folder.path().join("cpu_manager_state"), state).unwrap();
     fs::write(folder.path().join("config.yaml"), config).unwrap();
-    let mut files = KubeletFiles::new(folder.path(), folder.path().join("config.yaml"));
+    let mut files = KubeletFiles::new(
+        folder.path(),
+        super::KubeletConfig { file: folder.path().join("config.yaml"), drop_ins: None },
+    );
     assert!(files.refresh().unwrap());
     (folder, files)
 }
@@ -312,4 +315,24 @@ fn a_cgroup_that_cannot_be_used_is_named_and_the_others_are_still_served() {
             .concat()
             .contains("there is no cgroup of pods")
     );
+}
+
+#[test]
+fn the_kubelet_s_drop_ins_override_its_file_in_the_order_of_their_names() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
+    write("config.yaml", "reservedSystemCPUs: '0'\ntopologyManagerPolicy: restricted");
+    write("40-later.conf", r#"{"reservedSystemCPUs": "2-3"}"#);
+    write("10-earlier.conf", "reservedSystemCPUs: '1'");
+    write("50-ignored.yaml", "reservedSystemCPUs: '7'");
+    let (file, drop_ins) = (folder.path().join("config.yaml"), Some(folder.path().to_owned()));
+    let mut files = KubeletFiles::new(folder.path(), super::KubeletConfig { file, drop_ins });
+    let mut read = || {
+        assert!(files.refresh().unwrap());
+        let kubelet = files.last_good().unwrap();
+        format!("{} {}", kubelet.policy.reserved_cpus, kubelet.topology_policy)
+    };
+    assert_eq!(read(), "2-3 RestrictedContainerLevel");
+    write("60-new.conf", "topologyManagerPolicy: none");
+    assert_eq!(read(), "2-3 None");
 }

@@ -21,8 +21,16 @@ pub(super) struct CardShare {
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct ContainerEdits {
     pub env: BTreeMap<String, String>,
-    pub devices: Vec<String>,
+    pub devices: Vec<DeviceNode>,
     pub mounts: Vec<Mount>,
+    /// A runtime without CDI ignores these. One with it lets their variables override `env`.
+    pub cdi_devices: Vec<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct DeviceNode {
+    pub host_path: String,
+    pub container_path: String,
 }
 
 #[derive(Debug, PartialEq)]
@@ -59,7 +67,11 @@ impl ContainerEdits {
                 edits.env.insert(name, value);
             }
             for device in &profile.devices {
-                push_once(&mut edits.devices, fill_in(device)?);
+                let path = fill_in(device)?;
+                push_once(
+                    &mut edits.devices,
+                    DeviceNode { host_path: path.clone(), container_path: path },
+                );
             }
             for mount in &profile.mounts {
                 let mount = Mount {
@@ -83,6 +95,11 @@ fn push_once<T: PartialEq>(list: &mut Vec<T>, item: T) {
 }
 
 impl CardShare {
+    /// Whether the container has all of an NVIDIA card.
+    pub fn is_whole(&self) -> bool {
+        self.slice.memory >= self.card.memory && self.slice.cores >= 100
+    }
+
     fn fill_in(&self, template: &Template<SliceFact>, position: usize) -> Result<String, String> {
         let card = &self.card.detected;
         let piece = |piece: &Piece<SliceFact>| match piece {
@@ -125,7 +142,8 @@ mod tests {
         let edits = ContainerEdits::new(&profile.unwrap(), &[share(3), share(1)]).unwrap();
         let env = json!({"IDS": "X-3,X-1", "MIB": "500,500", "CORES_0": "30%", "CORES_1": "30%", "ON": "1"});
         assert_eq!(json!(edits.env), env);
-        assert_eq!(edits.devices, ["/dev/x13", "/dev/xctl", "/dev/x11"]);
+        let devices: Vec<_> = edits.devices.iter().map(|node| &node.host_path).collect();
+        assert_eq!(devices, ["/dev/x13", "/dev/xctl", "/dev/x11"]);
         assert_eq!(edits.mounts, [Mount::read_only(Path::new("/opt/x"), "/opt/x")]);
     }
 

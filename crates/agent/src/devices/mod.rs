@@ -7,7 +7,9 @@
 //! ```
 
 mod card;
+mod cdi;
 mod container_edits;
+mod device_nodes;
 mod enforcement;
 mod folders;
 mod inventory;
@@ -27,10 +29,10 @@ use stowage_core::device::KindId;
 use tokio::sync::watch;
 
 use self::card::{Card, DetectedCard};
+use self::cdi::CdiSpec;
 pub use self::enforcement::Enforcement;
 use self::inventory::{Inventory, ListedCards};
 pub use self::limiter::Limiter;
-pub(crate) use self::limiter::watch_usage;
 use self::metrics::CardMetrics;
 use self::plugin::Plugin;
 pub use self::sharing::{Overrides, Sharing};
@@ -54,14 +56,19 @@ pub struct Options {
 /// The cards on offer. A kind that has none has no entry.
 type OfferedCards = BTreeMap<KindId, Vec<Card>>;
 
-pub(crate) fn start(context: &Context, options: Options) -> Result<(), Error> {
+/// Returns what the containers use, as the value for the Lease's annotation.
+pub(crate) fn start(
+    context: &Context,
+    options: Options,
+) -> Result<watch::Receiver<Option<String>>, Error> {
     let Options { inventory, sharing, nvml_library, recheck_after, enforcement } = options;
     let profiles = context.translator.profiles();
     let mut listed = Inventory::start_polling(inventory, context.translator.clone())?;
-    let nvml_kind = profiles.iter().position(|it| it.agent.as_ref().is_some_and(|own| own.nvml));
-    let nvml_kind = nvml_kind.map(KindId).filter(|kind| !listed.borrow().contains_key(kind));
+    let nvidia =
+        profiles.iter().position(|it| it.agent.as_ref().is_some_and(|own| own.nvml)).map(KindId);
+    let nvml_kind = nvidia.filter(|kind| !listed.borrow().contains_key(kind));
     let mut detected = match nvml_kind {
-        Some(_) => nvml::start_polling(nvml_library, context.paths.sysroot.clone(), recheck_after)?,
+        Some(_) => nvml::start_polling(context, nvml_library, recheck_after)?,
         None => watch::channel(Some(Vec::new())).1,
     };
     let (metrics, enforcement) = (CardMetrics::new(context)?, Arc::new(enforcement));
@@ -69,6 +76,9 @@ pub(crate) fn start(context: &Context, options: Options) -> Result<(), Error> {
     let lease_condition = context.readiness.lease_condition("the search for devices");
     tokio::spawn(folders::remove_stale(context.clone()));
     limiter::trim_writable_files(context.paths.state.clone());
+    let offered = watch::Sender::new(OfferedCards::new());
+    let usage = limiter::watch_usage(context, offered.subscribe())?;
+    let cdi = Arc::new(CdiSpec::new(&context.paths.sysroot));
 
     let context = context.clone();
     tokio::spawn(async move {
@@ -84,7 +94,10 @@ pub(crate) fn start(context: &Context, options: Options) -> Result<(), Error> {
         };
         // Until NVML has answered, silence must not be taken for a node without cards.
         drop(detected.wait_for(Option::is_some).await);
-        let offered = watch::Sender::new(cards_to_offer(&listed.borrow(), &detected.borrow()));
+        offered.send_replace(cards_to_offer(&listed.borrow(), &detected.borrow()));
+        if let Some(kind) = nvidia {
+            tokio::spawn(cdi.clone().maintain(kind, offered.subscribe()));
+        }
         tokio::spawn(publish::run(context.clone(), offered.subscribe()));
         let mut served = BTreeSet::new();
         loop {
@@ -92,8 +105,8 @@ pub(crate) fn start(context: &Context, options: Options) -> Result<(), Error> {
             for &kind in offered.borrow().keys().filter(|kind| served.insert(**kind)) {
                 let (offered, enforcement) = (offered.subscribe(), enforcement.clone());
                 let allocations = metrics.allocations(&context.translator.profiles()[kind.0]);
-                Plugin { context: context.clone(), kind, offered, enforcement, allocations }
-                    .start();
+                let (context, cdi) = (context.clone(), cdi.clone());
+                Plugin { context, kind, offered, enforcement, cdi, allocations }.start();
             }
             condition.set(true);
             lease_condition.set(true);
@@ -105,5 +118,5 @@ pub(crate) fn start(context: &Context, options: Options) -> Result<(), Error> {
             offered.send_replace(cards_to_offer(&listed.borrow(), &detected.borrow()));
         }
     });
-    Ok(())
+    Ok(usage)
 }

@@ -149,7 +149,8 @@ impl Sharing {
     pub(super) fn offer(&self, profile: &Profile, detected: &DetectedCard) -> Option<Card> {
         let Excluded { uuid, index } = &self.excluded;
         let is_named = uuid.iter().any(|id| id.trim().eq_ignore_ascii_case(&detected.id));
-        let memory = if detected.memory == 0 { self.assumed_memory } else { detected.memory };
+        let sizes = [detected.memory, self.assumed_memory, detected.host_memory];
+        let memory = sizes.into_iter().find(|mib| *mib > 0).unwrap_or(0);
         (!is_named && !index.contains(&detected.index)).then(|| Card {
             detected: detected.clone(),
             slots: self.split_count,

@@ -24,6 +24,7 @@ slim! {
         termination_grace_period_seconds: Option<i64>,
         active_deadline_seconds: Option<u64>,
         host_network: bool,
+        host_users: Option<bool>,
         runtime_class_name: Text,
         init_containers: Vec<Container>,
         containers: Vec<Container>,

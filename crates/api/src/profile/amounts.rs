@@ -151,6 +151,8 @@ pub struct Admission {
     pub several_cards: Several,
     /// Cards come in pairs: a count of one becomes two, and any other odd count is refused.
     pub pairs: bool,
+    /// The plugin serves one card of one container, so a pod with more slices is refused.
+    pub one_card_per_pod: bool,
     /// The pod annotation that receives a count above one.
     pub count_annotation: Option<String>,
     /// The environment variable that receives the priority resource's value.
@@ -182,6 +184,7 @@ impl Default for Admission {
             positive: Vec::new(),
             several_cards: Several::AsAsked,
             pairs: false,
+            one_card_per_pod: false,
             count_annotation: None,
             priority_env: None,
             container_name_env: None,

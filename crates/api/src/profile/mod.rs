@@ -231,6 +231,7 @@ impl Profile {
     pub fn kind(&self) -> Kind {
         let applies = |check| !self.skip_checks.contains(&check);
         Kind {
+            known_models: Vec::new(),
             whole_cores: self.units.whole_cores,
             cores_in_percent: self.units.cores_in_percent,
             checks: Checks {

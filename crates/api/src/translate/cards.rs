@@ -72,7 +72,9 @@ pub(super) fn inventory(
     let has_agent = mark_agent(profile, node, &mut inventory, warnings);
     // A kubelet that has not heard of the resource would start the pod without asking the agent.
     let allocatable = allocatable.or(has_agent.then_some(0));
-    if (source.closed_when_none_allocatable || has_agent) && allocatable == Some(0) {
+    let allocatable = allocatable.filter(|_| source.closed_when_none_allocatable || has_agent);
+    inventory.admitted_by_kubelet = allocatable.and_then(|count| count.try_into().ok());
+    if allocatable == Some(0) {
         inventory.closed.get_or_insert_with(|| format!("the kubelet reports no {count}").into());
     }
     Some(inventory)

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use stowage_core::cpu::{Alignment, Apart, Bind, CpuDemand, CpuGrant, ONE_CPU, Share};
 use stowage_core::model::{Amount, Resources};
 
-use crate::objects::{Meta, Pod};
+use crate::objects::{Container, Meta, Pod};
 use crate::protocol::cpus::{self, NumaResources, Status};
 use crate::quantity;
 
@@ -69,6 +69,21 @@ pub(super) fn choice<T: Copy>(
 fn exclusive_class(meta: &Meta) -> Option<&str> {
     let class = meta.labels.get(cpus::QOS_CLASS)?;
     ["LSE", "LSR"].into_iter().find(|known| known.eq_ignore_ascii_case(class))
+}
+
+/// A pod's owner may have no say in the proxy that is added to it. So where one container asks for
+/// whole CPUs of its own, the fractions that the others ask for are rounded up.
+pub(super) fn round_up_for_sidecars(pod: &Pod, requests: &mut Resources) {
+    let asks_for_whole_cpus = |container: &Container| {
+        let text = container.resources.requests.get("cpu").or(container.stated("cpu"));
+        let cpu = text.and_then(|text| quantity::amount("cpu", text).ok());
+        cpu.is_some_and(|cpu| cpu > 0 && cpu % ONE_CPU == 0)
+    };
+    if exclusive_class(&pod.metadata).is_some()
+        && pod.spec.containers.iter().any(asks_for_whole_cpus)
+    {
+        requests.cpu = quantity::ceil_div(requests.cpu, ONE_CPU).saturating_mul(ONE_CPU);
+    }
 }
 
 pub(super) fn demand(meta: &Meta, requests: &Resources) -> Result<CpuDemand, String> {

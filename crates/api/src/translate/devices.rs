@@ -225,6 +225,9 @@ fn read_asks(
         }
     }
     demand.count = peak;
+    if !bound && !demand.whole {
+        crate::admission::check_card_count(profile, demand.asks.iter().map(|ask| ask.count))?;
+    }
     Ok(())
 }
 

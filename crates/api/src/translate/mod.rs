@@ -20,7 +20,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use stowage_core::device::{CardPolicy, Catalog};
-use stowage_core::model::{DisruptionBudget, GangSpec, Name, NodePolicy, StorageChange};
+use stowage_core::model::{DisruptionBudget, GangSpec, Name, NodePolicy, Selector, StorageChange};
 use stowage_core::quota::ElasticQuota;
 use stowage_core::reason::Reason;
 use stowage_core::{Event, Settings};
@@ -49,6 +49,8 @@ pub struct Translator {
     device_policy: CardPolicy,
     /// Where pods of a system priority outrank guarantees.
     system_namespaces: Vec<Name>,
+    /// The nodes on which pods may be placed.
+    pool: Selector,
 }
 
 /// What reading a pod depends on, beside the pod.
@@ -83,6 +85,7 @@ impl Translator {
                 scheduling.device_policy.as_deref().unwrap_or(policy::DEFAULT),
             )?,
             system_namespaces: vec!["kube-system".into()],
+            pool: Selector::default(),
         })
     }
 
@@ -91,6 +94,12 @@ impl Translator {
     pub fn running_in(mut self, namespace: Name) -> Self {
         self.system_namespaces.push(namespace);
         self
+    }
+
+    /// For a scheduler that places pods only on the nodes that `pool` selects.
+    #[must_use]
+    pub fn confined_to(self, pool: Selector) -> Self {
+        Self { pool, ..self }
     }
 
     /// The profiles, each at the position of its kind.

@@ -1,5 +1,6 @@
 //! Pods.
 
+use std::cmp::Ordering;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -124,10 +125,12 @@ impl Translator {
         if let Some(feature) = unsupported_feature(pod) {
             return Err(Blocker::Unsupported(feature.into()));
         }
+        cpus::round_up_for_sidecars(pod, &mut shape.requests);
         shape.cpus = cpus::demand(&pod.metadata, &shape.requests)
             .map_err(|cause| Blocker::Invalid(cause.into()))?;
         shape.exclusives = exclusives(pod);
         read_reach(pod, shape);
+        shape.node_selector.0.extend_from_slice(&self.pool.0);
         if let Some(affinity) = spec.affinity.as_ref().map(|affinity| &affinity.node_affinity) {
             let wishes = affinity.preferred.iter();
             shape.preferred_nodes =
@@ -144,6 +147,7 @@ impl Translator {
         shape.requests =
             resources::pod_requests(pod).unwrap_or_else(|_| Resources::from_iter([("pods", 1)]));
         shape.devices = self.demands(pod, &mut shape.requests, context).unwrap_or_default();
+        cpus::round_up_for_sidecars(pod, &mut shape.requests);
         shape.cpus = cpus::demand(&pod.metadata, &shape.requests).unwrap_or_default();
         shape.exclusives = exclusives(pod);
         if !shape.devices.is_empty() {
@@ -254,12 +258,14 @@ fn exclusives(pod: &Pod) -> Vec<Exclusive> {
 
 /// `None` for one that can match no taint.
 fn toleration(toleration: &objects::Toleration) -> Option<Toleration> {
-    let value = match &*toleration.operator {
-        "" | "Equal" => Some(toleration.value.0.clone()),
-        "Exists" => None,
+    let (value, comparison) = match &*toleration.operator {
+        "" | "Equal" => (Some(toleration.value.0.clone()), None),
+        "Exists" => (None, None),
+        "Gt" => (None, Some((Ordering::Greater, toleration.value.parse().ok()?))),
+        "Lt" => (None, Some((Ordering::Less, toleration.value.parse().ok()?))),
         _ => return None,
     };
     let effect =
         if toleration.effect.is_empty() { None } else { Some(node::effect(&toleration.effect)?) };
-    Some(Toleration { key: toleration.key.filled(), value, effect })
+    Some(Toleration { key: toleration.key.filled(), value, comparison, effect })
 }

@@ -1,6 +1,6 @@
 //! Label and node selectors. A term that cannot be understood matches nothing, as in Kubernetes.
 
-use stowage_core::model::{NodeSelector, NodeTerm, Requirement, Selector, Test};
+use stowage_core::model::{Name, NodeSelector, NodeTerm, Requirement, Selector, Test};
 
 use crate::objects::{self, Expression, LabelSelector, NodeSelectorTerm, Text};
 
@@ -47,4 +47,71 @@ pub(super) fn test(operator: &str, values: &[Text]) -> Test {
         _ => None,
     };
     test.unwrap_or(Test::In(Vec::new()))
+}
+
+/// Reads a label selector as kubectl takes it: `a=b,c!=d,e in (f,g),h notin (i),j,!k`.
+pub fn parse(text: &str) -> Result<Selector, String> {
+    let mut is_in_list = false;
+    let parts = text.split(|letter| {
+        is_in_list = (is_in_list || letter == '(') && letter != ')';
+        letter == ',' && !is_in_list
+    });
+    let read = |part: &str| {
+        parse_requirement(part.trim()).ok_or_else(|| {
+            format!("{part:?} is none of KEY=VALUE, KEY!=VALUE, KEY in (A,B), KEY notin (A,B), KEY and !KEY")
+        })
+    };
+    parts.map(read).collect::<Result<_, _>>().map(Selector)
+}
+
+fn parse_requirement(text: &str) -> Option<Requirement> {
+    let word = |text: &str| {
+        let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_./".contains(letter);
+        text.trim().chars().all(is_plain).then(|| Name::from(text.trim()))
+    };
+    let list = |text: &str| {
+        text.trim()
+            .strip_prefix('(')?
+            .strip_suffix(')')?
+            .split(',')
+            .map(word)
+            .collect::<Option<Vec<_>>>()
+    };
+    let (key, test) = if let Some((key, value)) = text.split_once("!=") {
+        (key, Test::NotIn(vec![word(value)?]))
+    } else if let Some((key, value)) = text.split_once("==").or(text.split_once('=')) {
+        (key, Test::In(vec![word(value)?]))
+    } else if let Some((key, values)) = text.split_once(" notin") {
+        (key, Test::NotIn(list(values)?))
+    } else if let Some((key, values)) = text.split_once(" in") {
+        (key, Test::In(list(values)?))
+    } else {
+        text.strip_prefix('!').map_or((text, Test::Exists), |key| (key, Test::Absent))
+    };
+    Some(Requirement { key: word(key).filter(|key| !key.is_empty())?, test })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_selector_is_read_as_kubectl_reads_it() {
+        let names = |names: &[&str]| names.iter().map(|name| Name::from(*name)).collect();
+        let read = parse("a.io/b=c, d != e,f in (g, h),i notin(j),k,!l,m==").unwrap();
+        let tests: Vec<_> = read.0.iter().map(|own| (&*own.key, own.test.clone())).collect();
+        let expected = [
+            ("a.io/b", Test::In(names(&["c"]))),
+            ("d", Test::NotIn(names(&["e"]))),
+            ("f", Test::In(names(&["g", "h"]))),
+            ("i", Test::NotIn(names(&["j"]))),
+            ("k", Test::Exists),
+            ("l", Test::Absent),
+            ("m", Test::In(names(&[""]))),
+        ];
+        assert_eq!(tests, expected);
+        for bad in ["", "a,", "=b", "a: b", "a in b", "a in (b", "a=b=c", "!a=b"] {
+            assert!(parse(bad).is_err(), "{bad}");
+        }
+    }
 }

@@ -75,6 +75,7 @@ const POD_SPEC: Type = Message(&[
     Field(31, "preemptionPolicy", Text),
     Field(32, "overhead", RESOURCES),
     Field(33, "topologySpreadConstraints", List(&SPREAD)),
+    Field(37, "hostUsers", Bool),
     Field(38, "schedulingGates", List(&NAMED)),
     Field(39, "resourceClaims", List(&NAMED)),
     Field(40, "resources", REQUIREMENTS),

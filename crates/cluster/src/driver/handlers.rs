@@ -206,7 +206,7 @@ impl WatchHandlers<'_> {
     /// Stops working for a pod that was pending, and is now bound, finished or deleted.
     fn pod_stopped_pending(&mut self, uid: &Name, bound_to: Option<&Name>) {
         self.binder.finish(uid, bound_to, self.pods, self.locks, self.evictor, self.handle);
-        self.pod_status.remove(uid);
+        self.pod_status.remove(uid, self.handle);
         self.handle.record_progress(uid, PodProgress::NoLongerPending);
     }
 }

@@ -41,6 +41,9 @@ impl PodMarks {
             && (1..=MAX_LABEL_VALUE_LENGTH).contains(&node.len())
             && meta.annotations.get(keys::NODE) == Some(node)
             && meta.labels.get(keys::NODE) != Some(node)
+            // In MIG mode HAMi's plugin patches the pod at the version that it has read, and does not
+            // try again after a conflict.
+            && !handle.translator().awaits_allocation(pod)
     }
 
     pub fn pod_updated(&mut self, pod: &Pod, handle: &mut Handle) {

@@ -36,6 +36,7 @@ pub(super) struct EventLoop<F: FrontEnd> {
     pub inputs: mpsc::Receiver<Input<F::Request>>,
     /// Not started until an agent is seen, so a cluster without any needs no right to list Leases.
     pub leases: Option<Reflector<Lease, Input<F::Request>>>,
+    pub shadow: Option<super::Shadow>,
 }
 
 impl<F: FrontEnd> EventLoop<F> {
@@ -88,6 +89,9 @@ impl<F: FrontEnd> EventLoop<F> {
                 self.health.record_heartbeat();
                 self.pod_latency_tracker
                     .update_gauges(metrics::pending_work(self.driver.in_progress()), now);
+                if let Some(shadow) = self.shadow.as_mut().filter(|_| self.health.is_ready()) {
+                    shadow.look_at_waiting_pods(self.driver.lend_core(), &self.snapshot_server);
+                }
                 next_heartbeat = Instant::now() + HEARTBEAT;
             }
             if !self.health.is_ready() && self.driver.is_synced() {
@@ -136,6 +140,10 @@ impl<F: FrontEnd> EventLoop<F> {
     fn handle(&mut self, input: Input<F::Request>) -> Result<(), Error> {
         match input {
             Input::Watch(kind, event) => {
+                if let Some(shadow) = &mut self.shadow {
+                    let core = self.health.is_ready().then(|| self.driver.lend_core());
+                    shadow.observe(&event, core, &self.snapshot_server);
+                }
                 let (now, is_object) = (self.now(), matches!(event, WatchEvent::Present(_)));
                 self.driver.observe(kind, event, now);
                 if is_object {
@@ -171,6 +179,7 @@ impl<F: FrontEnd> EventLoop<F> {
     fn role(&self) -> Role {
         match (self.health.is_ready(), self.driver.is_standby()) {
             (false, _) => Role::Starting,
+            (true, _) if self.shadow.is_some() => Role::Shadow,
             (true, true) => Role::Standby,
             (true, false) => Role::Leader,
         }

@@ -12,6 +12,7 @@ mod lease;
 mod metrics;
 mod requests;
 mod sender;
+mod shadow;
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
@@ -39,6 +40,7 @@ pub use self::extender::ExtenderOptions;
 use self::health::Health;
 use self::lease::{Elector, Lost};
 use self::sender::RequestSender;
+use self::shadow::Shadow;
 use crate::protocol::{Outcome, WatchEvent};
 use crate::{Driver, DriverConfig, Extender, FrontEnd, Handover, Liveness, Request, Scheduling};
 
@@ -61,6 +63,8 @@ pub struct Options {
     pub metrics_access: MetricsAccess,
     /// `None` promises that no other replica runs.
     pub election: Option<Election>,
+    /// Compare our choices with those of the scheduler that really has these names, and write nothing.
+    pub is_shadow: bool,
     /// How to tell whether the node agents are alive.
     pub liveness: Liveness,
 }
@@ -121,12 +125,12 @@ pub fn run_scheduler<S: Future<Output = ()>>(
         event_loop.watch(&ObjectKind::ALL);
 
         let (resign, resigned) = oneshot::channel();
-        let election = options.election.map(|election| {
+        let election = options.election.filter(|_| !options.is_shadow).map(|election| {
             let (health, inputs) = (event_loop.health.clone(), event_loop.input_sender.clone());
             let elector = Elector::new(side_api, lease_key(election), identity, health);
             side.spawn(run_election(elector, inputs, resigned))
         });
-        if election.is_none() {
+        if election.is_none() && !options.is_shadow {
             event_loop.driver.lead(Handover::Unsettled);
         }
         let handover = event_loop.run_until(stop).await?;
@@ -210,9 +214,12 @@ impl<F: FrontEnd> Process<F> {
         let (pod_latency_tracker, attempt_timer) =
             (metrics.pod_latency_tracker()?, metrics.attempt_timer()?);
         let stages = metrics.stages().clone();
+        let comparisons = options.is_shadow.then(|| metrics.comparisons()).transpose()?;
+        let shadow = comparisons.map(|counters| Shadow::new(translator.clone(), counters));
         let (channel, snapshot_server) = SnapshotChannel::open(translator.clone(), Role::Starting);
         let health = Arc::new(Health::new(
-            election.is_some(),
+            // A shadow never holds a Lease, so this keeps every write from being sent.
+            election.is_some() || options.is_shadow,
             metrics,
             options.metrics_access.clone(),
             channel.clone(),
@@ -245,6 +252,7 @@ impl<F: FrontEnd> Process<F> {
             input_sender,
             inputs,
             leases,
+            shadow,
         };
         Ok(Self { event_loop, channel, side_api, identity })
     }

@@ -14,7 +14,7 @@ use crate::Request;
 use crate::protocol::{Call, Failure, Outcome, PodSummary, ResourceVersion, Response};
 
 impl From<RequestError> for Outcome {
-    fn from(RequestError { status, message }: RequestError) -> Self {
+    fn from(RequestError { status, message, .. }: RequestError) -> Self {
         let failure = match status.map(|status| status.as_u16()) {
             Some(404) => Failure::NotFound,
             Some(409) => Failure::Conflict,
@@ -112,7 +112,7 @@ mod tests {
     fn only_an_answer_that_rules_out_any_effect_is_a_failure() {
         let outcome = |code| {
             let status = StatusCode::from_u16(code).ok();
-            Outcome::from(RequestError { status, message: String::new() })
+            Outcome::from(RequestError { status, message: String::new(), retry_after: None })
         };
         for code in [0, 302, 408, 499, 500, 502, 503, 504] {
             assert!(matches!(outcome(code), Outcome::Unknown(_)), "{code}");

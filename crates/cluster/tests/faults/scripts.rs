@@ -86,6 +86,29 @@ fn binds_that_hang_do_not_stop_the_deciding() {
 }
 
 #[test]
+fn a_waiting_pod_always_has_an_event_that_has_not_expired() {
+    let mut bench = Bench::leading();
+    bench.add(ObjectKind::Pod, pod("large", json!({"cpu": 200})));
+    bench.run(3700);
+    assert_eq!(bench.events(), ["FailedScheduling"; 3]);
+}
+
+#[test]
+fn only_a_pod_that_a_new_node_would_help_is_unschedulable() {
+    let mut bench = Bench::leading();
+    let mut member = pod("member", json!({"cpu": 1}));
+    member["metadata"]["labels"] = json!({"scheduling.x-k8s.io/pod-group": "missing"});
+    let quota = json!({"metadata": {"name": "q", "namespace": "ml"}, "spec": {"hard": {"limits.nvidia.com/gpumem": "1"}}});
+    bench.add(ObjectKind::ResourceQuota, quota);
+    for pod in [member, slice("capped", 1000), pod("large", json!({"cpu": 200}))] {
+        bench.add(ObjectKind::Pod, pod);
+    }
+    bench.run(1);
+    let reasons = ["member", "capped", "large"].map(|name| bench.condition(name).0);
+    assert_eq!(reasons, ["WaitingForGang", "WaitingForQuota", "Unschedulable"]);
+}
+
+#[test]
 fn pod_that_is_bound_between_two_starts_of_a_list_holds_its_place() {
     let mut bench = Bench::new(START);
     bench.add(ObjectKind::Node, node());

@@ -26,6 +26,7 @@ fn meta_mut(object: &mut Object) -> &mut Meta {
         Object::Claim(claim) => &mut claim.metadata,
         Object::StorageClass(class) => &mut class.metadata,
         Object::DisruptionBudget(budget) => &mut budget.metadata,
+        Object::ResourceQuota(quota) => &mut quota.metadata,
         _ => unreachable!("the model has no other kinds"),
     }
 }

@@ -291,7 +291,7 @@ impl<'a> Allocator<'a> {
         let Demand { filter, policy, .. } = self.demand;
         require(card.healthy, CardCheck::Health)?;
         require(!card.cordoned, CardCheck::Cordon)?;
-        require(filter.accepts_model(&card.model), CardCheck::Model)?;
+        require(filter.accepts_model(&card.model, &self.kind.known_models), CardCheck::Model)?;
         require(filter.accepts_mode(card), CardCheck::Mode)?;
         require(filter.accepts_id(card), CardCheck::Id)?;
         require(used.slots < card.slots.into(), CardCheck::Slots)?;

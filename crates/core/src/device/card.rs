@@ -21,13 +21,15 @@ pub struct Inventory {
     /// The cards stand for this count at the kubelet, so a pod without a record takes from the
     /// count and does not close them.
     pub counted: Option<u32>,
+    /// How many slices the kubelet admits. It counts an init container's until its pod has ended.
+    pub admitted_by_kubelet: Option<u32>,
 }
 
 impl Inventory {
     /// Everything but the cards.
     pub(crate) fn traits(&self) -> impl std::hash::Hash {
-        let Self { kind, cards: _, closed, facts, links, counted } = self;
-        (kind, closed, facts, links, counted)
+        let Self { kind, cards: _, closed, facts, links, counted, admitted_by_kubelet } = self;
+        (kind, closed, facts, links, counted, admitted_by_kubelet)
     }
 }
 

@@ -96,9 +96,16 @@ pub struct CardFilter {
 }
 
 impl CardFilter {
-    /// Whether the model name passes.
-    pub fn accepts_model(&self, model: &str) -> bool {
-        let named = |part: &Name| contains_ignoring_case(model, part);
+    /// Whether the model name passes, in a cluster that has the `known` models.
+    ///
+    /// As in HAMi, any part of a name matches. But `H20` does not stand for the H200 where there is
+    /// an H20.
+    pub fn accepts_model(&self, model: &str, known: &[Name]) -> bool {
+        let named = |part: &Name| {
+            let is_in = |model: &str| matches(model, part).any(|is_whole| is_whole);
+            is_in(model)
+                || (matches(model, part).next().is_some() && !known.iter().any(|own| is_in(own)))
+        };
         (self.models.is_empty() || self.models.iter().any(named))
             && !self.not_models.iter().any(named)
     }
@@ -117,7 +124,10 @@ impl CardFilter {
     }
 }
 
-fn contains_ignoring_case(text: &str, part: &str) -> bool {
-    part.is_empty()
-        || text.as_bytes().windows(part.len()).any(|at| at.eq_ignore_ascii_case(part.as_bytes()))
+/// For each place where `text` has `part`, in any letter case: whether no digit follows it.
+fn matches<'a>(text: &'a str, part: &'a str) -> impl Iterator<Item = bool> {
+    let (text, part) = (text.as_bytes(), part.as_bytes());
+    let is_at = move |start: &usize| text[*start..][..part.len()].eq_ignore_ascii_case(part);
+    let starts = (0..(text.len() + 1).saturating_sub(part.len())).filter(is_at);
+    starts.map(|start| !text.get(start + part.len()).is_some_and(u8::is_ascii_digit))
 }

@@ -35,6 +35,8 @@ pub struct Kind {
     pub checks: Checks,
     /// What else applies, in order.
     pub rules: Vec<Arc<dyn Rule>>,
+    /// The models that nodes have listed so far. The ledger fills this in.
+    pub known_models: Vec<Name>,
 }
 
 impl Kind {
@@ -46,6 +48,7 @@ impl Kind {
             cores_in_percent: false,
             checks: Checks { memory: true, cores: true, exclusive: true },
             rules: Vec::new(),
+            known_models: Vec::new(),
         }
     }
 

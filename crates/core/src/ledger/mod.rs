@@ -29,6 +29,8 @@ use crate::holder::{Holder, HolderId, HolderState, NodeId};
 use crate::model::{Name, Node, ObjectKey};
 use crate::quota::Accounts;
 
+const MOST_KNOWN_MODELS: usize = 256;
+
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
     pub catalog: Catalog,
@@ -143,9 +145,31 @@ impl Ledger {
         let id = self.node_id_for(&node.name);
         let changed = !self.node(id).exists || *self.node(id).object != node;
         if changed {
+            self.learn_models(&node);
             self.update_node(id, node, true);
         }
         changed
+    }
+
+    /// A new model can change what a pod's filter means on every other node.
+    fn learn_models(&mut self, node: &Node) {
+        let mut is_new = false;
+        for inventory in &node.inventories {
+            for card in &inventory.cards {
+                let known = &self.catalog[inventory.kind].known_models;
+                if known.len() < MOST_KNOWN_MODELS && !known.contains(&card.model) {
+                    Arc::make_mut(&mut self.catalog.0)[inventory.kind.0]
+                        .known_models
+                        .push(card.model.clone());
+                    is_new = true;
+                }
+            }
+        }
+        if is_new {
+            for (id, node) in (0..).map(NodeId).zip(&mut self.nodes) {
+                node.updated = self.journal.touch(id);
+            }
+        }
     }
 
     /// Returns whether anything changed.
@@ -180,13 +204,21 @@ impl Ledger {
     /// The holders are charged afresh, because the node's cards may have changed.
     fn update_node(&mut self, id: NodeId, object: Node, exists: bool) {
         let ids = self.node(id).holders.clone();
-        let holders: Vec<_> = ids.into_iter().map(|id| (id, self.replace(id, None))).collect();
+        let mut holders: Vec<_> = ids.into_iter().map(|id| (id, self.replace(id, None))).collect();
         let node = &mut self.nodes[id.index()];
         node.updated = self.journal.touch(id);
         if node.exists != exists || node.object.labels != object.labels {
             self.labels_changed = node.updated;
         }
         node.layout = self.layouts.get(&object.name).cloned();
+        // A card that has gone as another has come may be the same one, so its pods' records are in doubt.
+        if !holders.is_empty() && object.has_a_card_that_is_not_on(&node.object) {
+            let pods = holders.iter_mut().filter_map(|(_, holder)| holder.as_mut());
+            for pod in pods.filter(|own| own.state() != HolderState::Reserved) {
+                pod.verified &=
+                    pod.grants.iter().all(|grant| object.has_card(grant.kind, &grant.card));
+            }
+        }
         node.reset(object, exists, &self.catalog);
         self.accounts.note_node(&node.object, node.only_counted.iter().map(|(kind, _)| *kind));
         for (id, holder) in holders {

@@ -37,6 +37,16 @@ pub struct CountedCards {
 }
 
 impl Node {
+    pub(crate) fn has_card(&self, kind: KindId, id: &str) -> bool {
+        self.inventory(kind).is_some_and(|(_, own)| own.cards.iter().any(|card| *card.id == *id))
+    }
+
+    pub(crate) fn has_a_card_that_is_not_on(&self, other: &Self) -> bool {
+        self.inventories
+            .iter()
+            .any(|own| own.cards.iter().any(|card| !other.has_card(own.kind, &card.id)))
+    }
+
     /// The cards of one kind, with their place in [`Self::inventories`].
     pub fn inventory(&self, kind: KindId) -> Option<(usize, &Inventory)> {
         self.inventories.iter().enumerate().find(|(_, inventory)| inventory.kind == kind)
@@ -70,8 +80,10 @@ pub struct Taint {
 pub struct Toleration {
     /// `None` if the toleration has an empty key.
     pub key: Option<Name>,
-    /// `None` for the operator `Exists`.
+    /// `None` for any operator but `Equal`.
     pub value: Option<Name>,
+    /// For `Gt` and `Lt`: how the taint's value must compare with this number.
+    pub comparison: Option<(std::cmp::Ordering, i64)>,
     /// `None` if the toleration names no effect.
     pub effect: Option<TaintEffect>,
 }
@@ -80,6 +92,9 @@ impl Toleration {
     pub(crate) fn covers(&self, key: &str, value: &str, effect: TaintEffect) -> bool {
         self.key.as_deref().is_none_or(|own| own == key)
             && self.value.as_deref().is_none_or(|own| own == value)
+            && self
+                .comparison
+                .is_none_or(|(order, own)| value.parse().is_ok_and(|it: i64| it.cmp(&own) == order))
             && self.effect.is_none_or(|own| own == effect)
     }
 }

@@ -20,6 +20,7 @@ pub(super) struct ConstraintClass {
     /// The shape of any one member, for its selectors and tolerations.
     shape: Shape,
     filter: CardFilter,
+    known_models: Vec<crate::model::Name>,
     /// Its share of the demand.
     share: f32,
     /// For each size class, how many of its pods fit on one card.
@@ -75,6 +76,7 @@ impl ConstraintClass {
             Self {
                 shape: tally.first.shape.clone(),
                 filter: tally.first.demand.filter.clone(),
+                known_models: kind.known_models.clone(),
                 share: tally.demand() / all,
                 pods_per_card: tally.cards.iter().map(per_card).collect(),
                 free_slots: 0.0,
@@ -86,7 +88,8 @@ impl ConstraintClass {
     /// How many of its pods fit on `card`, a card of `node` in the given size class.
     pub fn pods_per_card(&self, node: &Node, card: Option<&Card>, size_class: usize) -> f32 {
         let model = card.map_or("", |card| &card.model);
-        let can_use = self.filter.accepts_model(model) && self.shape.may_run_on(node);
+        let can_use =
+            self.filter.accepts_model(model, &self.known_models) && self.shape.may_run_on(node);
         if can_use { self.pods_per_card[size_class] } else { 0.0 }
     }
 

@@ -95,10 +95,11 @@ impl Accounts {
         let Some(&claimant) = branches.as_ref().and_then(|paths| paths.own.last()) else {
             return false;
         };
-        // A slice that states no cores holds none, and is still in the way of guaranteed cores.
+        // A slice that states no cores holds none, and is still in the way of a pod that asks for some.
         let has_a_card_of = |resource: &QuotaResource| {
             matches!(resource, QuotaResource::Device { model: None, .. })
                 && resource.applies_to(&victim.class.shape)
+                && resource.estimate(&class.shape, 0) > 0
         };
         let holds_some = |resource: usize| {
             usage.amounts[resource] > 0 || has_a_card_of(&self.tree.resources[resource].1)

@@ -181,6 +181,12 @@ impl Scheduler {
         Explainer::new(&mut self.state, &mut self.search, self.now).pod(key, written, restate)
     }
 
+    /// The node that a waiting pod would get now without evictions, or why it would get none. `None`
+    /// if no such pod waits. This decides nothing.
+    pub fn would_place(&mut self, uid: &Name) -> Option<Result<Name, Box<Reason>>> {
+        Explainer::new(&mut self.state, &mut self.search, self.now).would_place(uid)
+    }
+
     /// Why a gang's members wait, worked out now. `None` if none waits, or they could start.
     pub fn explain_gang(&mut self, key: &ObjectKey) -> Option<Reason> {
         Explainer::new(&mut self.state, &mut self.search, self.now).gang(key)

@@ -51,7 +51,7 @@ pub(crate) fn fit(
         if let Some(why) = &inventory.closed {
             return Err(reject(DeviceRejection::Closed(why.clone())));
         }
-        if let Some(total) = inventory.counted {
+        if let Some(total) = inventory.counted.or(inventory.admitted_by_kubelet) {
             fit_count(demand, total.into(), requested).map_err(reject)?;
         }
         let mut ask_quota = |takes: &[Take]| {

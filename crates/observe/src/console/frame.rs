@@ -17,6 +17,7 @@ pub(super) enum Tab {
     Gangs,
     Quotas,
     Search,
+    Shadow,
 }
 
 impl Tab {
@@ -28,6 +29,7 @@ impl Tab {
             Self::Gangs => ("Gangs", "/gangs", "gangs"),
             Self::Quotas => ("Quotas", "/quotas", "quotas"),
             Self::Search => ("Search", "/search", "search"),
+            Self::Shadow => ("Shadow", "/shadow", "shadow"),
         }
     }
 
@@ -59,6 +61,12 @@ pub(super) fn served(
         main #main data-live {
             @if role == Role::Starting {
                 p.notice { "The scheduler is still reading the cluster, so this is not all of it." }
+            }
+            @if role == Role::Shadow && tab != Tab::Shadow {
+                p.notice {
+                    "Another scheduler places these pods. See "
+                    a href="/shadow" { "what Stowage would have done differently" } "."
+                }
             }
             (body)
         }
@@ -109,6 +117,7 @@ fn header(context: PageContext<'_>, role: Role, current: Option<Tab>, search: &M
         Role::Starting => ("warn", "Starting"),
         Role::Standby => ("good", "Live, standby"),
         Role::Leader => ("good", "Live"),
+        Role::Shadow => ("plain", "Shadow"),
         Role::Simulation => ("plain", "Simulation"),
     };
     html! {

@@ -18,7 +18,7 @@ use super::pages::{self, Filter, PageContext};
 use super::summary::FleetSummary;
 use super::{LOGO, SCRIPT, STYLE, guard};
 use crate::report::{self, PodExplanation};
-use crate::{Closed, SnapshotChannel};
+use crate::{Closed, Role, SnapshotChannel};
 
 /// The console. It answers to `localhost`, to IP addresses, and to `allowed_hosts`.
 pub fn router(channel: SnapshotChannel, allowed_hosts: Vec<String>) -> Router {
@@ -35,6 +35,7 @@ pub fn router(channel: SnapshotChannel, allowed_hosts: Vec<String>) -> Router {
         .route("/gangs", get(gangs))
         .route("/quotas", get(quotas))
         .route("/search", get(search))
+        .route("/shadow", get(shadow))
         .route("/api/nodes", get(node_rows))
         .route("/api/devices", get(device_rows))
         .route("/api/quotas", get(quota_rows))
@@ -170,6 +171,12 @@ async fn quotas(State(console): Shared, Query(asked): Query<Parameters>) -> Answ
 async fn search(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
     let heading = (Tab::Search, asked.q.clone());
     console.page(heading, move |context| Some(pages::search(context, &asked.q))).await
+}
+
+async fn shadow(State(console): Shared) -> Answer {
+    let comparisons =
+        (console.channel.role() == Role::Shadow).then(|| console.channel.comparisons());
+    console.page(Tab::Shadow.titled(), move |_| Some(pages::shadow(&comparisons?))).await
 }
 
 async fn node_rows(State(console): Shared) -> Answer {

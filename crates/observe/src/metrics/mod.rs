@@ -27,7 +27,7 @@ use axum::body::Body;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use prometheus::{IntGauge, TextEncoder};
+use prometheus::{IntCounterVec, IntGauge, TextEncoder};
 use stowage_core::model::Name;
 
 pub use self::attempt_timer::AttemptTimer;
@@ -36,7 +36,7 @@ use self::registry::MetricRegistry;
 pub use self::requests::Requests;
 pub use self::stages::Stages;
 pub use self::state::gauges;
-use crate::{Role, SnapshotChannel};
+use crate::{Comparison, Role, SnapshotChannel};
 
 /// How long a scrape waits for a snapshot before it answers without the cluster's gauges.
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -93,6 +93,17 @@ impl Metrics {
     /// The metrics of requests to the API server at `host`. A second call fails.
     pub fn requests(&self, host: &str) -> prometheus::Result<Requests> {
         Requests::new(&self.registry, host)
+    }
+
+    /// The counters of shadow mode, by outcome. A second call fails.
+    pub fn comparisons(&self) -> prometheus::Result<IntCounterVec> {
+        let help = "Pods for which shadow mode has compared its choice with the other scheduler's";
+        let counters =
+            self.registry.counters("stowage_shadow_comparisons_total", help, &["outcome"])?;
+        Comparison::OUTCOMES
+            .iter()
+            .for_each(|outcome| drop(counters.with_label_values(&[outcome])));
+        Ok(counters)
     }
 
     /// The counters and histograms, as text.

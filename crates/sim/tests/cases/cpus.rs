@@ -324,3 +324,13 @@ fn a_topology_that_cannot_be_read_gives_out_no_cpu_and_stops_no_other_pod() {
         assert!(run.0.warnings.concat().contains(key), "{:?}", run.0.warnings);
     }
 }
+
+#[test]
+fn a_sidecar_s_fraction_is_rounded_up_beside_whole_cpus() {
+    let proxy = json!([{"name": "proxy", "restartPolicy": "Always", "resources": {"limits": {"cpu": "100m"}}}]);
+    let run = on_two_sockets([pinned("serve", 2).with("spec/initContainers", proxy)]);
+    assert_eq!(
+        run.status("serve")["cpuset"],
+        on_two_sockets([pinned("serve", 3)]).status("serve")["cpuset"]
+    );
+}

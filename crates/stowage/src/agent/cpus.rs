@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use stowage_agent::{CpuOptions, Paths};
-use stowage_api::file::Source;
+use stowage_agent::{CpuOptions, KubeletConfig, Paths};
+use stowage_api::file::{FileError, Source};
 
 use crate::failure::Failure;
 use crate::service::period;
@@ -17,6 +17,9 @@ pub struct CpuArgs {
     /// The kubelet's configuration, for its reserved CPUs [default: config.yaml in --kubelet-dir]
     #[arg(long, value_name = "FILE")]
     kubelet_config: Option<PathBuf>,
+    /// The kubelet's --config-dir, whose *.conf files override that file
+    #[arg(long, value_name = "DIR")]
+    kubelet_config_dir: Option<PathBuf>,
     /// Whether to write containers' cpusets
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     apply_cpusets: bool,
@@ -31,12 +34,15 @@ impl CpuArgs {
         if let Some(file) = &self.kubelet_config {
             Source::settings(file)?;
         }
+        if let Some(folder) = &self.kubelet_config_dir {
+            std::fs::read_dir(folder).map_err(|error| FileError::new(folder.display(), error))?;
+        }
+        let file = self.kubelet_config.clone().unwrap_or_else(|| paths.kubelet.join("config.yaml"));
         let cgroups =
             self.cgroup_dir.clone().unwrap_or_else(|| paths.sysroot.join("sys/fs/cgroup"));
         Ok(CpuOptions {
             interval: self.topology_interval,
-            kubelet_config: (self.kubelet_config.clone())
-                .unwrap_or_else(|| paths.kubelet.join("config.yaml")),
+            kubelet_config: KubeletConfig { file, drop_ins: self.kubelet_config_dir.clone() },
             cgroups: self.apply_cpusets.then_some(cgroups),
         })
     }

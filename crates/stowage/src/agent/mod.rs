@@ -35,7 +35,7 @@ pub struct Args {
     /// How often the Lease is renewed; keep it well below the scheduler's --agent-timeout
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = period)]
     lease_interval: Duration,
-    /// The folder that holds the host's sys and proc
+    /// The folder that holds the host's sys, proc, dev and run
     #[arg(long, value_name = "DIR", default_value = "/")]
     sysroot: PathBuf,
     /// The kubelet's --root-dir

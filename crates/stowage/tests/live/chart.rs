@@ -18,9 +18,9 @@ use stowage_skip::skip;
 
 use crate::cluster::*;
 
-const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/stowage");
+pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/stowage");
 /// Not `kube-system`, whose accounts may edit records anyway.
-const NAMESPACE: &str = "gpu-system";
+pub const NAMESPACE: &str = "gpu-system";
 const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/gpu-system/leases/stowage";
 const WEBHOOKS: &str =
     "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/stowage";
@@ -37,7 +37,7 @@ inventory: {annotation: acme.example/cards}
 record: {allocated: acme.example/given}
 ";
 
-fn has_helm() -> bool {
+pub fn has_helm() -> bool {
     let is_there = programs::helm().unwrap().exists();
     if !is_there {
         skip("helm");
@@ -45,17 +45,17 @@ fn has_helm() -> bool {
     is_there
 }
 
-fn start(release: &Release, component: &str) -> Component {
+pub fn start(release: &Release, component: &str) -> Component {
     release.start(Path::new(&stowage()), component)
 }
 
 /// As its owner writes it: with no scheduler's name.
-fn asking_for(name: &str, resource: &str, amount: u64) -> PodBuilder {
+pub fn asking_for(name: &str, resource: &str, amount: u64) -> PodBuilder {
     of_scheduler("default-scheduler", pod(name, Ask::nothing().and(resource, amount)))
 }
 
 /// What admission would make of a pod, or why it refuses it.
-fn admit(api: &Api, pod: impl Into<Value>) -> Result<Value, String> {
+pub fn admit(api: &Api, pod: impl Into<Value>) -> Result<Value, String> {
     let pod = pod.into();
     let path = format!("{}?dryRun=All", collection_path(&pod));
     api.call(Method::POST, &path, &pod).map_err(|refusal| refusal.message)
@@ -63,7 +63,7 @@ fn admit(api: &Api, pod: impl Into<Value>) -> Result<Value, String> {
 
 /// Creates a pod once the webhook takes such pods, and waits until it runs.
 #[track_caller]
-fn run(api: &Api, pod: PodBuilder) -> Value {
+pub fn run(api: &Api, pod: PodBuilder) -> Value {
     eventually("the webhook takes the pod", || {
         admit(api, pod.clone()).is_ok_and(|pod| pod["spec"]["schedulerName"] == "stowage")
     });
@@ -118,6 +118,12 @@ fn each_component_works_after_an_install_and_an_upgrade() {
 
     let first = run(api, asking_for("first", "nvidia.com/gpumem", 3000));
     assert_mentions(first.annotation(Vendor::NVIDIA.allocated).unwrap(), &[",NVIDIA,3000,"]);
+    let metrics = plane.kubectl(&["get", "--raw", "/metrics"]);
+    for (schema, level) in [("leader-election", "leader-election"), ("scheduler", "workload-high")]
+    {
+        let labels = format!(r#"flow_schema="stowage-{schema}",priority_level="{level}""#);
+        assert!(metrics.contains(&format!("dispatched_requests_total{{{labels}}}")), "{labels}");
+    }
     let owner = pod_owner(&plane);
     eventually("records are protected", || {
         !may_annotate(&owner, "first", Vendor::NVIDIA.allocated)

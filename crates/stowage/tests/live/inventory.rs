@@ -195,3 +195,17 @@ fn card_that_is_lost_and_found_still_carries_its_pods() {
     cluster.assert_free_mib(5000);
     cluster.assert_sound();
 }
+
+#[test]
+fn a_card_whose_id_changes_under_a_pod_is_not_given_out_again() {
+    let cluster = Cluster::with_cards(1, 16_000);
+    let _scheduler = cluster.scheduler();
+    cluster.run(pod("old", Ask::slice(10_000)));
+    register(&cluster, &Card::row(2, 16_000)[1..]);
+    cluster.api.create(pod("next", Ask::slice(10_000)));
+    cluster.await_pod("next", "told of the old card", |pod| {
+        pod.why_waiting().is_some_and(|why| why.contains("without a usable allocation record"))
+    });
+    cluster.api.delete(&pod_path("old"));
+    assert_eq!(cards_of(&cluster.await_running("next")), ["GPU-1"]);
+}

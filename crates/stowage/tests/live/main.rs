@@ -28,5 +28,6 @@ mod quota;
 mod records;
 mod reporting;
 mod schema;
+mod trial;
 mod volumes;
 mod webhook;

@@ -133,12 +133,15 @@ fn plugin_finds_the_marks_that_it_expects() {
     let lock = cluster.lock("n1").expect("a lock");
     let time = lock.strip_suffix(",default,a").expect(&lock);
     assert!(time.parse::<Timestamp>().is_ok(), "{time} should be an RFC 3339 time");
-    cluster.await_pod("a", "has the label that HAMi's monitor selects by", |pod| {
-        pod["metadata"]["labels"]["hami.io/vgpu-node"] == "n1"
+    let is_labelled =
+        |pod: &serde_json::Value| pod["metadata"]["labels"]["hami.io/vgpu-node"] == "n1";
+    throughout(A_WHILE, "no write of ours conflicts with the plugin's", || {
+        !is_labelled(&cluster.api.pod("a"))
     });
 
     cluster.kubelet.resume();
     cluster.await_running("a");
+    cluster.await_pod("a", "has the label that HAMi's monitor selects by", is_labelled);
     cluster.assert_sound();
 }
 

@@ -94,6 +94,12 @@ impl RealNode {
         FOLDER.into()
     }
 
+    /// Gives the runtime the image in an OCI archive, under the name of this repository.
+    pub fn import_image(&self, archive: &Path, repository: &str) {
+        let programs = sandbox::runtime().expect("the sandbox");
+        runtime::import(&programs, archive, &["--base-name", repository]);
+    }
+
     /// Kills the kubelet. Its containers go on.
     pub fn stop_kubelet(&mut self) {
         self.kubelet.kill();

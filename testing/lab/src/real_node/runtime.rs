@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
-use std::{env, fs, iter};
+use std::{env, fs};
 
 use serde_json::json;
 
@@ -31,7 +31,11 @@ pub(super) fn start(programs: &Path, folder: &Path) -> Process {
     let config = format!(
         r#"version = 2
         disabled_plugins = ["io.containerd.internal.v1.opt"]
+        [plugins."io.containerd.nri.v1.nri"]
+        disable = false
         [plugins."io.containerd.grpc.v1.cri"]
+        enable_cdi = true
+        cdi_spec_dirs = ["/var/run/cdi"]
         sandbox_image = "{IMAGE}"
         disable_apparmor = true
         restrict_oom_score_adj = true
@@ -58,11 +62,18 @@ pub(super) fn start(programs: &Path, folder: &Path) -> Process {
     let mut build = Command::new("sh");
     build.args(["-ec", BUILD_IMAGE, "sh"]).arg(programs.join("bin/busybox"));
     build.args([config.to_string(), manifest.to_string()]);
-    let mut import = Command::new(programs.join("usr/bin/ctr"));
-    import.args(["--address", SOCKET, "--namespace", "k8s.io", "images", "import", "image.tar"]);
-    for mut step in iter::once(build).chain([import]) {
-        let output = step.current_dir(folder).output().expect("a program");
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    }
+    succeed(build.current_dir(folder));
+    import(programs, &folder.join("image.tar"), &[]);
     containerd
+}
+
+pub(super) fn import(programs: &Path, archive: &Path, options: &[&str]) {
+    let mut ctr = Command::new(programs.join("usr/bin/ctr"));
+    ctr.args(["--address", SOCKET, "--namespace", "k8s.io", "images", "import"]);
+    succeed(ctr.args(options).arg(archive));
+}
+
+fn succeed(command: &mut Command) {
+    let output = command.output().expect("a program");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }

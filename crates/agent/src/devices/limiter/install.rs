@@ -18,6 +18,9 @@ use crate::devices::enforcement::ContainerSetup;
 
 /// Where containers find the files.
 const HOME: &str = "/usr/local/stowage";
+/// Takes the place of all the files for a container with whole cards, which has nothing to be held to.
+/// Only the agent reads it. It is written as the limits are.
+pub(super) const WHOLE_CARDS: &str = "whole-cards";
 /// A container's processes may run as any user.
 const READABLE: u32 = 0o644;
 const WRITABLE: u32 = 0o666;
@@ -63,6 +66,9 @@ impl Limiter {
         };
         let limits =
             Limits { policy: self.policy, slices: container.shares.iter().map(slice).collect() };
+        if container.shares.iter().all(CardShare::is_whole) {
+            return fs::write(container.folder.join(WHOLE_CARDS), limits.to_string());
+        }
         edits.mounts.extend(self.install(&limits, container.folder, container.state)?);
         Ok(())
     }

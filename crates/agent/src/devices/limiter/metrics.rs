@@ -41,7 +41,7 @@ const GAUGES: [(&str, &str, GaugeValue); 8] = [
 ];
 
 fn used(reading: &SliceUsage) -> Option<f64> {
-    reading.state.map(|state| state.used_bytes() as f64)
+    reading.used_bytes.map(|bytes| bytes as f64)
 }
 
 fn held(reading: &SliceUsage, purpose: Purpose) -> Option<f64> {

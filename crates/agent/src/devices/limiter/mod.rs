@@ -8,4 +8,4 @@ mod usage;
 
 pub use install::Limiter;
 pub use trim::trim_writable_files;
-pub use usage::watch_usage;
+pub(super) use usage::watch_usage;

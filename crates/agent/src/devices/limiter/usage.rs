@@ -13,9 +13,10 @@ use stowage_limiter_files::{LIMITS, STATE};
 use tokio::sync::watch;
 use tracing::warn;
 
+use super::install::WHOLE_CARDS;
 use super::metrics::ContainerMetrics;
 use super::state::{self, CardState};
-use crate::devices::folders;
+use crate::devices::{OfferedCards, folders};
 use crate::{Context, Pods};
 
 const READ_EVERY: Duration = Duration::from_secs(5);
@@ -29,15 +30,19 @@ pub struct SliceUsage {
     /// The slice's position among the container's slices.
     pub index: usize,
     pub slice: Slice,
-    /// Missing if the state file is corrupt.
+    /// Missing for a whole card, and if the state file is corrupt.
     pub state: Option<CardState>,
+    pub used_bytes: Option<u64>,
     /// The percentage of the card's time since the last reading.
     pub percent: Option<f64>,
 }
 
 /// Gives the value for the Lease's annotation. Containers that an earlier agent has set up are read
 /// too, whatever enforces slices now.
-pub fn watch_usage(context: &Context) -> prometheus::Result<watch::Receiver<Option<String>>> {
+pub(in crate::devices) fn watch_usage(
+    context: &Context,
+    offered: watch::Receiver<OfferedCards>,
+) -> prometheus::Result<watch::Receiver<Option<String>>> {
     let (metrics, (report, reported)) =
         (ContainerMetrics::new(&context.registry)?, watch::channel(None));
     let (pods, state) = (context.pods.clone(), context.paths.state.clone());
@@ -46,7 +51,8 @@ pub fn watch_usage(context: &Context) -> prometheus::Result<watch::Receiver<Opti
         let mut reader = UsageReader { state, last: HashMap::new() };
         loop {
             let pods = pods.borrow().clone().unwrap_or_default();
-            let readings = reader.read(&pods, Instant::now());
+            let cards = offered.borrow().clone();
+            let readings = reader.read(&pods, &cards, Instant::now());
             metrics.update(&readings);
             let slices: Vec<Usage> = readings.iter().filter_map(SliceUsage::usage).collect();
             report.send_replace(usage::write(&slices));
@@ -62,7 +68,7 @@ impl SliceUsage {
             pod: self.pod.metadata.uid.to_string(),
             container: self.position,
             card: self.slice.card.clone(),
-            memory: u32::try_from(self.state?.used_bytes() >> 20).unwrap_or(u32::MAX),
+            memory: u32::try_from(self.used_bytes? >> 20).unwrap_or(u32::MAX),
             cores: self.percent.map(|percent| percent.round() as u32),
         })
     }
@@ -75,42 +81,69 @@ struct UsageReader {
 }
 
 impl UsageReader {
-    fn read(&mut self, pods: &Pods, now: Instant) -> Vec<SliceUsage> {
+    fn read(&mut self, pods: &Pods, cards: &OfferedCards, now: Instant) -> Vec<SliceUsage> {
         let (last, mut readings) = (std::mem::take(&mut self.last), Vec::new());
         for pod in pods.values().filter(|pod| !pod.is_terminal()) {
             for (position, container) in pod.all_containers().enumerate() {
                 let folder = folders::path(&self.state, &pod.metadata.uid, &container.name);
-                let limits = fs::read_to_string(folder.join(LIMITS)).map(|text| text.parse());
-                let Ok(Ok(Limits { slices, .. })) = limits else { continue };
+                let unmeasured = |(index, slice)| SliceUsage {
+                    pod: pod.clone(),
+                    position,
+                    container: container.name.to_string(),
+                    index,
+                    slice,
+                    state: None,
+                    used_bytes: None,
+                    percent: None,
+                };
+                let slices_in = |file: &str| {
+                    let limits =
+                        fs::read_to_string(folder.join(file)).ok()?.parse::<Limits>().ok()?;
+                    Some(limits.slices.into_iter().enumerate().map(unmeasured))
+                };
+                let Some(slices) = slices_in(LIMITS) else {
+                    // An init container's card goes on to the pod's other containers.
+                    let whole = slices_in(WHOLE_CARDS).filter(|_| !has_ended(pod, position));
+                    readings.extend(whole.into_iter().flatten().map(|it| from_card(it, cards)));
+                    continue;
+                };
                 let before = last.get(&folder);
-                let cards = state::read(&folder.join(STATE)).inspect_err(|cause| {
-                    if before.is_none_or(|(_, cards)| cards.is_some()) {
+                let states = state::read(&folder.join(STATE)).inspect_err(|cause| {
+                    if before.is_none_or(|(_, states)| states.is_some()) {
                         warn!(pod = %pod.metadata.key(), container = %container.name, "cannot read its use: {cause}");
                     }
                 });
-                let cards = cards.ok().map(Vec::from);
-                for (index, slice) in slices.into_iter().enumerate() {
-                    let state = cards.as_ref().map(|cards| cards[index]);
-                    let percent = before.and_then(|(then, cards)| {
-                        percent(cards.as_ref()?[index], state?, now - *then)
+                let states = states.ok().map(Vec::from);
+                readings.extend(slices.map(|slice| {
+                    let state = states.as_ref().map(|states| states[slice.index]);
+                    let percent = before.and_then(|(then, earlier)| {
+                        percent(earlier.as_ref()?[slice.index], state?, now - *then)
                     });
-
-                    let (pod, container) = (pod.clone(), container.name.to_string());
-                    readings.push(SliceUsage {
-                        pod,
-                        position,
-                        container,
-                        index,
-                        slice,
+                    SliceUsage {
                         state,
+                        used_bytes: state.map(|it| it.used_bytes()),
                         percent,
-                    });
-                }
-                self.last.insert(folder, (now, cards));
+                        ..slice
+                    }
+                }));
+                self.last.insert(folder, (now, states));
             }
         }
         readings
     }
+}
+
+fn has_ended(pod: &Pod, position: usize) -> bool {
+    let init = pod.spec.init_containers.get(position);
+    init.is_some_and(|own| !own.is_sidecar()) && &*pod.status.phase != "Pending"
+}
+
+/// All that happens on a whole card is its container's doing.
+fn from_card(slice: SliceUsage, cards: &OfferedCards) -> SliceUsage {
+    let mut detected = cards.values().flatten().map(|card| &card.detected);
+    let Some(card) = detected.find(|card| card.id == slice.slice.card) else { return slice };
+    let percent = card.utilization.compute_percent.map(f64::from);
+    SliceUsage { used_bytes: card.utilization.memory_bytes, percent, ..slice }
 }
 
 /// `None` for launches that were not timed, as under the policy `disable`.

@@ -2,15 +2,19 @@
 
 use nvml_wrapper::bitmasks::event::EventTypes;
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
+use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::enums::event::XidError;
 use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper::{Device, EventSet, Nvml};
 use tracing::{info, warn};
 
+use super::faults::Fault;
+use super::xid;
 use crate::devices::card::Utilization;
 
-/// Xids that a program causes, and that leave the card fit for others.
-const APPLICATION_XIDS: [u64; 6] = [13, 31, 43, 45, 68, 109];
+/// `NVML_FI_DEV_GET_GPU_RECOVERY_ACTION`, which drivers have from version 570.
+const RECOVERY_ACTION: FieldId = FieldId(230);
 /// A program that faults without end must not keep us from the other cards.
 const MAX_EVENTS_PER_POLL: usize = 1000;
 
@@ -30,20 +34,29 @@ impl<'a> Monitor<'a> {
         Self { id, device, events }
     }
 
-    /// The first fault among the events since the last call.
-    pub fn new_fault(&self) -> Option<String> {
-        let set = self.events.as_ref()?;
-        let events = std::iter::from_fn(|| set.wait(0).ok()).take(MAX_EVENTS_PER_POLL);
-        events.filter_map(|event| event.event_data).find_map(|xid| match xid {
-            XidError::Value(xid) if APPLICATION_XIDS.contains(&xid) => {
-                info!("a program on card {} has caused Xid {xid}", self.id);
+    /// The faults among the events since the last call.
+    pub fn new_faults(&self) -> Vec<Fault> {
+        let events = std::iter::from_fn(|| self.events.as_ref()?.wait(0).ok());
+        let fault = |xid| match xid {
+            XidError::Value(xid) => xid::fault(xid).or_else(|| {
+                info!("card {} stays in service after Xid {xid}", self.id);
                 None
+            }),
+            XidError::Unknown => Some("an Xid without a number".to_owned().into()),
+        };
+        events.take(MAX_EVENTS_PER_POLL).filter_map(|event| fault(event.event_data?)).collect()
+    }
+
+    /// Fails if the driver asks for something to be done about the card.
+    pub fn check_recovery_action(&self) -> Result<(), String> {
+        let values = self.device.field_values_for(&[RECOVERY_ACTION]).unwrap_or_default();
+        match values.into_iter().flatten().find_map(|sample| sample.value.ok()) {
+            Some(SampleValue::U32(2)) => Err("the driver asks for a reboot of the node".to_owned()),
+            Some(SampleValue::U32(1..)) => {
+                Err("the driver asks for it to be drained or reset".to_owned())
             }
-            XidError::Value(48) => Some("Xid 48: a double-bit memory error".to_owned()),
-            XidError::Value(79) => Some("Xid 79: it has fallen off the bus".to_owned()),
-            XidError::Value(xid) => Some(format!("Xid {xid}")),
-            XidError::Unknown => Some("an Xid without a number".to_owned()),
-        })
+            _ => Ok(()),
+        }
     }
 
     /// Fails only if the card is lost or needs a reset.

@@ -8,12 +8,12 @@ use tracing::{info, warn};
 
 use super::node_view::{NodeView, StartingContainer};
 use super::proto::device_plugin::{
-    AllocateRequest, AllocateResponse, ContainerAllocateResponse, DeviceSpec, Mount,
+    AllocateRequest, AllocateResponse, CdiDevice, ContainerAllocateResponse, DeviceSpec, Mount,
 };
 use super::{Plugin, kubelet};
 use crate::devices::container_edits::ContainerEdits;
 use crate::devices::enforcement::ContainerSetup;
-use crate::devices::folders;
+use crate::devices::{device_nodes, folders};
 
 /// How long to keep trying to tell which container is starting. The kubelet starts no other pod
 /// meanwhile.
@@ -93,7 +93,14 @@ impl Plugin {
         let shares = &view.shares(starting, &cards)?;
         let profile = self.profile().agent.clone().unwrap_or_default();
         let mut edits = ContainerEdits::new(&profile, shares)?;
+        // In a user namespace every mount needs an id mapping, which the kernel refuses for /dev.
+        if starting.pod.spec.host_users == Some(false) {
+            edits.mounts.retain(|mount| mount.host_path != "/dev/null");
+        }
         if profile.nvml {
+            edits.cdi_devices =
+                self.cdi.names(&cards, shares.iter().map(|it| &it.card.detected.id));
+            edits.devices.extend(device_nodes::of(shares, &self.context.paths.sysroot));
             let (state, uid) = (&self.context.paths.state, &starting.pod.metadata.uid);
             let enforce =
                 folders::create(state, uid, &starting.container.name).and_then(|folder| {
@@ -107,17 +114,22 @@ impl Plugin {
 }
 
 fn to_response(
-    ContainerEdits { env, devices, mounts }: ContainerEdits,
+    ContainerEdits { env, devices, mounts, cdi_devices }: ContainerEdits,
 ) -> ContainerAllocateResponse {
     let mounts = mounts.into_iter().map(|mount| Mount {
         container_path: mount.container_path,
         host_path: mount.host_path,
         read_only: !mount.writable,
     });
-    let devices = devices.into_iter().map(|path| DeviceSpec {
-        container_path: path.clone(),
-        host_path: path,
+    let devices = devices.into_iter().map(|node| DeviceSpec {
+        container_path: node.container_path,
+        host_path: node.host_path,
         permissions: "rw".to_owned(),
     });
-    ContainerAllocateResponse { envs: env, mounts: mounts.collect(), devices: devices.collect() }
+    ContainerAllocateResponse {
+        envs: env,
+        mounts: mounts.collect(),
+        devices: devices.collect(),
+        cdi_devices: cdi_devices.into_iter().map(|name| CdiDevice { name }).collect(),
+    }
 }

@@ -24,6 +24,7 @@ use tracing::{info, warn};
 
 use self::proto::device_plugin::device_plugin_server::DevicePluginServer;
 use self::service::Service;
+use super::cdi::CdiSpec;
 use super::metrics::AllocationCounters;
 use super::{Enforcement, OfferedCards};
 use crate::Context;
@@ -42,6 +43,7 @@ pub(super) struct Plugin {
     pub kind: KindId,
     pub offered: watch::Receiver<OfferedCards>,
     pub enforcement: Arc<Enforcement>,
+    pub cdi: Arc<CdiSpec>,
     pub allocations: AllocationCounters,
 }
 

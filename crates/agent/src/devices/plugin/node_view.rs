@@ -76,9 +76,7 @@ impl NodeView<'_> {
             });
         let mut candidates: Vec<StartingContainer> = candidates.collect();
         if candidates.len() > 1 {
-            let names: Vec<_> =
-                candidates.iter().map(|it| it.pod.metadata.key().to_string()).collect();
-            return Err(format!("it could be any of {}", names.join(", ")));
+            return Err(format!("it could be any of {} pods", candidates.len()));
         }
         candidates
             .pop()
@@ -108,9 +106,11 @@ impl NodeView<'_> {
         let used = self.card_use_with(starting.pod, cards)?;
         let checks = self.translator.profiles()[self.kind.0].kind().checks;
         for (card, used) in cards.iter().zip(used) {
+            // Pods that were placed under HAMi's plugin count the driver's own memory as the card's.
+            let memory = card.memory.saturating_add(card.detected.reserved_memory);
             let excess = [
                 (true, used.slots, card.slots, "containers"),
-                (checks.memory, used.memory, card.memory, "MiB"),
+                (checks.memory, used.memory, memory, "MiB"),
                 (checks.cores, used.cores, card.cores, "cores"),
             ];
             let excess =

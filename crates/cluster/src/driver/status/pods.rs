@@ -9,11 +9,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use stowage_api::objects::ObjectKind;
+use stowage_api::objects::{Meta, ObjectKind};
 use stowage_api::protocol::reservation;
 use stowage_api::wording;
 use stowage_core::model::{Moment, Name};
-use stowage_core::reason::{Cause, Reason};
+use stowage_core::reason::{Cause, GangWait, QuotaBound, QuotaRejection, Reason, Rejection};
 
 use crate::driver::binder::Binder;
 use crate::driver::events::Occurrence;
@@ -28,6 +28,8 @@ const POD_SCHEDULED: &str = "PodScheduled";
 /// each such write.
 const INITIAL_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
+/// The API server keeps an event for an hour.
+const EVENT_EVERY: Duration = Duration::from_secs(30 * 60);
 
 /// What should be on one pending pod, and what has been written to it.
 #[derive(Default)]
@@ -44,6 +46,27 @@ struct PendingStatus {
     pause: Duration,
     /// When a condition with the same cause may next be written.
     next_refresh: Moment,
+    events_sent: u32,
+    /// When the pod next gets an event although its cause is the same.
+    next_event: Option<Moment>,
+}
+
+impl PendingStatus {
+    fn send_event(&mut self, pod: &Meta, wanted: &WantedCondition, handle: &mut Handle) {
+        // The count tells a cause that has returned from its first time. The period does so across
+        // restarts, which begin the count again.
+        let period =
+            handle.now().wall.as_duration().as_secs() / EVENT_EVERY.as_secs().cast_signed();
+        handle.warning_event(Occurrence {
+            kind: ObjectKind::Pod,
+            object: ObjectRef::of(pod),
+            reason: "FailedScheduling",
+            dedup_key: &format!("{} {} {period}", wanted.cause, self.events_sent),
+            message: wanted.message.clone(),
+        });
+        self.events_sent = self.events_sent.wrapping_add(1);
+        self.next_event = Some(handle.now().moment + EVENT_EVERY);
+    }
 }
 
 /// The condition that a pod should have.
@@ -124,8 +147,11 @@ impl PodStatusWriter {
         }
     }
 
-    pub fn remove(&mut self, uid: &Name) {
-        self.by_uid.remove(uid);
+    pub fn remove(&mut self, uid: &Name, handle: &mut Handle) {
+        if self.by_uid.remove(uid).is_some_and(|status| status.next_event.is_some()) {
+            // The job finds nothing to do, and so gives up its timer.
+            handle.enqueue(Job::PodStatus(uid.clone()));
+        }
     }
 
     pub fn advance(
@@ -158,6 +184,13 @@ impl PodStatusWriter {
                 .as_deref()
                 .map(|reason| unschedulable(reason, &pod.metadata.namespace, handle))
         };
+        let waits = wanted.as_ref().filter(|_| !is_being_bound);
+        if let Some(wanted) = waits
+            && *status.next_event.get_or_insert(now.moment + EVENT_EVERY) <= now.moment
+        {
+            status.send_event(&pod.metadata, wanted, handle);
+        }
+        let next_event = waits.and(status.next_event);
         let current = pod.condition(POD_SCHEDULED).filter(|it| *it.status == *"False");
         let is_current = |wanted: &mut WantedCondition| {
             current.is_some_and(|it| *it.reason == *wanted.reason && *it.message == *wanted.message)
@@ -171,21 +204,18 @@ impl PodStatusWriter {
         let is_refresh =
             wanted.as_ref().is_some_and(|it| status.current_cause.as_ref() == Some(&it.cause));
         if nominated.is_none() {
-            wanted.as_ref()?;
+            if wanted.is_none() {
+                return Some(Step::Sleep(next_event));
+            }
             if is_refresh && now.moment < status.next_refresh {
                 return Some(Step::Sleep(Some(status.next_refresh)));
             }
         }
-        let condition = wanted.map(|WantedCondition { reason, message, cause }| {
-            if !is_being_bound && !is_refresh && status.sent_cause.as_ref() != Some(&cause) {
-                handle.warning_event(Occurrence {
-                    kind: ObjectKind::Pod,
-                    object: ObjectRef::of(&pod.metadata),
-                    reason: "FailedScheduling",
-                    dedup_key: &cause,
-                    message: message.clone(),
-                });
+        let condition = wanted.map(|wanted| {
+            if !is_being_bound && !is_refresh && status.sent_cause.as_ref() != Some(&wanted.cause) {
+                status.send_event(&pod.metadata, &wanted, handle);
             }
+            let WantedCondition { reason, message, cause } = wanted;
             status.sent_cause = Some(cause);
             let since = current.is_none().then_some(now.wall);
             Condition { kind: POD_SCHEDULED, status: false, reason, message, since }
@@ -223,13 +253,35 @@ impl PodStatusWriter {
 
 fn unschedulable(reason: &Reason, namespace: &str, handle: &Handle) -> WantedCondition {
     WantedCondition {
-        // Autoscalers add nodes for `Unschedulable`, which would not help a refused bind.
-        reason: match reason.cause {
-            Cause::BindRefused { .. } => "SchedulerError",
-            _ => "Unschedulable",
-        },
+        reason: condition_reason(&reason.cause),
         message: handle.translator().describe(reason, namespace),
         cause: wording::gist(reason),
+    }
+}
+
+/// Autoscalers add a node for every pod that is `Unschedulable`, so only a pod that one could help is.
+fn condition_reason(cause: &Cause) -> &'static str {
+    let of_quota = |rejection: &QuotaRejection| match rejection.bound {
+        // These grow with the cluster.
+        QuotaBound::Share | QuotaBound::Unlent => "Unschedulable",
+        QuotaBound::Max | QuotaBound::Namespace | QuotaBound::Guarantee => "WaitingForQuota",
+    };
+    match cause {
+        Cause::Quota(rejection) => of_quota(rejection),
+        Cause::NoNode(rejections) => match rejections.first() {
+            Some((Rejection::Quota(rejection), _)) => of_quota(rejection),
+            _ => "Unschedulable",
+        },
+        Cause::Reserved { .. } => "Unschedulable",
+        Cause::InvalidQuota(..) | Cause::UnknownQuota(_) | Cause::ClosedQuota(_) => {
+            "WaitingForQuota"
+        }
+        Cause::Gang(_, GangWait::DoesNotFit { cause, .. }) => condition_reason(cause),
+        Cause::Gang(..) => "WaitingForGang",
+        Cause::Claim(..) => "WaitingForVolume",
+        Cause::NominationFirst(_) => "WaitingForPreemption",
+        Cause::Blocked(_) => "InvalidRequest",
+        Cause::BindRefused { .. } => "SchedulerError",
     }
 }
 

@@ -15,7 +15,7 @@ use super::state::State;
 use super::{report, reserved_for_others, snapshot};
 use crate::holder::{EquivalenceClass, Holder, NodeId, PodId};
 use crate::ledger::Ledger;
-use crate::model::{Moment, ObjectKey, Shape};
+use crate::model::{Moment, Name, ObjectKey, Shape};
 use crate::queue::EntryKey;
 use crate::quota::QuotaCheck;
 use crate::reason::{Cause, Gathering, Reason, Rejection};
@@ -54,6 +54,21 @@ impl<'a> Explainer<'a> {
         };
         let groups = groups::group_nodes(&self.state.ledger, results);
         Some(Explanation { pod: snapshot::pod_view(self.state, id), finding, groups })
+    }
+
+    pub fn would_place(&mut self, uid: &Name) -> Option<Result<Name, Box<Reason>>> {
+        let id = self.state.pods.find(uid)?;
+        let cause = match &self.state.pods[id].state {
+            SchedulingState::Blocked(blocker) => Cause::Blocked(blocker.clone()),
+            SchedulingState::Queued(_) => {
+                match WhatIf::about(self.state, self.search, id, self.now) {
+                    Ok(mut what_if) => return Some(what_if.result()),
+                    Err(cause) => cause,
+                }
+            }
+            _ => return None,
+        };
+        Some(Err(Box::new(cause.into())))
     }
 
     pub fn gang(&mut self, key: &ObjectKey) -> Option<Reason> {

@@ -105,6 +105,7 @@ fn tolerations(what_if: &mut WhatIf<'_>, results: &[NodeResult]) -> Vec<Remedy> 
     }
     let tolerate = |set: Vec<Taint>| {
         let tolerations = set.iter().map(|Taint { key, value, effect }| Toleration {
+            comparison: None,
             key: Some(key.clone()),
             value: Some(value.clone()),
             effect: Some(*effect),

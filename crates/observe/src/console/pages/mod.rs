@@ -8,6 +8,7 @@ mod node;
 mod pod;
 mod quotas;
 mod search;
+mod shadow;
 mod waiting;
 
 use maud::{Markup, html};
@@ -18,6 +19,7 @@ pub(super) use self::node::node;
 pub(super) use self::pod::pod;
 pub(super) use self::quotas::quotas;
 pub(super) use self::search::search;
+pub(super) use self::shadow::shadow;
 pub(super) use self::waiting::{waiting, waiting_groups};
 use super::drawing::figure;
 use super::links::Links;

@@ -5,10 +5,11 @@ use stowage_nvml_stand_in::Machine;
 use super::*;
 use crate::cluster::cards_of;
 
-const APPLICATION_XIDS: [u64; 6] = [13, 31, 43, 45, 68, 109];
+const APPLICATION_XIDS: [u64; 10] = [13, 31, 43, 45, 63, 68, 92, 94, 121, 109];
 
 fn start_agent(machine: &Machine, sysroot: &Path, accounts: &Accounts) -> Agent {
     Agent::on_made_up_node("n1", &stowage(), &accounts.agent, |agent| {
+        agent.arg("--state-dir").arg(sysroot);
         machine.show_to(agent).arg("--recheck-after=1s").arg("--sysroot").arg(sysroot)
     })
 }
@@ -26,7 +27,7 @@ fn card_health_goes_both_ways_and_a_programs_xid_is_no_fault() {
     machine.raise_xid(1, 79);
     machine.set_lost(1, true);
     eventually("a card is out", || {
-        !published(api, "n1", FAULTS).is_null() && agent.log().contains("caused Xid 109")
+        !published(api, "n1", FAULTS).is_null() && agent.log().contains("after Xid 109")
     });
     assert_eq!(published(api, "n1", FAULTS), json!({"GPU-1": "Xid 79: it has fallen off the bus"}));
 
@@ -65,6 +66,8 @@ fn cards_are_published_with_their_numa_nodes_links_and_load_and_withdrawn_with_t
     }
     machine.set_load(2, 5 << 20, 70);
     machine.enable_mig(4);
+    machine.set_memory(2, 16_616, 616);
+    machine.set_memory(1, 0, 0);
     let mut agent = start_agent(&machine, folder.path(), &accounts);
     eventually("the cards are listed", || !published(api, "n1", Vendor::NVIDIA.register).is_null());
 
@@ -74,6 +77,7 @@ fn cards_are_published_with_their_numa_nodes_links_and_load_and_withdrawn_with_t
         "type": "NVIDIA-Tesla T4", "numa": 1, "mode": "hami-core", "health": true,
     });
     assert_eq!((&cards[2], &cards[4]["numa"]), (&third, &json!(-1)));
+    assert!(cards[1]["devmem"].as_u64() > Some(0), "a card without memory has the host's");
     assert!(published(api, "n1", FAULTS).text("/GPU-4").contains("MIG"));
     let scores = published(api, "n1", "hami.io/node-nvidia-score");
     assert_eq!(scores[0]["score"], json!({"GPU-1": 50, "GPU-2": 10, "GPU-3": 210, "GPU-4": 10}));
@@ -108,4 +112,48 @@ fn cards_are_published_with_their_numa_nodes_links_and_load_and_withdrawn_with_t
         keys.iter().all(|key| node.annotation(key).is_none())
     });
     assert_eq!(agent.fetch("/healthz").unwrap(), "ok\n");
+}
+
+#[test]
+fn a_card_that_needs_a_reset_or_hangs_stays_out_across_a_restart() {
+    let (plane, folder) = (ControlPlane::start(), tempfile::tempdir().unwrap());
+    let (api, accounts) = (plane.api(), Accounts::create(&plane));
+    api.create(made_up_node("n1"));
+    let machine = Machine::new(folder.path(), 3, 16_000);
+    let agent = start_agent(&machine, folder.path(), &accounts);
+    eventually("the cards are listed", || !published(api, "n1", Vendor::NVIDIA.register).is_null());
+    let out = || {
+        let faults = published(api, "n1", FAULTS);
+        faults.as_object().into_iter().flatten().map(|(id, _)| &**id).collect::<Vec<_>>().join(" ")
+    };
+
+    machine.set_needs_reset(1, true);
+    machine.raise_xid(0, 119);
+    eventually("both are out", || out() == "GPU-0 GPU-1");
+    drop(agent);
+    let _agent = start_agent(&machine, folder.path(), &accounts);
+    throughout(3 * crate::cluster::A_WHILE, "they stay out", || out() == "GPU-0 GPU-1");
+    machine.set_needs_reset(1, false);
+    eventually("the driver says that one has been reset", || out() == "GPU-0");
+    std::fs::remove_file(folder.path().join("faults/GPU-0")).unwrap();
+    eventually("an administrator says so of the other", || out().is_empty());
+
+    machine.set_hung(2, true);
+    eventually_within(3 * PATIENCE, "no card is watched", || out() == "GPU-0 GPU-1 GPU-2");
+    machine.set_hung(2, false);
+    eventually("all are back", || out().is_empty());
+}
+
+#[test]
+fn an_agent_without_nvml_stops_for_a_new_container_when_the_driver_appears() {
+    let (plane, host) = (ControlPlane::start(), tempfile::tempdir().unwrap());
+    plane.api().create(made_up_node("n1"));
+    let mut agent =
+        Agent::on_made_up_node("n1", &stowage(), &Accounts::create(&plane).agent, |agent| {
+            agent.arg("--nvml-library").arg(host.path().join("none.so"));
+            agent.arg("--recheck-after=1s").arg("--sysroot").arg(host.path())
+        });
+    eventually("it finds no card", || agent.log().contains("no NVIDIA card is in service"));
+    std::fs::create_dir_all(host.path().join("sys/module/nvidia")).unwrap();
+    assert_eq!(agent.wait_for_exit().code(), Some(1));
 }

@@ -1,5 +1,6 @@
-//! The chart's pods in real containers: their users, capabilities, mounts and tokens at work.
+//! The chart's pods in real containers of our image: their users, capabilities, mounts and tokens at work.
 
+use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -7,29 +8,45 @@ use stowage_cuda_lab::{LIMITER, built};
 use stowage_lab::*;
 
 use super::{CHART, NAMESPACE, admit, has_helm};
-use crate::agent::inventory;
 use crate::cluster::*;
 
-/// What makes the lab's busybox image into ours, and leads it to the API server.
-fn furnishings(node: &RealNode, limiter: &Path) -> Value {
-    let libraries = ["/lib", "/lib64", "/usr/lib"].into_iter().filter(|it| Path::new(it).exists());
-    let (stowage, limiter) = (stowage(), limiter.to_str().unwrap());
-    let programs = [(&*stowage, "/bin/stowage"), (limiter, "/bin/libstowage_limiter.so")];
-    let (volumes, mounts): (Vec<_>, Vec<_>) = (libraries.map(|it| (it, it)).chain(programs))
-        .enumerate()
-        .map(|(number, (outside, inside))| {
-            let name = format!("image-{number}");
-            let mount = json!({"name": name, "mountPath": inside, "readOnly": true});
-            (json!({"name": name, "hostPath": {"path": outside}}), mount)
-        })
-        .unzip();
+#[path = "../../../../../xtask/src/oci.rs"]
+mod oci;
+
+/// The GPU Operator's only CDI spec, with /dev/null for the cards and a variable for the driver.
+const OPERATOR_S_SPEC: &str = "
+cdiVersion: 0.5.0
+kind: management.nvidia.com/gpu
+devices:
+- name: all
+  containerEdits:
+    deviceNodes:
+    - {path: /dev/nvidia0, hostPath: /dev/null}
+    - {path: /dev/nvidia1, hostPath: /dev/null}
+    - {path: /dev/nvidiactl, hostPath: /dev/null}
+containerEdits:
+  env: [DRIVER=injected]
+";
+
+fn import_our_image(node: &RealNode, limiter: &Path) {
+    let architecture = oci::ARCHITECTURES.iter().find(|own| own.is_this_machine_s()).unwrap();
+    let programs =
+        [oci::Programs { architecture, stowage: stowage().into(), limiter: limiter.into() }];
+    let archive = node.folder().join("stowage.oci.tar");
+    oci::pack(&programs, &archive).unwrap();
+    node.import_image(&archive, "localhost/stowage");
+    fs::remove_file(archive).unwrap();
+}
+
+/// Nothing here routes a Service's address, so a pod is told the API server's own.
+fn way_to_api_server(node: &RealNode) -> Value {
     let address = node.api.get("/api")["serverAddressByClientCIDRs"][0]["serverAddress"].take();
     let (host, port) = address.text("").rsplit_once(':').unwrap();
     let env = json!([
         {"name": "KUBERNETES_SERVICE_HOST", "value": host},
         {"name": "KUBERNETES_SERVICE_PORT", "value": port},
     ]);
-    json!({"extraVolumes": volumes, "extraVolumeMounts": mounts, "extraEnv": env})
+    json!({"extraEnv": env})
 }
 
 #[test]
@@ -39,12 +56,17 @@ fn the_three_pods_serve_a_slice_and_an_exclusive_cpu_under_a_real_kubelet() {
     }
     let limiter = built(LIMITER);
     RealNode::run(json!({}), |node| {
-        let (api, own) = (&node.api, furnishings(node, &limiter));
+        let (api, own) = (&node.api, way_to_api_server(node));
+        import_our_image(node, &limiter);
+        fs::create_dir_all("/run/cdi").unwrap();
+        fs::write("/run/cdi/management.yaml", OPERATOR_S_SPEC).unwrap();
+        let cards = node.folder().join("cards.yaml");
+        let card = "{id: GPU-0, memory: 16000, details: {minor: 1}}";
+        fs::write(&cards, format!("{{version: 1, devices: {{nvidia: [{card}]}}}}")).unwrap();
         let mut values = json!({
-            "image": {"repository": "localhost/busybox", "tag": "1", "pullPolicy": "Never"},
-            "scheduler": own, "webhook": own, "agent": own,
+                        "scheduler": own, "webhook": own, "agent": own,
         });
-        values["agent"]["hostPaths"] = json!({"inventory": inventory(&node.folder(), 1, 16_000)});
+        values["agent"]["hostPaths"] = json!({"inventory": cards});
         let mut release = Release::new(&node.plane, Path::new(CHART), NAMESPACE);
         release.apply(values).unwrap();
         let authority = node.plane.kubeconfig().with_file_name("pki/apiserver.crt");
@@ -68,11 +90,20 @@ fn the_three_pods_serve_a_slice_and_an_exclusive_cpu_under_a_real_kubelet() {
 
         let ask = Ask::cpus(1).and("memory", "64Mi").and(Vendor::NVIDIA.memory, 3000);
         let pinned = of_scheduler("default-scheduler", pod("p", ask));
-        let script = "until [ $(nproc) = 1 ]; do sleep 0.2; done
-            echo $NVIDIA_VISIBLE_DEVICES $(cat /etc/ld.so.preload)";
+        let script = "echo $(nproc) $DRIVER $NVIDIA_VISIBLE_DEVICES /dev/nvidia* \
+            $(cat /etc/ld.so.preload /usr/local/stowage/limits)";
         let pinned = running(script, pinned.label("koordinator.sh/qosClass", "LSR"));
         eventually("the webhook answers", || admit(api, pinned.clone()).is_ok());
         api.create(pinned);
-        assert_mentions(&node.await_output("p", "main-0"), &["GPU-0", LIMITER]);
+        let output = node.await_output("p", "main-0");
+        assert!(output.starts_with("1 injected void /dev/nvidia1 /dev/nvidiactl /usr"), "{output}");
+        assert_mentions(&output, &[LIMITER, "card GPU-0 3000"]);
+
+        api.delete(&pod_path("p"));
+        api.create(running(
+            "echo /dev/nvidia* $(cat /etc/ld.so.preload 2>/dev/null)",
+            pod("whole", Ask::cards(1)),
+        ));
+        assert_eq!(node.await_output("whole", "main-0"), "/dev/nvidia1 /dev/nvidiactl\n");
     });
 }

@@ -169,3 +169,22 @@ fn a_slip_in_the_values_is_refused_by_name() {
         assert_mentions(&helm(&["template"], NAMESPACE, settings).unwrap_err(), &[cause]);
     }
 }
+
+#[test]
+fn managed_clusters_get_what_they_need() {
+    if !has_helm() {
+        return;
+    }
+    let on_gke = helm(&["template", "stowage", "--kube-version=v1.33.5-gke.1200"], NAMESPACE, "");
+    let on_gke: Vec<Value> = serde_saphyr::from_multiple(&on_gke.unwrap()).unwrap();
+    assert_eq!(find(&on_gke, "ResourceQuota", "stowage-critical-pods").namespace(), NAMESPACE);
+    let webhook = find(&on_gke, "Deployment", "stowage-webhook").to_string();
+    assert_mentions(&webhook, &["--listen=0.0.0.0:10250", r#""containerPort":10250"#]);
+
+    let elsewhere = render("stowage", "webhook.hostNetwork=true");
+    assert!(elsewhere.iter().all(|object| object["kind"] != "ResourceQuota"));
+    let webhook = find(&elsewhere, "Deployment", "stowage-webhook").to_string();
+    assert_mentions(&webhook, &[r#""hostNetwork":true"#, r#""containerPort":9443"#]);
+    let configuration = find(&elsewhere, "MutatingWebhookConfiguration", "stowage");
+    assert_eq!(configuration.annotation("admissions.enforcer/disabled"), Some("true"));
+}

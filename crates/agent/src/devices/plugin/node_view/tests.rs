@@ -75,7 +75,7 @@ fn containers_are_served_in_order_and_init_containers_do_not_add_up() {
 fn a_rejected_pod_that_an_older_kubelet_still_lists_is_waited_out() {
     let (rejected, new) = (pod("p", &[100]), pod("q", &[200]));
     let answer = allocate(&[rejected.clone(), new.clone()], &["p", "q"], &[]);
-    assert_eq!(answer, "it could be any of ns/p, ns/q");
+    assert_eq!(answer, "it could be any of 2 pods");
     let failed = with(rejected, "/status/phase", json!("Failed"));
     assert_eq!(allocate(&[failed, new], &["p", "q"], &[]), "q/c0 gets 200");
 }

@@ -1,0 +1,66 @@
+//! Devices and pods as real clusters have them.
+
+use serde_json::json;
+use stowage_sim::State::*;
+
+use crate::cluster::*;
+
+const REGISTER: &str = "hami.io/node-nvidia-register";
+
+fn with_model(model: &str) -> Manifest {
+    node(&model.to_lowercase(), &[16_000])
+        .annotate(REGISTER, &format!("g0,10,16000,100,NVIDIA {model},0,true:"))
+}
+
+#[test]
+fn a_model_s_name_stands_for_a_longer_one_only_where_there_is_none_of_its_own() {
+    let wants =
+        |name, key: &str| slice(name, 1000).annotate(&format!("nvidia.com/{key}-gputype"), "h20");
+    let pods = || [wants("wants", "use"), wants("avoids", "nouse")];
+    let both = run([with_model("H200"), with_model("H20")].into_iter().chain(pods()));
+    assert_eq!((both.node("wants"), both.node("avoids")), ("h20", "h200"));
+    let later = run([with_model("H200"), with_model("H20").after("1m")].into_iter().chain(pods()));
+    assert_eq!((later.node("wants"), later.node("avoids")), ("h200", "h200"));
+    assert_eq!(later.bound_at("avoids"), Some(60));
+}
+
+#[test]
+fn no_more_slices_are_bound_than_the_kubelet_admits() {
+    let admitting = |count: u32| {
+        node("n", &[16_000; 2])
+            .with("status/allocatable", json!({"cpu": 8, "nvidia.com/gpu": count}))
+    };
+    assert_eq!(run([admitting(3), slice("p", 1000).times(5)]).count("p", Running), 3);
+
+    // The kubelet keeps what an init container had until its pod ends.
+    let limits = json!({"nvidia.com/gpu": 2, "nvidia.com/gpumem": 1});
+    let init = json!([{"name": "init", "resources": {"limits": limits}}]);
+    let first = slice("first", 1000).with("spec/initContainers", init);
+    assert_eq!(
+        run([admitting(2), first, slice("later", 1000).after("1m")]).names(Running),
+        "first"
+    );
+}
+
+#[test]
+fn a_pod_that_the_vendor_s_plugin_would_serve_only_in_part_is_refused() {
+    let run =
+        run([pod("two").limit("cambricon.com/vmlu", 2).limit("cambricon.com/mlu.smlu.vcore", 25)]);
+    assert_eq!(run.names(Refused), "two");
+    run.assert_says("two", "serves one card of one container in a pod, and this one asks for 2");
+}
+
+#[test]
+fn a_toleration_can_compare_numbers() {
+    let taints = json!([{"key": "sla", "value": "950", "effect": "NoSchedule"}]);
+    let tolerating = |name, operator: &str| {
+        pod(name)
+            .with("spec/tolerations", json!([{"key": "sla", "operator": operator, "value": "900"}]))
+    };
+    let run = run([
+        bare_node("n").with("spec/taints", taints),
+        tolerating("above", "Gt"),
+        tolerating("below", "Lt"),
+    ]);
+    assert_eq!(run.names(Running), "above");
+}
