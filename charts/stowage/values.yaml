@@ -142,6 +142,8 @@ agent:
     # Its --config-dir, if it has one, as on EKS and k3s.
     kubeletConfigDir: ""
     devicePlugins: /var/lib/kubelet/device-plugins
+    # A folder with NVIDIA's CDI spec, such as /etc/cdi, if it is not in /var/run/cdi.
+    cdiSpecs: ""
     cgroups: /sys/fs/cgroup
     # For files that containers mount, the limiter among them, so not on a noexec file system.
     state: /var/lib/stowage

@@ -1,4 +1,4 @@
-{{- if .Values.flowSchemas.enabled }}
+{{- if (.Values.flowSchemas).enabled }}
 {{- $leases := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") }}
 {{- $everything := dict "apiGroups" (list "*") "resources" (list "*") }}
 {{- /* Each: its name, the component, the priority level, its precedence and the resources. */}}

@@ -29,7 +29,8 @@ pub struct Args {
     /// Write those two files from this Secret, after making a certificate if it is empty
     #[arg(long, value_name = "NAME", value_parser = object_name, requires = "webhook_configuration")]
     self_signed_secret: Option<String>,
-    /// The MutatingWebhookConfiguration that is to trust that certificate
+    /// The MutatingWebhookConfiguration that is to trust that certificate; its annotation
+    /// stowage.dev/self-signed-secret must name the Secret
     #[arg(long, value_name = "NAME", value_parser = object_name, requires = "self_signed_secret")]
     webhook_configuration: Option<String>,
     #[command(flatten)]

@@ -16,6 +16,7 @@ use tracing::{info, warn};
 /// A tool that applies the manifests again may empty the Secret or the CA bundle.
 const CHECK_EVERY: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+const SECRET_IN_USE: &str = "stowage.dev/self-signed-secret";
 const CONFIGURATIONS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
 
 /// Keeps one certificate in the Secret, in the files and in the API server's CA bundle.
@@ -65,7 +66,10 @@ impl SelfSigned {
         for webhook in trusting["webhooks"].as_array_mut().into_iter().flatten() {
             webhook["clientConfig"]["caBundle"] = certificate.as_str().into();
         }
-        if trusting != configuration {
+        // After a change to another source of certificates, an old replica must not put its own back.
+        if trusting != configuration
+            && configuration["metadata"]["annotations"][SECRET_IN_USE] == *self.secret
+        {
             self.replace(&url, &trusting).await?;
         }
         Ok(())
@@ -79,8 +83,8 @@ impl SelfSigned {
     ) -> Result<[String; 2], Box<dyn Error + Send + Sync>> {
         let url = format!("/api/v1/namespaces/{namespace}/secrets/{}", self.secret);
         let mut secret = self.read(&url).await?;
-        if let [Some(certificate), Some(key)] =
-            ["tls.crt", "tls.key"].map(|name| secret["data"][name].as_str())
+        if let [Some(certificate), Some(key)] = ["tls.crt", "tls.key"]
+            .map(|name| secret["data"][name].as_str().filter(|pem| !pem.is_empty()))
         {
             return Ok([certificate.to_owned(), key.to_owned()]);
         }

@@ -35,7 +35,7 @@ pub(crate) fn restrict(
             admitted(profile).map_or(true, |own| own.request(profile).is_some())
         };
         let used: Vec<&Profile> = guarded.clone().filter(uses).collect();
-        for profile @ Profile { admission, .. } in guarded.clone() {
+        for Profile { admission, .. } in guarded.clone() {
             for (name, hidden) in &admission.env_without_device {
                 let shows_devices = |own: &str, value: Option<&str>| {
                     own == name && !value.is_some_and(|it| it == hidden || it == NO_RUNTIME)
@@ -44,7 +44,7 @@ pub(crate) fn restrict(
                 // Profiles of one vendor share such a variable.
                 let has_device =
                     used.iter().any(|it| it.admission.env_without_device.contains_key(name))
-                        || asks_another_plugin(profiles, profile, container);
+                        || asks_another_plugin(profiles, container);
                 if !has_device && (had_it || (heeds_images && admission.images_set_env)) {
                     let (name, value) = (name.clone(), hidden.clone());
                     patch::apply(json, Edit::EnvIfMissing { container: position, name, value })?;
@@ -64,12 +64,13 @@ pub(crate) fn restrict(
 
 /// Whether the container asks for something like `nvidia.com/mig-1g.5gb`, which no profile knows. The
 /// plugin that offers it sets the variable, and a value of ours would override that.
-fn asks_another_plugin(profiles: &[Profile], vendor: &Profile, container: &Container) -> bool {
-    let domain = |name: &'_ str| name.split_once('/').map(|(domain, _)| domain.to_owned());
+fn asks_another_plugin(profiles: &[Profile], container: &Container) -> bool {
     let is_known = |name| profiles.iter().any(|own| own.resources.all().any(|it| it == name));
     // The API server requires a limit for every extended resource.
     container.resources.limits.iter().any(|(name, amount)| {
-        let is_a_card = domain(name) == domain(&vendor.resources.count) || name.contains("gpu");
+        let is_a_card = name
+            .split_once('/')
+            .is_some_and(|(_, own)| own.contains("gpu") || own.starts_with("mig-"));
         is_a_card && !is_known(&**name) && Quantity::parse(amount).is_ok_and(|it| it.millis > 0)
     })
 }

@@ -107,6 +107,7 @@ async fn no_workload_opts_out_of_admit_and_the_parts_of_a_node_are_left_alone() 
     network["metadata"]["ownerReferences"] = json!([{"kind": "DaemonSet"}]);
     for (written, scheduler) in [
         (network, "default-scheduler"),
+        (pod("", json!({"nvidia.com/hostdev": "1", "gpu.intel.com/i915": "1"})), "stowage"),
         (pod("", json!({"nvidia.com/gpu": "0", "nvidia.com/mig-1g.5gb": "0"})), "stowage"),
         (labelled.clone(), "stowage"),
         (with("schedulerName", "another".into()), "another"),

@@ -63,6 +63,12 @@ reached through its folder, since a mount of the file would keep showing the old
   readOnly: true
   flag: {{ print "--kubelet-config=/host/kubelet-config/" (base .) | quote }}
 {{- end }}
+{{- with $paths.cdiSpecs }}
+- name: cdi-specs
+  hostPath: {path: {{ quote . }}, type: Directory}
+  mountPath: /host/etc/cdi
+  readOnly: true
+{{- end }}
 {{- with $paths.kubeletConfigDir }}
 - name: kubelet-drop-ins
   hostPath: {path: {{ quote . }}, type: Directory}

@@ -2,6 +2,8 @@
 {{- $tls := .Values.webhook.tls }}
 {{- $secret := include "stowage.webhook.secret" $ }}
 {{- $labels := include "stowage.labels" (list $ "webhook") }}
+{{- /* A pod without devices, such as a DaemonSet's, may have to run outside the pool. */}}
+{{- $takesAllPods := and .Values.webhook.takeAllPods (not .Values.nodePool) }}
 {{- $ca := "" }}
 {{- if $tls.existingSecret }}
   {{- $ca = required "webhook.tls.existingSecret needs webhook.tls.caBundle" $tls.caBundle | b64enc }}
@@ -33,6 +35,9 @@ metadata:
   annotations:
     # AKS would add terms to the selectors, with which an upgrade then conflicts.
     admissions.enforcer/disabled: "true"
+  {{- if include "stowage.webhook.signsItself" $ }}
+    stowage.dev/self-signed-secret: {{ $secret }}
+  {{- end }}
   {{- if $tls.certManager.enabled }}
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "stowage.name" (list $ "webhook") }}
   {{- end }}
@@ -47,10 +52,10 @@ webhooks:
         expression: {{ include "stowage.webhook.isOurs" $ | squote }}
       - name: asks-for-a-device
         expression: |- {{- include "stowage.webhook.asksForDevice" $ | nindent 10 }}
-  {{- if or .Values.webhook.takeAllPods (include "stowage.hidesDevices" $) }}
+  {{- if or $takesAllPods (include "stowage.hidesDevices" $) }}
   # The other pods are held to their quotas too, and get no cards. An outage lets them in as they are.
   - name: other-pods.stowage.dev
-    {{- include "stowage.webhook.entry" (list $ (ternary "/admit" "/webhook" .Values.webhook.takeAllPods) $ca) | nindent 4 }}
+    {{- include "stowage.webhook.entry" (list $ (ternary "/admit" "/webhook" $takesAllPods) $ca) | nindent 4 }}
     namespaceSelector: {{- include "stowage.tenantNamespaces" $ | nindent 6 }}
     failurePolicy: Ignore
     matchConditions:

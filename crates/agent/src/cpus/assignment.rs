@@ -85,6 +85,7 @@ impl CpuAssignment {
         for entry in &entries {
             let is_exclusive = !entry.exclusive.0.is_empty();
             assignment.has_exclusive_cpus.insert(entry.pod.metadata.uid.0.clone(), is_exclusive);
+            assignment.has_exclusive_cpus.entry(entry.kubelet_uid().into()).or_insert(false);
             let cpuset = assignment.cpuset_for(entry, machine);
             if cpuset != assignment.shared_cpuset {
                 assignment.by_pod.insert(entry.pod.metadata.uid.0.clone(), cpuset);

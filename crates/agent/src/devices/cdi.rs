@@ -3,10 +3,10 @@
 //! Only NVIDIA's toolkit knows which libraries and hooks the driver needs, so they are taken from a
 //! spec that it has written. The GPU Operator's has a single device, which stands for all cards.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
+use std::{fs, io};
 
 use serde_json::{Value, json};
 use stowage_api::file::Source;
@@ -43,6 +43,7 @@ struct Written {
     cards: Vec<CardNode>,
     /// The ids of the cards that the file has.
     listed: Vec<String>,
+    has_failed: bool,
 }
 
 impl CdiSpec {
@@ -78,9 +79,13 @@ impl CdiSpec {
         let file = self.folders[0].join(FILE);
         let mut written = self.written.lock().unwrap_or_else(PoisonError::into_inner);
         let is_lost = !written.listed.is_empty() && !file.exists();
-        if is_lost || written.sources != sources || written.cards != cards {
+        if is_lost || written.has_failed || written.sources != sources || written.cards != cards {
             let listed = write(&file, &sources, &cards);
-            *written = Written { sources, cards, listed };
+            if let (Err(error), false) = (&listed, written.has_failed) {
+                warn!("cannot write {}, so pods need NVIDIA's runtime: {error}", file.display());
+            }
+            let has_failed = listed.is_err();
+            *written = Written { sources, cards, listed: listed.unwrap_or_default(), has_failed };
         }
         written.listed.clone()
     }
@@ -98,7 +103,11 @@ impl CdiSpec {
 }
 
 /// Returns the ids of the cards that the file then has.
-fn write(file: &Path, sources: &[(PathBuf, SystemTime)], cards: &[CardNode]) -> Vec<String> {
+fn write(
+    file: &Path,
+    sources: &[(PathBuf, SystemTime)],
+    cards: &[CardNode],
+) -> io::Result<Vec<String>> {
     let read = |(path, _): &(PathBuf, _)| Source::settings(path).ok()?.parse::<Value>().ok();
     let specs: Vec<Value> = sources.iter().filter_map(read).collect();
     let of_kind = |kind: &'static &str| specs.iter().filter(move |spec| spec["kind"] == *kind);
@@ -107,17 +116,12 @@ fn write(file: &Path, sources: &[(PathBuf, SystemTime)], cards: &[CardNode]) -> 
     else {
         // One that stayed would name the libraries of a driver that is gone.
         let _ = fs::remove_file(file);
-        return Vec::new();
+        return Ok(Vec::new());
     };
-    let folder = file.parent().map_or(Ok(()), fs::create_dir_all);
-    if let Err(error) =
-        folder.and_then(|()| crate::files::replace(file, spec.to_string().as_bytes()))
-    {
-        warn!("cannot write {}, so pods need NVIDIA's runtime: {error}", file.display());
-        return Vec::new();
-    }
+    file.parent().map_or(Ok(()), fs::create_dir_all)?;
+    crate::files::replace(file, spec.to_string().as_bytes())?;
     info!("wrote {}, with {} cards", file.display(), listed.len());
-    listed
+    Ok(listed)
 }
 
 /// Our spec and the ids of its cards. `None` if `source` has none of the cards.

@@ -95,9 +95,11 @@ fn push_once<T: PartialEq>(list: &mut Vec<T>, item: T) {
 }
 
 impl CardShare {
-    /// Whether the container has all of an NVIDIA card.
+    /// Whether the container has all of an NVIDIA card, and not only all that is offered of it.
     pub fn is_whole(&self) -> bool {
-        self.slice.memory >= self.card.memory && self.slice.cores >= 100
+        let Card { memory, detected, .. } = &self.card;
+        self.slice.memory >= *memory.max(&detected.memory).max(&detected.host_memory)
+            && self.slice.cores >= 100
     }
 
     fn fill_in(&self, template: &Template<SliceFact>, position: usize) -> Result<String, String> {
@@ -145,6 +147,16 @@ mod tests {
         let devices: Vec<_> = edits.devices.iter().map(|node| &node.host_path).collect();
         assert_eq!(devices, ["/dev/x13", "/dev/xctl", "/dev/x11"]);
         assert_eq!(edits.mounts, [Mount::read_only(Path::new("/opt/x"), "/opt/x")]);
+    }
+
+    #[test]
+    fn a_card_is_not_whole_if_less_than_its_memory_is_offered() {
+        let is_whole = |memory, host_memory| {
+            let detected = DetectedCard { memory, host_memory, ..DetectedCard::default() };
+            let card = Card { detected, memory: 500, ..Card::default() };
+            CardShare { card, slice: Slice { cores: 100, ..share(0).slice } }.is_whole()
+        };
+        assert_eq!([is_whole(500, 0), is_whole(600, 0), is_whole(0, 600)], [true, false, false]);
     }
 
     #[test]

@@ -61,11 +61,18 @@ impl Host<'_> {
         }
         let has_spec =
             |folder| self.files_in(folder).any(|file| self.read(file).contains("nvidia.com/gpu"));
-        let is_off = |line: &str| line.split_whitespace().collect::<String>() == "enable_cdi=false";
-        if self.read("etc/containerd/config.toml").lines().any(is_off) {
+        let config: String = self.read("etc/containerd/config.toml").split_whitespace().collect();
+        // Version 3 of that file came with containerd 2, which is the first to have CDI on by default.
+        let may_be_off = config.contains("version=2") && !config.contains("enable_cdi=true");
+        if may_be_off || config.contains("enable_cdi=false") {
             Finding::warn(
-                "containerd has CDI turned off, so pods get cards only in NVIDIA's runtime",
+                "containerd's config does not turn CDI on, so pods may get cards only in NVIDIA's runtime",
                 "Set enable_cdi = true.",
+            )
+        } else if !has_spec("run/cdi") && has_spec("etc/cdi") {
+            Finding::warn(
+                "NVIDIA's CDI spec is in /etc/cdi",
+                "Set agent.hostPaths.cdiSpecs=/etc/cdi, unless you have.",
             )
         } else if has_spec("run/cdi") {
             Finding::pass("there is a CDI spec of NVIDIA's, from which the agent makes its own")
@@ -129,12 +136,11 @@ impl Host<'_> {
         };
         let words: Vec<&str> = command.split(['\0', '=']).collect();
         let flag = |name| words.windows(2).find(|pair| pair[0] == name).map(|pair| pair[1]);
+        let usual_config =
+            Path::new(flag("--root-dir").unwrap_or("/var/lib/kubelet")).join("config.yaml");
         let unusual = [
             ("kubelet", flag("--root-dir").filter(|own| *own != "/var/lib/kubelet")),
-            (
-                "kubeletConfig",
-                flag("--config").filter(|own| *own != "/var/lib/kubelet/config.yaml"),
-            ),
+            ("kubeletConfig", flag("--config").filter(|own| Path::new(own) != usual_config)),
             ("kubeletConfigDir", flag("--config-dir")),
         ];
         let values = unusual

@@ -154,6 +154,9 @@ fn doctor_names_what_is_wrong_with_a_machine() {
     assert_eq!(check(), (Some(0), "cdi:warn".into()));
     write("run/cdi/nvidia.yaml", "kind: nvidia.com/gpu");
     assert_eq!(check(), (Some(0), String::new()));
+    write("etc/containerd/config.toml", "version = 2");
+    write("proc/7/cmdline", "kubelet\0--root-dir=/data\0--config=/var/lib/kubelet/config.yaml\0");
+    assert_eq!(check(), (Some(0), "cdi:warn kubelet-config:warn".into()));
 }
 
 /// Takes one CONNECT request after another, and passes each on to `upstream` whatever it names.
