@@ -137,6 +137,10 @@ impl Reservations {
         self.awaiting_end.and_then(|id| Some((id, self.get(id)?)))
     }
 
+    pub fn nominations(&self) -> impl Iterator<Item = &Reservation> {
+        self.table.values().filter(|reservation| reservation.purpose == Purpose::Preempt)
+    }
+
     /// The nominations of pods with a required affinity or spread, oldest first.
     pub fn nominations_with_pod_rules(
         &self,

@@ -108,8 +108,8 @@ fn cause(reader: Reader<'_>, profiles: &[Profile], own: &Cause) -> String {
             format!("binding to {node} was refused and will be tried again: {message}")
         }
         Cause::NominationFirst(pod) => format!(
-            "it waits until {} is bound: pods are being preempted for that pod, and placing \
-             this one first would break that pod's affinity or spread",
+            "it waits until {} is bound: pods are being preempted for that pod, and the \
+             affinity or spread of one of the two depends on what becomes of the other",
             reader.name(&Other::Pod(pod.clone()))
         ),
         Cause::Gang(gang, wait) => gang_wait(reader, profiles, gang, wait),

@@ -313,7 +313,15 @@ impl World {
             template.key == job.key || (job.gang.is_some() && template.gang == job.gang)
         };
         let mut ran = self.server.pods().filter(|pod| holds(pod)).chain(&self.workload.victims);
-        if victims.len() < self.workload.victims.len() {
+        // A victim of another team is told only the namespace, which a replacement may share.
+        let may_be_a_replacements =
+            victims.iter().any(|it| *it.metadata.namespace != *key.namespace)
+                && self.server.pods().any(|pod| {
+                    !pod.status.nominated_node_name.is_empty()
+                        && pod.metadata.namespace.0 == key.namespace
+                        && victims.iter().any(|victim| victim.metadata.key() == pod.metadata.key())
+                });
+        if may_be_a_replacements || victims.len() < self.workload.victims.len() {
             // A victim's replacement has evicted in turn, which can give others a better claim.
             return None;
         } else if !ran.any(is_of_job) {

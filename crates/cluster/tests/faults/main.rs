@@ -70,7 +70,7 @@ fn scheduler_survives_every_fault() {
 /// Rare runs that the default number of seeds does not reach.
 #[test]
 fn preemptor_runs_and_no_lock_is_left_in_the_rarest_runs() {
-    for seed in [76_060, 90_778, 96_268] {
+    for seed in [4269, 5127, 76_060, 90_778, 96_268] {
         assert_eq!(run(seed, Rules::default()).violation, None, "seed {seed}");
     }
 }

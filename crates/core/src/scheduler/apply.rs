@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use super::context::Context;
-use super::nominations::broken_nomination;
+use super::nominations::{broken_nomination, nomination_relied_on};
 use super::pods::SchedulingState;
 use super::state::State;
 use super::{Action, Eviction};
@@ -48,7 +48,7 @@ pub(super) enum Applied {
     BindsWithdrawn,
     /// A victim has only just been bound, and may not be evicted before this time.
     TooSoon(Moment),
-    /// The plan would break the rules of this nominated pod, which is to be bound first.
+    /// The plan and this nominated pod bear on each other's rules, so that pod is to be bound first.
     NominationFirst(ObjectKey),
     /// The planner has made a mistake. Nothing was changed.
     Rejected(Violation),
@@ -92,6 +92,7 @@ impl Applier {
         if intent == Intent::Start(Purpose::Preempt)
             && !request.members.iter().any(|member| is_nominated(member.pod()))
             && let Some(nominated) = broken_nomination(context, request, plan)
+                .or_else(|| nomination_relied_on(context, request, plan))
         {
             return Applied::NominationFirst(nominated);
         }
@@ -144,9 +145,11 @@ impl Applier {
         }
         if intent != Intent::Hold {
             self.held_back.extend(pods);
-            // Whoever has waited for reserved capacity would lose it by a withdrawal.
-            let had_reservation = request.members.iter().any(|member| member.reserved.is_some());
-            if had_reservation || !plan.victims.is_empty() || self.withdrawals >= MOST_WITHDRAWALS {
+            // Whoever has waited for this capacity would lose it by a withdrawal.
+            let has_waited = request.members.iter().any(|member| {
+                member.reserved.is_some() || context.state.pods[member.pod()].stuck_victims > 0
+            });
+            if has_waited || !plan.victims.is_empty() || self.withdrawals >= MOST_WITHDRAWALS {
                 self.release_binds(context.state, context.now);
             }
         }
@@ -284,7 +287,8 @@ fn reserve(
         }
     }
     let (since, last_arrival) = (context.now, state.pods.last_arrival());
-    let extra_wait = state.queue[entry].waiting.extra_wait;
+    let extra_waits = holders.iter().map(|holder| state.pods[holder.owner.pod()].extra_wait());
+    let extra_wait = extra_waits.max().unwrap_or_default();
     let new = NewReservation { purpose, since, entry, last_arrival, extra_wait, holders, awaited };
     state.reservations.add(&mut state.ledger, new);
     state.update_urgency(entry);

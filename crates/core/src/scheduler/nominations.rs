@@ -6,7 +6,7 @@
 
 use super::competitors::assume_done;
 use super::context::Context;
-use crate::holder::{Holder, Owner};
+use crate::holder::{Holder, HolderId, Owner};
 use crate::ledger::Trial;
 use crate::model::ObjectKey;
 use crate::plan::{Plan, Request};
@@ -53,6 +53,37 @@ pub(super) fn broken_nomination(
     None
 }
 
+/// A nominated pod whose victims the plan's members need, to meet their own pod affinity or spread.
+/// Those will be gone before the members can be bound, so the plan would evict for nothing.
+pub(super) fn nomination_relied_on(
+    context: &mut Context<'_>,
+    request: &Request,
+    plan: &Plan,
+) -> Option<ObjectKey> {
+    let evicts = plan.victims.iter().any(|victim| victim.is_evicted());
+    if !evicts || !request.members.iter().any(|member| member.depends_on_order()) {
+        return None;
+    }
+    let Context { state, search, .. } = context;
+    let mut trial = state.ledger.trial();
+    plan.victims.iter().for_each(|victim| trial.release(victim.id));
+    for nomination in state.reservations.nominations().take(MOST_CHECKED) {
+        let first = nomination.holders().first().and_then(|(_, id)| trial.holder(*id));
+        let Some(name) = first.map(|holder| holder.key.clone()) else { continue };
+        nomination.awaited_ids().iter().for_each(|id| trial.release(*id));
+        let before = trial.mark();
+        let members = plan.placements.iter().map(|(member, place)| {
+            let member = &request.members[*member];
+            (member.id, member.holder.clone().at(place.clone()))
+        });
+        if !all_meet_pod_rules(&mut trial, search, members) {
+            return Some(name);
+        }
+        trial.rewind(before);
+    }
+    None
+}
+
 /// Whether the nominated pods could be bound once their victims are gone, as far as other pods go.
 fn rules_hold(
     trial: &mut Trial<'_>,
@@ -66,7 +97,16 @@ fn rules_hold(
     let later = reservations.holders_made_after(nomination);
     let gone = own.iter().map(|(id, _)| id).chain(nomination.awaited_ids()).chain(&later);
     gone.for_each(|id| trial.release(*id));
-    own.into_iter().all(|(id, holder)| {
+    all_meet_pod_rules(trial, search, own.into_iter())
+}
+
+/// Enters the holders one after another, for as long as each meets its rules about other pods.
+fn all_meet_pod_rules(
+    trial: &mut Trial<'_>,
+    search: &mut Search,
+    mut holders: impl Iterator<Item = (HolderId, Holder)>,
+) -> bool {
+    holders.all(|(id, holder)| {
         let filter = search.filter(trial, &holder.class, QuotaCheck::Skip);
         let holds = filter.is_ok_and(|filter| filter.meets_pod_rules(holder.node));
         trial.hold(id, Holder { owner: Owner::Pod(holder.owner.pod()), ..holder });

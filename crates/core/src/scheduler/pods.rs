@@ -13,6 +13,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use slotmap::SlotMap;
@@ -54,8 +55,19 @@ pub(super) struct TrackedPod {
     /// The node that its status names as set aside for it, as far as we know.
     pub recorded: Option<(Purpose, Name)>,
     pub refused_binds: u32,
+    /// How often it has given up waiting for a victim that was far past its grace period.
+    pub stuck_victims: u8,
     /// The reason that it was last told.
     pub told: Option<Arc<Reason>>,
+}
+
+impl TrackedPod {
+    /// How much longer than usual it waits for a victim. If every victim is slow to go, giving up on
+    /// each in turn would evict for ever. So the wait doubles each time, until it outlasts them.
+    pub fn extra_wait(&self) -> Duration {
+        let doublings = self.stuck_victims.checked_sub(1);
+        doublings.map_or(Duration::ZERO, |times| Duration::from_secs(600 << times.min(24)))
+    }
 }
 
 /// Shares equal shapes and classes among pods.
@@ -132,6 +144,7 @@ impl Pods {
             placed_at: None,
             recorded: None,
             refused_binds: 0,
+            stuck_victims: 0,
             told: None,
         });
         self.by_uid.insert(uid, id);

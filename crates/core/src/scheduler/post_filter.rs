@@ -64,7 +64,10 @@ impl PostFilter<'_, '_> {
             .useful_reservation()
             .map(|own| (own.purpose, own.since, own.first_stuck_at(&self.context.state.ledger)));
         if self.has_stuck_victim() {
-            self.context.state.queue[entry].waiting.note_stuck_victim();
+            for member in &self.request.members {
+                let pod = &mut self.context.state.pods[member.pod()];
+                pod.stuck_victims = pod.stuck_victims.saturating_add(1);
+            }
         }
         let queue = &mut self.context.state.queue;
         let since = *queue[entry].waiting.since.get_or_insert(now);

@@ -17,7 +17,6 @@
 //! through `FindingVictims` now and then, in case better victims or sooner ends have turned up.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use crate::ledger::Revision;
 use crate::model::{Moment, Name};
@@ -90,18 +89,8 @@ pub(super) struct Waiting {
     pub search_after: Moment,
     /// The gang has waited long enough to have capacity reserved.
     pub may_reserve: bool,
-    /// How much longer than usual it waits for a victim that is past its grace period.
-    pub extra_wait: Duration,
     /// Another entry evicts nobody because of this one, and must be tried again when it leaves.
     pub blocks_preemption: bool,
     /// The reason that its pods are told, and the queue's count of events when it was worked out.
     pub reason: Option<(Arc<Reason>, u64)>,
-}
-
-impl Waiting {
-    /// If every victim is slow to go, giving up on each in turn would evict for ever. So each time
-    /// the wait is doubled, until it outlasts them.
-    pub fn note_stuck_victim(&mut self) {
-        self.extra_wait = self.extra_wait.saturating_mul(2).max(Duration::from_secs(600));
-    }
 }

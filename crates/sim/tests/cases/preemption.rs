@@ -176,3 +176,22 @@ fn a_victim_is_spared_if_an_evicted_gang_frees_capacity_on_another_node() {
     ]);
     assert_eq!(run.names(Running), "single new-0 new-1");
 }
+
+#[test]
+fn a_pod_does_not_evict_for_a_place_beside_another_pod_s_victim() {
+    let term = json!({"labelSelector": {"matchLabels": {"app": "db"}}, "topologyKey": "rack"});
+    let affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": [term]});
+    let on = |pod: Manifest, node| {
+        pod.with("spec/nodeSelector", json!({"kubernetes.io/hostname": node}))
+    };
+    let db = |name| whole(name, 1).label("app", "db").annotate("stowage.dev/stops-in", "20s");
+    let run = run([
+        node("n0", &[8000]).label("rack", "r"),
+        node("n1", &[8000]).label("rack", "r"),
+        on(db("db0"), "n0"),
+        on(db("db1"), "n1"),
+        on(whole("urgent", 1), "n1").priority(2).after("1m"),
+        whole("client", 1).with("spec/affinity/podAffinity", affinity).priority(1).after("1m"),
+    ]);
+    assert_eq!(run.names(Evicted), "db1");
+}

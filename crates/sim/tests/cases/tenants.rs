@@ -166,6 +166,23 @@ fn a_borrower_gets_its_grace_period_up_to_five_minutes() {
 }
 
 #[test]
+fn an_owner_starts_as_soon_as_a_borrower_that_outlasts_its_kill_has_gone() {
+    let memory = |mib: u32| json!({"nvidia.com/gpumem": mib});
+    let member = |name, cards| of_team(name, cards).gang("g", 2);
+    let run = run([
+        node("n0", &[8000, 16_000]),
+        node("n1", &[8000, 8000]),
+        quota_of("a", memory(16_000), json!({})),
+        quota_of("b", memory(8000), json!({})),
+        member("b-slow", 2).annotate("stowage.dev/stops-in", "2000s").times(2),
+        member("b-urgent", 1).priority(1),
+        of_team("a1", 1),
+        of_team("a2", 1),
+    ]);
+    assert_eq!((run.bound_at("a1"), run.count("b", Evicted)), (Some(2001), 2));
+}
+
+#[test]
 fn a_guarantee_holds_in_whatever_measure_it_is_written() {
     let no_cores = slice("a", 16_000).namespace("a");
     for (min, borrower) in [
