@@ -21,6 +21,9 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
   # Without this, only pods that need exclusive CPUs or NUMA alignment wait.
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]
@@ -61,12 +64,32 @@ rules:
   - apiGroups: [scheduling.sigs.k8s.io, scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [list, watch, patch]
-  - apiGroups: [scheduling.x-k8s.io]
+  - apiGroups: [scheduling.k8s.io, scheduling.run.ai, scheduling.x-k8s.io]
     resources: [podgroups]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.run.ai, scheduling.volcano.sh]
+    resources: [queues]
+    verbs: [list, watch]
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
+    verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
     verbs: [list, watch]
   - apiGroups: [scheduling.x-k8s.io]
     resources: [elasticquotas/status, podgroups/status]
     verbs: [patch]
+
+  # The levels of the network.
+  - apiGroups: [kai.scheduler, kueue.x-k8s.io]
+    resources: [topologies]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.koordinator.sh]
+    resources: [clusternetworktopologies]
+    verbs: [list, watch]
+  - apiGroups: [topology.volcano.sh]
+    resources: [hypernodes]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

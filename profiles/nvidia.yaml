@@ -8,6 +8,7 @@ resources:
   cores: nvidia.com/gpucores
   priority: nvidia.com/priority
   koordinator: true
+  volcanoAndKai: true
 defaults:
   count: 1
   cores: 0
@@ -22,9 +23,9 @@ lock: {key: hami.io/mutex.lock}
 filters:
   models: nvidia.com/use-gputype
   notModels: nvidia.com/nouse-gputype
-  ids: nvidia.com/use-gpuuuid
-  notIds: nvidia.com/nouse-gpuuuid
-  modes: nvidia.com/vgpu-mode
+  ids: [nvidia.com/use-gpuuuid, volcano.sh/vgpu-use-gpuuuid]
+  notIds: [nvidia.com/nouse-gpuuuid, volcano.sh/vgpu-nouse-gpuuuid]
+  modes: [nvidia.com/vgpu-mode, volcano.sh/vgpu-mode]
   sameNuma: nvidia.com/numa-bind
 rules:
   partitions: {mode: mig}

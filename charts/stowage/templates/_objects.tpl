@@ -2,12 +2,18 @@
 
 {{/* Given (list $ COMPONENT FILE): its ServiceAccount, with the roles in that file of deploy/. */}}
 {{- define "stowage.account" -}}
-{{- $ := first . -}}
 {{- $component := initial . -}}
-{{- $name := include "stowage.name" $component -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "stowage.metadata" $component | nindent 2 }}
+{{- include "stowage.roles" . }}
+{{- end }}
+
+{{/* Given (list $ COMPONENT FILE): the roles in that file of deploy/, bound to its ServiceAccount. */}}
+{{- define "stowage.roles" -}}
+{{- $ := first . -}}
+{{- $component := initial . -}}
+{{- $name := include "stowage.name" $component -}}
 {{- range $role := include "stowage.shipped" (list $ (last .)) | fromJsonArray }}
 {{- if has $role.kind (list "Role" "ClusterRole") }}
 {{- $metadata := include "stowage.metadata" $component | fromYaml }}

@@ -25,6 +25,13 @@ pub enum Edit {
         /// The new request, as a Kubernetes quantity.
         value: String,
     },
+    /// Removes a resource's limit and request.
+    Remove {
+        /// The index of the container that has it.
+        container: usize,
+        /// The resource's name.
+        resource: String,
+    },
     /// Sets an environment variable.
     Env {
         /// The index of the container that gets the variable.

@@ -1,4 +1,4 @@
-//! Annotation keys that belong to no one vendor.
+//! Annotation keys and names that belong to no one vendor.
 
 /// On a pod, as annotation and label: the node that its record is for.
 pub const NODE: &str = "hami.io/vgpu-node";
@@ -23,3 +23,7 @@ pub const GATHER_PREFERRED: &str = "stowage.dev/gather-preferred";
 pub const QUOTA: &str = "quota.scheduling.koordinator.sh/name";
 /// On a quota: the namespaces whose pods may name it or its descendants, as a JSON list or `*`.
 pub const OPEN_TO: &str = "stowage.dev/open-to";
+/// The name under which pods ask for Volcano.
+pub const VOLCANO_SCHEDULER: &str = "volcano";
+/// The name under which pods ask for KAI.
+pub const KAI_SCHEDULER: &str = "kai-scheduler";

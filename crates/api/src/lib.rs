@@ -11,6 +11,7 @@ pub mod file;
 pub mod keys;
 pub mod limits;
 pub mod objects;
+pub mod peers;
 pub mod profile;
 pub mod protocol;
 pub mod quantity;

@@ -53,6 +53,13 @@ pub(crate) const CARD_POLICIES: Limit = Limit::new(16, "card policies");
 pub(crate) const LEVELS: Limit = Limit::new(8, "preferred levels");
 /// Of one gang.
 pub(crate) const LINKS: Limit = Limit::new(stowage_core::model::MOST_LINKED_GANGS, "linked gangs");
+/// Of one gang, as its object lists them.
+pub(crate) const SUBGROUPS: Limit = Limit::new(256, "roles or subgroups");
+/// Of one gang.
+pub(crate) const SUBGROUP_DEPTH: Limit = Limit::new(8, "subgroups inside each other");
+/// Every member is matched against it.
+const SUBGROUP_EXPRESSIONS: Limit =
+    Limit::new(64, "expressions, values and keys that pick a subgroup's pods");
 /// Of one quota.
 pub(crate) const QUOTA_RESOURCES: Limit = Limit::new(64, "resources in one list");
 /// Every pod that might be evicted is matched against it.
@@ -65,7 +72,7 @@ pub(crate) const LEVEL_NAME: Limit = Limit::new(317, "characters in the name of 
 pub(crate) const CARD_NAME: Limit = Limit::new(253, "characters in a card's model, id or mode");
 
 /// Every limit, for the test that holds the docs to them.
-pub const ALL: [Limit; 19] = [
+pub const ALL: [Limit; 22] = [
     CONTAINERS,
     DEVICE_CONTAINERS,
     RESOURCES,
@@ -83,6 +90,9 @@ pub const ALL: [Limit; 19] = [
     LINKS,
     LEVELS,
     LEVEL_NAME,
+    SUBGROUPS,
+    SUBGROUP_DEPTH,
+    SUBGROUP_EXPRESSIONS,
     QUOTA_RESOURCES,
     BUDGET_EXPRESSIONS,
 ];
@@ -119,6 +129,13 @@ pub fn check_budget(selector: Option<&LabelSelector>) -> Result<(), String> {
     size.add_selector(selector);
     BUDGET_EXPRESSIONS.check(size.expressions)?;
     size.check()
+}
+
+/// Checks the limits on what picks the pods of a subgroup: a selector, and so many label keys.
+pub(crate) fn check_subgroup(selector: Option<&LabelSelector>, keys: usize) -> Result<(), String> {
+    let mut size = SelectorSize::default();
+    size.add_selector(selector);
+    SUBGROUP_EXPRESSIONS.check(size.expressions + size.values + keys)
 }
 
 fn check_resources(pod: &Pod) -> Result<(), String> {

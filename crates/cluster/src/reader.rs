@@ -113,10 +113,11 @@ impl ClusterReader {
     ) -> Result<(Scheduler, Vec<&'static str>), ReadError> {
         let now = Now { moment: Duration::ZERO, wall: Timestamp::now() };
         let (identity, epoch) = (Name::default(), now.wall);
+        let kinds = ObjectKind::read_by(&scheduler_names);
         let config = DriverConfig { translator, scheduler_names, identity, epoch };
         let mut driver = Driver::new(Scheduling::default(), config);
         let mut forbidden = Vec::new();
-        for kind in ObjectKind::ALL {
+        for kind in kinds {
             let listed = self.list(kind, |event| driver.observe(kind, event, now));
             let (plural, is_required) =
                 (kind.names().2, matches!(kind, ObjectKind::Node | ObjectKind::Pod));
@@ -128,6 +129,7 @@ impl ClusterReader {
                 listed => listed.map_err(|error| ReadError::Read(plural.to_owned(), error))?,
             }
         }
+        forbidden.sort_unstable();
         forbidden.dedup();
         let mut core = driver.into_core();
         core.restore_reservations();

@@ -9,21 +9,43 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 
 use crate::holder::PodId;
-use crate::model::{GangSpec, MatchPolicy, Name, ObjectKey};
+use crate::model::{GangSpec, MatchPolicy, Membership, Name, ObjectKey, SchedulingAttributes};
 
 #[derive(Default)]
 pub(crate) struct Gangs(HashMap<ObjectKey, Gang>);
 
 #[derive(Default)]
 pub(crate) struct Gang {
-    /// From the gang's PodGroup, which overrides what its pods say.
+    /// From the gang's PodGroup or workload, which overrides what its pods say.
     from_object: Option<GangSpec>,
     from_pods: Option<GangSpec>,
+    /// The workload of which it is one replica.
+    replica_of: Option<ObjectKey>,
+    /// The gangs that are replicas of this one.
+    replicas: BTreeSet<ObjectKey>,
     /// All its pods, in any state.
-    pods: usize,
+    pods: BTreeMap<PodId, GangMember>,
     /// Each with the uid of its controller.
     succeeded: BTreeMap<PodId, Option<Name>>,
     run: Run,
+}
+
+#[derive(Default)]
+pub(crate) struct GangMember {
+    pub membership: Membership,
+    /// What the pod itself says, before its gang's settings are applied.
+    pub own_attributes: SchedulingAttributes,
+    /// Where the settings came from that were last applied to it.
+    pub applied: Origin,
+}
+
+/// Where a gang's settings come from. Each overrides the ones before it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Origin {
+    #[default]
+    Nowhere,
+    Pods,
+    Object,
 }
 
 #[derive(Default)]
@@ -48,6 +70,22 @@ pub(crate) struct Members<'a> {
 impl Gang {
     pub fn spec(&self) -> Option<&GangSpec> {
         self.from_object.as_ref().or(self.from_pods.as_ref())
+    }
+
+    pub fn origin(&self) -> Origin {
+        match (&self.from_object, &self.from_pods) {
+            (Some(_), _) => Origin::Object,
+            (None, Some(_)) => Origin::Pods,
+            (None, None) => Origin::Nowhere,
+        }
+    }
+
+    pub fn member(&self, pod: PodId) -> Option<&GangMember> {
+        self.pods.get(&pod)
+    }
+
+    pub fn members(&self) -> impl ExactSizeIterator<Item = (PodId, &GangMember)> + Clone {
+        self.pods.iter().map(|(pod, member)| (*pod, member))
     }
 
     pub fn minimum(&self) -> usize {
@@ -80,7 +118,7 @@ impl Gang {
 
     /// The succeeded members that count towards the minimum of the waiting ones. A scheduler that
     /// has restarted has not seen them run, and knows them by their controller.
-    fn succeeded_for(&self, members: Members<'_>) -> usize {
+    pub fn succeeded_for(&self, members: Members<'_>) -> Vec<PodId> {
         let is_same_run = self.continues_run(members);
         let first = members.waiting.first().copied().flatten();
         let shared = first.filter(|_| members.waiting.iter().all(|other| *other == first));
@@ -88,15 +126,21 @@ impl Gang {
             (is_same_run && self.run.succeeded.contains(pod))
                 || (shared.is_some() && controller.as_ref() == shared)
         };
-        self.succeeded.iter().filter(counts).count()
+        self.succeeded.iter().filter(counts).map(|(pod, _)| *pod).collect()
     }
 
     /// How many waiting members must start together. This can be more than there are.
     pub fn needed(&self, members: Members<'_>) -> usize {
         let (running, waiting) = (members.running, members.waiting.len());
-        let succeeded = self.succeeded_for(members);
+        let succeeded = self.succeeded_for(members).len();
         let missing = self.minimum().saturating_sub(running + succeeded);
         let has_started = running + succeeded > 0 && !self.run.minimum_was_raised;
+        if running == 0
+            && waiting < missing
+            && self.spec().is_some_and(|own| own.leader_starts_first)
+        {
+            return 1;
+        }
         match self.spec().map(|spec| spec.policy).unwrap_or_default() {
             MatchPolicy::OnceSatisfied if has_started && waiting < missing => 0,
             // A gang that was left half bound must be completed, whatever its policy.
@@ -128,12 +172,79 @@ impl Gangs {
         self.get(key).map_or(0, Gang::minimum)
     }
 
-    /// Records the gang's PodGroup, and returns whether that changed its settings.
-    pub fn set_object(&mut self, key: &ObjectKey, spec: Option<GangSpec>) -> bool {
+    /// The fewest members that evictions may leave the gang with, unless they leave none.
+    pub fn fewest_after_evictions(&self, key: &ObjectKey) -> usize {
+        let is_whole = self
+            .get(key)
+            .and_then(Gang::spec)
+            .is_some_and(|own| own.is_evicted_whole || !own.subgroups.is_empty());
+        if is_whole { usize::MAX } else { self.minimum_of(key) }
+    }
+
+    /// How many members with the role of `pod` are `running` beyond those that the gang needs.
+    /// `None` if it needs none.
+    pub fn surplus_of_role(
+        &self,
+        key: &ObjectKey,
+        pod: PodId,
+        running: impl Iterator<Item = PodId>,
+    ) -> Option<usize> {
+        let gang = self.get(key)?;
+        let role_of = |pod| gang.member(pod)?.membership.role.as_ref();
+        let role = role_of(pod)?;
+        let (_, minimum) = gang.spec()?.roles.iter().find(|(name, _)| name == role)?;
+        Some(
+            running
+                .filter(|other| role_of(*other) == Some(role))
+                .count()
+                .saturating_sub(*minimum as usize),
+        )
+    }
+
+    /// Records the gang's PodGroup or workload, and returns the gangs whose settings that changed.
+    pub fn set_object(&mut self, key: &ObjectKey, spec: Option<GangSpec>) -> Vec<ObjectKey> {
         let gang = self.0.entry(key.clone()).or_default();
-        let changed = gang.change_spec(|gang| gang.from_object = spec);
+        let mut changed = Vec::new();
+        if gang.change_spec(|gang| gang.from_object = spec) {
+            changed.extend(gang.replicas.iter().cloned());
+            changed.iter().for_each(|replica| self.copy_from_workload(replica));
+            changed.push(key.clone());
+        }
         self.remove_if_unused(key);
         changed
+    }
+
+    /// A replica keeps the size that its pods state, which differs from the workload's in a rollout.
+    fn copy_from_workload(&mut self, key: &ObjectKey) {
+        let Some(workload) = self.get(key).and_then(|gang| gang.replica_of.as_ref()) else {
+            return;
+        };
+        let spec = self.get(workload).and_then(|workload| workload.from_object.clone());
+        if let Some(gang) = self.0.get_mut(key) {
+            let stated = spec.zip(gang.from_pods.as_ref().filter(|own| own.problem.is_none()));
+            gang.from_object = stated.map(|(spec, own)| GangSpec {
+                minimum: own.minimum,
+                leader_starts_first: spec.leader_starts_first || own.leader_starts_first,
+                ..spec
+            });
+        }
+    }
+
+    /// Records what a pod of the gang says about itself, and returns whether that is news.
+    pub fn set_member(&mut self, key: &ObjectKey, pod: PodId, membership: Membership) -> bool {
+        let Some(gang) = self.0.get_mut(key) else { return false };
+        let workload = membership.replica_of.clone().filter(|_| gang.replica_of.is_none());
+        let member = gang.pods.entry(pod).or_default();
+        let changed = std::mem::replace(&mut member.membership, membership) != member.membership;
+        if let Some(workload) = workload {
+            gang.replica_of = Some(workload.clone());
+            self.0.entry(workload).or_default().replicas.insert(key.clone());
+        }
+        changed
+    }
+
+    pub fn member_mut(&mut self, key: &ObjectKey, pod: PodId) -> Option<&mut GangMember> {
+        self.0.get_mut(key)?.pods.get_mut(&pod)
     }
 
     /// Records the settings that a member states, and returns whether they now count.
@@ -142,22 +253,28 @@ impl Gangs {
     /// is the only one that has not succeeded, if it raises the minimum, or if they were not valid.
     pub fn declare(&mut self, key: &ObjectKey, pod: PodId, spec: GangSpec) -> bool {
         let Some(gang) = self.0.get_mut(key) else { return false };
-        let is_alone = gang.pods == gang.succeeded.len() + 1 && !gang.succeeded.contains_key(&pod);
+        let is_alone =
+            gang.pods.len() == gang.succeeded.len() + 1 && !gang.succeeded.contains_key(&pod);
         let replaces = gang.from_pods.as_ref().is_none_or(|old| {
             let is_better = old.problem.is_some() || spec.minimum > old.minimum;
             !gang.succeeded.contains_key(&pod)
                 && (is_alone || (is_better && spec.problem.is_none()))
         });
-        replaces && gang.change_spec(|gang| gang.from_pods = Some(spec))
+        let is_news = gang.from_pods.as_ref() != Some(&spec);
+        if replaces && is_news {
+            gang.change_spec(|gang| gang.from_pods = Some(spec));
+            self.copy_from_workload(key);
+        }
+        replaces && is_news
     }
 
-    pub fn add_pod(&mut self, key: &ObjectKey) {
-        self.0.entry(key.clone()).or_default().pods += 1;
+    pub fn add_pod(&mut self, key: &ObjectKey, pod: PodId) {
+        self.0.entry(key.clone()).or_default().pods.insert(pod, GangMember::default());
     }
 
     pub fn remove_pod(&mut self, key: &ObjectKey, pod: PodId) {
         if let Some(gang) = self.0.get_mut(key) {
-            gang.pods -= 1;
+            gang.pods.remove(&pod);
             gang.succeeded.remove(&pod);
             gang.run.succeeded.remove(&pod);
         }
@@ -188,8 +305,18 @@ impl Gangs {
     }
 
     fn remove_if_unused(&mut self, key: &ObjectKey) {
-        if self.get(key).is_some_and(|gang| gang.pods == 0 && gang.from_object.is_none()) {
-            self.0.remove(key);
+        let is_unused = |gang: &Gang| {
+            let has_object = gang.from_object.is_some() && gang.replica_of.is_none();
+            gang.pods.is_empty() && gang.replicas.is_empty() && !has_object
+        };
+        if self.get(key).is_some_and(is_unused)
+            && let Some(Gang { replica_of: Some(workload), .. }) = self.0.remove(key)
+            && let Some(own) = self.0.get_mut(&workload)
+        {
+            own.replicas.remove(key);
+            if is_unused(own) {
+                self.0.remove(&workload);
+            }
         }
     }
 }

@@ -13,7 +13,7 @@
 //! search reservations       the best node for one pod; capacity set aside for waiting pods
 //! packing queue snapshot    what a choice costs later pods; who is next; a copy for readers
 //! ledger gangs              who holds what; who belongs to which gang
-//! quota                     guarantees, caps and shares
+//! quota networks            guarantees, caps and shares; the levels of the network
 //! reason                    why a pod waits, as typed values
 //! quota_resource            how a quota measures pods and nodes
 //! holder                    one entry of the ledger, and the ids
@@ -31,6 +31,7 @@ mod holder;
 mod intern;
 mod ledger;
 pub mod model;
+mod networks;
 pub mod observer;
 mod packing;
 mod plan;

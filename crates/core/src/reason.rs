@@ -102,12 +102,24 @@ pub enum GangWait {
     LinkNotReturned(ObjectKey),
     /// Following its links leads to more gangs than can start together.
     TooManyLinks,
+    /// It is divided into more subgroups and segments than one gang may have.
+    TooManySubgroups,
+    /// It names this priority class, which does not exist.
+    UnknownPriorityClass(Name),
+    /// A level that it requires cannot be looked up.
+    Network(NetworkProblem),
+    /// Its members ask for different topologies.
+    ConflictingTopologies,
     /// Too few members exist.
     Incomplete {
-        /// Members that count towards the minimum.
+        /// What there are too few of.
+        counted: Counted,
+        /// How many count towards the minimum.
         present: u32,
         /// The minimum.
         minimum: u32,
+        /// A setting that keeps, or may keep, the others from being created until some run.
+        delayed_by: Option<Name>,
     },
     /// Too few members fit.
     DoesNotFit {
@@ -124,12 +136,49 @@ pub enum GangWait {
     },
 }
 
-/// A gang's required level.
+/// What a minimum of a gang counts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Counted {
+    /// All its members.
+    Members,
+    /// The members that have this role.
+    Role(Name),
+    /// The members of this subgroup.
+    Subgroup(Name),
+    /// The complete subgroups of this subgroup or, with `None`, of the gang.
+    Subgroups(Option<Name>),
+}
+
+/// Why a required level cannot be looked up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NetworkProblem {
+    /// No network has this id.
+    Missing(Name),
+    /// The network with this id cannot be used, for this reason.
+    Invalid(Name, Name),
+    /// The network with this id has no level of this name.
+    NoSuchLevel(Name, Name),
+    /// The level is a tier of switches, and no switch is known.
+    NoSwitches,
+    /// No switch has this name for its tier.
+    NoSuchTier(Name),
+}
+
+/// Why a switch that another lists does not count as being below it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SwitchProblem {
+    /// This member's tier is not lower.
+    NotBelow(Name),
+    /// This member is below that other switch already.
+    HasParent(Name, Name),
+}
+
+/// A required level of a gang or of one of its parts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Gathering {
-    /// A node label of which all members' nodes must share one value.
+    /// The level, such as a node label, of which all members' nodes must share one domain.
     pub label: Name,
-    /// That value, if some members run already.
+    /// That domain, if some members run already.
     pub value: Option<Name>,
 }
 
@@ -212,6 +261,10 @@ pub enum QuotaProblem {
         /// The name that nodes have.
         meant: Name,
     },
+    /// It takes no new pods, for the reason given here.
+    Closed(Name),
+    /// It has the setting described here, which has no effect. No pod waits for that.
+    NotRead(Name),
     /// Its `open-to` setting cannot be read, for this reason. Only pods that need the setting wait.
     OpenToNobody(Name),
     /// No node has this resource just now. No pod waits for that.
@@ -230,7 +283,10 @@ pub enum QuotaProblem {
 impl QuotaProblem {
     /// Whether some pods may be waiting for it to be put right.
     pub(crate) fn keeps_pods_waiting(&self) -> bool {
-        !matches!(self, Self::NoNodeHas(_) | Self::GuaranteesExceedCluster { .. })
+        !matches!(
+            self,
+            Self::NotRead(_) | Self::NoNodeHas(_) | Self::GuaranteesExceedCluster { .. }
+        )
     }
 }
 

@@ -124,6 +124,20 @@ pub struct GangView {
     pub unschedulable_since: Option<Moment>,
     /// Why its members wait.
     pub reason: Option<Arc<Reason>>,
+    /// The levels that it requires or prefers, widest first.
+    pub levels: Vec<LevelView>,
+}
+
+/// Where a gang's members run, at one level of the network.
+#[derive(Clone, Debug)]
+pub struct LevelView {
+    /// The level, such as a node label.
+    pub name: Name,
+    /// All members must be in one of its domains.
+    pub is_required: bool,
+    /// Each domain with its number of members, in order of name. `None` stands for the nodes that
+    /// are in no domain.
+    pub domains: Vec<(Option<Name>, u32)>,
 }
 
 /// One card of a node.

@@ -1,5 +1,6 @@
 //! The virtual cluster: it tells the scheduler what happens, and carries out what that decides.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,8 +9,8 @@ use jiff::Timestamp;
 use stowage_api::objects::{Object, PodStatus, Text};
 use stowage_api::protocol::cpus;
 use stowage_api::wording::{self, Reader};
-use stowage_api::{Context, Translator, admission, keys, translate};
-use stowage_core::model::{Labels, Moment, Name, ObjectKey, Placement, PodState};
+use stowage_api::{Context, Translator, admission, keys, peers, translate};
+use stowage_core::model::{Labels, Moment, Name, Network, ObjectKey, Placement, PodState};
 use stowage_core::reason::{Blocker, Reason};
 use stowage_core::{Action, Event, Scheduler};
 
@@ -18,6 +19,7 @@ use crate::budget::Budgets;
 use crate::claims::Claims;
 use crate::history::{Change, Decision, History};
 use crate::outcome::{Outcome, PodOutcome, State};
+use crate::pod_set::Stage;
 use crate::store::Store;
 use crate::timeline::{ARRIVES_AFTER, Due, RUNS_FOR, STOPS_IN, Timeline, duration_in};
 
@@ -134,7 +136,14 @@ impl<'a> Cluster<'a> {
         let mut warnings =
             Vec::from_iter((!has_nodes).then(|| "the input has no nodes".to_owned()));
         warnings.append(&mut self.store.warnings);
-        warnings.extend(self.claims.warning());
+        warnings.extend(self.claims.warning().into_iter().chain(self.store.held_back_warnings()));
+        for object in self.store.objects.iter().filter(|own| matches!(own, Object::HyperNode(_))) {
+            let name = &object.meta().name.0;
+            let problem = self.scheduler.switch_problem(name);
+            warnings.extend(
+                problem.map(|own| format!("HyperNode {name}: {}", wording::switch_problem(&own))),
+            );
+        }
         let pod = |Progress { mut outcome, reason, .. }: Progress| {
             let told = reason.map(|reason| self.translator.describe(&reason, &outcome.namespace));
             outcome.message = outcome.message.or(told);
@@ -154,6 +163,10 @@ impl<'a> Cluster<'a> {
     /// Puts an object other than a pod on the timeline.
     fn expect_object(&mut self, position: usize) {
         let object = &self.store.objects[position];
+        // A workload is there from the start, and the annotations that count are on its template.
+        if let Object::Owner(..) = object {
+            return self.timeline.add(Moment::ZERO, Due::ObjectArrives(position));
+        }
         let mut time = |annotation: &str, applies: bool| {
             let problem = match duration_in(object.meta(), annotation) {
                 Ok(Some(_)) if !applies => format!("{annotation} is not read on this kind"),
@@ -167,7 +180,10 @@ impl<'a> Cluster<'a> {
         let is_node = matches!(object, Object::Node(_));
         let is_quota_or_gang = matches!(
             object,
-            Object::PodGroup(..) | Object::ElasticQuota(..) | Object::ResourceQuota(_)
+            Object::PodGroup(..)
+                | Object::ElasticQuota(..)
+                | Object::Queue(..)
+                | Object::ResourceQuota(_)
         );
         let arrival = time(ARRIVES_AFTER, is_node || is_quota_or_gang).unwrap_or_default();
         self.timeline.add(arrival, Due::ObjectArrives(position));
@@ -197,9 +213,19 @@ impl<'a> Cluster<'a> {
                 }
             }
             Object::Namespace(own) => drop(self.namespaces.insert(own.metadata.name.0.clone())),
+            Object::HyperNode(own) => {
+                let problem = translate::switch(own).err();
+                warnings.extend(
+                    problem.map(|cause| format!("HyperNode {}: {cause}", own.metadata.name)),
+                );
+            }
             _ => {}
         }
-        self.scheduler.handle(self.translator.event(object));
+        let event = self.translator.event(object);
+        if let Event::Network(id, Some(Network { problem: Some(cause), .. })) = &event {
+            warnings.push(format!("{id} cannot be used: {cause}"));
+        }
+        self.scheduler.handle(event);
     }
 
     /// The node's pods go with it, as they do when Kubernetes collects them.
@@ -218,7 +244,7 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    /// Puts a pod of the store on the timeline. A replacement for an evicted pod is never late.
+    /// Puts a pod of the store on the timeline. One that is created during the run is never late.
     fn expect_pod(&mut self, position: usize, may_be_late: bool) {
         let stored = &mut self.store.pods[position];
         let meta = &stored.pod.metadata;
@@ -244,6 +270,11 @@ impl<'a> Cluster<'a> {
         self.history.note_change(Change::PodArrived(position));
         let templates = self.store.claim_templates(&self.store.pods[position]).to_vec();
         let stored = &mut self.store.pods[position];
+        match peers::rewritten(self.translator.profiles(), &stored.pod) {
+            Ok(Cow::Owned(rewritten)) => *stored.pod = rewritten,
+            Ok(Cow::Borrowed(_)) => {}
+            Err(refusal) => _ = stored.refusal.get_or_insert(refusal),
+        }
         let (pod, outcome) = (&mut stored.pod, &mut self.progress[position].outcome);
         let unbound = pod.spec.node_name.is_empty();
         let namespace = &pod.metadata.namespace.0;
@@ -325,6 +356,8 @@ impl<'a> Cluster<'a> {
         self.auditor.add_running(pod);
         self.scheduler.handle(self.translator.pod(pod, CONTEXT));
         self.count_in_budgets(position, 0, 1);
+        self.store.reach(position, Stage::Running);
+        self.expect_new_pods();
     }
 
     fn finish(&mut self, position: usize) {
@@ -332,6 +365,8 @@ impl<'a> Cluster<'a> {
             self.progress[position].outcome.state = State::Finished;
             self.end(position, "Succeeded", Change::PodFinished(position));
             self.count_in_budgets(position, -1, -1);
+            self.store.reach(position, Stage::Finished);
+            self.expect_new_pods();
         }
     }
 
@@ -358,10 +393,13 @@ impl<'a> Cluster<'a> {
         let workload = stored.workload;
         // An evicted pod that nobody replaces stays missing from its budget.
         self.count_in_budgets(position, if workload.is_some() { -1 } else { 0 }, -1);
-        if let Some(workload) = workload.filter(|own| self.store.can_replace(*own)) {
-            let replacement = self.store.spawn(workload);
-            self.expect_pod(replacement, false);
-        }
+        self.store.replace(position);
+        self.expect_new_pods();
+    }
+
+    /// Puts the pods that workloads have just created on the timeline.
+    fn expect_new_pods(&mut self) {
+        (self.progress.len()..self.store.pods.len()).for_each(|pod| self.expect_pod(pod, false));
     }
 
     /// Frees what the pod holds, unless it has ended already.

@@ -12,6 +12,7 @@ mod cluster;
 pub mod history;
 pub mod manifest;
 mod outcome;
+mod pod_set;
 pub mod replay;
 mod run;
 mod store;

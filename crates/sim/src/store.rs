@@ -3,15 +3,13 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use stowage_api::objects::{
-    ClaimSource, Meta, Object, ObjectKind, OwnerReference, Pod, PodVolume, PriorityClass, Text,
-    Workload,
-};
-use stowage_api::translate::selector;
+use stowage_api::objects::{Meta, Object, ObjectKind, Pod, PriorityClass, Text};
+use stowage_api::wording::counted;
 use stowage_core::model::ObjectKey;
 
 use crate::Failure;
 use crate::manifest::{Broken, Item};
+use crate::pod_set::{PodSet, Stage};
 
 /// The most pods that workloads may stand for.
 pub(crate) const POD_LIMIT: usize = 1_000_000;
@@ -24,8 +22,18 @@ pub(crate) struct StoredPod {
     pub pod: Box<Pod>,
     /// Why it would never have been created.
     pub refusal: Option<String>,
-    /// The workload that replaces it if it is evicted.
+    /// The set that replaces it if it is evicted.
     pub workload: Option<usize>,
+    /// Its index in that set.
+    index: u32,
+}
+
+struct StoredSet {
+    set: PodSet,
+    /// The number in the name of its next pod.
+    next: u32,
+    /// How many of its pods wait to be created.
+    held_back: u32,
 }
 
 #[derive(Default)]
@@ -35,8 +43,11 @@ pub(crate) struct Store {
     pub objects: Vec<Object>,
     pub broken: Vec<Broken>,
     pub warnings: Vec<String>,
-    /// Each with the number of its next pod.
-    workloads: Vec<(Box<Workload>, u32)>,
+    sets: Vec<StoredSet>,
+    /// For the sets of each name, how many of the pods that were created have yet to reach a stage.
+    behind: HashMap<(ObjectKey, Stage), u32>,
+    /// How many pods wait to be created.
+    held_back: usize,
     priorities: BTreeMap<Text, Box<PriorityClass>>,
     names: HashMap<ObjectKey, usize>,
     uids: HashSet<Text>,
@@ -46,15 +57,21 @@ impl Store {
     pub fn new(items: Vec<Item>) -> Result<Self, Failure> {
         let mut store = Self::default();
         let mut owned: HashMap<Text, Vec<Meta>> = HashMap::new();
-        let mut deployments = HashSet::new();
-        let has_workloads = items.iter().any(|item| matches!(item, Item::Workload(_)));
+        // Workloads that stand for their pods, so that the ReplicaSets or Jobs which they own do not.
+        let mut top_owners = HashSet::new();
+        let mut groups = HashSet::new();
+        let has_workloads = items.iter().any(|item| matches!(item, Item::PodSet(_)));
         for item in &items {
             match item {
-                Item::PriorityClass(class) => {
+                Item::Object(Object::PriorityClass(class)) => {
                     store.priorities.insert(class.metadata.name.clone(), class.clone());
                 }
-                Item::Workload(own) if &*own.kind == "Deployment" => {
-                    deployments.insert(own.metadata.key());
+                Item::Object(Object::PodGroup(_, own)) => _ = groups.insert(own.metadata.key()),
+                Item::PodSet(own)
+                    if own.name_label.is_some() || &*own.owner.kind == "Deployment" =>
+                {
+                    let namespace = own.workload.metadata.namespace.clone();
+                    top_owners.insert((namespace, own.owner.kind.clone(), own.owner.name.clone()));
                 }
                 Item::Object(Object::Pod(pod))
                     if has_workloads && pod.metadata.controller().is_some() =>
@@ -72,27 +89,32 @@ impl Store {
             match item {
                 Item::Object(Object::Pod(pod)) => _ = store.add_pod(pod, None, None),
                 Item::Object(object) => store.add_object(object),
+                Item::Generated(group) if !groups.contains(&group.meta().key()) => {
+                    store.add_object(group)
+                }
                 Item::Unreadable(broken) => store.add_broken(*broken),
-                Item::Workload(workload) => {
-                    let meta = &workload.metadata;
+                Item::PodSet(set) => {
+                    let meta = &set.workload.metadata;
                     let owner = meta
                         .controller()
-                        .map(|own| ObjectKey::new(meta.namespace.0.clone(), own.name.0.clone()));
-                    if owner.is_some_and(|owner| deployments.contains(&owner)) {
+                        .map(|own| (meta.namespace.clone(), own.kind.clone(), own.name.clone()));
+                    if owner.is_some_and(|owner| top_owners.contains(&owner)) {
                         continue;
                     }
-                    let present =
-                        members(&workload, owned.get(&meta.namespace).map_or(&[], Vec::as_slice));
-                    let replicas = if present.is_empty() { replicas(&workload) } else { 0 };
-                    workload_of.extend(present.into_iter().map(|pod| (pod, store.workloads.len())));
-                    store.add_workload(workload, replicas)?;
+                    let pods = owned.get(&meta.namespace).into_iter().flatten();
+                    let present = Vec::from_iter(pods.filter(|pod| set.shares_workload_with(pod)));
+                    let replicas = if present.is_empty() { set.replicas() } else { 0 };
+                    let own = present.into_iter().filter(|pod| set.includes(pod));
+                    workload_of.extend(own.map(|pod| (pod.key(), store.sets.len())));
+                    store.add_set(*set, replicas)?;
                 }
-                Item::PriorityClass(_) | Item::Skipped(_) | Item::Kindless(_) | Item::Stray => {}
+                _ => {}
             }
         }
         for stored in store.pods.iter_mut().filter(|stored| stored.workload.is_none()) {
             stored.workload = workload_of.get(&stored.pod.metadata.key()).copied();
         }
+        store.create_due_pods();
         Ok(store)
     }
 
@@ -135,57 +157,83 @@ impl Store {
         }
     }
 
-    fn add_workload(&mut self, workload: Box<Workload>, replicas: u32) -> Result<(), Failure> {
-        if self.pods.len() + replicas as usize > POD_LIMIT {
-            return Err(Failure::TooManyPods(workload.metadata.key()));
+    fn add_set(&mut self, set: PodSet, replicas: u32) -> Result<(), Failure> {
+        if self.pods.len() + self.held_back + replicas as usize > POD_LIMIT {
+            return Err(Failure::TooManyPods(set.workload.metadata.key()));
         }
-        self.workloads.push((workload, 0));
-        for _ in 0..replicas {
-            self.spawn(self.workloads.len() - 1);
+        let (position, is_first) = (self.sets.len(), set.after.is_empty());
+        self.sets.push(StoredSet { next: set.first_index, set, held_back: replicas });
+        self.held_back += replicas as usize;
+        if is_first {
+            self.create_pods(position);
         }
         Ok(())
     }
 
-    /// A replacement that names its node would be turned away there, because its capacity is taken.
-    pub fn can_replace(&self, workload: usize) -> bool {
-        self.workloads[workload].0.spec.template.spec.node_name.is_empty()
-            && self.pods.len() < 2 * POD_LIMIT
+    fn create_pods(&mut self, position: usize) {
+        let StoredSet { set, held_back, .. } = &mut self.sets[position];
+        let (first, replicas) = (set.first_index, std::mem::take(held_back));
+        self.held_back -= replicas as usize;
+        for stage in [Stage::Running, Stage::Finished] {
+            *self.behind.entry((set.workload.metadata.key(), stage)).or_default() += replicas;
+        }
+        (first..first.saturating_add(replicas)).for_each(|index| self.spawn(position, index));
     }
 
-    /// Creates a workload's next pod, and returns its position.
-    pub fn spawn(&mut self, position: usize) -> usize {
-        let (workload, next) = &mut self.workloads[position];
-        let Workload { kind, metadata, spec, .. } = &**workload;
-        let uid =
-            metadata.uid.filled().unwrap_or_else(|| format!("{kind}/{}", metadata.key()).into());
-        let (name, uid) = (metadata.name.clone(), Text(uid));
-        let mut pod = Box::new(spec.template.clone());
-        pod.metadata.namespace = metadata.namespace.clone();
-        pod.metadata.owner_references =
-            vec![OwnerReference { kind: kind.clone(), name, uid, controller: true }];
-        loop {
-            pod.metadata.name = format!("{}-{next}", metadata.name.trim_end_matches('-')).into();
-            *next += 1;
+    /// Notes that a pod has reached a stage, and creates the pods that have waited for that.
+    pub fn reach(&mut self, pod: usize, stage: Stage) {
+        let Some(set) = self.pods[pod].workload.filter(|_| self.held_back > 0) else { return };
+        let key = (self.sets[set].set.workload.metadata.key(), stage);
+        let left =
+            self.behind.entry(key).and_modify(|left| *left = left.saturating_sub(1)).or_default();
+        if *left == 0 {
+            self.create_due_pods();
+        }
+    }
+
+    fn create_due_pods(&mut self) {
+        for position in 0..self.sets.len() {
+            let StoredSet { set, held_back, .. } = &self.sets[position];
+            if *held_back > 0 && set.after.iter().all(|key| self.behind.get(key) == Some(&0)) {
+                self.create_pods(position);
+            }
+        }
+    }
+
+    /// Names each workload that has not created all its pods.
+    pub fn held_back_warnings(&self) -> impl Iterator<Item = String> {
+        self.sets.iter().filter(|own| own.held_back > 0).map(|own| {
+            let (name, pods) = (own.set.workload.metadata.key(), counted(own.held_back, "pod"));
+            format!("{name} still waits for other pods of its workload before it creates {pods}")
+        })
+    }
+
+    /// Has a pod's set create another in its place, if it would. One that names its node would be
+    /// turned away there, because its capacity is taken.
+    pub fn replace(&mut self, pod: usize) {
+        let StoredPod { workload: Some(set), index, .. } = self.pods[pod] else { return };
+        let names_node = !self.sets[set].set.workload.spec.template.spec.node_name.is_empty();
+        if !names_node && self.pods.len() < 2 * POD_LIMIT {
+            self.spawn(set, index);
+        }
+    }
+
+    fn spawn(&mut self, position: usize, index: u32) {
+        let StoredSet { set, next, .. } = &mut self.sets[position];
+        let pod = loop {
+            let pod = set.pod(*next, index);
+            *next = next.wrapping_add(1);
             if !self.names.contains_key(&pod.metadata.key()) {
-                break;
+                break pod;
             }
-        }
-        if &**kind == "Job" {
-            for label in ["job-name", "batch.kubernetes.io/job-name"] {
-                pod.metadata.labels.insert(label, metadata.name.clone());
-            }
-        }
-        for template in &spec.volume_claim_templates {
-            let claim_name = format!("{}-{}", template.metadata.name, pod.metadata.name).into();
-            let persistent_volume_claim = Some(ClaimSource { claim_name });
-            pod.spec.volumes.push(PodVolume { persistent_volume_claim, ..PodVolume::default() });
-        }
-        self.add_pod(pod, None, Some(position))
+        };
+        let added = self.add_pod(pod, None, Some(position));
+        self.pods[added].index = index;
     }
 
     /// The claims that a pod's workload would make for it.
     pub fn claim_templates(&self, stored: &StoredPod) -> &[stowage_api::objects::Claim] {
-        stored.workload.map_or(&[], |own| &self.workloads[own].0.spec.volume_claim_templates)
+        stored.workload.map_or(&[], |own| &self.sets[own].set.workload.spec.volume_claim_templates)
     }
 
     fn add_pod(
@@ -203,7 +251,7 @@ impl Store {
             meta.uid = key.to_string().into();
         }
         let refusal = refusal.or(self.set_priority(&mut pod).err());
-        let stored = StoredPod { pod, refusal, workload };
+        let stored = StoredPod { pod, refusal, workload, index: 0 };
         if let Some(&earlier) = self.names.get(&key) {
             self.warnings.push(format!("pod {key} is in the input twice; the later one counts"));
             self.pods[earlier] = stored;
@@ -229,34 +277,4 @@ impl Store {
         }
         Ok(())
     }
-}
-
-fn replicas(workload: &Workload) -> u32 {
-    let spec = &workload.spec;
-    let ended = |own: &stowage_api::objects::Condition| {
-        matches!(&*own.r#type, "Complete" | "Failed") && &*own.status == "True"
-    };
-    if spec.suspend || workload.status.conditions.iter().any(ended) {
-        return 0;
-    }
-    spec.replicas.unwrap_or(1).min(spec.completions.unwrap_or(u32::MAX))
-}
-
-/// The pods of the input that a workload controls, itself or through a ReplicaSet.
-fn members(workload: &Workload, owned: &[Meta]) -> Vec<ObjectKey> {
-    let selector = selector::labels(workload.spec.selector.as_ref());
-    let name = &*workload.metadata.name;
-    let is_member = |pod: &&Meta| {
-        pod.controller().is_some_and(|owner| match &*workload.kind {
-            "Deployment" => {
-                let made_by_it = owner.name.rsplit_once('-').is_some_and(|(stem, _)| stem == name);
-                let selected = || {
-                    workload.spec.selector.is_none() || selector.matches(&pod.labels.to_labels())
-                };
-                (made_by_it || *owner.name == *name) && selected()
-            }
-            kind => *owner.kind == *kind && *owner.name == *name,
-        })
-    };
-    owned.iter().filter(is_member).map(Meta::key).collect()
 }

@@ -12,6 +12,14 @@ pub(crate) fn apply(pod: &mut Value, edit: Edit) -> Option<()> {
         Edit::Request { container: position, resource, value } => {
             set(container(pod, position)?, &["resources", "requests", &resource], value)
         }
+        Edit::Remove { container: position, resource } => {
+            let lists = container(pod, position)?.get_mut("resources")?.as_object_mut()?;
+            lists
+                .values_mut()
+                .filter_map(Value::as_object_mut)
+                .for_each(|list| drop(list.remove(&resource)));
+            Some(())
+        }
         Edit::Env { container: position, name, value } => {
             let env = env(container(pod, position)?)?;
             // The last of a name wins, and ours has to.

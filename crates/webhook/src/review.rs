@@ -1,5 +1,6 @@
 //! Answers one AdmissionReview.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -9,9 +10,9 @@ use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stowage_api::Translator;
 use stowage_api::admission::{self, Admitted};
 use stowage_api::objects::{Pod, Unreadable};
+use stowage_api::{Translator, peers};
 
 use crate::{environment, patch};
 
@@ -114,15 +115,12 @@ fn review_pod(
     if is_mirror || (!takes_all && (opts_out || !(named || unclaimed))) {
         return Ok(Decision::Allow);
     }
-    let admitted = match named || unclaimed {
-        true => translator
-            .check_limits(&pod)
-            .and_then(|()| admission::review(translator.profiles(), &pod)),
-        false => Ok(Admitted::default()),
-    };
-    let admitted = match admitted {
-        Ok(admitted) => admitted,
-        Err(message) => return Ok(Decision::Deny(message)),
+    let (pod, admitted) = match named || unclaimed {
+        true => match admit(translator, &pod) {
+            Ok(admitted) => admitted,
+            Err(message) => return Ok(Decision::Deny(message)),
+        },
+        false => (Cow::Borrowed(&pod), Admitted::default()),
     };
     let is_workload = admitted.uses_devices || !is_part_of_node(&pod, &request.object);
     let is_taken =
@@ -142,6 +140,16 @@ fn review_pod(
     let wrong_type = "a container, its resources or its env is of the wrong type";
     edit().ok_or_else(|| Unreadable(wrong_type.to_owned()))?;
     Ok(if changed == request.object { Decision::Allow } else { Decision::Patch(changed) })
+}
+
+/// The pod with ordinary requests in place of Volcano's and KAI's, and all the edits that it needs.
+fn admit<'a>(translator: &Translator, pod: &'a Pod) -> Result<(Cow<'a, Pod>, Admitted), String> {
+    let profiles = translator.profiles();
+    let rewritten = peers::rewritten(profiles, pod)?;
+    translator.check_limits(&rewritten)?;
+    let mut admitted = admission::review(profiles, &rewritten)?;
+    admitted.edits.splice(..0, peers::edits(profiles, pod)?);
+    Ok((rewritten, admitted))
 }
 
 /// Network and storage drivers, device plugins and exporters must start without us, and some need to

@@ -10,8 +10,8 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::scenario::{
-    Budget, Card, Gang, Kind, Level, MatchPolicy, NamespaceCap, Node, Policy, Protection, Quota,
-    Resource, Scenario, Slice, Term, VOLUME_SIZE, Volume, Workload,
+    Budget, Card, Gang, GroupApi, Kind, Level, MatchPolicy, NamespaceCap, Node, Policy, Protection,
+    Quota, Resource, Scenario, Slice, Term, VOLUME_SIZE, Volume, Workload,
 };
 
 const TEAMS: [&str; 4] = ["a", "b", "c", "d"];
@@ -40,10 +40,11 @@ enum Feature {
     SlowStops,
     Failures,
     SelfishTenant,
+    PeersObjects,
 }
 
 /// Each feature, and the percentage of scenarios that use it.
-const FEATURES: [(Feature, u32); 13] = [
+const FEATURES: [(Feature, u32); 14] = [
     (Feature::Slices, 50),
     (Feature::Numa, 20),
     (Feature::NodeRules, 30),
@@ -57,6 +58,7 @@ const FEATURES: [(Feature, u32); 13] = [
     (Feature::SlowStops, 40),
     (Feature::Failures, 30),
     (Feature::SelfishTenant, 30),
+    (Feature::PeersObjects, 50),
 ];
 
 /// The same seed always gives the same scenario.
@@ -104,7 +106,38 @@ impl Generator {
         if self.features.contains(&Feature::SelfishTenant) {
             self.make_selfish();
         }
+        if self.features.contains(&Feature::PeersObjects) {
+            self.use_peers_objects();
+        }
         self.scenario
+    }
+
+    /// Turns quotas and gangs into Volcano's and KAI's, with what only those can say.
+    fn use_peers_objects(&mut self) {
+        self.scenario.quotas_are_queues = self.chance(50);
+        for at in 0..self.scenario.gangs.len() {
+            let mut gang = self.scenario.gangs[at].clone();
+            let members: Vec<Workload> = self.scenario.workloads_of(&gang).cloned().collect();
+            let last = &members[members.len() - 1];
+            gang.api = self.pick(&[GroupApi::Volcano, GroupApi::Volcano, GroupApi::Kai]);
+            if gang.api == GroupApi::Volcano && self.chance(60) {
+                let count = self.number(1..=last.replicas.min(gang.minimum) as u32);
+                gang.role = Some((last.name.clone(), count as usize));
+            }
+            gang.has_priority_class = self.chance(50)
+                && members
+                    .iter()
+                    .all(|own| own.priority == last.priority && own.priority != SYSTEM_PRIORITY);
+            if members.len() == 1
+                && last.replicas == gang.minimum
+                && self.uses(Feature::Gathering, 40)
+            {
+                gang.segment_size = Some(self.number(1..=2) as usize);
+                let own = self.scenario.workloads.iter_mut().filter(|own| own.name == last.name);
+                own.for_each(|own| own.kind = Kind::Pod);
+            }
+            self.scenario.gangs[at] = gang;
+        }
     }
 
     /// The team comes first, never ends, and protects what it has in every way that it can.
@@ -251,6 +284,7 @@ impl Generator {
             preferred: self.uses(Feature::Gathering, 40).then(|| self.pick(&LEVELS)),
             linked: None,
             raised_at: self.chance(8).then(|| self.duration()),
+            ..Gang::default()
         }
     }
 

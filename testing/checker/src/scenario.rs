@@ -24,6 +24,8 @@ parts! {
         pub batches: bool,
         pub nodes: Vec<Node>,
         pub quotas: Vec<Quota>,
+        /// They are written as Volcano's queues.
+        pub quotas_are_queues: bool,
         pub namespace_caps: Vec<NamespaceCap>,
         pub budgets: Vec<Budget>,
         pub gangs: Vec<Gang>,
@@ -87,6 +89,13 @@ parts! {
         pub linked: Option<String>,
         /// When the minimum goes up by one.
         pub raised_at: Option<u64>,
+        pub api: GroupApi,
+        /// For Volcano's group: a workload, and how many of its pods must be among the minimum.
+        pub role: Option<(String, usize)>,
+        /// The group's priority class stands in for its pods' priority, which they must all share.
+        pub has_priority_class: bool,
+        /// So many neighbouring ranks share a rack. The gang must be one workload of bare pods.
+        pub segment_size: Option<usize>,
     }
 
     pub struct Workload {
@@ -144,6 +153,8 @@ choices! {
     pub enum Policy { #[default] Fragmentation, Binpack, Spread }
     pub enum Resource { #[default] Cards, CardMemory, Cpu }
     pub enum MatchPolicy { #[default] OnceSatisfied, WaitingAndRunning, OnlyWaiting }
+    /// With Volcano's or KAI's group, a rack is known by its zone too.
+    pub enum GroupApi { #[default] SchedulerPlugins, Volcano, Kai }
     pub enum Level { #[default] Zone, Rack, Node }
     pub enum Kind { #[default] Pod, Deployment, Job }
     pub enum Protection { #[default] Always, WithinGuarantee }
@@ -170,6 +181,15 @@ impl Card {
     }
 }
 
+impl Gang {
+    /// Whether it has a level that it prefers. KAI's group prefers all below the one that it names.
+    pub fn has_preferences(&self) -> bool {
+        self.preferred.is_some()
+            || self.segment_size.is_some()
+            || (self.api == GroupApi::Kai && self.required.is_some())
+    }
+}
+
 impl Scenario {
     pub fn gang(&self, name: &str) -> Option<&Gang> {
         self.gangs.iter().find(|gang| gang.name == name)
@@ -179,6 +199,30 @@ impl Scenario {
     pub fn linked_to(&self, gang: &Gang) -> Option<&Gang> {
         let names = |one: &Gang, other: &Gang| one.linked.as_ref() == Some(&other.name);
         self.gangs.iter().find(|other| names(gang, other) || names(other, gang))
+    }
+
+    pub fn workloads_of<'a>(
+        &'a self,
+        gang: &'a Gang,
+    ) -> impl Iterator<Item = &'a Workload> + Clone {
+        self.workloads.iter().filter(|own| own.gang.as_ref() == Some(&gang.name))
+    }
+
+    /// Whether the gang has the members that its role, priority class and segments presume.
+    fn has_suitable_members(&self, gang: &Gang) -> bool {
+        let members = Vec::from_iter(self.workloads_of(gang));
+        let has_role = |(name, count): &(String, usize)| {
+            let is_named = members.iter().any(|own| own.name == *name);
+            gang.api == GroupApi::Volcano && is_named && (1..=gang.minimum).contains(count)
+        };
+        let shares_priority =
+            members.iter().all(|own| own.priority == members[0].priority && own.priority < 1000);
+        let is_one_series =
+            matches!(members[..], [own] if own.kind == Kind::Pod && own.replicas == gang.minimum);
+        gang.role.as_ref().is_none_or(has_role)
+            && (!gang.has_priority_class
+                || (gang.api != GroupApi::SchedulerPlugins && shares_priority))
+            && gang.segment_size.is_none_or(|size| size > 0 && is_one_series)
     }
 
     pub fn quota(&self, name: &str) -> Option<&Quota> {
@@ -208,6 +252,7 @@ impl Scenario {
                 && !gang.namespace.is_empty()
                 && gang.minimum > 0
                 && gang.raised_at != Some(0)
+                && self.has_suitable_members(gang)
                 && gang.linked.as_ref().is_none_or(|other| self.gang(other).is_some())
         };
         let workload = |own: &Workload| {

@@ -38,6 +38,11 @@ spec:
       volumes: {{- include "stowage.volumes" $scheduler | nindent 8 }}
 ---
 {{ include "stowage.account" (append $scheduler "rbac.yaml") }}
+{{- range $name, $file := dict "volcano" "volcano-rbac.yaml" "kai-scheduler" "kai-rbac.yaml" }}
+{{- if has $name $.Values.schedulerNames }}
+{{- include "stowage.roles" (append $scheduler $file) }}
+{{- end }}
+{{- end }}
 ---
 {{ include "stowage.disruptionBudget" $scheduler }}
 ---

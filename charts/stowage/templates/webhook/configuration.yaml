@@ -51,7 +51,7 @@ webhooks:
       - name: is-ours
         expression: {{ include "stowage.webhook.isOurs" $ | squote }}
       - name: asks-for-a-device
-        expression: |- {{- include "stowage.webhook.asksForDevice" $ | nindent 10 }}
+        expression: |- {{- include "stowage.webhook.needsDevice" $ | nindent 10 }}
   {{- if or $takesAllPods (include "stowage.hidesDevices" $) }}
   # The other pods are held to their quotas too, and get no cards. An outage lets them in as they are.
   - name: other-pods.stowage.dev
@@ -60,6 +60,6 @@ webhooks:
     failurePolicy: Ignore
     matchConditions:
       - name: asks-for-no-device
-        expression: |- {{- print "!" (include "stowage.webhook.asksForDevice" $) | nindent 10 }}
+        expression: |- {{- print "!" (include "stowage.webhook.needsDevice" $) | nindent 10 }}
   {{- end }}
 {{- end }}

@@ -1,26 +1,10 @@
-//! Pod groups, quotas and disruption budgets.
+//! Quotas, queues, priority classes and disruption budgets.
 
-use serde_json::Value;
+use serde::de::IgnoredAny;
 
 use super::{LabelSelector, Meta, Text, TextMap};
 
 slim! {
-    struct PodGroup {
-        metadata: Meta,
-        spec: PodGroupSpec,
-        /// Kept whole, to tell whether writing ours would change anything.
-        status: Value,
-    }
-
-    struct PodGroupSpec {
-        min_member: u32,
-        network_topology: Option<NetworkTopology>,
-    }
-
-    struct NetworkTopology {
-        mode: Text,
-    }
-
     struct ElasticQuota {
         metadata: Meta,
         spec: ElasticQuotaSpec,
@@ -34,6 +18,54 @@ slim! {
 
     struct ElasticQuotaStatus {
         used: TextMap,
+    }
+
+    /// Volcano's or KAI's.
+    struct Queue {
+        metadata: Meta,
+        spec: QueueSpec,
+        status: QueueStatus,
+    }
+
+    struct QueueSpec {
+        #[serde(alias = "parentQueue")]
+        parent: Text,
+        priority: Option<i32>,
+        // Volcano's.
+        weight: Option<u32>,
+        capability: TextMap,
+        deserved: TextMap,
+        guarantee: Guarantee,
+        reclaimable: Option<bool>,
+        affinity: Option<IgnoredAny>,
+        dequeue_strategy: Text,
+        // KAI's.
+        resources: QueueResources,
+        preempt_min_runtime: Text,
+        reclaim_min_runtime: Text,
+    }
+
+    struct Guarantee {
+        resource: TextMap,
+    }
+
+    struct QueueResources {
+        gpu: QueueResource,
+        cpu: QueueResource,
+        memory: QueueResource,
+    }
+
+    struct QueueResource {
+        quota: f64,
+        limit: f64,
+        over_quota_weight: f64,
+    }
+
+    struct QueueStatus {
+        state: Text,
+        allocated: TextMap,
+        allocated_non_preemptible: TextMap,
+        requested: TextMap,
     }
 
     struct ResourceQuota {
@@ -55,6 +87,13 @@ slim! {
         scope_name: Text,
         operator: Text,
         values: Vec<Text>,
+    }
+
+    struct PriorityClass {
+        metadata: Meta,
+        value: i32,
+        global_default: bool,
+        preemption_policy: Text,
     }
 
     struct DisruptionBudget {

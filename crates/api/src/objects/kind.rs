@@ -1,11 +1,8 @@
 //! The kinds of object that the scheduler reads, and where the API serves them.
 
-use serde::{Deserialize, Deserializer};
+use stowage_core::model::Name;
 
-use super::{
-    Claim, CsiDriver, CsiNode, DisruptionBudget, ElasticQuota, Meta, MetaOnly, Node, Pod, PodGroup,
-    ResourceQuota, StorageCapacity, StorageClass, Topology, Volume, VolumeAttachment,
-};
+use crate::keys::{KAI_SCHEDULER, VOLCANO_SCHEDULER};
 
 /// The API groups that define a PodGroup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,6 +13,78 @@ pub enum GroupApi {
     XK8s,
     /// `scheduling.volcano.sh`
     Volcano,
+    /// `scheduling.run.ai`
+    Kai,
+    /// `scheduling.k8s.io`, as Kubernetes 1.36 serves it.
+    KubernetesAlpha,
+    /// `scheduling.k8s.io`, as later releases do.
+    Kubernetes,
+}
+
+/// The schedulers that define a Queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum QueueApi {
+    Volcano,
+    Kai,
+}
+
+/// The projects that define an object for the levels of the network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum NetworkApi {
+    Kueue,
+    Kai,
+    Koordinator,
+}
+
+/// The kinds of workload whose settings can make gangs of their pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum OwnerKind {
+    Deployment,
+    StatefulSet,
+    Job,
+    JobSet,
+    LeaderWorkerSet,
+    RayCluster,
+    PyTorchJob,
+    TfJob,
+    XgBoostJob,
+    PaddleJob,
+    JaxJob,
+    /// That of Kubeflow's training operator.
+    MpiJobV1,
+    /// That of the MPI operator.
+    MpiJob,
+    /// Kueue's record of a job that it has admitted.
+    KueueWorkload,
+}
+
+impl OwnerKind {
+    fn names(self) -> (&'static str, &'static str, &'static str) {
+        const KUBEFLOW: &str = "kubeflow.org/v1";
+        match self {
+            Self::Deployment => ("apps/v1", "Deployment", "deployments"),
+            Self::StatefulSet => ("apps/v1", "StatefulSet", "statefulsets"),
+            Self::Job => ("batch/v1", "Job", "jobs"),
+            Self::JobSet => ("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets"),
+            Self::LeaderWorkerSet => {
+                ("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets")
+            }
+            Self::RayCluster => ("ray.io/v1", "RayCluster", "rayclusters"),
+            Self::PyTorchJob => (KUBEFLOW, "PyTorchJob", "pytorchjobs"),
+            Self::TfJob => (KUBEFLOW, "TFJob", "tfjobs"),
+            Self::XgBoostJob => (KUBEFLOW, "XGBoostJob", "xgboostjobs"),
+            Self::PaddleJob => (KUBEFLOW, "PaddleJob", "paddlejobs"),
+            Self::JaxJob => (KUBEFLOW, "JAXJob", "jaxjobs"),
+            Self::MpiJobV1 => (KUBEFLOW, "MPIJob", "mpijobs"),
+            Self::MpiJob => ("kubeflow.org/v2beta1", "MPIJob", "mpijobs"),
+            Self::KueueWorkload => ("kueue.x-k8s.io/v1beta2", "Workload", "workloads"),
+        }
+    }
+
+    /// Whether Kubernetes itself defines it.
+    pub fn is_built_in(self) -> bool {
+        matches!(self, Self::Deployment | Self::StatefulSet | Self::Job)
+    }
 }
 
 /// The API groups that define an ElasticQuota.
@@ -43,11 +112,17 @@ pub enum ObjectKind {
     ResourceQuota,
     PodGroup(GroupApi),
     ElasticQuota(QuotaApi),
+    /// A node's CPUs and NUMA nodes.
     Topology,
+    PriorityClass,
+    Queue(QueueApi),
+    Network(NetworkApi),
+    HyperNode,
+    Owner(OwnerKind),
 }
 
 impl ObjectKind {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 42] = [
         Self::Namespace,
         Self::Node,
         Self::Pod,
@@ -66,6 +141,30 @@ impl ObjectKind {
         Self::ElasticQuota(QuotaApi::Sigs),
         Self::ElasticQuota(QuotaApi::XK8s),
         Self::Topology,
+        Self::PriorityClass,
+        Self::PodGroup(GroupApi::Kai),
+        Self::PodGroup(GroupApi::Kubernetes),
+        Self::PodGroup(GroupApi::KubernetesAlpha),
+        Self::Queue(QueueApi::Volcano),
+        Self::Queue(QueueApi::Kai),
+        Self::Network(NetworkApi::Kueue),
+        Self::Network(NetworkApi::Kai),
+        Self::Network(NetworkApi::Koordinator),
+        Self::HyperNode,
+        Self::Owner(OwnerKind::Deployment),
+        Self::Owner(OwnerKind::StatefulSet),
+        Self::Owner(OwnerKind::Job),
+        Self::Owner(OwnerKind::JobSet),
+        Self::Owner(OwnerKind::LeaderWorkerSet),
+        Self::Owner(OwnerKind::RayCluster),
+        Self::Owner(OwnerKind::PyTorchJob),
+        Self::Owner(OwnerKind::TfJob),
+        Self::Owner(OwnerKind::XgBoostJob),
+        Self::Owner(OwnerKind::PaddleJob),
+        Self::Owner(OwnerKind::JaxJob),
+        Self::Owner(OwnerKind::MpiJobV1),
+        Self::Owner(OwnerKind::MpiJob),
+        Self::Owner(OwnerKind::KueueWorkload),
     ];
 
     /// Its `apiVersion`, its `kind`, and its name in URLs.
@@ -94,118 +193,63 @@ impl ObjectKind {
             Self::ElasticQuota(QuotaApi::Sigs) => (SIGS, "ElasticQuota", "elasticquotas"),
             Self::ElasticQuota(QuotaApi::XK8s) => (X_K8S, "ElasticQuota", "elasticquotas"),
             Self::Topology => (TOPOLOGY, "NodeResourceTopology", "noderesourcetopologies"),
+            Self::PriorityClass => ("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses"),
+            Self::PodGroup(GroupApi::Kai) => {
+                ("scheduling.run.ai/v2alpha2", "PodGroup", "podgroups")
+            }
+            Self::PodGroup(GroupApi::KubernetesAlpha) => {
+                ("scheduling.k8s.io/v1alpha2", "PodGroup", "podgroups")
+            }
+            Self::PodGroup(GroupApi::Kubernetes) => {
+                ("scheduling.k8s.io/v1beta1", "PodGroup", "podgroups")
+            }
+            Self::Queue(QueueApi::Volcano) => (VOLCANO, "Queue", "queues"),
+            Self::Queue(QueueApi::Kai) => ("scheduling.run.ai/v2", "Queue", "queues"),
+            Self::Network(NetworkApi::Kueue) => {
+                ("kueue.x-k8s.io/v1beta2", "Topology", "topologies")
+            }
+            Self::Network(NetworkApi::Kai) => ("kai.scheduler/v1alpha1", "Topology", "topologies"),
+            Self::Network(NetworkApi::Koordinator) => (
+                "scheduling.koordinator.sh/v1alpha1",
+                "ClusterNetworkTopology",
+                "clusternetworktopologies",
+            ),
+            Self::HyperNode => ("topology.volcano.sh/v1alpha1", "HyperNode", "hypernodes"),
+            Self::Owner(kind) => kind.names(),
         }
     }
 
-    /// Whether a CRD defines it, which a cluster may lack.
+    /// Its API group, which is empty for Kubernetes' core kinds.
+    pub fn group(self) -> &'static str {
+        self.names().0.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// The kinds that a scheduler with these names needs. Most workloads are read only in place of
+    /// a peer that would read them.
+    pub fn read_by(scheduler_names: &[Name]) -> Vec<Self> {
+        let is_named = |name: &str| scheduler_names.iter().any(|own| **own == *name);
+        let is_needed = |kind: &Self| match kind {
+            Self::Owner(OwnerKind::LeaderWorkerSet | OwnerKind::KueueWorkload) => true,
+            Self::Owner(kind) => {
+                is_named(KAI_SCHEDULER) || (kind.is_built_in() && is_named(VOLCANO_SCHEDULER))
+            }
+            _ => true,
+        };
+        Self::ALL.into_iter().filter(is_needed).collect()
+    }
+
+    /// Whether a cluster may lack it, because a CRD or a feature gate defines it.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::PodGroup(_) | Self::ElasticQuota(_) | Self::Topology)
+        match self {
+            Self::Owner(kind) => !kind.is_built_in(),
+            Self::PodGroup(_) | Self::ElasticQuota(_) | Self::Queue(_) => true,
+            kind => matches!(kind, Self::Topology | Self::Network(_) | Self::HyperNode),
+        }
     }
 
     pub fn is_namespaced(self) -> bool {
-        matches!(self, Self::PodGroup(_) | Self::ElasticQuota(_))
+        matches!(self, Self::PodGroup(_) | Self::ElasticQuota(_) | Self::Owner(_))
             || matches!(self, Self::Pod | Self::Claim | Self::StorageCapacity)
             || matches!(self, Self::DisruptionBudget | Self::ResourceQuota)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Object {
-    Namespace(Box<MetaOnly>),
-    Node(Box<Node>),
-    Pod(Box<Pod>),
-    Claim(Box<Claim>),
-    Volume(Box<Volume>),
-    StorageClass(Box<StorageClass>),
-    CsiNode(Box<CsiNode>),
-    CsiDriver(Box<CsiDriver>),
-    StorageCapacity(Box<StorageCapacity>),
-    VolumeAttachment(Box<VolumeAttachment>),
-    DisruptionBudget(Box<DisruptionBudget>),
-    ResourceQuota(Box<ResourceQuota>),
-    PodGroup(GroupApi, Box<PodGroup>),
-    ElasticQuota(QuotaApi, Box<ElasticQuota>),
-    Topology(Box<Topology>),
-}
-
-/// Why an object does not have the form of its kind.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Unreadable(pub String);
-
-impl Object {
-    /// Reads one object from JSON text.
-    pub fn from_json(kind: ObjectKind, json: &str) -> Result<Self, Unreadable> {
-        Self::read(kind, &mut serde_json::Deserializer::from_str(json))
-    }
-
-    /// Reads one object. An error names the field.
-    pub fn read<'de, D: Deserializer<'de>>(kind: ObjectKind, from: D) -> Result<Self, Unreadable> {
-        Ok(match kind {
-            ObjectKind::Namespace => Self::Namespace(Unreadable::deserialize(from)?),
-            ObjectKind::Node => Self::Node(Unreadable::deserialize(from)?),
-            ObjectKind::Pod => Self::Pod(Unreadable::deserialize(from)?),
-            ObjectKind::Claim => Self::Claim(Unreadable::deserialize(from)?),
-            ObjectKind::Volume => Self::Volume(Unreadable::deserialize(from)?),
-            ObjectKind::StorageClass => Self::StorageClass(Unreadable::deserialize(from)?),
-            ObjectKind::CsiNode => Self::CsiNode(Unreadable::deserialize(from)?),
-            ObjectKind::CsiDriver => Self::CsiDriver(Unreadable::deserialize(from)?),
-            ObjectKind::StorageCapacity => Self::StorageCapacity(Unreadable::deserialize(from)?),
-            ObjectKind::VolumeAttachment => Self::VolumeAttachment(Unreadable::deserialize(from)?),
-            ObjectKind::DisruptionBudget => Self::DisruptionBudget(Unreadable::deserialize(from)?),
-            ObjectKind::ResourceQuota => Self::ResourceQuota(Unreadable::deserialize(from)?),
-            ObjectKind::PodGroup(api) => Self::PodGroup(api, Unreadable::deserialize(from)?),
-            ObjectKind::ElasticQuota(api) => {
-                Self::ElasticQuota(api, Unreadable::deserialize(from)?)
-            }
-            ObjectKind::Topology => Self::Topology(Unreadable::deserialize(from)?),
-        })
-    }
-
-    pub fn kind(&self) -> ObjectKind {
-        match self {
-            Self::Namespace(_) => ObjectKind::Namespace,
-            Self::Node(_) => ObjectKind::Node,
-            Self::Pod(_) => ObjectKind::Pod,
-            Self::Claim(_) => ObjectKind::Claim,
-            Self::Volume(_) => ObjectKind::Volume,
-            Self::StorageClass(_) => ObjectKind::StorageClass,
-            Self::CsiNode(_) => ObjectKind::CsiNode,
-            Self::CsiDriver(_) => ObjectKind::CsiDriver,
-            Self::StorageCapacity(_) => ObjectKind::StorageCapacity,
-            Self::VolumeAttachment(_) => ObjectKind::VolumeAttachment,
-            Self::DisruptionBudget(_) => ObjectKind::DisruptionBudget,
-            Self::ResourceQuota(_) => ObjectKind::ResourceQuota,
-            Self::PodGroup(api, _) => ObjectKind::PodGroup(*api),
-            Self::ElasticQuota(api, _) => ObjectKind::ElasticQuota(*api),
-            Self::Topology(_) => ObjectKind::Topology,
-        }
-    }
-
-    pub fn meta(&self) -> &Meta {
-        match self {
-            Self::Namespace(object) => &object.metadata,
-            Self::Node(object) => &object.metadata,
-            Self::Pod(object) => &object.metadata,
-            Self::Claim(object) => &object.metadata,
-            Self::Volume(object) => &object.metadata,
-            Self::StorageClass(object) => &object.metadata,
-            Self::CsiNode(object) => &object.metadata,
-            Self::CsiDriver(object) => &object.metadata,
-            Self::StorageCapacity(object) => &object.metadata,
-            Self::VolumeAttachment(object) => &object.metadata,
-            Self::DisruptionBudget(object) => &object.metadata,
-            Self::ResourceQuota(object) => &object.metadata,
-            Self::PodGroup(_, object) => &object.metadata,
-            Self::ElasticQuota(_, object) => &object.metadata,
-            Self::Topology(object) => &object.metadata,
-        }
-    }
-}
-
-impl Unreadable {
-    /// Reads any value, naming the field in an error.
-    pub fn deserialize<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<T, Self> {
-        serde_path_to_error::deserialize(from).map_err(|error| Self(error.to_string()))
     }
 }

@@ -20,6 +20,7 @@ slim! {
     }
 
     struct OwnerReference {
+        api_version: Text,
         kind: Text,
         name: Text,
         uid: Text,

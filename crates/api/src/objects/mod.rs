@@ -24,8 +24,12 @@ macro_rules! slim {
 mod batch;
 mod kind;
 mod meta;
+mod network;
 mod node;
+mod object;
+mod owner;
 mod pod;
+mod pod_group;
 mod storage;
 mod text;
 mod topology;
@@ -34,10 +38,14 @@ mod workload;
 use serde::{Deserialize, Deserializer};
 
 pub use batch::*;
-pub use kind::{GroupApi, Object, ObjectKind, QuotaApi, Unreadable};
+pub use kind::{GroupApi, NetworkApi, ObjectKind, OwnerKind, QueueApi, QuotaApi};
 pub use meta::*;
+pub use network::*;
 pub use node::*;
+pub use object::{Object, Unreadable};
+pub use owner::*;
 pub use pod::*;
+pub use pod_group::*;
 pub use storage::*;
 pub use text::{Text, TextMap};
 pub use topology::*;

@@ -38,7 +38,11 @@ slim! {
         resource_claims: Vec<Named>,
         volumes: Vec<PodVolume>,
         workload_ref: Option<IgnoredAny>,
-        scheduling_group: Option<IgnoredAny>,
+        scheduling_group: Option<SchedulingGroup>,
+    }
+
+    struct SchedulingGroup {
+        pod_group_name: Text,
     }
 
     struct Named {

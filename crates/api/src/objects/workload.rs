@@ -15,6 +15,7 @@ slim! {
         #[serde(alias = "parallelism")]
         replicas: Option<u32>,
         completions: Option<u32>,
+        completion_mode: Text,
         suspend: bool,
         selector: Option<LabelSelector>,
         template: Pod,
@@ -23,12 +24,5 @@ slim! {
 
     struct WorkloadStatus {
         conditions: Vec<Condition>,
-    }
-
-    struct PriorityClass {
-        metadata: Meta,
-        value: i32,
-        global_default: bool,
-        preemption_policy: Text,
     }
 }

@@ -119,6 +119,9 @@ pub(super) fn exclusive_names(profile: &Profile) -> Vec<(&'static str, &str)> {
         vec![("resources.count", &*resources.count), ("record.allocated", &*record.allocated)];
     exclusive_names
         .extend(optional.into_iter().filter_map(|(path, name)| Some((path, name.as_deref()?))));
+    if resources.volcano_and_kai {
+        exclusive_names.push(("resources.volcanoAndKai", crate::peers::VOLCANO_COUNT));
+    }
     if resources.koordinator {
         exclusive_names.extend(
             crate::protocol::koordinator::RESOURCES.map(|name| ("resources.koordinator", name)),

@@ -97,6 +97,9 @@ pub struct ResourceNames {
     /// Koordinator's GPU resources mean this device too. Only one profile can say so.
     #[serde(default)]
     pub koordinator: bool,
+    /// Volcano's `vgpu-*` resources and KAI's GPUs mean this device. Only one profile can say so.
+    #[serde(default)]
+    pub volcano_and_kai: bool,
 }
 
 impl ResourceNames {

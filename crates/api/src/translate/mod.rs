@@ -6,10 +6,13 @@ mod devices;
 mod extras;
 mod gang;
 mod inter_pod;
+mod kai;
 mod layout;
+mod network;
 mod node;
 mod pod;
 pub mod policy;
+mod queue;
 mod quota;
 mod record;
 mod resources;
@@ -20,14 +23,18 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use stowage_core::device::{CardPolicy, Catalog};
-use stowage_core::model::{DisruptionBudget, GangSpec, Name, NodePolicy, Selector, StorageChange};
-use stowage_core::quota::ElasticQuota;
+use stowage_core::model::{
+    DisruptionBudget, GangSpec, Name, Network, NodePolicy, PriorityClass, Selector, StorageChange,
+};
+use stowage_core::quota::{ElasticQuota, QuotaProblem};
 use stowage_core::reason::Reason;
 use stowage_core::{Event, Settings};
 
 pub use cpus::recorded_cpus;
 pub use gang::gang_of;
+pub(crate) use kai::QUEUE as KAI_QUEUE;
 pub use layout::layout;
+pub use network::switch;
 pub use quota::quota_id;
 pub use resources::pod_requests;
 
@@ -36,6 +43,9 @@ use crate::limits;
 use crate::objects::{Meta, Object, ObjectKind, Unreadable};
 use crate::profile::Profile;
 use crate::wording::{self, Reader};
+
+/// The highest that the API server allows for a class other than its own two.
+const HIGHEST_USER_PRIORITY: i32 = 1_000_000_000;
 
 /// Translates objects according to the profiles and the config.
 #[derive(Debug)]
@@ -167,10 +177,30 @@ impl Translator {
                 Event::Budget(key, Some(DisruptionBudget { selector, allowed }))
             }
             Object::ResourceQuota(own) => Event::NamespaceCap(key, self.namespace_cap(own)),
-            Object::PodGroup(_, own) => Event::Gang(key, Some(gang::from_group(own))),
-            Object::ElasticQuota(api, own) => {
-                Event::Quota(quota_id(*api, &key), Some(self.elastic_quota(*api, own)))
+            Object::PodGroup(api, own) => {
+                Event::Gang(key, Some(Box::new(gang::from_group(*api, own))))
             }
+            Object::Owner(kind, own) => {
+                let key = gang::key_of_owner(*kind, &key.namespace, &name);
+                Event::Gang(key, Some(Box::new(gang::from_owner(*kind, own))))
+            }
+            Object::ElasticQuota(api, own) => Event::Quota(
+                quota_id(object.kind(), &key),
+                Some(Box::new(self.elastic_quota(*api, own))),
+            ),
+            Object::Queue(api, own) => {
+                Event::Quota(quota_id(object.kind(), &key), Some(Box::new(self.queue(*api, own))))
+            }
+            // A system priority counts only where the API server has given it to a pod.
+            Object::PriorityClass(own) => {
+                let (value, never_preempts) =
+                    (own.value.min(HIGHEST_USER_PRIORITY), &*own.preemption_policy == "Never");
+                Event::PriorityClass(name, Some(PriorityClass { value, never_preempts }))
+            }
+            Object::Network(api, own) => {
+                Event::Network(network::network_id(*api, &name), Some(network::network(*api, own)))
+            }
+            Object::HyperNode(own) => Event::Switch(name, switch(own).ok()),
             Object::Topology(own) => Event::Layout(name, layout(own).unwrap_or_default()),
         }
     }
@@ -193,22 +223,38 @@ pub fn gone(kind: ObjectKind, meta: &Meta) -> Event {
         ObjectKind::DisruptionBudget => Event::Budget(key, None),
         ObjectKind::ResourceQuota => Event::NamespaceCap(key, None),
         ObjectKind::PodGroup(_) => Event::Gang(key, None),
-        ObjectKind::ElasticQuota(api) => Event::Quota(quota_id(api, &key), None),
+        ObjectKind::Owner(kind) => {
+            Event::Gang(gang::key_of_owner(kind, &key.namespace, &name), None)
+        }
+        ObjectKind::ElasticQuota(_) | ObjectKind::Queue(_) => {
+            Event::Quota(quota_id(kind, &key), None)
+        }
         ObjectKind::Topology => Event::Layout(name, None),
+        ObjectKind::PriorityClass => Event::PriorityClass(name, None),
+        ObjectKind::Network(api) => Event::Network(network::network_id(api, &name), None),
+        ObjectKind::HyperNode => Event::Switch(name, None),
     }
 }
 
-/// The event for a pod group or quota that cannot be read: its pods wait, and say why.
+/// The event for an object that pods depend on and that cannot be read: they wait, and say why.
 pub fn unreadable(kind: ObjectKind, meta: &Meta, error: &Unreadable) -> Option<Event> {
-    let problem = Some(error.0.as_str().into());
-    match kind {
-        ObjectKind::PodGroup(_) => {
-            Some(Event::Gang(meta.key(), Some(GangSpec { problem, ..GangSpec::default() })))
+    let gang = || gang::invalid(error.0.clone());
+    let quota = |known: ElasticQuota| {
+        let problem = Some(QuotaProblem::Unreadable(error.0.as_str().into()));
+        Event::Quota(quota_id(kind, &meta.key()), Some(Box::new(ElasticQuota { problem, ..known })))
+    };
+    Some(match kind {
+        ObjectKind::PodGroup(_) => Event::Gang(meta.key(), Some(Box::new(gang()))),
+        ObjectKind::Owner(kind) => {
+            let key = gang::key_of_owner(kind, &meta.namespace.0, &meta.name);
+            Event::Gang(key, Some(Box::new(GangSpec { is_from_workload: true, ..gang() })))
         }
-        ObjectKind::ElasticQuota(api) => {
-            let quota = ElasticQuota { unreadable: problem, ..quota::identity(api, meta) };
-            Some(Event::Quota(quota_id(api, &meta.key()), Some(quota)))
+        ObjectKind::ElasticQuota(api) => quota(quota::identity(api, meta)),
+        ObjectKind::Queue(api) => quota(queue::identity(api, meta)),
+        ObjectKind::Network(api) => {
+            let network = Network { levels: Vec::new(), problem: Some(error.0.as_str().into()) };
+            Event::Network(network::network_id(api, &meta.name), Some(network))
         }
-        _ => None,
-    }
+        _ => return None,
+    })
 }

@@ -1,22 +1,24 @@
 //! Pods.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use stowage_core::Event;
 use stowage_core::model::{
-    self, Bound, Exclusive, InterPod, Name, PodScopes, PodState, Protection, Resources,
+    self, Bound, Exclusive, InterPod, Name, ObjectKey, PodScopes, PodState, Protection, Resources,
     SchedulingAttributes, Selector, Shape, Toleration,
 };
 use stowage_core::reason::Blocker;
 
 use super::{
-    Context, Translator, cpus, gang, inter_pod, node, policy, quota, resources, selector, storage,
+    Context, Translator, cpus, gang, inter_pod, kai, node, policy, queue, quota, resources,
+    selector, storage,
 };
 use crate::objects::{self, Pod};
 use crate::protocol::reservation;
-use crate::{keys, limits};
+use crate::{keys, limits, peers};
 
 /// A deletion timestamp is the end of the pod's grace period. A pod that is still there this much
 /// later is held by a finalizer or a dead node, and may stay for days.
@@ -26,6 +28,10 @@ const STUCK_AFTER: Duration = Duration::from_secs(300);
 const GRACE_PERIOD: i64 = 30;
 /// The lower of the two priorities that Kubernetes keeps for its own components.
 const SYSTEM_PRIORITY: i32 = 2_000_000_000;
+
+const VOLCANO_PREEMPTABLE: &str = "volcano.sh/preemptable";
+const NOT_REWRITTEN: &str = "it asks for part of a GPU in Volcano's or KAI's way, which Stowage's webhook \
+    turns into an ordinary request, and it was created without the webhook: create it again";
 
 /// Pod annotations that ask for a kind of placement that we lack, with its name.
 const UNSUPPORTED: [(&str, &str); 4] = [
@@ -38,15 +44,24 @@ const UNSUPPORTED: [(&str, &str); 4] = [
 impl Translator {
     /// The event for a pod that exists. To the core, one that holds nothing and never will is gone.
     pub fn pod(&self, pod: &Pod, context: Context) -> Event {
-        let meta = &pod.metadata;
+        let unbound = pod.spec.node_name.is_empty();
+        let rewritten = peers::rewritten(&self.profiles, pod);
+        let (pod, problem) = match &rewritten {
+            Ok(Cow::Owned(_)) if unbound && !context.offline => {
+                (pod, Some(NOT_REWRITTEN.to_owned()))
+            }
+            Ok(rewritten) => (&**rewritten, None),
+            Err(cause) => (pod, Some(cause.clone())),
+        };
+        let (meta, member) = (&pod.metadata, gang::read_member(pod, context));
         let mut own = model::Pod {
             uid: meta.uid.0.clone(),
             key: meta.key(),
-            attributes: self.attributes(pod),
-            gang_spec: gang::from_pod(meta),
+            attributes: self.attributes(pod, member.gang),
+            gang_spec: member.spec,
+            membership: member.membership,
             ..model::Pod::default()
         };
-        let unbound = pod.spec.node_name.is_empty();
         if &*pod.status.phase == "Succeeded" && own.attributes.gang.is_some() {
             own.state = PodState::Succeeded;
             return Event::Pod(Box::new(own));
@@ -63,10 +78,15 @@ impl Translator {
             return Event::Pod(Box::new(own));
         }
         (own.inter_pod, own.mounts) = (inter_pod::inter_pod(pod), storage::mounts(pod));
-        own.state = if unbound {
-            self.pending(pod, context, &mut own.shape).unwrap_or_else(PodState::Blocked)
-        } else {
-            PodState::Bound(self.bound(pod, context, &mut own.shape))
+        own.state = match (unbound, problem.or(member.problem)) {
+            (true, None) => {
+                self.pending(pod, context, &mut own.shape).unwrap_or_else(PodState::Blocked)
+            }
+            // Whoever holds the pod back may still change it, as Kueue does.
+            (true, Some(cause)) => {
+                PodState::Blocked(gates(pod).unwrap_or(Blocker::Invalid(cause.into())))
+            }
+            (false, _) => PodState::Bound(self.bound(pod, context, &mut own.shape)),
         };
         Event::Pod(Box::new(own))
     }
@@ -87,9 +107,9 @@ impl Translator {
         self.bound(&plain, context, shape)
     }
 
-    fn attributes(&self, pod: &Pod) -> SchedulingAttributes {
+    fn attributes(&self, pod: &Pod, gang: Option<ObjectKey>) -> SchedulingAttributes {
         let (spec, meta) = (&pod.spec, &pod.metadata);
-        let gang = gang::gang_of(pod);
+        let queue = queue::named_by(pod);
         let controller = meta.controller().filter(|_| gang.is_some());
         let priority = spec.priority.unwrap_or(0);
         let grace_period = spec.termination_grace_period_seconds.unwrap_or(GRACE_PERIOD);
@@ -100,7 +120,8 @@ impl Translator {
             is_system: priority >= SYSTEM_PRIORITY
                 && self.system_namespaces.contains(&meta.namespace.0),
             protection: protection(pod),
-            quota: quota::named_by(meta),
+            quota: quota::named_by(meta).or(queue.quota),
+            default_quota: queue.default_quota,
             gang,
             controller: controller.map(|owner| owner.uid.0.clone()),
             deadline: deadline(pod),
@@ -114,11 +135,7 @@ impl Translator {
 
     fn pending(&self, pod: &Pod, context: Context, shape: &mut Shape) -> Result<PodState, Blocker> {
         let spec = &pod.spec;
-        if !spec.scheduling_gates.is_empty() {
-            return Err(Blocker::Gates(
-                spec.scheduling_gates.iter().map(|gate| gate.name.0.clone()).collect(),
-            ));
-        }
+        gates(pod).map_or(Ok(()), Err)?;
         shape.requests =
             resources::pod_requests(pod).map_err(|cause| Blocker::Invalid(cause.into()))?;
         shape.devices = self.demands(pod, &mut shape.requests, context)?;
@@ -173,6 +190,12 @@ impl Translator {
     }
 }
 
+fn gates(pod: &Pod) -> Option<Blocker> {
+    let gates = &pod.spec.scheduling_gates;
+    (!gates.is_empty())
+        .then(|| Blocker::Gates(gates.iter().map(|gate| gate.name.0.clone()).collect()))
+}
+
 /// Which nodes the pod may use.
 fn read_reach(pod: &Pod, shape: &mut Shape) {
     let spec = &pod.spec;
@@ -193,9 +216,14 @@ fn protection(pod: &Pod) -> Protection {
         && meta.controller().is_some_and(|owner| &*owner.kind == "Node");
     if is_mirror {
         Protection::Static
-    } else if has_label("quota.scheduling.koordinator.sh/preemptible", "false") {
+    } else if has_label("quota.scheduling.koordinator.sh/preemptible", "false")
+        || has_label(kai::PREEMPTIBILITY, "non-preemptible")
+    {
         Protection::LabelWithinGuarantee
-    } else if has_label("scheduling.koordinator.sh/disable-preemptible", "true") {
+    } else if has_label("scheduling.koordinator.sh/disable-preemptible", "true")
+        || meta.annotations.get(VOLCANO_PREEMPTABLE).or(meta.labels.get(VOLCANO_PREEMPTABLE))
+            == Some("false")
+    {
         Protection::Label
     } else {
         Protection::None
@@ -219,10 +247,8 @@ fn unsupported_feature(pod: &Pod) -> Option<String> {
     if !spec.resource_claims.is_empty() {
         return Some("dynamic resource allocation (spec.resourceClaims)".to_owned());
     }
-    if spec.workload_ref.is_some() || spec.scheduling_group.is_some() {
-        return Some(
-            "Kubernetes' own pod groups (spec.workloadRef, spec.schedulingGroup)".to_owned(),
-        );
+    if spec.workload_ref.is_some() {
+        return Some("the Workload API of Kubernetes 1.35 (spec.workloadRef)".to_owned());
     }
     let (key, feature) = UNSUPPORTED.iter().find(|(key, _)| meta.annotations.get(key).is_some())?;
     Some(format!("{feature} ({key})"))

@@ -3,15 +3,16 @@
 use stowage_core::device::KindId;
 use stowage_core::model::{Amount, Name, ObjectKey};
 use stowage_core::quota::{
-    ElasticQuota, Measure, ModelFilter, NamespaceCap, OpenTo, QuotaAmount, QuotaResource, Scope,
+    ElasticQuota, Measure, ModelFilter, NamespaceCap, OpenTo, QuotaAmount, QuotaProblem,
+    QuotaResource, Scope,
 };
 
 use super::{Translator, selector};
-use crate::objects::{self, Meta, QuotaApi, ResourceQuota, Text, TextMap};
+use crate::objects::{self, Meta, ObjectKind, QuotaApi, ResourceQuota, Text, TextMap};
 use crate::protocol::koordinator;
 use crate::quantity::{self, Quantity};
 use crate::request::mebibytes;
-use crate::{keys, limits, spelling};
+use crate::{keys, limits, peers, spelling};
 
 const PARENT: &str = "quota.scheduling.koordinator.sh/parent";
 const IS_PARENT: &str = "quota.scheduling.koordinator.sh/is-parent";
@@ -25,13 +26,9 @@ const BUILT_IN: [&str; 3] = [ROOT, DEFAULT, "koordinator-system-quota"];
 /// Koordinator writes a fifth of the largest integer where it means no limit.
 const AS_GOOD_AS_UNLIMITED: Amount = 1 << 60;
 
-/// The id under which the core knows an elastic quota.
-pub fn quota_id(api: QuotaApi, key: &ObjectKey) -> Name {
-    let group = match api {
-        QuotaApi::Sigs => "scheduling.sigs.k8s.io",
-        QuotaApi::XK8s => "scheduling.x-k8s.io",
-    };
-    format!("{group}/{key}").into()
+/// The id under which the core knows an elastic quota or a queue.
+pub fn quota_id(kind: ObjectKind, key: &ObjectKey) -> Name {
+    format!("{}/{key}", kind.group()).into()
 }
 
 /// The quota that a pod asks to be charged to.
@@ -56,7 +53,6 @@ pub(super) fn identity(api: QuotaApi, meta: &Meta) -> ElasticQuota {
             .map(Name::from),
         home: (api == QuotaApi::XK8s || name == namespace).then(|| namespace.0.clone()),
         is_parent: labels.get(IS_PARENT) == Some("true"),
-        does_not_lend: labels.get(LENDS) == Some("false"),
         ..ElasticQuota::default()
     }
 }
@@ -68,7 +64,7 @@ fn names_in(list: &str) -> Vec<Name> {
     words.filter(|word| !word.is_empty()).map(|word| word.to_ascii_lowercase().into()).collect()
 }
 
-fn open_to(text: &str) -> OpenTo {
+pub(super) fn open_to(text: &str) -> OpenTo {
     match serde_json::from_str::<Vec<Name>>(text) {
         Ok(namespaces) if !namespaces.iter().any(|name| &**name == "*") => {
             OpenTo::Namespaces(namespaces)
@@ -118,7 +114,8 @@ impl Translator {
     ) -> ElasticQuota {
         let mut quota = identity(api, &object.metadata);
         if quota.is_default || !BUILT_IN.contains(&&*quota.name) {
-            quota.unreadable = self.fill_in(&mut quota, object).err().map(Name::from);
+            let read = self.fill_in(&mut quota, object);
+            quota.problem = read.err().map(|cause| QuotaProblem::Unreadable(cause.into()));
         }
         quota
     }
@@ -135,6 +132,9 @@ impl Translator {
         }
         quota.min = self.quota_amounts(&object.spec.min)?;
         quota.max = self.quota_amounts(&object.spec.max)?;
+        if object.metadata.labels.get(LENDS) == Some("false") {
+            quota.unlent = quota.min.clone();
+        }
         if quota.is_default {
             quota.max.retain(|cap| cap.amount < AS_GOOD_AS_UNLIMITED);
         }
@@ -156,7 +156,7 @@ impl Translator {
             .filter(|cap| !cap.max.is_empty())
     }
 
-    fn quota_amounts(&self, list: &TextMap) -> Result<Vec<QuotaAmount>, String> {
+    pub(super) fn quota_amounts(&self, list: &TextMap) -> Result<Vec<QuotaAmount>, String> {
         limits::QUOTA_RESOURCES.check(list.iter().count())?;
         list.iter().map(|(name, text)| self.quota_amount(name, text)).collect()
     }
@@ -195,14 +195,19 @@ impl Translator {
     }
 
     /// A device's resource may be followed by a dot and a model: `example.com/gpu.X100`.
-    fn resource(&self, name: &str) -> QuotaResource {
+    pub(super) fn resource(&self, name: &str) -> QuotaResource {
         let matching = self.profiles.iter().enumerate().flat_map(|(kind, profile)| {
             let names = &profile.resources;
             let borrowed = |name| names.koordinator.then_some(name);
+            let volcano = |name| names.volcano_and_kai.then_some(name);
             let measures = [
                 (Some(&*names.count), Measure::Count),
                 (names.memory.as_deref(), Measure::Memory),
                 (names.cores.as_deref(), Measure::Cores),
+                (names.memory_percent.as_deref(), Measure::MemoryPercent),
+                (volcano(peers::VOLCANO_COUNT), Measure::Count),
+                (volcano(peers::VOLCANO_MEMORY), Measure::Memory),
+                (volcano(peers::VOLCANO_CORES), Measure::Cores),
                 (borrowed(koordinator::SHARED), Measure::Count),
                 (borrowed(koordinator::MEMORY), Measure::Memory),
                 (borrowed(koordinator::RATIO), Measure::MemoryPercent),

@@ -4,20 +4,21 @@ mod advice;
 mod cpus;
 mod devices;
 mod figure;
+mod gang;
 mod nodes;
 mod pod;
 mod quota;
 mod reader;
 
 use stowage_core::Eviction;
-use stowage_core::model::{MOST_LINKED_GANGS, ObjectKey};
 use stowage_core::quota::{Measure, QuotaResource};
 use stowage_core::reason::{
-    Blocker, Cause, ClaimProblem, GangWait, Gathering, Other, Outlook, Reason, Safeguard,
+    Blocker, Cause, ClaimProblem, GangWait, Other, Outlook, Reason, Safeguard,
 };
 
 pub use advice::{remedy, restate, settings, taint};
 pub use figure::{Figure, amount, counted, listed, quota_amount};
+pub use gang::{gang_level, switch_problem};
 pub use nodes::verdict;
 pub use pod::{needs, placement};
 pub use quota::quota_problem;
@@ -112,49 +113,7 @@ fn cause(reader: Reader<'_>, profiles: &[Profile], own: &Cause) -> String {
              affinity or spread of one of the two depends on what becomes of the other",
             reader.name(&Other::Pod(pod.clone()))
         ),
-        Cause::Gang(gang, wait) => gang_wait(reader, profiles, gang, wait),
-    }
-}
-
-/// Through links, a pod can wait for a gang of another namespace.
-fn gang_wait(
-    reader: Reader<'_>,
-    profiles: &[Profile],
-    gang: &ObjectKey,
-    wait: &GangWait,
-) -> String {
-    let is_own = reader.may_read(&gang.namespace);
-    let gang = reader.name(&Other::Gang(gang.clone()));
-    match wait {
-        GangWait::Undefined => format!("{gang} has no PodGroup, and no member states its minimum"),
-        GangWait::Invalid(cause) if is_own => format!("{gang} cannot be used: {cause}"),
-        GangWait::LinkNotReturned(other) if is_own => format!(
-            "{gang} is linked to {other} in another namespace, and waits until a gang of that name \
-             links back to it"
-        ),
-        GangWait::Invalid(_) | GangWait::LinkNotReturned(_) => format!("{gang} cannot be used"),
-        GangWait::TooManyLinks => {
-            format!("{gang} cannot be used: its links lead to more than {MOST_LINKED_GANGS} gangs")
-        }
-        GangWait::Incomplete { present, minimum } => {
-            format!("{gang} has {} of {} members", Figure::from(*present), Figure::from(*minimum))
-        }
-        GangWait::DoesNotFit { fit, needed, linked, within, cause: root } => {
-            let others = if *linked > 0 { " and the gangs linked to it" } else { "" };
-            let within = match within {
-                Some(Gathering { label, value: Some(value) }) => {
-                    format!(" in {label} {value}, where it must stay with its running members")
-                }
-                Some(Gathering { label, value: None }) => format!(" in the best {label}"),
-                None => String::new(),
-            };
-            let (fit, needed, root) =
-                (Figure::from(*fit), Figure::from(*needed), cause(reader, profiles, root));
-            format!(
-                "{gang}{others} can place only {fit} of {needed} members{within}; \
-                 for the next: {root}"
-            )
-        }
+        Cause::Gang(gang, wait) => gang::gang_wait(reader, profiles, gang, wait),
     }
 }
 

@@ -5,6 +5,7 @@ use stowage_core::reason::{ClosedQuota, QuotaBound, QuotaRejection};
 
 use super::{amount, quota_amount};
 use crate::keys;
+use crate::objects::{ObjectKind, QueueApi};
 use crate::profile::Profile;
 
 /// What is wrong with a quota.
@@ -22,6 +23,8 @@ pub fn quota_problem(problem: &QuotaProblem) -> String {
         QuotaProblem::Misspelt { written, meant } => {
             format!("no node has {written}, so it limits nothing: did you mean {meant}?")
         }
+        QuotaProblem::Closed(cause) => cause.to_string(),
+        QuotaProblem::NotRead(field) => format!("its {field} is not supported, and has no effect"),
         QuotaProblem::OpenToNobody(cause) => format!("{cause}, so it opens the quota to nobody"),
         QuotaProblem::NoNodeHas(resource) => format!("no node has {resource}"),
         QuotaProblem::GuaranteesExceedCluster { resource, guaranteed, has } => format!(
@@ -33,6 +36,13 @@ pub fn quota_problem(problem: &QuotaProblem) -> String {
 }
 
 pub(super) fn unknown(name: &str) -> String {
+    if let Some((api, queue)) = QueueApi::of_quota(name) {
+        let group = ObjectKind::Queue(api).group();
+        return format!(
+            "there is no queue {queue:?}: create it, or name another; `kubectl get queues.{group}` \
+             lists the queues"
+        );
+    }
     format!(
         "there is no quota {name:?}: create it, or correct or remove the pod's label {}; \
          `kubectl get elasticquotas -A` lists the quotas",
@@ -45,10 +55,13 @@ pub(super) fn closed(ClosedQuota { id, key, open_to, namespace }: &ClosedQuota) 
     let group = id.split('/').next().unwrap_or_default();
     let namespaces = open_to.iter().chain([namespace]).map(|name| &**name);
     let list = serde_json::Value::from_iter(namespaces);
+    let (what, command) = match key.namespace.is_empty() {
+        true => ("queue", "annotate queues".to_owned()),
+        false => ("quota", format!("-n {} annotate elasticquotas", key.namespace)),
+    };
     format!(
-        "quota {name} is not open to namespace {namespace}; an administrator can open it with \
-         `kubectl -n {} annotate elasticquotas.{group} {name} --overwrite {}='{list}'`",
-        key.namespace,
+        "{what} {name} is not open to namespace {namespace}; an administrator can open it with \
+         `kubectl {command}.{group} {name} --overwrite {}='{list}'`",
         keys::OPEN_TO,
         name = key.name,
     )

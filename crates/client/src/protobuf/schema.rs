@@ -53,6 +53,7 @@ const OWNER: Type = Message(&[
     Field(1, "kind", Text),
     Field(3, "name", Text),
     Field(4, "uid", Text),
+    Field(5, "apiVersion", Text),
     Field(6, "controller", Bool),
 ]);
 
@@ -80,7 +81,7 @@ const POD_SPEC: Type = Message(&[
     Field(39, "resourceClaims", List(&NAMED)),
     Field(40, "resources", REQUIREMENTS),
     Field(42, "workloadRef", OPAQUE),
-    Field(43, "schedulingGroup", OPAQUE),
+    Field(43, "schedulingGroup", Message(&[Field(1, "podGroupName", Text)])),
 ]);
 
 const CONTAINER: Type = Message(&[

@@ -2,7 +2,7 @@
 //! `eventhandlers.go`. It keeps no state of its own.
 
 use stowage_api::objects::{Meta, Object, ObjectKind, Pod, Topology, Unreadable};
-use stowage_api::translate;
+use stowage_api::{translate, wording};
 use stowage_core::Event;
 use stowage_core::model::Name;
 use tracing::warn;
@@ -16,11 +16,12 @@ use super::marks::PodMarks;
 use super::nodes::Nodes;
 use super::pods::{PodCache, PodState, is_pending};
 use super::progress::PodProgress;
-use super::status::{GroupStatusWriter, PodStatusWriter, QuotaStatusWriter};
+use super::status::{GroupStatusWriter, PodStatusWriter, ProblemReporter, QuotaStatusWriter};
 use crate::protocol::{ResourceVersion, WatchEvent};
 
 /// The components, borrowed for one event.
 pub(super) struct WatchHandlers<'a> {
+    pub is_leading: bool,
     /// The takeover is complete.
     pub is_placing: bool,
     pub handle: &'a mut Handle,
@@ -34,6 +35,7 @@ pub(super) struct WatchHandlers<'a> {
     pub pod_status: &'a mut PodStatusWriter,
     pub group_status: &'a mut GroupStatusWriter,
     pub quota_status: &'a mut QuotaStatusWriter,
+    pub problems: &'a mut ProblemReporter,
 }
 
 impl WatchHandlers<'_> {
@@ -66,17 +68,21 @@ impl WatchHandlers<'_> {
             _ => {}
         }
         let event = self.handle.translator().event(&object);
-        match object {
+        match &object {
             Object::Claim(_) | Object::Volume(_) => {
                 self.binder.storage_changed(object.meta(), &event, self.handle);
             }
-            Object::PodGroup(api, group) => self.group_status.update(api, &group, self.handle),
-            Object::ElasticQuota(api, quota) => {
-                self.quota_status.update(api, &quota.metadata, &quota.status.used);
-            }
-            _ => {}
+            Object::PodGroup(api, group) => self.group_status.update(*api, group, self.handle),
+            _ => self.quota_status.update(kind, object.meta(), Some(&object), self.handle),
         }
+        let mut problem = problem_in(&event);
         self.handle.notify_core(event);
+        if let Object::HyperNode(own) = &object {
+            let member = || self.handle.core().switch_problem(&own.metadata.name.0);
+            let cause = translate::switch(own).err();
+            problem = cause.or_else(|| Some(wording::switch_problem(&member()?))).map(Name::from);
+        }
+        self.problems.update((kind, object.meta()), problem, self.is_leading, self.handle);
     }
 
     fn unreadable(&mut self, kind: ObjectKind, stub: Box<Pod>, error: Unreadable) {
@@ -89,9 +95,8 @@ impl WatchHandlers<'_> {
             return self.deleted(kind, meta);
         };
         self.track(kind, meta);
-        if let ObjectKind::ElasticQuota(api) = kind {
-            self.quota_status.update(api, meta, &Default::default());
-        }
+        self.quota_status.update(kind, meta, None, self.handle);
+        self.problems.update((kind, meta), problem_in(&event), self.is_leading, self.handle);
         self.handle.notify_core(event);
     }
 
@@ -109,6 +114,7 @@ impl WatchHandlers<'_> {
         }
         let event = translate::gone(kind, meta);
         self.informer.remove(kind, meta);
+        self.problems.remove(kind, meta);
         match kind {
             ObjectKind::Node => {
                 self.nodes.remove(&meta.name.0);
@@ -119,7 +125,9 @@ impl WatchHandlers<'_> {
                 self.binder.storage_changed(meta, &event, self.handle);
             }
             ObjectKind::PodGroup(api) => self.group_status.remove(api, meta.key()),
-            ObjectKind::ElasticQuota(api) => self.quota_status.remove(api, &meta.key()),
+            ObjectKind::ElasticQuota(_) | ObjectKind::Queue(_) => {
+                self.quota_status.remove(kind, &meta.key())
+            }
             _ => {}
         }
         self.handle.notify_core(event);
@@ -208,5 +216,14 @@ impl WatchHandlers<'_> {
         self.binder.finish(uid, bound_to, self.pods, self.locks, self.evictor, self.handle);
         self.pod_status.remove(uid, self.handle);
         self.handle.record_progress(uid, PodProgress::NoLongerPending);
+    }
+}
+
+/// Why the gang or the network in the event cannot be used.
+fn problem_in(event: &Event) -> Option<Name> {
+    match event {
+        Event::Gang(_, spec) => spec.as_ref()?.problem.clone(),
+        Event::Network(_, network) => network.as_ref()?.problem.clone(),
+        _ => None,
     }
 }

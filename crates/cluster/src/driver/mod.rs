@@ -57,7 +57,7 @@ use self::nodes::Nodes;
 pub(crate) use self::nodes::node_of_lease;
 use self::pods::PodCache;
 pub use self::progress::{InProgress, PodProgress, ProgressEntry};
-use self::status::{GroupStatusWriter, PodStatusWriter, QuotaStatusWriter};
+use self::status::{GroupStatusWriter, PodStatusWriter, ProblemReporter, QuotaStatusWriter};
 pub use self::takeover::Handover;
 use self::takeover::Takeover;
 use self::work_queue::{Job, Requeue, Step};
@@ -100,6 +100,7 @@ pub struct Driver<F = Scheduling> {
     pod_status: PodStatusWriter,
     group_status: GroupStatusWriter,
     quota_status: QuotaStatusWriter,
+    problems: ProblemReporter,
     /// What the front end has seen, and [`Self::take_progress`] has not returned yet.
     progress: Vec<ProgressEntry>,
 }
@@ -121,6 +122,7 @@ impl<F: FrontEnd> Driver<F> {
             pod_status: PodStatusWriter::default(),
             group_status: GroupStatusWriter::default(),
             quota_status: QuotaStatusWriter::default(),
+            problems: ProblemReporter::default(),
             progress: Vec::new(),
         }
     }
@@ -139,6 +141,7 @@ impl<F: FrontEnd> Driver<F> {
     pub fn observe(&mut self, kind: ObjectKind, event: WatchEvent, now: Now) {
         self.handle.set_time(now);
         let mut handlers = WatchHandlers {
+            is_leading: self.takeover.is_leading(),
             is_placing: self.takeover.is_placing(),
             handle: &mut self.handle,
             informer: &mut self.informer,
@@ -151,6 +154,7 @@ impl<F: FrontEnd> Driver<F> {
             pod_status: &mut self.pod_status,
             group_status: &mut self.group_status,
             quota_status: &mut self.quota_status,
+            problems: &mut self.problems,
         };
         handlers.dispatch(kind, event);
         self.forward_progress();
@@ -330,6 +334,7 @@ impl<F: FrontEnd> Driver<F> {
             + self.pod_status.footprint()
             + self.group_status.footprint()
             + self.quota_status.footprint()
+            + self.problems.footprint()
     }
 
     /// Runs one job. `None` means that it has nothing to do until it is enqueued again.
@@ -351,7 +356,7 @@ impl<F: FrontEnd> Driver<F> {
             Job::Evict(uid) => self.evictor.advance(uid, self.binder.contains(uid), handle),
             Job::PodStatus(uid) => self.pod_status.advance(uid, pods, &self.binder, handle),
             Job::Handshake(node) => self.nodes.advance_handshake(node, &self.binder, handle),
-            Job::GroupStatus(api, key) => self.group_status.advance(*api, key, handle.now()),
+            Job::GroupStatus(api, key) => self.group_status.advance(*api, key, handle),
             Job::RecountQuotas => self.quota_status.recount(handle),
             Job::QuotaStatus(id) => self.quota_status.advance(id, handle.now()),
             Job::Label(uid) => self.marks.advance_label(uid, pods),
@@ -366,6 +371,7 @@ impl<F: FrontEnd> Driver<F> {
             .chain(self.group_status.jobs())
             .chain([Job::RecountQuotas]);
         jobs.for_each(|job| self.handle.enqueue(job));
+        self.problems.report_all(&mut self.handle);
     }
 
     fn forward_progress(&mut self) {

@@ -122,7 +122,7 @@ pub fn run_scheduler<S: Future<Output = ()>>(
         let Process { mut event_loop, channel, side_api, identity } =
             Process::start(front_end, "scheduler", translator, &options, side).await?;
         side.spawn(console.start(channel)).await??;
-        event_loop.watch(&ObjectKind::ALL);
+        event_loop.watch(&ObjectKind::read_by(&options.scheduler_names));
 
         let (resign, resigned) = oneshot::channel();
         let election = options.election.filter(|_| !options.is_shadow).map(|election| {

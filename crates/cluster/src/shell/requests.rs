@@ -79,7 +79,9 @@ pub(super) fn request_for(
             patch(MERGE_PATCH, *kind, object, subresource, changes.clone())
         }
         Call::CreateEvent(event) => {
-            let url = format!("/api/v1/namespaces/{}/events", event.object.key.namespace);
+            // That is where Kubernetes keeps the events of objects that have no namespace.
+            let namespace = Some(&*event.object.key.namespace).filter(|own| !own.is_empty());
+            let url = format!("/api/v1/namespaces/{}/events", namespace.unwrap_or("default"));
             (Method::POST, url, Some((JSON, event_body(event, component))))
         }
     })

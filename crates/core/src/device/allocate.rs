@@ -165,6 +165,37 @@ pub(crate) fn can_serve(
     }
 }
 
+/// About how many pods with this demand the cards could serve, by dividing what is free. A vendor's
+/// rules, and containers that differ, can make it fewer.
+pub(crate) fn most_served(
+    kind: &Kind,
+    demand: &Demand,
+    inventory: &Inventory,
+    used: &[CardUse],
+) -> u64 {
+    let Some(ask) = demand.asks.last() else { return u64::MAX };
+    let affordable = &mut |_: &[Take]| true;
+    let allocator = Allocator::new(kind, demand, inventory, affordable);
+    let passing = (0..used.len()).filter(|card| allocator.check(ask, *card, used).is_ok());
+    let slices = passing.map(|at| {
+        let (card, used) = (&inventory.cards[at], used[at]);
+        let amounts = [
+            (card.slots, used.slots, ask.slots.max(1)),
+            (card.memory, used.memory, ask.memory.on(card.memory)),
+            (card.cores, used.cores, ask.cores),
+        ];
+        let times = |(all, used, each): (u32, u64, u32)| {
+            u64::from(all).saturating_sub(used).checked_div(each.into())
+        };
+        amounts.into_iter().filter_map(times).min().unwrap_or(0).max(1)
+    });
+    let alike = demand.asks.iter().filter(|other| {
+        (other.role, other.memory, other.cores) == (Role::Lasting, ask.memory, ask.cores)
+    });
+    let each: u64 = alike.map(|ask| u64::from(ask.count)).sum();
+    slices.sum::<u64>() / each.max(1)
+}
+
 type Usage = SmallVec<[CardUse; 8]>;
 
 /// One container's possible cards, and how far down the list it has gone.

@@ -11,7 +11,7 @@ mod peak;
 pub mod rules;
 
 pub use allocate::{CardCheck, CardRejections, Take, Takes, allocate};
-pub(crate) use allocate::{OpenCards, allocate_among, can_serve};
+pub(crate) use allocate::{OpenCards, allocate_among, can_serve, most_served};
 pub use card::{Card, CardUse, Grant, Inventory, Partition, Slice};
 pub use demand::{Ask, CardFilter, Demand, Memory, Role};
 pub use kind::{Candidate, Catalog, Checks, Kind, KindId, Rule, RuleContext};

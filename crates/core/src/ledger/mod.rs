@@ -26,7 +26,8 @@ pub(crate) use trial::{Mark, Trial};
 use crate::cpu::Layout;
 use crate::device::Catalog;
 use crate::holder::{Holder, HolderId, HolderState, NodeId};
-use crate::model::{Name, Node, ObjectKey};
+use crate::model::{Name, Node, ObjectKey, Switch};
+use crate::networks::{Level, Networks};
 use crate::quota::Accounts;
 
 const MOST_KNOWN_MODELS: usize = 256;
@@ -38,6 +39,7 @@ pub(crate) struct Ledger {
     pub label_index: PodLabelIndex,
     pub storage: Storage,
     pub accounts: Accounts,
+    pub networks: Networks,
     /// When a node last came, went or changed its labels.
     pub labels_changed: Revision,
     nodes: Vec<NodeState>,
@@ -115,10 +117,9 @@ impl Ledger {
         self.gangs.get(gang).unwrap_or(&NOBODY)
     }
 
-    /// The value of a node label where the gang's members run. `None` if none runs on such a node.
-    pub fn domain_of_gang(&self, gang: &ObjectKey, label: &str) -> Option<&Name> {
-        let mut members = self.active_members(gang).iter().filter_map(|id| self.holder(*id));
-        members.find_map(|member| self.node(member.node).object.labels.get(label))
+    /// The name of the node's domain. `None` if it is in none.
+    pub fn domain_of(&self, node: NodeId, level: &Level) -> Option<Name> {
+        self.networks.domain_of(&self.node(node).object, level)
     }
 
     /// The nodes on which capacity is set aside for waiting pods, in order of id.
@@ -183,6 +184,12 @@ impl Ledger {
         changed
     }
 
+    /// Returns whether anything changed.
+    pub fn set_switch(&mut self, name: Name, switch: Option<Switch>) -> bool {
+        let nodes = self.nodes.iter().filter(|node| node.exists).map(|node| &*node.object);
+        self.networks.set_switch(name, switch, nodes)
+    }
+
     /// The node's pods stay in the ledger: they count against their quotas, and it may come back.
     pub fn remove_node(&mut self, name: &Name) {
         if let Some(id) = self.find_node(name) {
@@ -209,6 +216,7 @@ impl Ledger {
         node.updated = self.journal.touch(id);
         if node.exists != exists || node.object.labels != object.labels {
             self.labels_changed = node.updated;
+            self.networks.set_node(&object, exists);
         }
         node.layout = self.layouts.get(&object.name).cloned();
         // A card that has gone as another has come may be the same one, so its pods' records are in doubt.

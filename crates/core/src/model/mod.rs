@@ -2,12 +2,19 @@
 
 mod gang;
 mod inter_pod;
+mod network;
 mod node;
 mod pod;
 mod storage;
 
-pub use gang::{DisruptionBudget, GangSpec, MOST_LINKED_GANGS, MatchPolicy};
+pub use gang::{
+    DisruptionBudget, GangSpec, MOST_LINKED_GANGS, MOST_SUBGROUPS, MatchPolicy, MemberSettings,
+    Membership, PriorityClass, Subgroup,
+};
 pub use inter_pod::{AffinityTerm, InterPod, Spread};
+pub use network::{
+    Network, NetworkLevel, NetworkRef, NodeMatch, Segments, Switch, TopologyConstraint,
+};
 pub use node::{CountedCards, Node, NodeSelector, NodeTerm, Taint, TaintEffect, Toleration};
 pub(crate) use pod::CORDON_TAINT;
 pub use pod::{

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    Exclusive, GangSpec, InterPod, Moment, Mount, Name, Node, NodePolicy, NodeSelector, NodeTerm,
-    ObjectKey, Resources, Selector, Taint, TaintEffect, Toleration, VolumeBinding,
+    Exclusive, GangSpec, InterPod, Membership, Moment, Mount, Name, Node, NodePolicy, NodeSelector,
+    NodeTerm, ObjectKey, Resources, Selector, Taint, TaintEffect, Toleration, VolumeBinding,
 };
 use crate::cpu::{CpuDemand, CpuGrant};
 use crate::device::{Demand, Grant, Role};
@@ -29,7 +29,9 @@ pub struct Pod {
     /// Its priority, quota and gang.
     pub attributes: SchedulingAttributes,
     /// Its gang's settings, where the pod carries them itself.
-    pub gang_spec: Option<GangSpec>,
+    pub gang_spec: Option<Box<GangSpec>>,
+    /// Its part in its gang. `None` if it has no gang, or says nothing more.
+    pub membership: Option<Box<Membership>>,
     /// Whether it is pending, blocked, bound or finished.
     pub state: PodState,
 }
@@ -105,6 +107,8 @@ pub struct SchedulingAttributes {
     pub protection: Protection,
     /// The elastic quota that it names.
     pub quota: Option<Name>,
+    /// The quota that takes it if it names none and its namespace has none, provided that it exists.
+    pub default_quota: Option<Name>,
     /// The gang that it belongs to.
     pub gang: Option<ObjectKey>,
     /// The uid of a gang member's controller, which tells one run of the gang from the next. It is

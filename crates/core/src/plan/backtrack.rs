@@ -49,7 +49,7 @@ pub(super) fn place_minimum(draft: &mut Draft<'_>) -> bool {
 pub(super) fn is_enough_free(draft: &mut Draft<'_>) -> bool {
     let all_nodes = draft.trial.nodes().map(|(node, _)| node);
     draft.steps += draft.trial.node_id_limit() / 64;
-    Capacity::free_on(&draft.trial, all_nodes).covers(Capacity::needed_by(draft.request, 0))
+    Capacity::free_on(&draft.trial, all_nodes).covers(Capacity::needed_by(draft.request))
 }
 
 /// False only if no arrangement can work.
@@ -131,7 +131,7 @@ impl Level {
     fn new(draft: &mut Draft<'_>, hash: u64) -> Self {
         let mut nodes = Vec::new();
         for member in next_members(draft) {
-            let scope = required_scope(draft, draft.request.members[member].group);
+            let scope = required_scope(draft, member);
             let candidates =
                 draft.search.candidates(&draft.trial, draft.query(member, scope.as_deref()));
             draft.steps += 1 + draft.trial.node_id_limit() / 64;

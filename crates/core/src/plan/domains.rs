@@ -8,10 +8,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
+use foldhash::{HashMap, HashSet};
+use smallvec::SmallVec;
+
 use super::draft::Draft;
 use super::free_capacity::Capacity;
+use super::{Member, Request};
 use crate::holder::NodeId;
 use crate::model::Name;
+use crate::networks::Level;
 use crate::preemption::DryRun;
 use crate::search::Domains;
 
@@ -27,8 +32,7 @@ pub(super) type Scope = Option<Rc<[NodeId]>>;
 pub(super) enum Order<'a> {
     /// The one with the least free capacity first, which leaves large domains for large gangs.
     Tightest,
-    /// The one with the cheapest victims first. Preferred levels are left out, because nobody is
-    /// evicted for a preference.
+    /// The one with the cheapest victims first. Preferred levels are left out.
     Cheapest(&'a DryRun),
 }
 
@@ -39,7 +43,12 @@ pub(super) struct DomainWalk<'a> {
     choices: Vec<Choices>,
     /// How often a linked gang has been moved for the sake of a later one.
     moves: usize,
+    /// The subgroups of one gang nearly always choose among the same domains.
+    known: HashMap<(Scope, Vec<Level>), Rc<[Domain]>>,
 }
+
+/// A domain's nodes, and what is free on them.
+type Domain = (Rc<[NodeId]>, Capacity);
 
 /// The scopes that are open to a group inside its parent's current scope.
 struct Choices {
@@ -58,14 +67,19 @@ impl Choices {
 
 impl<'a> DomainWalk<'a> {
     pub fn new(draft: &mut Draft<'_>, order: Order<'a>) -> Self {
-        let mut walk = Self { order, choices: Vec::new(), moves: 0 };
+        let mut walk = Self { order, choices: Vec::new(), moves: 0, known: HashMap::default() };
         walk.restart_from(draft, 0);
         walk
     }
 
-    /// The current scope of each group.
-    pub fn scopes(&self) -> Vec<Scope> {
-        self.choices.iter().map(Choices::scope).collect()
+    /// The current scope of each member.
+    pub fn scopes(&self, request: &Request) -> Vec<Scope> {
+        let anywhere = widest_scope(request);
+        let scope = |member: &Member| match member.is_gathered {
+            true => self.choices[member.group].scope(),
+            false => anywhere.clone(),
+        };
+        request.members.iter().map(scope).collect()
     }
 
     /// Whether no current scope is narrower than it must be.
@@ -93,18 +107,19 @@ impl<'a> DomainWalk<'a> {
         for group in first..draft.request.groups.len() {
             let outer = match draft.request.groups[group].parent {
                 Some(parent) => self.choices[parent].scope(),
-                None => draft.request.nodes.as_deref().map(Rc::from),
+                None => widest_scope(draft.request),
             };
-            self.choices.push(self.choices_of(draft, group, outer));
+            let choices = self.choices_of(draft, group, outer);
+            self.choices.push(choices);
         }
     }
 
-    fn choices_of(&self, draft: &mut Draft<'_>, group: usize, outer: Scope) -> Choices {
+    fn choices_of(&mut self, draft: &mut Draft<'_>, group: usize, outer: Scope) -> Choices {
         let request = draft.request;
-        let required = request.groups[group].required_level.as_ref();
+        let required = request.groups[group].levels.required.as_ref();
         let mut scopes = Vec::new();
         if let Order::Tightest = self.order {
-            let preferred = &request.groups[group].preferred_levels;
+            let preferred = &request.groups[group].levels.preferred;
             for (at, level) in preferred.iter().enumerate() {
                 let levels = Levels { own: level, required, wider: &preferred[at + 1..] };
                 scopes.extend(self.domains(draft, group, &outer, levels, false));
@@ -116,10 +131,12 @@ impl<'a> DomainWalk<'a> {
             Some(own) => {
                 let mut domains =
                     self.domains(draft, group, &outer, Levels { own, required, wider: &[] }, true);
-                // The domains of earlier linked gangs come last, as those may have filled them.
-                let siblings = self.choices.iter().skip(1);
-                let taken: Vec<NodeId> =
-                    siblings.filter_map(|other| other.scope()?.first().copied()).collect();
+                // The domains of earlier groups come last, as those may have filled them.
+                let others =
+                    (0..group).filter(|other| request.path(group).all(|own| own != *other));
+                let taken: HashSet<NodeId> = others
+                    .filter_map(|other| self.choices[other].scope()?.first().copied())
+                    .collect();
                 domains.sort_by_key(|nodes| {
                     nodes
                         .as_ref()
@@ -134,7 +151,7 @@ impl<'a> DomainWalk<'a> {
         // The first member's best node may be in a domain that is too small for the members that
         // must be near it. Such a pod affinity acts like a level, so each domain gets a try.
         for own in affinity_levels(draft, group) {
-            let levels = Levels { own: &own, required, wider: &[] };
+            let levels = Levels { own: &Level::of_label(&own), required, wider: &[] };
             scopes.extend(self.domains(draft, group, &outer, levels, false));
         }
         Choices { scopes, current: 0, widest }
@@ -143,48 +160,67 @@ impl<'a> DomainWalk<'a> {
     /// The domains inside `outer` that could hold the group, best first. With `keep_largest` the
     /// one with the most free capacity is included even if it is too small.
     fn domains(
-        &self,
+        &mut self,
         draft: &mut Draft<'_>,
         group: usize,
         outer: &Scope,
         levels: Levels<'_>,
         keep_largest: bool,
     ) -> Vec<Scope> {
-        let mut domains = split(draft, group, outer, levels);
-        match self.order {
-            Order::Cheapest(dry_run) => domains.sort_by_cached_key(|nodes| {
-                let cost = dry_run.lowest_cost(nodes);
-                (cost.is_none(), cost)
-            }),
-            Order::Tightest => {
-                let members = &draft.request.members;
-                let wants_devices =
-                    members.iter().any(|member| !member.class().shape.devices.is_empty());
-                let free =
-                    |nodes: &[NodeId]| Capacity::free_on(&draft.trial, nodes.iter().copied());
-                let mut sized: Vec<_> =
-                    domains.into_iter().map(|nodes| (free(&nodes), nodes)).collect();
-                sized.sort_by_key(|(free, _)| {
-                    (if wants_devices { free.millicards } else { 0 }, free.cpu)
-                });
-                let (needed, count) = (Capacity::needed_by(draft.request, group), sized.len());
-                let is_kept = |(number, (free, _)): &(usize, (Capacity, _))| {
-                    free.covers(needed) || (keep_largest && *number == count)
-                };
-                domains = (1..).zip(sized).filter(is_kept).map(|(_, (_, nodes))| nodes).collect();
-            }
-        }
-        domains.into_iter().map(|nodes| Some(nodes.into())).collect()
+        let order = self.order;
+        let domains = if nodes_in_use(draft, group).next().is_some() {
+            let domains = split(draft, group, outer, levels);
+            in_order(draft, order, domains)
+        } else {
+            let all = [levels.own].into_iter().chain(levels.required).chain(levels.wider);
+            let known = self.known.entry((outer.clone(), all.cloned().collect()));
+            let work_out = || {
+                let domains = split(draft, group, outer, levels);
+                in_order(draft, order, domains)
+            };
+            known.or_insert_with(work_out).clone()
+        };
+        let needed = match order {
+            Order::Tightest => Capacity::gathered_by(draft.request, group),
+            Order::Cheapest(_) => Capacity::default(),
+        };
+        draft.steps += (domains.len() + draft.request.members.len()) / 64;
+        let kept = (1..).zip(domains.iter()).filter(|(number, (_, free))| {
+            free.covers(needed) || (keep_largest && *number == domains.len())
+        });
+        kept.map(|(_, (nodes, _))| Some(nodes.clone())).collect()
     }
 }
 
-/// The labels whose values together identify a domain.
+fn in_order(draft: &Draft<'_>, order: Order<'_>, domains: Vec<Vec<NodeId>>) -> Rc<[Domain]> {
+    let with_free = |nodes: Vec<NodeId>| {
+        let free = Capacity::free_on(&draft.trial, nodes.iter().copied());
+        (nodes.into(), free)
+    };
+    let mut domains: Vec<Domain> = domains.into_iter().map(with_free).collect();
+    match order {
+        Order::Cheapest(dry_run) => domains.sort_by_cached_key(|(nodes, _)| {
+            let cost = dry_run.lowest_cost(nodes);
+            (cost.is_none(), cost)
+        }),
+        Order::Tightest => {
+            let mut members = draft.request.members.iter();
+            let wants_devices = members.any(|member| !member.class().shape.devices.is_empty());
+            domains.sort_by_key(|(_, free)| {
+                (if wants_devices { free.millicards } else { 0 }, free.cpu)
+            });
+        }
+    }
+    domains.into()
+}
+
+/// The levels whose values together identify a domain.
 #[derive(Clone, Copy)]
 struct Levels<'a> {
-    own: &'a Name,
-    required: Option<&'a Name>,
+    own: &'a Level,
+    required: Option<&'a Level>,
     /// A node may lack these.
-    wider: &'a [Name],
+    wider: &'a [Level],
 }
 
 /// The domains inside `outer`. Once members of the group have a node, only theirs is left.
@@ -195,7 +231,7 @@ fn split(
     levels: Levels<'_>,
 ) -> Vec<Vec<NodeId>> {
     let own = draft.search.domains(&draft.trial, levels.own);
-    let mut labels = |labels: &mut dyn Iterator<Item = &Name>| -> Vec<_> {
+    let mut labels = |labels: &mut dyn Iterator<Item = &Level>| -> Vec<_> {
         labels.map(|label| draft.search.domains(&draft.trial, label)).collect()
     };
     let (required, wider) =
@@ -205,13 +241,16 @@ fn split(
         (taken(&own), required.first().and_then(|label| taken(label)));
 
     let mut by_path: BTreeMap<_, Vec<NodeId>> = BTreeMap::new();
-    let all = outer.is_none().then(|| own.members.iter().flatten());
+    let open =
+        own.members.iter().enumerate().filter(|(at, _)| own_taken.is_none_or(|own| own == *at));
+    let all = outer.is_none().then(|| open.flat_map(|(_, nodes)| nodes));
     for &node in all.into_iter().flatten().chain(outer.iter().flat_map(|nodes| nodes.iter())) {
         let is_open = |label: &Domains, taken: Option<usize>| {
             label.of(node).is_some_and(|domain| taken.is_none_or(|taken| taken == domain))
         };
         if is_open(&own, own_taken) && required.iter().all(|label| is_open(label, required_taken)) {
-            let above: Vec<_> = required.iter().chain(&wider).map(|label| label.of(node)).collect();
+            let above: SmallVec<[_; 4]> =
+                required.iter().chain(&wider).map(|label| label.of(node)).collect();
             by_path.entry((own.of(node), above)).or_default().push(node);
         }
     }
@@ -219,21 +258,35 @@ fn split(
     by_path.into_values().collect()
 }
 
-/// The nodes of the group's members that are running, or are placed in the draft.
+/// The nodes of the group's gathered members that are running, or are placed in the draft.
 fn nodes_in_use<'d>(draft: &'d Draft<'_>, group: usize) -> impl Iterator<Item = NodeId> + use<'d> {
-    let gangs =
-        draft.request.subtree(group).filter_map(|group| draft.request.groups[group].gang.as_ref());
-    let members = gangs.flat_map(|gang| draft.trial.active_members(gang));
-    members.filter_map(|id| Some(draft.trial.holder(*id)?.node))
+    let placed = draft.placed.iter().filter(move |member| draft.request.gathers(group, **member));
+    let running = draft.request.groups[group].running.iter().copied();
+    running.chain(placed.filter_map(|member| draft.node_of(*member)))
 }
 
-/// The nodes that the required levels leave open to a member of `group`, given the members that
-/// already have a node.
-pub(super) fn required_scope(draft: &mut Draft<'_>, group: usize) -> Scope {
+pub(super) fn widest_scope(request: &Request) -> Scope {
+    request.nodes.as_deref().map(Rc::from)
+}
+
+/// The nodes that are left open to a member, given the members that already have a node.
+pub(super) fn required_scope(draft: &mut Draft<'_>, member: usize) -> Scope {
     let request = draft.request;
-    let mut scope: Scope = request.nodes.as_deref().map(Rc::from);
+    match &draft.chosen_scopes {
+        Some(scopes) => scopes[member].clone(),
+        None if request.members[member].is_gathered => {
+            required_scope_of_group(draft, request.members[member].group)
+        }
+        None => widest_scope(request),
+    }
+}
+
+/// The nodes that the required levels leave open to the gathered members of a group.
+pub(super) fn required_scope_of_group(draft: &mut Draft<'_>, group: usize) -> Scope {
+    let request = draft.request;
+    let mut scope = widest_scope(request);
     for group in request.path(group) {
-        if let Some(own) = &request.groups[group].required_level {
+        if let Some(own) = &request.groups[group].levels.required {
             let mut nodes =
                 split(draft, group, &scope, Levels { own, required: None, wider: &[] }).concat();
             nodes.sort_unstable();

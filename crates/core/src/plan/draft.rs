@@ -1,5 +1,6 @@
 //! A plan in the making: the members placed so far and their victims, in a trial of the ledger.
 
+use super::domains::Scope;
 use super::{Plan, Request};
 use crate::holder::{Allocation, NodeId};
 use crate::ledger::{Ledger, Mark, Trial};
@@ -15,6 +16,8 @@ pub(super) struct Draft<'a> {
     /// Members by their index in the request, in the order in which they were placed.
     pub placed: Vec<usize>,
     pub victims: Vec<Victim>,
+    /// The nodes that each member must keep to, once its domain has been chosen for good.
+    pub chosen_scopes: Option<Vec<Scope>>,
     /// The work done so far. One step is about one search for one member.
     pub steps: usize,
 }
@@ -39,7 +42,8 @@ impl<'a> Draft<'a> {
         for reserved in request.members.iter().filter_map(|member| member.reserved) {
             trial.release(reserved.holder);
         }
-        Self { trial, search, request, quota, placed: Vec::new(), victims: Vec::new(), steps: 0 }
+        let (placed, victims, chosen_scopes) = Default::default();
+        Self { trial, search, request, quota, placed, victims, chosen_scopes, steps: 0 }
     }
 
     pub fn query<'q>(&self, member: usize, within: Option<&'q [NodeId]>) -> Query<'q>

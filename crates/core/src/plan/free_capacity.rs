@@ -1,6 +1,6 @@
 //! Rough sums of cards and CPUs, which rule out places quickly and never wrongly.
 
-use super::Request;
+use super::{Member, Request};
 use crate::holder::NodeId;
 use crate::ledger::{Ledger, NodeState};
 use crate::model::{Amount, Shape};
@@ -30,8 +30,17 @@ impl Capacity {
         free
     }
 
-    /// The least that the minimums of `group` and its descendants can take.
-    pub fn needed_by(request: &Request, group: usize) -> Self {
+    /// The least that the request's minimum can take.
+    pub fn needed_by(request: &Request) -> Self {
+        Self::least(request, 0, |_| true)
+    }
+
+    /// The least that the minimums of `group` and its descendants can take inside its domain.
+    pub fn gathered_by(request: &Request, group: usize) -> Self {
+        Self::least(request, group, |member| member.is_gathered)
+    }
+
+    fn least(request: &Request, group: usize, counts: impl Fn(&Member) -> bool) -> Self {
         let whole_cards = |shape: &Shape| -> Amount {
             shape
                 .devices
@@ -44,8 +53,9 @@ impl Capacity {
         for group in request.subtree(group) {
             let smallest = |amount: &dyn Fn(&Shape) -> Amount| -> Amount {
                 let members = request.members.iter().filter(|member| member.group == group);
-                let mut amounts: Vec<_> =
-                    members.map(|member| amount(&member.class().shape)).collect();
+                let mut amounts: Vec<_> = members
+                    .map(|own| if counts(own) { amount(&own.class().shape) } else { 0 })
+                    .collect();
                 amounts.sort_unstable();
                 amounts.iter().take(request.groups[group].minimum).sum()
             };

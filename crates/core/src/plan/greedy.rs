@@ -13,7 +13,7 @@ const ORDERS: usize = 4;
 /// One way of going through the members.
 #[derive(Clone, Copy)]
 pub(super) struct Greedy<'a> {
-    /// The nodes that each group may use.
+    /// The nodes that each member may use. Members of one kind have equal or disjoint scopes.
     pub scopes: &'a [Scope],
     /// Displace other pods where a member does not fit.
     pub preemption: Option<(&'a Policy<'a>, &'a DryRun)>,
@@ -105,7 +105,7 @@ impl<'a> Greedy<'a> {
         let (member, no_fit) =
             failed.iter().find(is_decisive).or(failed.first()).copied().unwrap_or((0, NoFit::Full));
         let over_share = failed.iter().any(|(_, no_fit)| *no_fit == NoFit::OverShare);
-        let query = draft.query(member, self.scopes[request.members[member].group].as_deref());
+        let query = draft.query(member, self.scopes[member].as_deref());
         let failure = Failure {
             placed: draft.placed.len(),
             member,
@@ -130,10 +130,16 @@ impl<'a> Greedy<'a> {
     ) -> bool {
         let members = &draft.request.members;
         let member = &members[index];
-        if failed.iter().any(|(other, _)| members[*other].kind == member.kind) {
+        let sort_of = |member: usize| {
+            (
+                members[member].kind,
+                self.scopes[member].as_ref().and_then(|own| own.first().copied()),
+            )
+        };
+        if failed.iter().any(|(other, _)| sort_of(*other) == sort_of(index)) {
             return false;
         }
-        let within = self.scopes[member.group].as_deref();
+        let within = self.scopes[index].as_deref();
         let mut first_choice = Vec::from_iter(member.reserved.map(|reserved| reserved.node));
         if self.fill_nodes {
             first_choice = draft
@@ -144,7 +150,7 @@ impl<'a> Greedy<'a> {
             first_choice.dedup();
         }
         let allocation = draft.best(index, &first_choice, within).or_else(|no_fit| {
-            let query = (member.kind, draft.query(index, within));
+            let query = (sort_of(index), draft.query(index, within));
             let Draft { trial, search, victims: taken, .. } = draft;
             victims
                 .as_mut()

@@ -5,7 +5,8 @@
 //! carries out no plan that has not passed it.
 //!
 //! ```text
-//! domains      which nodes each group may use; the best choice first
+//! gathering    for a gang with levels: the fewest domains, by counting places
+//! domains      if that fails or does not apply: each choice of domains, the best first
 //!    │
 //! greedy       largest member first, each on its best node; when preempting, with its victims
 //!    │
@@ -18,9 +19,11 @@
 //! to fit although some arrangement would.
 
 mod backtrack;
+mod domain_tree;
 mod domains;
 mod draft;
 mod free_capacity;
+mod gathering;
 mod greedy;
 mod placing;
 mod preempting;

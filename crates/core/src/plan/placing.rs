@@ -1,24 +1,30 @@
 //! Plans a request in the capacity that is free.
 
+use foldhash::HashMap;
+
 use super::domains::{DomainWalk, Order, Scope, required_scope};
 use super::draft::Draft;
+use super::gathering::{self, Choice};
 use super::greedy::{Failure, Greedy};
 use super::{Plan, Request, backtrack};
 use crate::ledger::Ledger;
-use crate::model::Name;
+use crate::networks::Levels;
 use crate::quota::QuotaCheck;
-use crate::reason::Cause;
+use crate::reason::{Cause, Gathering};
 use crate::search::{NoFit, Query, Search};
 
 /// The steps that going through the domains may take, beside an allowance for each node and member.
 const MOST_STEPS: usize = 16_384;
 
+/// With more groups than this, going through the domains is too slow to check a count that says no.
+const MOST_GROUPS_CHECKED: usize = 8;
+
 /// Why a request cannot be met.
 pub(crate) struct Shortfall {
     /// The most members that found a place in any one try.
     pub placed: usize,
-    /// The node label of the required level that applies to the member that found none.
-    pub required_level: Option<Name>,
+    /// The required level that keeps the member which found none from other nodes.
+    pub within: Option<Gathering>,
     /// What stood in that member's way.
     pub cause: Cause,
 }
@@ -64,22 +70,32 @@ pub(crate) fn diagnose(
     request: &Request,
 ) -> Option<Shortfall> {
     if let Some(query) = as_one_query(request, QuotaCheck::Max) {
-        return Some(Shortfall {
-            placed: 0,
-            required_level: None,
-            cause: search.diagnose(ledger, query)?,
-        });
+        return Some(Shortfall { placed: 0, within: None, cause: search.diagnose(ledger, query)? });
     }
     let mut draft = Draft::new(ledger, search, request, QuotaCheck::Max);
     let (_, scopes) = place_minimum(&mut draft).err()?;
     let again = Greedy { diagnose: true, ..Greedy::within(&scopes) }.place_minimum(&mut draft);
     let Failure { placed, member, cause, .. } = again.err()?;
-    let mut groups = request.path(request.members[member].group);
     Some(Shortfall {
         placed,
-        required_level: groups.find_map(|group| request.groups[group].required_level.clone()),
+        within: blocking_level(&mut draft, member),
         cause: cause.map_or(Cause::NoNode(Vec::new()), |cause| *cause),
     })
+}
+
+/// Of the required levels that hold for a member, the widest that the request cannot do with.
+fn blocking_level(draft: &mut Draft<'_>, member: usize) -> Option<Gathering> {
+    let request = draft.request;
+    let mut levels: Vec<_> =
+        request.required_domains(&draft.trial, member).map(|own| own.1).collect();
+    if levels.len() > 1 {
+        let mut relaxed = request.clone();
+        relaxed.groups.iter_mut().skip(1).for_each(|group| group.levels = Levels::default());
+        if place(draft.trial.ledger(), draft.search, &relaxed, QuotaCheck::Max).is_err() {
+            return levels.pop();
+        }
+    }
+    levels.into_iter().next()
 }
 
 fn as_one_query(request: &Request, quota: QuotaCheck) -> Option<Query<'_>> {
@@ -91,19 +107,68 @@ fn as_one_query(request: &Request, quota: QuotaCheck) -> Option<Query<'_>> {
     })
 }
 
-/// Places every group's minimum, and returns the nodes that further members of each may use. Fails
-/// with the try that got furthest among those that kept to the required levels alone.
+/// Places every group's minimum, and returns the nodes that each further member may use.
 pub(super) fn place_minimum(draft: &mut Draft<'_>) -> Result<Vec<Scope>, (Failure, Vec<Scope>)> {
+    let request = draft.request;
+    if let Some(scopes) = draft.chosen_scopes.clone() {
+        return match Greedy::within(&scopes).place_minimum(draft) {
+            Ok(()) => Ok(scopes),
+            Err(failure) => Err((failure, scopes)),
+        };
+    }
+    let start = draft.checkpoint();
+    let choice =
+        if request.has_levels() { gathering::choose(draft, None) } else { Choice::NotCovered };
+    let scopes = match choice {
+        Choice::Scopes(scopes) if Greedy::within(&scopes).place_minimum(draft).is_ok() => scopes,
+        Choice::TooFewPlaces if request.has_one_gathered_shape() => {
+            return try_each_domain(draft, request.groups.len() > MOST_GROUPS_CHECKED);
+        }
+        _ => return try_each_domain(draft, false),
+    };
+    if request.has_one_gathered_shape() {
+        return Ok(scopes);
+    }
+    // The count took every member to be as large as the largest, so a narrower domain may do.
+    let by_count = spans_with_surplus(draft, &scopes);
+    draft.roll_back(start);
+    match try_each_domain(draft, false) {
+        Ok(narrower) if spans_with_surplus(draft, &narrower) < by_count => Ok(narrower),
+        _ => {
+            draft.roll_back(start);
+            let outcome = Greedy::within(&scopes).place_minimum(draft);
+            outcome.map_err(|failure| (failure, scopes.clone())).map(|()| scopes)
+        }
+    }
+}
+
+/// Less is better: the members that are left without a place, and then the domains at each level.
+fn spans_with_surplus(draft: &mut Draft<'_>, scopes: &[Scope]) -> (usize, Vec<usize>) {
+    let before = draft.checkpoint();
+    Greedy::within(scopes).place_surplus(draft);
+    let placed = draft.placed.iter().filter_map(|at| Some((*at, draft.node_of(*at)?)));
+    let placed: Vec<_> = placed.collect();
+    draft.roll_back(before);
+    (draft.request.members.len() - placed.len(), gathering::spans(draft, &placed))
+}
+
+/// Fails with the try that got furthest among those that kept to the required levels alone.
+/// `is_hopeless` says that only a reason is wanted.
+fn try_each_domain(
+    draft: &mut Draft<'_>,
+    is_hopeless: bool,
+) -> Result<Vec<Scope>, (Failure, Vec<Scope>)> {
     let request = draft.request;
     let limit =
         draft.steps + MOST_STEPS + 4 * draft.trial.node_id_limit() + 16 * request.members.len();
     let mut walk = DomainWalk::new(draft, Order::Tightest);
     let mut best: Option<(Failure, Vec<Scope>)> = None;
     // Linked gangs have many combinations of domains, and none can help if the sums are too small.
-    let is_hopeless = request.groups.len() > 1 && !backtrack::is_enough_free(draft);
+    let is_hopeless =
+        is_hopeless || (request.groups.len() > 1 && !backtrack::is_enough_free(draft));
     let (mut best_rank, mut over_share) = ((false, 0), false);
     let (mut failure, scopes) = loop {
-        let scopes = walk.scopes();
+        let scopes = walk.scopes(request);
         let greedy = Greedy::within(&scopes);
         let Err(failure) = greedy.place_minimum(draft) else { return Ok(scopes) };
         over_share |= failure.no_fit == NoFit::OverShare;
@@ -123,8 +188,20 @@ pub(super) fn place_minimum(draft: &mut Draft<'_>) -> Result<Vec<Scope>, (Failur
     if over_share {
         // The request is tried again after everyone else, without the share.
         failure.no_fit = NoFit::OverShare;
-    } else if !backtrack::is_greedy_exact(draft) && backtrack::place_minimum(draft) {
-        return Ok((0..request.groups.len()).map(|group| required_scope(draft, group)).collect());
+    } else if !is_hopeless && !backtrack::is_greedy_exact(draft) && backtrack::place_minimum(draft)
+    {
+        return Ok(required_scopes(draft));
     }
     Err((failure, scopes))
+}
+
+/// For each member, the nodes that the required levels leave open now that others are placed.
+fn required_scopes(draft: &mut Draft<'_>) -> Vec<Scope> {
+    let members = &draft.request.members;
+    let mut known = HashMap::default();
+    let scope = |member: usize| {
+        let sort = (members[member].group, members[member].is_gathered);
+        known.entry(sort).or_insert_with(|| required_scope(draft, member)).clone()
+    };
+    (0..members.len()).map(scope).collect()
 }

@@ -1,13 +1,16 @@
 //! Plans a request in capacity that other pods must give up, or must first have finished with.
 
+use foldhash::HashSet;
+
 use super::backtrack::is_greedy_exact;
 use super::domains::{DomainWalk, Order};
 use super::draft::Draft;
+use super::gathering::{self, Choice};
 use super::greedy::Greedy;
 use super::placing::place_minimum;
 use super::reprieve::spare_unneeded_victims;
 use super::{Plan, Request, verify};
-use crate::holder::Holder;
+use crate::holder::{Holder, NodeId};
 use crate::ledger::Ledger;
 use crate::preemption::{Cost, DryRun, Policy, take_all_victims};
 use crate::quota::QuotaCheck;
@@ -32,7 +35,7 @@ pub(crate) fn preempt(
     let mut walk = DomainWalk::new(&mut draft, Order::Cheapest(dry_run));
     let mut plans: Vec<(Cost, Plan)> = Vec::new();
     while plans.len() < DOMAINS_COMPARED && draft.steps < limit {
-        let scopes = walk.scopes();
+        let scopes = walk.scopes(request);
         let mut failed_group = request.groups.len() - 1;
         plans.extend(plan_with(&mut draft, policy, |draft, policy| {
             let greedy = Greedy { preemption: Some((policy, dry_run)), ..Greedy::within(&scopes) };
@@ -48,7 +51,36 @@ pub(crate) fn preempt(
             place_without_all_victims(draft, policy, dry_run)
         }));
     }
-    plans.into_iter().min_by_key(|(cost, _)| *cost).map(|(_, plan)| plan)
+    let (cost, cheapest) = plans.into_iter().min_by_key(|(cost, _)| *cost)?;
+    let closer = request.has_preferred_levels() && !cheapest.victims.is_empty();
+    let closer = closer.then(|| closer_plan(&mut draft, (policy, dry_run), (cost, &cheapest)));
+    Some(closer.flatten().unwrap_or(cheapest))
+}
+
+/// A plan that spans fewer domains than the cheapest. It may have more victims, but none that is a
+/// graver loss, and no more on nodes that the gang does not even use.
+fn closer_plan(
+    draft: &mut Draft<'_>,
+    (policy, dry_run): (&Policy<'_>, &DryRun),
+    (lowest_cost, cheapest): (Cost, &Plan),
+) -> Option<Plan> {
+    let Choice::Scopes(scopes) = gathering::choose(draft, Some((policy, lowest_cost))) else {
+        return None;
+    };
+    draft.chosen_scopes = Some(scopes.clone());
+    let found = plan_with(draft, policy, |draft, policy| {
+        let greedy = Greedy { preemption: Some((policy, dry_run)), ..Greedy::within(&scopes) };
+        greedy.place_minimum(draft).is_ok()
+    });
+    draft.chosen_scopes = None;
+    let (cost, plan) = found?;
+    let [own, theirs] = [&plan, cheapest].map(|plan| {
+        let placed = Vec::from_iter(plan.placements.iter().map(|(at, place)| (*at, place.node)));
+        let nodes: HashSet<NodeId> = placed.iter().map(|(_, node)| *node).collect();
+        let elsewhere = plan.victims.iter().filter(|own| !nodes.contains(&own.holder.node)).count();
+        (gathering::spans(draft, &placed), elsewhere)
+    });
+    (own.0 < theirs.0 && own.1 <= theirs.1 && !cost.is_graver_than(lowest_cost)).then_some(plan)
 }
 
 /// The plan that comes of `place`, which gives every member a place and takes out the victims.
@@ -80,7 +112,7 @@ fn plan_with(
 /// lead nowhere. With all possible victims gone, the search for free capacity can go back on a choice.
 fn place_without_all_victims(draft: &mut Draft<'_>, policy: &Policy<'_>, dry_run: &DryRun) -> bool {
     let request = draft.request;
-    let mut kinds = foldhash::HashSet::default();
+    let mut kinds = HashSet::default();
     for member in (0..request.members.len()).filter(|at| kinds.insert(request.members[*at].kind)) {
         let query = draft.query(member, request.nodes.as_deref());
         take_all_victims(
@@ -104,7 +136,7 @@ fn finish(draft: &mut Draft<'_>, policy: &Policy<'_>) -> Option<Plan> {
         return None;
     }
     spare_unneeded_victims(draft, policy);
-    if request.groups.iter().any(|group| !group.preferred_levels.is_empty()) {
+    if request.has_levels() {
         place_all_again(draft);
     }
     Some(draft.to_plan())

@@ -98,7 +98,7 @@ fn spare(draft: &mut Draft<'_>, unit: &[(usize, Victim)], steps_spent: usize) ->
     let move_affected = |draft: &mut Draft<'_>, members: &[(usize, NodeId)]| {
         put_back(draft);
         members.iter().all(|&(member, node)| {
-            let scope = required_scope(draft, request.members[member].group);
+            let scope = required_scope(draft, member);
             let allocation = draft.best(member, &[node], scope.as_deref());
             allocation.map(|allocation| draft.place(member, allocation)).is_ok()
         })
@@ -107,9 +107,10 @@ fn spare(draft: &mut Draft<'_>, unit: &[(usize, Victim)], steps_spent: usize) ->
         put_back(draft);
         place_minimum(draft).is_ok()
     };
-    let has_required_level = request.groups.iter().any(|group| group.required_level.is_some());
+    let has_required_level = request.groups.iter().any(|group| group.levels.required.is_some());
     draft.try_again(is_affected, move_affected)
         || (steps_spent < MOST_STEPS_PLANNING_AFRESH
+            && draft.chosen_scopes.is_none()
             && (has_required_level || !is_greedy_exact(draft))
             && draft.try_again(|_, _| true, plan_afresh))
 }

@@ -7,12 +7,15 @@ use smallvec::SmallVec;
 
 use crate::holder::{EquivalenceClass, Holder, HolderId, NodeId, PodId, ReservationId};
 use crate::intern::Interned;
-use crate::model::{Name, ObjectKey, Shape};
+use crate::ledger::Ledger;
+use crate::model::{ObjectKey, Shape};
+use crate::networks::{Level, Levels};
 use crate::preemption::Preemptor;
-use crate::reason::Other;
+use crate::reason::{Gathering, Other};
 
-/// Pods to place at once. A single pod is one group with one member. Linked gangs are the children
-/// of a group that has no members of its own.
+/// Pods to place at once. A single pod is one group with one member. A gang's roles,
+/// subgroups and segments are its children, and linked gangs are the children of a group that has no
+/// members of its own.
 #[derive(Clone)]
 pub(crate) struct Request {
     /// The root is first, and every group follows its parent.
@@ -21,6 +24,8 @@ pub(crate) struct Request {
     pub members: SmallVec<[Member; 1]>,
     /// The only nodes that may be used, in order of id. `None` for all.
     pub nodes: Option<Vec<NodeId>>,
+    /// The gang runs well without these members, although they can only start together.
+    pub is_optional: bool,
 }
 
 #[derive(Clone, Default)]
@@ -29,10 +34,10 @@ pub(crate) struct Group {
     pub gang: Option<ObjectKey>,
     /// How many of its own members must be placed. The others are placed if they fit.
     pub minimum: usize,
-    /// A node label of which all its members, its children's and the running ones share one value.
-    pub required_level: Option<Name>,
-    /// Labels of which they had better share one too, narrowest first.
-    pub preferred_levels: Vec<Name>,
+    /// They hold for its own gathered members, its children's and the running ones.
+    pub levels: Levels,
+    /// The nodes of its gathered members that are running, and of its children's.
+    pub running: Vec<NodeId>,
 }
 
 #[derive(Clone)]
@@ -42,6 +47,11 @@ pub(crate) struct Member {
     /// The pod as a holder, with its place still to be filled in.
     pub holder: Holder,
     pub group: usize,
+    /// Whether the levels hold for it. They do not for a launcher without devices beside workers
+    /// that have some, because only the workers use the fast network.
+    pub is_gathered: bool,
+    /// Its position among the members in order of rank.
+    pub rank: usize,
     pub reserved: Option<Reserved>,
     /// Members with the same number are interchangeable. [`Request::new`] fills this in.
     pub kind: usize,
@@ -97,7 +107,7 @@ impl Request {
             });
             number_kinds(&mut members);
         }
-        Self { groups, members, nodes: None }
+        Self { groups, members, nodes: None, is_optional: false }
     }
 
     /// The pod, or the gang whose attempt this is.
@@ -161,6 +171,39 @@ impl Request {
         Preemptor { gangs: self.gangs().cloned().collect(), reservations, arrival }
     }
 
+    pub fn has_levels(&self) -> bool {
+        self.groups.iter().any(|group| !group.levels.is_empty())
+    }
+
+    /// Whether any gang has asked for some. Linked gangs are kept together without asking.
+    pub fn has_preferred_levels(&self) -> bool {
+        let mut groups =
+            self.groups.iter().filter(|own| own.gang.is_some() || own.parent.is_some());
+        groups.any(|group| !group.levels.preferred.is_empty())
+    }
+
+    /// The required levels that hold for a member, narrowest first, each with the domain of the
+    /// running members.
+    pub fn required_domains<'a>(
+        &'a self,
+        ledger: &'a Ledger,
+        member: usize,
+    ) -> impl Iterator<Item = (&'a Level, Gathering)> {
+        let member = &self.members[member];
+        self.path(member.group).filter(|_| member.is_gathered).filter_map(|group| {
+            let Group { levels, running, .. } = &self.groups[group];
+            let level = levels.required.as_ref()?;
+            let value = running.iter().find_map(|node| ledger.domain_of(*node, level));
+            Some((level, Gathering { label: level.name.clone(), value }))
+        })
+    }
+
+    /// Whether the group's levels hold for the member.
+    pub(super) fn gathers(&self, group: usize, member: usize) -> bool {
+        let member = &self.members[member];
+        member.is_gathered && self.path(member.group).any(|above| above == group)
+    }
+
     /// `group` and its ancestors, upwards.
     pub(super) fn path(&self, group: usize) -> impl Iterator<Item = usize> + Clone {
         std::iter::successors(Some(group), |group| self.groups[*group].parent)
@@ -179,6 +222,12 @@ impl Request {
         let mut slices = demands.filter(|demand| !demand.whole).flat_map(|demand| &demand.asks);
         self.members.iter().any(Member::depends_on_order)
             || (slices.clone().any(|ask| ask.cores == 0) && slices.any(|ask| ask.cores > 0))
+    }
+
+    pub(super) fn has_one_gathered_shape(&self) -> bool {
+        let gathered = self.members.iter().filter(|member| member.is_gathered);
+        let mut shapes = gathered.map(|member| &member.class().shape);
+        shapes.next().is_none_or(|first| shapes.all(|shape| shape == first))
     }
 
     pub(super) fn has_one_kind(&self) -> bool {

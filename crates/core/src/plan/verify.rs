@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use foldhash::HashMap;
+
 use super::{Plan, Request};
 use crate::holder::{Holder, HolderState};
 use crate::ledger::{Ledger, Trial};
@@ -117,20 +119,22 @@ pub(crate) fn reclaimable(
     plan.victims.iter().map(|victim| has_borrowed(victim) || goes_along(victim)).collect()
 }
 
-/// This reads the nodes' labels, and not the domains that the planner worked out from them.
+/// This asks for each node's domain, and does not use those that the planner has stored.
 fn check_required_levels(ledger: &Ledger, request: &Request, plan: &Plan) -> Result<(), Violation> {
-    for (index, group) in request.groups.iter().enumerate() {
-        let Some(label) = &group.required_level else { continue };
-        let value = |node| ledger.node(node).object.labels.get(label);
-        let mut gangs =
-            request.subtree(index).filter_map(|group| request.groups[group].gang.as_ref());
-        let mut shared: Option<&Name> = gangs.find_map(|gang| ledger.domain_of_gang(gang, label));
-        for (member, allocation) in &plan.placements {
-            if request.path(request.members[*member].group).any(|group| group == index) {
-                let own = value(allocation.node).ok_or(Violation::RequiredLevel)?;
-                if *shared.get_or_insert(own) != own {
-                    return Err(Violation::RequiredLevel);
-                }
+    let mut shared: HashMap<usize, Name> = HashMap::default();
+    let gathered =
+        plan.placements.iter().filter(|(member, _)| request.members[*member].is_gathered);
+    for (member, allocation) in gathered {
+        for index in request.path(request.members[*member].group) {
+            let group = &request.groups[index];
+            let Some(level) = &group.levels.required else { continue };
+            let own = ledger.domain_of(allocation.node, level).ok_or(Violation::RequiredLevel)?;
+            let first = || {
+                let running = group.running.iter().find_map(|node| ledger.domain_of(*node, level));
+                running.unwrap_or_else(|| own.clone())
+            };
+            if *shared.entry(index).or_insert_with(first) != own {
+                return Err(Violation::RequiredLevel);
             }
         }
     }
@@ -168,7 +172,8 @@ fn remove_victims(
     }
     let evicted = victims.iter().filter(|victim| victim.is_evicted());
     let mut gangs = evicted.filter_map(|victim| victim.holder.class.attributes.gang.as_ref());
-    let is_broken =
-        |gang| (1..policy.gangs.minimum_of(gang)).contains(&trial.active_members(gang).len());
+    let is_broken = |gang| {
+        (1..policy.gangs.fewest_after_evictions(gang)).contains(&trial.active_members(gang).len())
+    };
     if gangs.any(is_broken) { Err(Violation::VictimGang) } else { Ok(needs_reclaim) }
 }

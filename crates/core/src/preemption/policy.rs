@@ -205,10 +205,14 @@ impl Policy<'_> {
         })
     }
 
-    /// How many members the holder's gang can lose and stay at its minimum.
+    /// How many members like the holder its gang can lose, and still have all that it needs.
     pub(super) fn surplus(&self, ledger: &Ledger, holder: &Holder) -> usize {
-        let surplus =
-            |gang| ledger.active_members(gang).len().saturating_sub(self.gangs.minimum_of(gang));
-        holder.class.attributes.gang.as_ref().map_or(0, surplus)
+        let Some(gang) = &holder.class.attributes.gang else { return 0 };
+        let members = ledger.active_members(gang);
+        let of_all = members.len().saturating_sub(self.gangs.fewest_after_evictions(gang));
+        let running = members.iter().filter_map(|id| Some(ledger.holder(*id)?.owner.pod()));
+        let of_role =
+            (of_all > 0).then(|| self.gangs.surplus_of_role(gang, holder.owner.pod(), running));
+        of_role.flatten().map_or(of_all, |of_role| of_role.min(of_all))
     }
 }

@@ -21,14 +21,17 @@ const MOST_EXACT_COSTS: usize = 16;
 /// On how many nodes [`take_all_victims`] takes them.
 const MOST_NODES_CLEARED: usize = 32;
 
+/// The caller's number for a kind of pod, and the first of the nodes that it is limited to.
+type Sort = (usize, Option<NodeId>);
+
 type CheapestFirst = BinaryHeap<Reverse<(Cost, NodeId)>>;
 
 /// The search for the victims of one plan.
 pub(crate) struct VictimSearch<'a> {
     policy: &'a Policy<'a>,
     dry_run: &'a DryRun,
-    /// The nodes that are still worth a try, by the caller's number for a kind of pod.
-    nodes: HashMap<usize, CheapestFirst>,
+    /// The nodes that are still worth a try, for each sort of pod.
+    nodes: HashMap<Sort, CheapestFirst>,
 }
 
 impl<'a> VictimSearch<'a> {
@@ -37,11 +40,11 @@ impl<'a> VictimSearch<'a> {
     }
 
     /// Moves holders from `trial` to `victims` until the pod fits, and returns its place. Calls with
-    /// the same `kind` must be for the same shape and nodes.
+    /// the same `sort` must be for the same shape and nodes.
     pub fn free_capacity(
         &mut self,
         (trial, search): (&mut Trial<'_>, &mut Search),
-        (kind, query): (usize, Query<'_>),
+        (sort, query): (Sort, Query<'_>),
         victims: &mut Vec<Victim>,
     ) -> Option<Allocation> {
         let mut step = OnePod { policy: self.policy, trial, search, query, victims };
@@ -51,7 +54,7 @@ impl<'a> VictimSearch<'a> {
         {
             return Some(allocation);
         }
-        let nodes = self.nodes.entry(kind).or_insert_with(|| {
+        let nodes = self.nodes.entry(sort).or_insert_with(|| {
             let costs = self.dry_run.costs(&query.class.shape, query.within).into_iter();
             costs.map(|(node, cost)| Reverse((cost, node))).collect()
         });

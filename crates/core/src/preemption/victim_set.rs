@@ -36,6 +36,18 @@ impl Cost {
         })
     }
 
+    /// Whether it takes victims that are better protected or weigh more than any of `other`'s.
+    pub fn is_graver_than(self, other: Self) -> bool {
+        self.safeguard > other.safeguard || self.heaviest > other.heaviest
+    }
+
+    /// Whether the holder is no better protected and weighs no more than the victims so far.
+    pub fn covers(self, policy: &Policy<'_>, holder: &Holder) -> bool {
+        !Self::NOTHING
+            .plus(policy, holder, policy.broken_safeguard(holder), true)
+            .is_graver_than(self)
+    }
+
     fn plus(
         self,
         policy: &Policy<'_>,

@@ -55,7 +55,8 @@ impl Accounts {
         let leaf = self.tree.account_of(class);
         let account = &self.tree.accounts[leaf];
         let parent = account.is_parent.then_some(QuotaProblem::TakesNoPods);
-        if let Some(problem) = account.problem.clone().or(parent) {
+        let closed = account.remark.clone().filter(QuotaProblem::keeps_pods_waiting);
+        if let Some(problem) = account.problem.clone().or(closed).or(parent) {
             return Err(Cause::InvalidQuota(account.name.clone(), problem));
         }
         if let Some((quota, typo)) = misspelt_cap(&self.tree, &self.supplies, (leaf, &class.shape))
@@ -146,7 +147,7 @@ impl Accounts {
             }
         }
         let own = entry(leaf);
-        if own.min.or(own.max).is_some() {
+        if own.is_stated {
             if class.attributes.protection == Protection::LabelWithinGuarantee {
                 let remaining = own.min.unwrap_or(UNLIMITED) - own.protected;
                 bound_by(leaf, QuotaBound::Guarantee, own.protected, remaining);

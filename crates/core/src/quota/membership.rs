@@ -31,6 +31,7 @@ struct Access {
     /// Its own namespace, and those that it lists.
     namespaces: HashSet<Name>,
     open_to: OpenTo,
+    opened_by: Option<Name>,
 }
 
 impl Membership {
@@ -44,12 +45,18 @@ impl Membership {
                 membership.by_namespace.entry(namespace.clone()).or_insert(account);
             }
             membership.default = membership.default.or(quota.is_default.then_some(account));
-            let namespaces = quota.namespaces.iter().chain([&quota.key.namespace]).cloned();
+            let namespaces = quota
+                .namespaces
+                .iter()
+                .chain([&quota.key.namespace])
+                .chain(&quota.namesake)
+                .cloned();
             let access = Access {
                 id: id.clone(),
                 key: quota.key.clone(),
                 namespaces: namespaces.collect(),
                 open_to: quota.open_to.clone(),
+                opened_by: quota.opened_by.clone(),
             };
             membership.access.insert(account, access);
         }
@@ -75,6 +82,7 @@ impl Membership {
         named
             .filter(|account| self.is_open(*account, namespace, parent_of))
             .or_else(|| self.by_namespace.get(namespace).copied())
+            .or_else(|| self.find(class.attributes.default_quota.as_ref()?))
             .or(self.default.filter(|_| !class.attributes.is_system))
     }
 
@@ -124,7 +132,9 @@ impl Membership {
             OpenTo::Nobody | OpenTo::Unreadable(_) => false,
         };
         let path = std::iter::successors(Some(account), |account| parent_of(*account));
-        self.access.get(&account).is_some_and(|own| own.namespaces.contains(namespace))
-            || path.filter_map(|account| self.access.get(&account)).any(opens)
+        let own = self.access.get(&account);
+        let other = own.and_then(|own| self.find(own.opened_by.as_ref()?));
+        own.is_some_and(|own| own.namespaces.contains(namespace))
+            || path.chain(other).filter_map(|account| self.access.get(&account)).any(opens)
     }
 }

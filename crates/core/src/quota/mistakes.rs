@@ -35,7 +35,7 @@ fn misspelt(tree: &Tree, resource: usize, meant: &Name) -> QuotaProblem {
 pub(super) fn total_guarantees(tree: &Tree) -> Vec<Amount> {
     let Some(root) = tree.accounts.get(ROOT) else { return Vec::new() };
     let total = |resource: usize| {
-        root.children.iter().filter_map(|id| tree.accounts[*id].by_resource[resource].min).sum()
+        root.children.iter().map(|id| tree.accounts[*id].by_resource[resource].finite_min()).sum()
     };
     (0..tree.resources.len()).map(total).collect()
 }
@@ -57,10 +57,10 @@ pub(super) fn first_mistake(
             let (guaranteed, has) = (guarantees[resource], supply.capacity);
             let resource = tree.resources[resource].0.clone();
             // A cap of zero on something that the cluster lacks is a ban, and no mistake.
-            if has == 0 && entry.min.max(entry.max) > Some(0) {
+            if has == 0 && entry.finite_min().max(entry.max.unwrap_or(0)) > 0 {
                 return Some(QuotaProblem::NoNodeHas(resource));
             }
-            (entry.min > Some(0) && guaranteed > has)
+            (entry.finite_min() > 0 && guaranteed > has)
                 .then_some(QuotaProblem::GuaranteesExceedCluster { resource, guaranteed, has })
         })
     };

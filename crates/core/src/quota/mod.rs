@@ -17,6 +17,7 @@ mod tree;
 pub(crate) use accounts::Accounts;
 pub(crate) use allowance::{Allowance, QuotaCheck};
 pub(crate) use caps::CapId;
+pub use tree::UNLIMITED;
 
 use crate::model::{Amount, Name, ObjectKey, SchedulingAttributes, Test};
 pub use crate::quota_resource::{Measure, ModelFilter, QuotaResource, Unmeasurable};
@@ -60,6 +61,10 @@ pub struct ElasticQuota {
     pub parent: Option<Name>,
     /// Who else may name it.
     pub open_to: OpenTo,
+    /// A namespace that may name it too, although its pods are not here unless they do.
+    pub namesake: Option<Name>,
+    /// A quota that is not its parent, and whose `open_to` holds for it all the same.
+    pub opened_by: Option<Name>,
     /// It takes the pods that have no other quota.
     pub is_default: bool,
     /// Namespaces whose pods belong here unless they name another quota.
@@ -69,16 +74,20 @@ pub struct ElasticQuota {
     pub home: Option<Name>,
     /// It has children and takes no pods.
     pub is_parent: bool,
-    /// Other quotas may not borrow the idle part of its guarantee.
-    pub does_not_lend: bool,
+    /// The part of its guarantee that other quotas may not borrow while it is idle.
+    pub unlent: Vec<QuotaAmount>,
+    /// What it has borrowed cannot be taken back.
+    pub is_unreclaimable: bool,
     /// The guarantee: what its pods can always get, by reclaiming it if need be.
     pub min: Vec<QuotaAmount>,
     /// The cap. What it does not name is not limited.
     pub max: Vec<QuotaAmount>,
     /// Its weight in sharing what is above the guarantees. The default is the cap.
     pub weight: Vec<QuotaAmount>,
-    /// Why its object cannot be read.
-    pub unreadable: Option<Name>,
+    /// It has a share of each resource in `weight`, even if it has no guarantee or cap of it.
+    pub shares_by_weight: bool,
+    /// What is wrong with its object.
+    pub problem: Option<QuotaProblem>,
 }
 
 /// A cap on the pods of a namespace.

@@ -74,7 +74,10 @@ impl Accounts {
     ) -> bool {
         let Some(Branches { theirs, .. }) = self.branches(class, victim) else { return false };
         !class.attributes.is_system
-            && theirs.iter().any(|id| !self.borrows(*id, victim, chosen, Counted::All))
+            && theirs.iter().any(|id| {
+                self.tree.accounts[*id].is_unreclaimable
+                    || !self.borrows(*id, victim, chosen, Counted::All)
+            })
     }
 
     /// Whether all the labelled pods of the victim's own quota fit in its guarantee, once those

@@ -21,7 +21,7 @@ impl Accounts {
                 id: account.id.clone()?,
                 name: account.name.clone(),
                 parent: parent.map(|parent| self.tree.accounts[parent].name.clone()),
-                problem: account.problem.clone().or_else(mistake),
+                problem: account.problem.clone().or_else(mistake).or(account.remark.clone()),
                 resources: self.resource_reports(account),
             })
         };
@@ -50,10 +50,10 @@ impl Accounts {
 
     fn resource_reports(&self, account: &Account) -> Vec<QuotaResourceReport> {
         let report = |((resource, _), entry): (&(Name, QuotaResource), &ResourceAccount)| {
-            entry.min.or(entry.max)?;
+            entry.is_stated.then_some(())?;
             Some(QuotaResourceReport {
                 resource: resource.clone(),
-                min: entry.min.unwrap_or(0),
+                min: entry.finite_min(),
                 max: entry.max,
                 used: entry.active + entry.terminating,
                 protected: entry.protected,

@@ -27,8 +27,7 @@ impl Tree {
                     .map(|c| self.accounts[*c].by_resource[resource].request())
                     .sum::<Amount>();
             let below: Amount = children.map(|child| demand[*child]).sum();
-            let floor = entry.min.filter(|_| account.does_not_lend).unwrap_or(0);
-            demand[id] = (own + below).max(floor).min(entry.max.unwrap_or(UNLIMITED));
+            demand[id] = (own + below).max(entry.kept).min(entry.max.unwrap_or(UNLIMITED));
         }
         // Pods without a quota take what they hold off the top.
         let root = &self.accounts[ROOT];
@@ -42,7 +41,7 @@ impl Tree {
             children.sort_by_key(|child| &self.accounts[*child].name);
             let stake = |child: &usize| {
                 let entry = &self.accounts[*child].by_resource[resource];
-                Stake { min: entry.min.unwrap_or(0), weight: entry.weight, demand: demand[*child] }
+                Stake { min: entry.finite_min(), weight: entry.weight, demand: demand[*child] }
             };
             let stakes: Vec<Stake> = children.iter().map(stake).collect();
             let shares = divide(self.accounts[id].by_resource[resource].runtime, &stakes);

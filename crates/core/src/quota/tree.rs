@@ -14,7 +14,7 @@ use crate::model::{Amount, Name, ObjectKey};
 pub(super) const ROOT: usize = 0;
 
 /// Stands for no limit. It is small enough that adding to it cannot overflow.
-pub(super) const UNLIMITED: Amount = Amount::MAX / 4;
+pub const UNLIMITED: Amount = Amount::MAX / 4;
 
 #[derive(Debug, Default)]
 pub(super) struct Tree {
@@ -43,8 +43,10 @@ pub(super) struct Account {
     pub parent: Option<usize>,
     pub children: Vec<usize>,
     pub is_parent: bool,
-    pub does_not_lend: bool,
+    pub is_unreclaimable: bool,
     pub problem: Option<QuotaProblem>,
+    /// A problem that leaves it in the tree.
+    pub remark: Option<QuotaProblem>,
     /// For a cap on a namespace, the scopes that a pod must be in.
     pub scopes: Vec<Scope>,
     pub by_resource: Vec<ResourceAccount>,
@@ -56,6 +58,10 @@ pub(super) struct ResourceAccount {
     pub min: Option<Amount>,
     pub max: Option<Amount>,
     pub weight: Amount,
+    /// The quota names this resource, and so has a share of it.
+    pub is_stated: bool,
+    /// The part of `min` that it does not lend.
+    pub kept: Amount,
     pub active: Amount,
     pub terminating: Amount,
     pub reserved: Amount,
@@ -70,6 +76,11 @@ pub(super) struct ResourceAccount {
 }
 
 impl ResourceAccount {
+    /// A guarantee without a limit protects the quota's pods, and takes nothing from other guarantees.
+    pub fn finite_min(&self) -> Amount {
+        self.min.filter(|min| *min < UNLIMITED).unwrap_or(0)
+    }
+
     pub fn used(&self) -> Amount {
         self.active + self.terminating + self.reserved
     }
@@ -93,10 +104,7 @@ impl Account {
     /// The idle capacity in its subtree that other accounts may not borrow.
     pub fn idle_unlent(&self, resource: usize) -> Amount {
         let entry = &self.by_resource[resource];
-        match entry.min.filter(|_| self.does_not_lend) {
-            Some(min) => entry.unlent.max(min - entry.used_after_evictions()),
-            None => entry.unlent,
-        }
+        entry.unlent.max(entry.kept - entry.used_after_evictions())
     }
 }
 
@@ -109,7 +117,10 @@ impl Tree {
         if quotas.is_empty() && caps.is_empty() {
             return tree;
         }
-        let named = quotas.values().flat_map(|quota| quota.min.iter().chain(&quota.max));
+        let named = quotas.values().flat_map(|quota| {
+            let weights = quota.weight.iter().filter(|_| quota.shares_by_weight);
+            quota.min.iter().chain(&quota.max).chain(weights)
+        });
         for stated in named.chain(caps.values().flat_map(|cap| &cap.max)) {
             if !tree.resources.iter().any(|(resource, _)| *resource == stated.name) {
                 tree.resources.push((stated.name.clone(), stated.resource.clone()));
@@ -117,7 +128,7 @@ impl Tree {
             }
         }
         tree.accounts.push(Account {
-            by_resource: tree.resource_accounts(&[], &[], &[]),
+            by_resource: tree.resource_accounts(&ElasticQuota::default()),
             ..Account::default()
         });
         tree.membership = Membership::new(quotas, ROOT + 1);
@@ -128,7 +139,7 @@ impl Tree {
         tree.without_quota = tree.accounts.len();
         tree.accounts.push(Account {
             parent: Some(ROOT),
-            by_resource: tree.resource_accounts(&[], &[], &[]),
+            by_resource: tree.resource_accounts(&ElasticQuota::default()),
             ..Account::default()
         });
         let guarantees = quotas.values().flat_map(|quota| &quota.min).filter(|min| min.amount > 0);
@@ -137,7 +148,10 @@ impl Tree {
         tree.guaranteed_kinds.dedup();
         for (key, cap) in caps {
             tree.caps.entry(key.namespace.clone()).or_default().push(tree.accounts.len());
-            let by_resource = tree.resource_accounts(&[], &cap.max, &[]);
+            let by_resource = tree.resource_accounts(&ElasticQuota {
+                max: cap.max.clone(),
+                ..ElasticQuota::default()
+            });
             tree.accounts.push(Account {
                 name: key.to_string().into(),
                 scopes: cap.scopes.clone(),
@@ -148,21 +162,18 @@ impl Tree {
         tree
     }
 
-    fn resource_accounts(
-        &self,
-        min: &[QuotaAmount],
-        max: &[QuotaAmount],
-        weight: &[QuotaAmount],
-    ) -> Vec<ResourceAccount> {
+    fn resource_accounts(&self, quota: &ElasticQuota) -> Vec<ResourceAccount> {
         let entry = |(resource, _): &(Name, QuotaResource)| {
             let find = |amounts: &[QuotaAmount]| {
                 amounts.iter().find(|stated| stated.name == *resource).map(|f| f.amount)
             };
-            let (min, max) = (find(min), find(max));
+            let (min, max, weight) = (find(&quota.min), find(&quota.max), find(&quota.weight));
             ResourceAccount {
                 min,
                 max,
-                weight: find(weight).or(max).or(min).unwrap_or(1),
+                weight: weight.or(max).or(min).unwrap_or(1),
+                is_stated: min.or(max).or(weight.filter(|_| quota.shares_by_weight)).is_some(),
+                kept: find(&quota.unlent).unwrap_or(0),
                 ..ResourceAccount::default()
             }
         };
@@ -171,13 +182,13 @@ impl Tree {
 
     fn add_quota(&mut self, id: &Name, quota: &ElasticQuota) {
         let account = self.accounts.len();
-        let by_resource = self.resource_accounts(&quota.min, &quota.max, &quota.weight);
+        let by_resource = self.resource_accounts(quota);
         let inverted =
             by_resource.iter().position(|entry| entry.max.is_some() && entry.min > entry.max);
         let problem = if self.membership.find(&quota.name) != Some(account) {
             Some(QuotaProblem::DuplicateName)
-        } else if let Some(cause) = &quota.unreadable {
-            Some(QuotaProblem::Unreadable(cause.clone()))
+        } else if let Some(QuotaProblem::Unreadable(_)) = quota.problem {
+            quota.problem.clone()
         } else {
             inverted.map(|resource| QuotaProblem::MinAboveMax(self.resources[resource].0.clone()))
         };
@@ -185,7 +196,8 @@ impl Tree {
             id: Some(id.clone()),
             name: quota.name.clone(),
             is_parent: quota.is_parent,
-            does_not_lend: quota.does_not_lend,
+            is_unreclaimable: quota.is_unreclaimable,
+            remark: quota.problem.clone(),
             problem,
             by_resource,
             ..Account::default()

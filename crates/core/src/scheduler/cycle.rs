@@ -127,8 +127,8 @@ impl Cycle<'_> {
             state.queue.make_ready(entry, tier);
         } else {
             let essential = request.essential();
-            let is_needed =
-                request.minimum() > 0 || request.gangs().any(|gang| state.is_broken(gang));
+            let is_needed = (request.minimum() > 0 && !request.is_optional)
+                || request.gangs().any(|gang| state.is_broken(gang));
             let post_filter = PostFilter {
                 context: &mut self.context,
                 pacing: self.pacing,

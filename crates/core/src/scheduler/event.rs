@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use crate::cpu::Layout;
 use crate::model::{
-    DisruptionBudget, GangSpec, Labels, Name, Node, ObjectKey, Placement, Pod, StorageChange,
+    DisruptionBudget, GangSpec, Labels, Name, Network, Node, ObjectKey, Placement, Pod,
+    PriorityClass, StorageChange, Switch,
 };
 use crate::quota::{ElasticQuota, NamespaceCap};
 use crate::reason::{Other, Reason};
@@ -29,10 +30,16 @@ pub enum Event {
     Namespace(Name, Option<Labels>),
     /// A storage object changed.
     Storage(StorageChange),
-    /// A gang's PodGroup; `None` when it is gone.
-    Gang(ObjectKey, Option<GangSpec>),
+    /// A gang's PodGroup or workload; `None` when it is gone.
+    Gang(ObjectKey, Option<Box<GangSpec>>),
+    /// The priority class of this name, which gangs may name; `None` when it is gone.
+    PriorityClass(Name, Option<PriorityClass>),
+    /// A network, under an id that is unique among them; `None` when it is gone.
+    Network(Name, Option<Network>),
+    /// The switch of this name; `None` when it is gone.
+    Switch(Name, Option<Switch>),
     /// An elastic quota, under an id that is unique among them; `None` when it is gone.
-    Quota(Name, Option<ElasticQuota>),
+    Quota(Name, Option<Box<ElasticQuota>>),
     /// A cap on a namespace; `None` when it is gone.
     NamespaceCap(ObjectKey, Option<NamespaceCap>),
     /// A disruption budget; `None` when it is gone.

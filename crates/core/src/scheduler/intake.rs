@@ -3,14 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Event;
 use super::pods::SchedulingState;
 use super::state::State;
 use super::timers::{Timer, Timers};
+use super::{Event, member_settings};
+use crate::gangs::{Gang, Origin};
 use crate::holder::{EquivalenceClass, Holder, HolderState, PodId};
 use crate::intern::Interned;
 use crate::ledger::put;
-use crate::model::{Bound, Moment, Name, Pod, PodState, Supply};
+use crate::model::{
+    Bound, GangSpec, Membership, Moment, Name, Pod, PodState, SchedulingAttributes, Supply,
+};
 use crate::packing::Packing;
 use crate::preemption::VictimRecords;
 use crate::queue::ClusterEvent;
@@ -44,11 +47,21 @@ impl Intake<'_> {
             Event::BindRefused { uid, message } => return self.bind_refused(&uid, message),
             Event::EvictionRefused(uid) => return self.eviction_refused(&uid),
             Event::Gang(key, spec) => {
-                if self.state.gangs.set_object(&key, spec) {
-                    self.state.activate_gang(&key);
+                for gang in self.state.gangs.set_object(&key, spec.map(|spec| *spec)) {
+                    member_settings::gang_changed(self.state, &gang);
                 }
                 return;
             }
+            Event::PriorityClass(name, class) => {
+                if put(&mut self.state.priority_classes, name.clone(), class) {
+                    member_settings::priority_class_changed(self.state, &name);
+                }
+                return;
+            }
+            Event::Network(id, network) => {
+                (ledger.networks.set_network(id, network), ConfigurationChanged)
+            }
+            Event::Switch(name, switch) => (ledger.set_switch(name, switch), ConfigurationChanged),
             Event::Node(node) => (ledger.set_node(node), ConfigurationChanged),
             Event::NodeGone(name) => {
                 ledger.remove_node(&name);
@@ -59,7 +72,9 @@ impl Intake<'_> {
                 (put(&mut ledger.label_index.namespaces, name, labels), ConfigurationChanged)
             }
             Event::Storage(change) => (ledger.storage.apply(change), StorageChanged),
-            Event::Quota(id, quota) => (ledger.accounts.set_quota(id, quota), ConfigurationChanged),
+            Event::Quota(id, quota) => {
+                (ledger.accounts.set_quota(id, quota.map(|quota| *quota)), ConfigurationChanged)
+            }
             Event::NamespaceCap(key, cap) => {
                 (ledger.accounts.set_cap(key, cap), ConfigurationChanged)
             }
@@ -89,16 +104,29 @@ impl Intake<'_> {
 
     fn pod_changed(&mut self, pod: Pod) {
         use SchedulingState::{BackingOff, Binding, Blocked, Queued, Succeeded};
-        let Pod { uid, key, shape, inter_pod, mounts, mut attributes, gang_spec, state: reported } =
-            pod;
+        let Pod {
+            uid,
+            key,
+            shape,
+            inter_pod,
+            mounts,
+            attributes,
+            gang_spec,
+            membership,
+            state: reported,
+        } = pod;
         let known = self.state.pods.find(&uid);
+        let membership = membership.map(|own| *own).unwrap_or_default();
+        let own_attributes = attributes.gang.is_some().then(|| attributes.clone());
+        let mut attributes = member_settings::under_gang(self.state, attributes, &membership);
         // Labels can be edited, so a pod keeps the quota and the protection that it was placed with.
-        if let Some(placed) = known.map(|id| &self.state.pods[id])
-            && matches!(placed.state, Binding | SchedulingState::Bound)
-        {
-            attributes.quota.clone_from(&placed.class.attributes.quota);
-            attributes.protection = placed.class.attributes.protection;
+        let placed = known
+            .map(|id| &self.state.pods[id])
+            .filter(|pod| matches!(pod.state, Binding | SchedulingState::Bound));
+        if let Some(placed) = placed {
+            member_settings::keep_as_placed(&mut attributes, &placed.class.attributes);
         }
+        let was_placed = placed.is_some();
         let class = self.state.classes.intern(shape, inter_pod, mounts, attributes);
         let id = known.unwrap_or_else(|| {
             self.packing.observe(&class.shape);
@@ -141,11 +169,37 @@ impl Intake<'_> {
                 self.state.pods.note_reason_changed(id);
             }
         }
-        if let (Some(gang), Some(spec)) =
-            (self.state.pods[id].class.attributes.gang.clone(), gang_spec)
-            && self.state.gangs.declare(&gang, id, spec)
-        {
-            self.state.activate_gang(&gang);
+        let own_attributes =
+            own_attributes.filter(|own| own.gang == self.state.pods[id].class.attributes.gang);
+        if let Some(own) = own_attributes {
+            self.member_changed((id, was_placed), own, membership, gang_spec);
+        }
+    }
+
+    fn member_changed(
+        &mut self,
+        (id, was_placed): (PodId, bool),
+        own_attributes: SchedulingAttributes,
+        membership: Membership,
+        spec: Option<Box<GangSpec>>,
+    ) {
+        let gangs = &mut self.state.gangs;
+        let Some(key) = own_attributes.gang.clone() else { return };
+        let is_news = gangs.set_member(&key, id, membership);
+        let origin = gangs.get(&key).map(Gang::origin).unwrap_or_default();
+        if let Some(member) = gangs.member_mut(&key, id) {
+            if !was_placed {
+                (member.own_attributes, member.applied) = (own_attributes, origin);
+            } else if member.own_attributes.gang.is_none() {
+                // It has joined this gang while it runs, which changes nothing for it.
+                member.own_attributes = self.state.pods[id].class.attributes.clone();
+                member.applied = Origin::Object;
+            }
+        }
+        if spec.is_some_and(|spec| gangs.declare(&key, id, *spec)) {
+            member_settings::gang_changed(self.state, &key);
+        } else if is_news {
+            self.state.activate_gang(&key);
         }
     }
 
@@ -235,7 +289,7 @@ impl Intake<'_> {
 
     fn join_gang(&mut self, id: PodId) {
         if let Some(gang) = self.state.pods[id].class.attributes.gang.clone() {
-            self.state.gangs.add_pod(&gang);
+            self.state.gangs.add_pod(&gang, id);
             self.state.activate_gang(&gang);
         }
     }

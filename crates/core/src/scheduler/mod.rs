@@ -19,6 +19,7 @@ mod event;
 mod explain;
 mod extender;
 mod intake;
+mod member_settings;
 mod nominations;
 mod pods;
 mod post_filter;
@@ -29,6 +30,7 @@ mod reserved_for_others;
 mod restore;
 mod snapshot;
 mod state;
+mod subgroups;
 mod timers;
 mod waiting;
 
@@ -53,7 +55,7 @@ use crate::model::{Moment, Name, Node, ObjectKey, Placement, Pod, Shape};
 use crate::observer::Observer;
 use crate::preemption::VictimRecords;
 use crate::quota::QuotaReport;
-use crate::reason::Reason;
+use crate::reason::{Reason, SwitchProblem};
 use crate::search::Search;
 use crate::settings::Settings;
 use crate::snapshot::explanation::{Explanation, Restate};
@@ -221,6 +223,11 @@ impl Scheduler {
     pub fn node(&self, name: &str) -> Option<&Arc<Node>> {
         let node = self.state.ledger.node(self.state.ledger.find_node(name)?);
         node.exists.then_some(&node.object)
+    }
+
+    /// A member of the switch called `name` that does not count as one.
+    pub fn switch_problem(&self, name: &Name) -> Option<SwitchProblem> {
+        self.state.ledger.networks.switch_problem(name)
     }
 
     /// The CPUs and NUMA nodes of the node called `node`, if they are known.

@@ -90,6 +90,20 @@ impl Classes {
         self.classes.intern(EquivalenceClass { shape, inter_pod, mounts, attributes })
     }
 
+    pub fn with_attributes(
+        &mut self,
+        class: &EquivalenceClass,
+        attributes: SchedulingAttributes,
+    ) -> Interned<EquivalenceClass> {
+        let (shape, inter_pod) = (class.shape.clone(), class.inter_pod.clone());
+        self.classes.intern(EquivalenceClass {
+            shape,
+            inter_pod,
+            mounts: class.mounts.clone(),
+            attributes,
+        })
+    }
+
     /// `class` with another shape and other rules about pods.
     pub fn edited(
         &mut self,

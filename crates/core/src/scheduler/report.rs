@@ -12,7 +12,7 @@ use crate::ledger::Ledger;
 use crate::model::Moment;
 use crate::plan::{self, Request, Shortfall};
 use crate::queue::{EntryId, Tier};
-use crate::reason::{Cause, GangWait, Gathering, Reason};
+use crate::reason::{Cause, GangWait, Reason};
 use crate::reservations::Purpose;
 use crate::search::Search;
 
@@ -99,15 +99,11 @@ pub(super) fn diagnose(
     search: &mut Search,
     request: &Request,
 ) -> Option<Reason> {
-    let Shortfall { placed, required_level, cause } = plan::diagnose(ledger, search, request)?;
+    let Shortfall { placed, within, cause } = plan::diagnose(ledger, search, request)?;
     let cause = reserved_for_others::cause(ledger, search, request).unwrap_or(cause);
     let Some(gang) = request.gangs().next().filter(|_| request.minimum() > 0) else {
         return Some(cause.into());
     };
-    let within = required_level.map(|label| {
-        let value = request.gangs().find_map(|gang| ledger.domain_of_gang(gang, &label)).cloned();
-        Gathering { label, value }
-    });
     let (fit, needed) = (placed as u32, request.minimum() as u32);
     let (linked, cause) = (request.gangs().count() as u32 - 1, Box::new(cause));
     let wait = GangWait::DoesNotFit { fit, needed, linked, within, cause };

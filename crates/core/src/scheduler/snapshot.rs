@@ -1,18 +1,21 @@
 //! Copies the state for readers, at a cost that follows change: only the nodes that were touched
 //! since the last snapshot are copied again.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Backlog;
 use super::pods::SchedulingState;
 use super::state::State;
+use super::{Backlog, subgroups};
 use crate::gangs::Gang;
 use crate::holder::{Holder, HolderState, NodeId, PodId};
 use crate::ledger::{Ledger, Revision};
 use crate::model::{Moment, ObjectKey};
+use crate::networks::Level;
 use crate::quota::QuotaReport;
 use crate::snapshot::{
-    AssignedPod, AssignmentState, GangView, NodeReport, NodeView, PodView, Snapshot, WaitingPod,
+    AssignedPod, AssignmentState, GangView, LevelView, NodeReport, NodeView, PodView, Snapshot,
+    WaitingPod,
 };
 
 #[derive(Default)]
@@ -37,11 +40,12 @@ impl Snapshots {
             self.nodes[id.index()] = ledger.node(id).exists.then(|| Arc::new(node_view(state, id)));
         }
         (self.as_of, self.quota_generation) = (ledger.journal.now(), ledger.accounts.generation);
+        let gangs = state.gangs.iter().filter(|(_, gang)| is_worth_showing(gang));
         Snapshot {
             now,
             nodes: self.nodes.iter().flatten().cloned().collect(),
             waiting: state.pods.iter().filter_map(|(id, _)| waiting_pod(state, id)).collect(),
-            gangs: state.gangs.iter().map(|(key, gang)| gang_view(state, key, gang)).collect(),
+            gangs: gangs.map(|(key, gang)| gang_view(state, key, gang)).collect(),
             quotas,
             caps: ledger.accounts.cap_reports(),
         }
@@ -126,5 +130,46 @@ fn gang_view(state: &State, key: &ObjectKey, gang: &Gang) -> GangView {
         succeeded: gang.succeeded() as u32,
         unschedulable_since: entry.and_then(|entry| entry.waiting.since),
         reason: entry.and_then(|entry| Some(entry.waiting.reason.clone()?.0)),
+        levels: levels_of(state, gang),
     }
+}
+
+/// Every workload of some kinds is known as a gang, in case it turns out to be one.
+fn is_worth_showing(gang: &Gang) -> bool {
+    let has_pods = gang.members().len() > 0;
+    gang.spec().map_or(has_pods, |spec| !spec.is_from_workload || (has_pods && spec.minimum > 0))
+}
+
+/// The levels of the gang and of its parts, widest first.
+pub(super) fn levels_of(state: &State, gang: &Gang) -> Vec<LevelView> {
+    let (Some(spec), networks) = (gang.spec(), &state.ledger.networks) else { return Vec::new() };
+    let pods = || gang.members().map(|(pod, _)| pod);
+    let own = subgroups::topology_of(gang, spec, pods()).ok();
+    let own = own.and_then(|wish| networks.levels_of_gang(wish).ok()).unwrap_or_default();
+    let stated = || gang.members().find_map(|(_, member)| member.membership.segments.as_ref());
+    let segments = spec.segments.as_ref().or_else(stated).map(|segments| &segments.topology);
+    let parts = spec.subgroups.iter().map(|subgroup| &subgroup.topology).chain(segments);
+    let parts = parts.filter_map(|wish| networks.levels_of_part(wish).ok());
+    let mut seen = foldhash::HashSet::default();
+    let levels = [own.clone()].into_iter().chain(parts);
+    let levels =
+        levels.flat_map(|own| own.required.into_iter().chain(own.preferred.into_iter().rev()));
+    let levels = Vec::from_iter(levels.filter(|level| seen.insert(level.clone())));
+    if levels.is_empty() {
+        return Vec::new();
+    }
+    let running = pods().filter_map(|pod| state.holder_of(pod));
+    let mut running = Vec::from_iter(running.filter(|own| own.state() == HolderState::Active));
+    if running.iter().any(|holder| !holder.class.shape.devices.is_empty()) {
+        running.retain(|holder| !holder.class.shape.devices.is_empty());
+    }
+    let view = |level: Level| {
+        let mut domains = BTreeMap::new();
+        for holder in &running {
+            *domains.entry(state.ledger.domain_of(holder.node, &level)).or_default() += 1;
+        }
+        let is_required = own.required.as_ref() == Some(&level);
+        LevelView { name: level.name, is_required, domains: domains.into_iter().collect() }
+    };
+    levels.into_iter().map(view).collect()
 }

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::pods::{Classes, Pods, SchedulingState};
 use super::waiting::Waiting;
 use crate::device::Catalog;
 use crate::gangs::Gangs;
 use crate::holder::{Holder, PodId, ReservationId};
 use crate::ledger::Ledger;
-use crate::model::ObjectKey;
+use crate::model::{Name, ObjectKey, PriorityClass};
 use crate::queue::{ClusterEvent, EntryId, EntryKey, Queue, Tier};
 use crate::reason::{Cause, Reason};
 use crate::reservations::{Purpose, Reservations};
@@ -19,6 +21,7 @@ pub(super) struct State {
     pub pods: Pods,
     pub classes: Classes,
     pub gangs: Gangs,
+    pub priority_classes: HashMap<Name, PriorityClass>,
     pub queue: Queue<Waiting>,
     pub reservations: Reservations,
 }

@@ -1,4 +1,4 @@
-//! Groups nodes by the value of a label.
+//! Groups nodes by the value of a label, or by their domain at a level of the network.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use crate::holder::NodeId;
 use crate::ledger::{Ledger, Revision};
 use crate::model::Name;
+use crate::networks::Level;
 
 const MOST_LABELS: usize = 64;
 
@@ -23,12 +24,12 @@ impl Domains {
         Some((*self.of_node.get(node.index())?)? as usize)
     }
 
-    fn build(ledger: &Ledger, label: &Name) -> Self {
-        let mut numbers: HashMap<&Name, u32> = HashMap::default();
+    fn build(ledger: &Ledger, level: &Level) -> Self {
+        let mut numbers: HashMap<Name, u32> = HashMap::default();
         let (mut members, mut of_node) =
             (Vec::<Vec<NodeId>>::new(), vec![None; ledger.node_id_limit()]);
-        for (node, state) in ledger.nodes() {
-            let Some(value) = state.object.labels.get(label) else { continue };
+        for (node, _) in ledger.nodes() {
+            let Some(value) = ledger.domain_of(node, level) else { continue };
             let number = *numbers.entry(value).or_insert_with(|| {
                 members.push(Vec::new());
                 members.len() as u32 - 1
@@ -36,25 +37,30 @@ impl Domains {
             members[number as usize].push(node);
             of_node[node.index()] = Some(number);
         }
-        Self { label: label.clone(), members, of_node }
+        Self { label: level.name.clone(), members, of_node }
     }
 }
 
-/// [`Domains`] for the labels in use, until any node's labels change.
+/// [`Domains`] for the levels in use, until any node's labels or any switch changes.
 #[derive(Default)]
 pub(super) struct DomainCache {
-    by_label: HashMap<Name, Arc<Domains>>,
-    as_of: Revision,
+    by_level: HashMap<Level, Arc<Domains>>,
+    as_of: (Revision, u64),
 }
 
 impl DomainCache {
     pub fn get(&mut self, ledger: &Ledger, label: &Name) -> Arc<Domains> {
-        if self.as_of != ledger.labels_changed || self.by_label.len() > MOST_LABELS {
-            self.by_label.clear();
-            self.as_of = ledger.labels_changed;
+        self.of_level(ledger, Level::of_label(label))
+    }
+
+    pub fn of_level(&mut self, ledger: &Ledger, level: Level) -> Arc<Domains> {
+        let now = (ledger.labels_changed, ledger.networks.generation);
+        if self.as_of != now || self.by_level.len() > MOST_LABELS {
+            self.by_level.clear();
+            self.as_of = now;
         }
-        let build = || Arc::new(Domains::build(ledger, label));
-        self.by_label.entry(label.clone()).or_insert_with(build).clone()
+        let build = |level: &Level| Arc::new(Domains::build(ledger, level));
+        self.by_level.entry(level).or_insert_with_key(build).clone()
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use crate::device::{
     CardCheck, CardRejections, Catalog, Demand, Grant, OpenCards, Take, Takes, allocate_among,
-    can_serve,
+    can_serve, most_served,
 };
 use crate::holder::{Charge, Charges, charges};
 use crate::ledger::{NodeState, Requested};
@@ -104,6 +104,37 @@ pub(super) fn has_capacity(
     shortage(shape, &node.object, requested).is_none()
         && conflict(shape, requested).is_none()
         && shape.devices.iter().all(has_cards)
+}
+
+/// About how many pods of the shape fit the node together, given that one does. This is exact for
+/// whole cards and for one slice in a pod. It can be too high where vendors' rules or NUMA nodes count.
+pub(crate) fn most_that_fit(
+    catalog: &Catalog,
+    shape: &Shape,
+    node: &NodeState,
+    requested: &Requested,
+) -> u32 {
+    let (wanted, total, used) = (&shape.requests, &node.object.allocatable, &requested.resources);
+    let basic = [
+        (wanted.cpu, total.cpu - used.cpu),
+        (wanted.memory, total.memory - used.memory),
+        (wanted.pods, total.pods - used.pods),
+    ];
+    let others = wanted.others().iter().map(|(name, own)| (*own, total.get(name) - used.get(name)));
+    let devices = shape.devices.iter().map(|demand| match node.object.inventory(demand.kind) {
+        Some((position, inventory)) => {
+            let (kind, used) = (&catalog[demand.kind], &requested.cards[position]);
+            (1, most_served(kind, demand, inventory, used).into())
+        }
+        None => {
+            let all = node.only_counted.iter().find(|(kind, _)| *kind == demand.kind);
+            (demand.count.into(), all.map_or(0, |own| own.1) - requested.counted(demand.kind))
+        }
+    });
+    let ports = shape.exclusives.first().map(|_| (1, 1));
+    let amounts = basic.into_iter().chain(others).chain(devices).chain(ports);
+    let most = amounts.filter_map(|(each, free): (Amount, Amount)| free.checked_div(each)).min();
+    most.unwrap_or(Amount::MAX).clamp(1, u16::MAX.into()) as u32
 }
 
 fn card_rejection(demand: &Demand, rejections: CardRejections) -> DeviceRejection {

@@ -30,7 +30,8 @@ use self::score::Key;
 use self::volumes::VolumeNeeds;
 use crate::holder::{Allocation, EquivalenceClass, NodeId};
 use crate::ledger::{Ledger, Revision};
-use crate::model::{Name, Shape};
+use crate::model::Shape;
+use crate::networks::Level;
 use crate::observer::{Note, Phase, Probe};
 use crate::packing::Packing;
 use crate::quota::QuotaCheck;
@@ -185,8 +186,8 @@ impl Search {
         })
     }
 
-    pub fn domains(&mut self, ledger: &Ledger, label: &Name) -> Arc<Domains> {
-        self.domains.get(ledger, label)
+    pub fn domains(&mut self, ledger: &Ledger, level: &Level) -> Arc<Domains> {
+        self.domains.of_level(ledger, level.clone())
     }
 
     /// Exchanges the stored rankings for others. A caller that tries out many made-up shapes uses

@@ -16,6 +16,8 @@ pub type Restate<'a> = &'a dyn Fn(KindId, Ask, Ask) -> Option<Ask>;
 pub struct Explanation {
     /// Its identity and requests.
     pub pod: PodView,
+    /// The domains in which its gang runs.
+    pub gang_levels: Vec<super::LevelView>,
     /// Its state, with the details that go with it.
     pub finding: Finding,
     /// The nodes' verdicts: first those on which it fits, then those that come closest. A placed

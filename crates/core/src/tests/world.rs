@@ -65,7 +65,7 @@ impl World {
                 open_to: OpenTo::All,
                 ..ElasticQuota::default()
             };
-            world.scheduler.handle(Event::Quota(name.into(), Some(quota)));
+            world.scheduler.handle(Event::Quota(name.into(), Some(Box::new(quota))));
         }
         world
     }
@@ -239,7 +239,8 @@ impl World {
             pod.attributes.quota = self.pick([None, Some("a".into()), Some("b".into())]);
             pod.attributes.gang =
                 self.sometimes(3, Some(ObjectKey::new("", format!("gang-{}", self.pods_made))));
-            pod.gang_spec = Some(GangSpec { minimum: replicas.min(4), ..GangSpec::default() });
+            pod.gang_spec =
+                Some(Box::new(GangSpec { minimum: replicas.min(4), ..GangSpec::default() }));
         }
         for _ in 0..replicas {
             self.pods_made += 1;

@@ -29,7 +29,15 @@ pub(super) fn reason_label(reason: &Reason) -> &'static str {
         | Cause::InvalidQuota(..)
         | Cause::UnknownQuota(_)
         | Cause::ClosedQuota(_)
-        | Cause::Gang(_, GangWait::Invalid(_) | GangWait::TooManyLinks) => "invalid",
+        | Cause::Gang(
+            _,
+            GangWait::Invalid(_)
+            | GangWait::TooManyLinks
+            | GangWait::TooManySubgroups
+            | GangWait::UnknownPriorityClass(_)
+            | GangWait::Network(_)
+            | GangWait::ConflictingTopologies,
+        ) => "invalid",
         Cause::Reserved { .. } => "reserved",
         Cause::NominationFirst(_) => "constraints",
         Cause::Claim(..) => "volumes",

@@ -12,6 +12,8 @@ use stowage_core::snapshot::explanation::{Change, Explanation, Finding, NodeGrou
 
 use super::SliceRow;
 
+use super::LevelRow;
+
 /// Why a pod waits or is where it is: the JSON of `stowage explain`.
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,6 +36,8 @@ pub struct PodExplanation {
     pub quota: Option<Name>,
     /// Its gang, as `NAMESPACE/NAME`.
     pub gang: Option<String>,
+    /// The domains in which its gang runs, at each level that the gang requires or prefers.
+    pub gang_levels: Vec<LevelRow>,
     /// The node that the pod is on, or would be placed on.
     pub node: Option<Name>,
     /// The slices of cards that are allocated to it.
@@ -158,7 +162,7 @@ pub fn explanation_of(
 /// Puts an explanation into words.
 pub fn explain(
     profiles: &[Profile],
-    Explanation { pod, finding, groups }: Explanation,
+    Explanation { pod, gang_levels, finding, groups }: Explanation,
 ) -> PodExplanation {
     let mut own = PodExplanation {
         namespace: pod.key.namespace.clone(),
@@ -167,6 +171,7 @@ pub fn explain(
         priority: pod.attributes().priority,
         quota: pod.quota.clone(),
         gang: pod.attributes().gang.as_ref().map(ObjectKey::to_string),
+        gang_levels: gang_levels.iter().map(LevelRow::from).collect(),
         ..PodExplanation::default()
     };
     match finding {

@@ -1,9 +1,11 @@
 //! The rows of `stowage top gangs`.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use stowage_api::{Profile, wording};
 use stowage_core::model::Name;
-use stowage_core::snapshot::{GangView, Snapshot};
+use stowage_core::snapshot::{GangView, LevelView, Snapshot};
 
 /// One gang, with the counts of its members.
 #[derive(Clone, Debug, Serialize)]
@@ -24,6 +26,35 @@ pub struct GangRow {
     pub succeeded: u32,
     /// Why members wait.
     pub message: Option<String>,
+    /// The levels of the network that it requires or prefers, widest first.
+    pub levels: Vec<LevelRow>,
+}
+
+/// Where a gang's members run, at one level of the network.
+#[derive(Clone, Debug, Serialize)]
+pub struct LevelRow {
+    /// The level, such as a node label.
+    pub level: Name,
+    /// All members must be in one of its domains.
+    pub required: bool,
+    /// How many members run in each domain. The empty name stands for nodes that are in none.
+    pub domains: BTreeMap<Name, u32>,
+    /// The same in words.
+    #[serde(skip)]
+    pub text: String,
+}
+
+impl From<&LevelView> for LevelRow {
+    fn from(view: &LevelView) -> Self {
+        let domains =
+            view.domains.iter().map(|(name, pods)| (name.clone().unwrap_or_default(), *pods));
+        Self {
+            level: view.name.clone(),
+            required: view.is_required,
+            domains: domains.collect(),
+            text: wording::gang_level(view),
+        }
+    }
 }
 
 /// The state of a gang. Those that need attention sort first.
@@ -69,7 +100,8 @@ pub fn gangs(snapshot: &Snapshot, profiles: &[Profile]) -> Vec<GangRow> {
         };
         let (namespace, name) = (gang.key.namespace.clone(), gang.key.name.clone());
         let message = gang.reason.as_ref().map(|reason| wording::describe(profiles, reason));
-        GangRow { namespace, name, state, minimum, running, waiting, succeeded, message }
+        let levels = gang.levels.iter().map(LevelRow::from).collect();
+        GangRow { namespace, name, state, minimum, running, waiting, succeeded, message, levels }
     };
     let mut rows: Vec<GangRow> = snapshot.gangs.iter().map(row).collect();
     rows.sort_by(|a, b| (a.state, &a.namespace, &a.name).cmp(&(b.state, &b.namespace, &b.name)));

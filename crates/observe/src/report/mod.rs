@@ -12,7 +12,7 @@ use stowage_core::model::Amount;
 pub use explanation::{
     Action, Advice, Group, NearestNode, PodExplanation, PodState, explain, explanation_of,
 };
-pub use gangs::{GangRow, GangState, gangs};
+pub use gangs::{GangRow, GangState, LevelRow, gangs};
 pub use nodes::{DeviceRow, NodeRow, SliceRow, card_status, devices, nodes, sorted_nodes};
 pub use quotas::{QuotaKind, QuotaResourceRow, QuotaRow, quotas};
 

@@ -39,7 +39,8 @@ pub struct Fleet<'a> {
 }
 
 impl<'a> Fleet<'a> {
-    /// Idle nodes of eight cards, 128 CPUs and 1 TiB, in racks of 20 and three zones.
+    /// Idle nodes of eight cards, 128 CPUs and 1 TiB, in three zones. A rack has 20 nodes, a block
+    /// ten racks, and a hall five blocks.
     pub fn new(setup: Setup<'a>, nodes: usize) -> Self {
         let mut scheduler = Scheduler::new(setup.catalog.clone(), Settings::default());
         for number in 0..nodes {
@@ -57,7 +58,13 @@ impl<'a> Fleet<'a> {
                 ..Card::default()
             };
             let cards = (0..CARDS_PER_NODE as u32).map(card).collect();
-            let labels = [("host", number), ("rack", number / 20), ("zone", number % 3)];
+            let labels = [
+                ("host", number),
+                ("rack", number / 20),
+                ("block", number / 200),
+                ("hall", number / 1000),
+                ("zone", number % 3),
+            ];
             scheduler.handle(Event::Node(Node {
                 name,
                 labels: labels.map(|(key, value)| (key, value.to_string())).into_iter().collect(),

@@ -6,12 +6,13 @@
 mod fleet;
 
 use std::error::Error;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fleet::{CARDS_PER_NODE, Fleet, Setup};
+use rand::RngExt;
 use stowage_api::config::Config;
 use stowage_api::file::{FileError, Source};
 use stowage_api::{Translator, profile};
@@ -37,7 +38,7 @@ const POLICIES: [(&str, (NodePolicy, CardKey)); 2] = [
 /// A name, a unit and a run.
 type Case = (&'static str, &'static str, fn(Setup<'_>) -> f64);
 
-const CASES: [Case; 14] = [
+const CASES: [Case; 18] = [
     ("fill 5,000 nodes", PER_SECOND, |setup| fill(Fleet::new(setup, NODES), NODES, |_, _| {})),
     ("fill, one profile without rules", PER_SECOND, |setup| {
         let catalog = &Catalog([Kind::new("nvidia.com/gpu")].into());
@@ -57,6 +58,10 @@ const CASES: [Case; 14] = [
     ("anti-affinity and spread", PER_SECOND, |setup| on_half_full(setup, keep_apart)),
     ("churn with 10,000 waiting", PER_SECOND, churn),
     ("gang of 1,024", "ms", gang),
+    ("three levels, 1,024 pods of one card", "ms", |setup| ranked_gang(setup, 1, None)),
+    ("three levels, 1,024 pods of 8 cards", "ms", |setup| ranked_gang(setup, 8, None)),
+    ("three levels, the same in segments of 8", "ms", |setup| ranked_gang(setup, 8, Some(8))),
+    ("three levels, preemption for a gang of 64", "ms", gathered_preemption),
     ("preemption for a pod", "ms", |setup| preemption(setup, 1).0),
     ("preemption for a pod, longest step", "ms", |setup| preemption(setup, 1).1),
     ("preemption for a gang of 64", "ms", |setup| preemption(setup, 64).0),
@@ -151,7 +156,7 @@ fn fill_with_quotas(setup: Setup<'_>) -> f64 {
             max: figures(4 * cards).into(),
             ..ElasticQuota::default()
         };
-        fleet.scheduler.handle(Event::Quota(name, Some(quota)));
+        fleet.scheduler.handle(Event::Quota(name, Some(Box::new(quota))));
     }
     fill(fleet, NODES, |number, pod| {
         pod.attributes.quota = Some(format!("quota-{}", number % 950).into())
@@ -253,7 +258,7 @@ fn members(fleet: &mut Fleet<'_>, size: u32, priority: i32) -> Vec<Pod> {
         let mut pod = fleet.pod(1, 100, 8);
         pod.attributes.priority = priority;
         pod.attributes.gang = (size > 1).then(|| ObjectKey::new("default", "gang"));
-        pod.gang_spec = Some(GangSpec { minimum: size, ..GangSpec::default() });
+        pod.gang_spec = Some(Box::new(GangSpec { minimum: size, ..GangSpec::default() }));
         pod
     };
     (0..size).map(member).collect()
@@ -264,6 +269,60 @@ fn gang(setup: Setup<'_>) -> f64 {
     let (before, pods) = (fleet.placed.len(), members(&mut fleet, 1024, 0));
     let time = fleet.burst(pods);
     assert_eq!(fleet.placed.len() - before, 1024);
+    millis(time)
+}
+
+/// A cluster in which nodes that are chosen at random are full.
+fn scattered(setup: Setup<'_>, percent_in_use: u32) -> Fleet<'_> {
+    let mut fleet = Fleet::new(setup, NODES);
+    let mut pods = Vec::new();
+    for node in 0..NODES {
+        if fleet.chance.random_ratio(percent_in_use, 100) {
+            let mut pod = fleet.pod(CARDS_PER_NODE as u32, 100, 8);
+            pod.shape.node_selector =
+                Selector::all_of(&Labels::from_iter([("host", node.to_string())]));
+            pods.push(pod);
+        }
+    }
+    fleet.burst(pods);
+    fleet
+}
+
+fn ranked_members(fleet: &mut Fleet<'_>, size: u32, cards: u32, segment: Option<u32>) -> Vec<Pod> {
+    let levels = |names: &[&str]| names.iter().map(|name| Name::from(*name)).collect();
+    let topology =
+        TopologyConstraint { preferred: levels(&["rack", "block", "hall"]), ..Default::default() };
+    let segments = segment.and_then(NonZeroU32::new).map(|size| Segments {
+        size,
+        topology: TopologyConstraint { required: levels(&["rack"]), ..Default::default() },
+    });
+    let spec = GangSpec { minimum: size, topology, segments, ..GangSpec::default() };
+    let member = |rank| {
+        let mut pod = fleet.pod(cards, 100, 8);
+        (pod.attributes.gang, pod.attributes.priority) =
+            (Some(ObjectKey::new("default", "gang")), 10);
+        pod.gang_spec = Some(Box::new(spec.clone()));
+        pod.membership =
+            Some(Box::new(Membership { rank: Some((0, rank)), ..Membership::default() }));
+        pod
+    };
+    (0..size).rev().map(member).collect()
+}
+
+fn ranked_gang(setup: Setup<'_>, cards: u32, segment: Option<u32>) -> f64 {
+    let mut fleet = scattered(setup, 50);
+    let (before, pods) = (fleet.placed.len(), ranked_members(&mut fleet, 1024, cards, segment));
+    let time = fleet.burst(pods);
+    assert_eq!(fleet.placed.len() - before, 1024);
+    millis(time)
+}
+
+fn gathered_preemption(setup: Setup<'_>) -> f64 {
+    let mut fleet = scattered(setup, 100);
+    let pods = ranked_members(&mut fleet, 64, 8, None);
+    fleet.now += Duration::from_secs(60);
+    let time = fleet.burst(pods);
+    assert_eq!(fleet.evicted.len(), 64);
     millis(time)
 }
 

@@ -2,14 +2,20 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use stowage_api::objects::{Meta, Object, ObjectKind, PriorityClass, Unreadable, Workload};
+use stowage_api::objects::{Meta, Object, ObjectKind, Unreadable};
 
+use super::operators;
 use super::unknown_fields::{self, IgnoredFields};
+use crate::pod_set::PodSet;
 
 pub(crate) enum Item {
     Object(Object),
-    Workload(Box<Workload>),
-    PriorityClass(Box<PriorityClass>),
+    PodSet(Box<PodSet>),
+    /// The PodGroup that an operator would write, unless the input has it.
+    Generated(Object),
+    /// What one workload stands for.
+    Several(Vec<Item>),
+    Warning(&'static str),
     Unreadable(Box<Broken>),
     /// An object of this kind, which has no bearing on scheduling.
     Skipped(String),
@@ -32,20 +38,16 @@ pub(crate) struct Broken {
 pub(super) enum Kind {
     /// One that the live scheduler watches too.
     Watched(ObjectKind),
-    /// The `apiVersion` and `kind` of a workload, whose controller the simulator stands in for.
-    Workload(&'static str, &'static str),
-    PriorityClass,
+    // Workloads that only the simulator reads, as it stands in for their controllers.
+    ReplicaSet,
+    VolcanoJob,
+    RayJob,
 }
 
 impl Kind {
     pub fn all() -> impl Iterator<Item = Self> {
-        ObjectKind::ALL.into_iter().map(Self::Watched).chain([
-            Self::Workload("apps/v1", "Deployment"),
-            Self::Workload("apps/v1", "ReplicaSet"),
-            Self::Workload("apps/v1", "StatefulSet"),
-            Self::Workload("batch/v1", "Job"),
-            Self::PriorityClass,
-        ])
+        let watched = ObjectKind::ALL.into_iter().map(Self::Watched);
+        watched.chain([Self::ReplicaSet, Self::VolcanoJob, Self::RayJob])
     }
 
     /// Any version of the right API group will do, and so will none.
@@ -56,7 +58,8 @@ impl Kind {
         let (version, name) = (text(object, "apiVersion"), text(object, "kind"));
         Self::all().find(|kind| {
             let (own_version, own_name) = kind.names();
-            let any_group = version.is_empty() || matches!(kind, Self::PriorityClass);
+            let any_group =
+                version.is_empty() || matches!(kind, Self::Watched(ObjectKind::PriorityClass));
             own_name.eq_ignore_ascii_case(name)
                 && (any_group || group(own_version) == group(version))
         })
@@ -66,17 +69,19 @@ impl Kind {
     pub fn names(self) -> (&'static str, &'static str) {
         match self {
             Self::Watched(kind) => (kind.names().0, kind.names().1),
-            Self::Workload(version, name) => (version, name),
-            Self::PriorityClass => ("scheduling.k8s.io/v1", "PriorityClass"),
+            Self::ReplicaSet => ("apps/v1", "ReplicaSet"),
+            Self::VolcanoJob => ("batch.volcano.sh/v1alpha1", "Job"),
+            Self::RayJob => ("ray.io/v1", "RayJob"),
         }
     }
 
+    /// The name under which the schema has its fields.
+    pub fn type_name(self) -> &'static str {
+        if let Self::VolcanoJob = self { "VolcanoJob" } else { self.names().1 }
+    }
+
     fn is_namespaced(self) -> bool {
-        match self {
-            Self::Watched(kind) => kind.is_namespaced(),
-            Self::Workload(..) => true,
-            Self::PriorityClass => false,
-        }
+        !matches!(self, Self::Watched(kind) if !kind.is_namespaced())
     }
 }
 
@@ -88,12 +93,13 @@ impl Item {
         }
         let Some(kind) = Kind::of(&object) else { return Self::Skipped(skipped_as(&object)) };
         fill_in_names(&mut object, kind.is_namespaced());
-        let checked = unknown_fields::check(kind.names().1, &object, ignored);
+        let checked = unknown_fields::check(kind.type_name(), &object, ignored);
         let object = Value::Object(object);
         let read = checked.and_then(|()| match kind {
-            Kind::Watched(kind) => Object::read(kind, &object).map(Self::Object),
-            Kind::Workload(..) => Unreadable::deserialize(&object).map(Self::Workload),
-            Kind::PriorityClass => Unreadable::deserialize(&object).map(Self::PriorityClass),
+            Kind::Watched(kind) if !matches!(kind, ObjectKind::Owner(_)) => {
+                Object::read(kind, &object).map(Self::Object)
+            }
+            workload => operators::expand(workload, &object).map(Self::Several),
         });
         read.unwrap_or_else(|cause| {
             Self::Unreadable(Box::new(Broken {

@@ -6,6 +6,7 @@
 mod document;
 mod folder;
 mod item;
+mod operators;
 mod schema;
 mod unknown_fields;
 mod value;
@@ -61,6 +62,14 @@ impl Manifests {
         self.file_warnings.iter().cloned().chain(self.ignored_fields.warnings()).collect()
     }
 
+    fn keep(&mut self, item: Item) {
+        match item {
+            Item::Warning(text) if self.file_warnings.iter().any(|known| known == text) => {}
+            Item::Warning(text) => self.file_warnings.push(text.to_owned()),
+            item => self.items.push(item),
+        }
+    }
+
     fn read(&mut self, source: &Source, skip_kindless: bool) -> Result<(), FileError> {
         for (line, document) in documents(source)? {
             let refuse =
@@ -76,7 +85,8 @@ impl Manifests {
                         *self.skipped.entry("without a kind".to_owned()).or_default() += 1
                     }
                     Item::Skipped(kind) => *self.skipped.entry(kind).or_default() += 1,
-                    item => self.items.push(item),
+                    Item::Several(items) => items.into_iter().for_each(|item| self.keep(item)),
+                    item => self.keep(item),
                 }
             }
         }

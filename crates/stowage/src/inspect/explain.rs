@@ -154,6 +154,7 @@ fn print(out: &mut impl Write, pod: &PodExplanation) -> io::Result<()> {
         ("Priority", (pod.priority != 0).then(|| pod.priority.to_string())),
         ("Quota", pod.quota.as_deref().map(str::to_owned)),
         ("Gang", pod.gang.clone()),
+        ("Domains", Some(Vec::from_iter(pod.gang_levels.iter().map(|own| &*own.text)).join("; "))),
         ("Behind", ahead),
         ("Node", pod.node.as_deref().map(str::to_owned)),
         ("Slices", Some(slices.collect::<Vec<_>>().join(", "))),

@@ -3,7 +3,7 @@
 use super::cluster::{Cluster, Phase, Pod};
 use super::fit::{self, Need};
 use super::{Rule, Violation, quotas};
-use crate::scenario::{Budget, Quota, Resource, Workload};
+use crate::scenario::{Budget, Gang, Quota, Resource, Workload};
 use crate::trace::Event;
 
 /// A pod that has been shutting down for this many seconds is no longer waited for: its grace
@@ -319,8 +319,20 @@ impl<'a> Plan<'_, 'a> {
         if pods.is_empty() {
             return Ok(());
         }
+        // A gang with preferences may evict more in order to be closer together, but only where it goes.
+        let has_preferences =
+            pods.iter().filter_map(|pod| self.cluster.gang_of(*pod)).any(Gang::has_preferences);
+        let nodes: Vec<usize> =
+            pods.iter().flat_map(|pod| self.cluster.pods[*pod].reserved_on.clone()).collect();
+        let is_in_the_way = |victim: &usize| {
+            has_preferences
+                && self.cluster.pods[*victim]
+                    .place
+                    .as_ref()
+                    .is_some_and(|it| nodes.contains(&it.node))
+        };
         let needs = [Need { needed: pods.len(), pods }];
-        for unit in self.units() {
+        for unit in self.units().into_iter().filter(|unit| !unit.iter().any(is_in_the_way)) {
             let mut after = self.cluster.clone();
             self.victims
                 .iter()

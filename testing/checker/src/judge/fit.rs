@@ -41,8 +41,25 @@ pub(super) fn needs_of(cluster: &Cluster<'_>, gang: &Gang) -> Option<Vec<Need>> 
         cluster.running_members(gang) + cluster.running_members(other) == 0
             && !(is_done && is_restart())
     };
-    needs.extend(cluster.scenario.linked_to(gang).filter(must_start_too).map(need));
+    let linked = cluster.scenario.linked_to(gang).filter(must_start_too);
+    needs.extend(linked.map(need));
+    for (at, gang) in [gang].into_iter().chain(linked).enumerate() {
+        let role = split_off_role(cluster, gang, &mut needs[at]);
+        needs.extend(role);
+    }
     needs.iter().all(|need| need.pods.len() >= need.needed).then_some(needs)
+}
+
+/// Takes the members that the gang's role lacks out of `all`.
+fn split_off_role(cluster: &Cluster<'_>, gang: &Gang, all: &mut Need) -> Option<Need> {
+    let (role, count) = gang.role.as_ref()?;
+    let running = cluster.running().filter(|(pod, _)| pod.workload.name == *role).count();
+    let needed = count.saturating_sub(running);
+    let of_role = all.pods.iter().copied().filter(|pod| cluster.pods[*pod].workload.name == *role);
+    let pods: Vec<usize> = of_role.take(needed).collect();
+    all.pods.retain(|pod| !pods.contains(pod));
+    all.needed = all.needed.saturating_sub(needed);
+    Some(Need { pods, needed })
 }
 
 /// A way to meet all `needs` that no reservation for another pod can be in the way of, as the names
@@ -75,19 +92,26 @@ struct Search<'a> {
     seen: BTreeSet<Vec<(&'a str, Place)>>,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    /// Pods for which this is equal are interchangeable. Those of a gang with segments are not.
+    fn kind_of(&self, pod: usize) -> &'a str {
+        match self.cluster.gang_of(pod).is_some_and(|gang| gang.segment_size.is_some()) {
+            true => self.cluster.name(pod),
+            false => &self.cluster.pods[pod].workload.name,
+        }
+    }
+
     /// It calls itself once for each member of a gang, and the generator makes no large ones.
     fn place_the_rest(&mut self) -> bool {
-        let mut tried: Vec<&str> = Vec::new();
+        let mut tried = Vec::new();
         for need in 0..self.needs.len() {
             for pod in self.needs[need].pods.clone() {
-                let (phase, workload) =
-                    (self.cluster.pods[pod].phase, self.cluster.pods[pod].workload);
+                let phase = self.cluster.pods[pod].phase;
                 if self.needs[need].needed > 0
                     && phase == Phase::Waiting
-                    && !tried.contains(&&*workload.name)
+                    && !tried.contains(&(need, self.kind_of(pod)))
                 {
-                    tried.push(&workload.name);
+                    tried.push((need, self.kind_of(pod)));
                     if places(&self.cluster, pod)
                         .into_iter()
                         .any(|place| self.try_place(need, pod, place))
@@ -102,9 +126,7 @@ impl Search<'_> {
 
     fn try_place(&mut self, need: usize, pod: usize, place: Place) -> bool {
         self.placed.push((pod, place.clone()));
-        let by_workload = |(pod, place): &(usize, Place)| {
-            (&*self.cluster.pods[*pod].workload.name, place.clone())
-        };
+        let by_workload = |(pod, place): &(usize, Place)| (self.kind_of(*pod), place.clone());
         let mut arrangement: Vec<_> = self.placed.iter().map(by_workload).collect();
         arrangement.sort();
         if self.seen.len() < MOST_ARRANGEMENTS && self.seen.insert(arrangement) {

@@ -47,6 +47,14 @@ impl<'a> GangRuns<'a> {
             run.succeeded = run.succeeded.max(own);
             run.controllers.extend(controllers);
 
+            if let Some((role, count)) =
+                gang.role.as_ref().filter(|_| new == running && run.succeeded == 0)
+            {
+                let have = cluster.running().filter(|(pod, _)| pod.workload.name == *role).count();
+                let detail =
+                    format_args!("gang {} starts with {have} of {count} of {role}", gang.name);
+                Rule::GangMinimum.require(have >= *count, detail)?;
+            }
             let minimum = cluster.minimum(gang);
             if running + run.succeeded >= minimum {
                 run.reached = minimum;

@@ -2,9 +2,11 @@
 
 use serde_json::Value;
 
-use super::cluster::{Cluster, Phase, Place};
+use super::cluster::{Cluster, Phase, Place, Pod};
 use super::{Rule, Violation, quotas};
-use crate::scenario::{Card, Node, SLOTS_PER_CARD, Term, VOLUME_SIZE, Volume, Workload};
+use crate::scenario::{
+    Card, GroupApi, Level, Node, SLOTS_PER_CARD, Term, VOLUME_SIZE, Volume, Workload,
+};
 
 /// The place that a pod's Binding describes. Fails if the Binding is for other amounts than it asked.
 pub(super) fn read(cluster: &Cluster<'_>, pod: usize) -> Result<Place, Violation> {
@@ -45,7 +47,10 @@ pub(super) fn share(workload: &Workload, card: &Card) -> (u64, u64) {
 
 /// The first rule that the pod would break by taking this place.
 pub(super) fn broken_rule(cluster: &Cluster<'_>, pod: usize, place: &Place) -> Option<Rule> {
-    broken_by_node(cluster, pod, place.node).or_else(|| broken_by_amounts(cluster, pod, place))
+    let is_excused = |rule: &Rule| *rule == Rule::Gathering && may_be_anywhere(cluster, pod);
+    broken_by_node(cluster, pod, place.node)
+        .filter(|rule| !is_excused(rule))
+        .or_else(|| broken_by_amounts(cluster, pod, place))
 }
 
 /// The rules for which it does not matter which cards and CPUs the pod gets.
@@ -53,12 +58,12 @@ pub(super) fn broken_by_node(cluster: &Cluster<'_>, pod: usize, node: usize) -> 
     let workload = cluster.pods[pod].workload;
     if !is_allowed(cluster, workload, &cluster.scenario.nodes[node]) {
         Some(Rule::NodeAllowed)
-    } else if !is_gathered(cluster, pod, node) {
-        Some(Rule::Gathering)
     } else if !meets_pod_rules(cluster, workload, node) {
         Some(Rule::PodRules)
+    } else if !has_volume(cluster, workload, node) {
+        Some(Rule::Volumes)
     } else {
-        (!has_volume(cluster, workload, node)).then_some(Rule::Volumes)
+        (!is_gathered(cluster, pod, node)).then_some(Rule::Gathering)
     }
 }
 
@@ -120,11 +125,38 @@ fn has_cards(cluster: &Cluster<'_>, workload: &Workload, place: &Place) -> bool 
 }
 
 fn is_gathered(cluster: &Cluster<'_>, pod: usize, node: usize) -> bool {
-    let required = cluster.gang_of(pod).and_then(|gang| Some((gang, gang.required?)));
-    let Some((gang, level)) = required else { return true };
-    let mut members = cluster.running().filter(|(other, _)| other.is_in(gang));
-    let domain = cluster.domain(node, level);
-    domain.is_some() && members.all(|(_, place)| cluster.domain(place.node, level) == domain)
+    let Some(gang) = cluster.gang_of(pod) else { return true };
+    let is_present =
+        |own: &&Pod<'_>| own.is_in(gang) && (own.is_running() || own.phase == Phase::Waiting);
+    let has_cards = cluster.pods.iter().filter(is_present).any(|own| own.workload.cards > 0);
+    let counts = |own: usize| !has_cards || cluster.pods[own].workload.cards > 0;
+    let running =
+        (0..cluster.pods.len()).filter(|own| cluster.pods[*own].is_in(gang) && counts(*own));
+    let running = running.filter(|own| cluster.pods[*own].is_running());
+    let shares = |level: Level, by_path: bool, others: &mut dyn Iterator<Item = usize>| {
+        let domain = |node: usize| {
+            let zone = cluster.domain(node, Level::Zone).filter(|_| by_path);
+            Some((zone, cluster.domain(node, level)?))
+        };
+        let mut nodes = others.filter_map(|other| Some(cluster.pods[other].place.as_ref()?.node));
+        domain(node).is_some() && nodes.all(|other| domain(other) == domain(node))
+    };
+    let rank = |own: usize| cluster.name(own).rsplit('-').next()?.parse::<usize>().ok();
+    let in_segment = |size: usize| {
+        let segment = |own| rank(own).map(|rank| rank / size);
+        shares(Level::Rack, true, &mut running.clone().filter(|own| segment(*own) == segment(pod)))
+    };
+    let by_path = gang.api != GroupApi::SchedulerPlugins;
+    !counts(pod)
+        || (gang.required.is_none_or(|level| shares(level, by_path, &mut running.clone()))
+            && gang.segment_size.is_none_or(in_segment))
+}
+
+/// Whether the pod has no cards and its gang has had, or will have, members with some. Whether it is
+/// gathered then depends on which of those the scheduler still counts.
+fn may_be_anywhere(cluster: &Cluster<'_>, pod: usize) -> bool {
+    let has_cards = |gang| cluster.scenario.workloads_of(gang).any(|own| own.cards > 0);
+    cluster.pods[pod].workload.cards == 0 && cluster.gang_of(pod).is_some_and(has_cards)
 }
 
 /// Kubernetes counts pods that are shutting down for affinity, but not for spread.

@@ -74,6 +74,7 @@ impl Message<'_, '_> {
             let minimum = self.cluster.minimum(gang);
             let says_incomplete = |present: usize| {
                 self.text.contains(&format!("/{} has {present} of {minimum} members", gang.name))
+                    && !self.text.contains("with the role")
             };
             self.cluster.waiting_members(gang).len() < minimum || !(0..minimum).any(says_incomplete)
         })
@@ -85,7 +86,8 @@ impl Message<'_, '_> {
         quotas::path(cluster.scenario, &own.namespace).into_iter().all(|quota| {
             [(Resource::Cards, "nvidia.com/gpu"), (Resource::Cpu, "cpu")].iter().all(
                 |(resource, name)| {
-                    let start = format!("quota {} has used ", quota.name);
+                    let prefix = if cluster.scenario.quotas_are_queues { "volcano:" } else { "" };
+                    let start = format!("quota {prefix}{} has used ", quota.name);
                     let said = self.between(&start, &format!(" of {name} and"));
                     let Some(said) = said.and_then(|said| said.parse::<u64>().ok()) else {
                         return true;
@@ -117,13 +119,14 @@ impl Message<'_, '_> {
 
     fn is_right_about_closed_quota(&self) -> bool {
         let (own, text) = (self.workload(), self.text);
+        let what = if self.cluster.scenario.quotas_are_queues { "queue" } else { "quota" };
         own.gang.is_some()
             || match &own.names_quota {
                 Some(name) if self.cluster.scenario.quota(name).is_some() => text.starts_with(
-                    &format!("quota {name} is not open to namespace {}", own.namespace),
+                    &format!("{what} {name} is not open to namespace {}", own.namespace),
                 ),
-                Some(name) => text.starts_with(&format!("there is no quota {name:?}")),
-                None => !text.contains("is not open to") && !text.contains("there is no quota"),
+                Some(name) => text.starts_with(&format!("there is no {what} {name:?}")),
+                None => !text.contains("is not open to") && !text.contains("there is no qu"),
             }
     }
 

@@ -3,7 +3,7 @@
 use super::cluster::{Cluster, Pod};
 use super::fit::{self, Need};
 use super::{Rule, Violation, placement};
-use crate::scenario::{Level, Workload};
+use crate::scenario::{Gang, Level, Workload};
 
 pub(super) const CONTESTED: &str = "would then";
 
@@ -19,7 +19,15 @@ fn all_needs(cluster: &Cluster<'_>) -> Vec<Vec<Need>> {
 
 /// For a moment at which the scheduler has nothing left to do.
 pub(super) fn check_nobody_fits(cluster: &Cluster<'_>) -> Result<(), Violation> {
-    match all_needs(cluster).iter().find_map(|needs| fit::find(cluster, needs)) {
+    // A gang with preferences waits for the domains in which it has preempted.
+    let awaits_domains = |pod: &usize| {
+        let mut gangs =
+            cluster.gang_of(*pod).into_iter().flat_map(|gang| cluster.with_linked(gang));
+        cluster.pods[*pod].nominated_to.is_some() && gangs.any(Gang::has_preferences)
+    };
+    let mut needs = all_needs(cluster);
+    needs.retain(|needs| !needs.iter().flat_map(|need| &need.pods).any(awaits_domains));
+    match needs.iter().find_map(|needs| fit::find(cluster, needs)) {
         Some(way) => {
             Err(Rule::NobodyWaitsInVain.broken(format_args!("there is a place for {way}")))
         }

@@ -1,18 +1,20 @@
-//! Keeps the status of pod groups current, for those that have pods of ours.
+//! Keeps the status of pod groups current, for those that have pods of ours. In Volcano's place it
+//! also admits that scheduler's groups, whose controllers create no pod until then.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 use stowage_api::objects::{GroupApi, ObjectKind, Pod, PodGroup};
-use stowage_api::translate;
+use stowage_api::{keys, translate};
 use stowage_core::model::{Moment, Name, ObjectKey};
 
 use crate::driver::handle::Handle;
 use crate::driver::work_queue::{Job, Step};
-use crate::protocol::{Call, Now, ObjectRef, Outcome, ResourceVersion, Response};
+use crate::protocol::{Call, ObjectRef, Outcome, ResourceVersion, Response};
 
 const MIN_WRITE_INTERVAL: Duration = Duration::from_secs(1);
+/// KAI has a controller for the status of its groups, and nothing waits for that of Kubernetes' own.
 const APIS: [GroupApi; 3] = [GroupApi::Sigs, GroupApi::XK8s, GroupApi::Volcano];
 
 /// What one pod adds to its group's counts.
@@ -70,10 +72,10 @@ impl Counts {
             _ if running + succeeded >= minimum => "Running",
             _ if failed > 0 && failed + running + succeeded >= minimum => "Failed",
             _ if pods < minimum => "Pending",
-            GroupApi::XK8s => "Scheduling",
             GroupApi::Sigs if scheduled >= minimum => "Scheduled",
             GroupApi::Sigs if scheduled > 0 => "Scheduling",
             GroupApi::Sigs => "PreScheduling",
+            _ => "Scheduling",
         }
     }
 }
@@ -106,6 +108,9 @@ pub(crate) struct GroupStatusWriter {
 
 impl GroupStatusWriter {
     pub fn update(&mut self, api: GroupApi, object: &PodGroup, handle: &mut Handle) {
+        if !APIS.contains(&api) {
+            return;
+        }
         let (key, version) = (object.metadata.key(), ResourceVersion::of(&object.metadata));
         let group = self.objects.entry((api, key.clone())).or_insert_with(|| Group {
             target: ObjectRef::of(&object.metadata),
@@ -125,7 +130,9 @@ impl GroupStatusWriter {
 
     pub fn pod_updated(&mut self, pod: &Pod, handle: &mut Handle) {
         let uid = &pod.metadata.uid.0;
-        let Some(group) = translate::gang_of(pod) else { return self.pod_deleted(uid, handle) };
+        // The name of a gang that has no PodGroup has a slash.
+        let group = translate::gang_of(pod).filter(|key| !key.name.contains('/'));
+        let Some(group) = group else { return self.pod_deleted(uid, handle) };
         let counts = Counts::of(pod, handle.is_ours(&pod.spec.scheduler_name));
         let current = Membership { group, counts };
         if self.memberships.get(uid) == Some(&current) {
@@ -176,11 +183,13 @@ impl GroupStatusWriter {
         self.memberships.len() + self.members.len() + self.objects.len()
     }
 
-    pub fn advance(&mut self, api: GroupApi, key: &ObjectKey, now: Now) -> Option<Step> {
+    pub fn advance(&mut self, api: GroupApi, key: &ObjectKey, handle: &Handle) -> Option<Step> {
+        let (now, admits) =
+            (handle.now(), api == GroupApi::Volcano && handle.is_ours(keys::VOLCANO_SCHEDULER));
         let group = self.objects.get_mut(&(api, key.clone()))?;
         let members = self.members.get(key);
         let counts = members.map(|members| members.counts).unwrap_or_default();
-        group.adopted = counts.ours > 0 || (group.adopted && counts.pods == 0);
+        group.adopted = counts.ours > 0 || ((group.adopted || admits) && counts.pods == 0);
 
         let figure = |field: &str| group.status.get(field).and_then(Value::as_i64).unwrap_or(0);
         let was = group.status.get("phase").and_then(Value::as_str).unwrap_or_default();

@@ -2,8 +2,10 @@
 
 mod groups;
 mod pods;
+mod problems;
 mod quotas;
 
 pub(super) use self::groups::GroupStatusWriter;
 pub(super) use self::pods::PodStatusWriter;
+pub(super) use self::problems::ProblemReporter;
 pub(super) use self::quotas::QuotaStatusWriter;

@@ -1,11 +1,11 @@
-//! Writes on each elastic quota what it uses, and what is wrong with it.
+//! Writes on each elastic quota and queue what it uses, and what is wrong with it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Map, Value, json};
-use stowage_api::objects::{Meta, ObjectKind, QuotaApi, TextMap};
-use stowage_api::{quantity, translate, wording};
+use stowage_api::objects::{Meta, Object, ObjectKind, QueueApi, QuotaApi, TextMap};
+use stowage_api::{keys, peers, quantity, translate, wording};
 use stowage_core::model::{Amount, Moment, Name, ObjectKey};
 use stowage_core::quota::{QuotaReport, QuotaResourceReport};
 
@@ -23,17 +23,34 @@ const KOORDINATOR_ANNOTATIONS: [(&str, Column); 3] = [
     ("quota.scheduling.koordinator.sh/non-preemptible-used", |entry| entry.protected),
 ];
 
+const HAS_KOORDINATOR_ANNOTATIONS: ObjectKind = ObjectKind::ElasticQuota(QuotaApi::Sigs);
+const USED: Column = |entry| entry.used;
+
 type Fields = BTreeMap<String, String>;
+
+/// The resource lists in the status of a kind.
+fn lists_of(kind: ObjectKind) -> &'static [(&'static str, Column)] {
+    match kind {
+        ObjectKind::Queue(QueueApi::Volcano) => &[("allocated", USED)],
+        ObjectKind::Queue(QueueApi::Kai) => &[
+            ("allocated", USED),
+            ("allocatedNonPreemptible", |entry| entry.protected),
+            ("requested", |entry| entry.request),
+        ],
+        _ => &[("used", USED)],
+    }
+}
 
 /// The parts of a quota that we write.
 #[derive(Clone, Default, PartialEq)]
 struct QuotaStatus {
-    used: Fields,
+    /// Parallel to [`lists_of`] its kind.
+    lists: Vec<Fields>,
     annotations: Fields,
 }
 
 struct Quota {
-    api: QuotaApi,
+    kind: ObjectKind,
     target: ObjectRef,
     /// The newest status that is known to be on the object, and the version that it is from.
     current: QuotaStatus,
@@ -51,19 +68,27 @@ pub(crate) struct QuotaStatusWriter {
 }
 
 impl QuotaStatus {
-    fn of(api: QuotaApi, report: &QuotaReport) -> Self {
+    fn of(kind: ObjectKind, report: &QuotaReport, handle: &Handle) -> Self {
+        let gpu = peers::gpu_resources(handle.translator().profiles());
+        let gpu = gpu.filter(|_| kind == ObjectKind::Queue(QueueApi::Kai));
         let column = |column: Column| -> Fields {
-            let field = |entry: &QuotaResourceReport| {
-                (entry.resource.to_string(), quantity::format(&entry.resource, column(entry)))
+            let field = |entry: &QuotaResourceReport| match gpu {
+                // KAI counts in cards, of which a percent is ten thousandths.
+                Some(names) if names.memory_percent.as_deref() == Some(&entry.resource) => {
+                    (names.count.clone(), quantity::format("cpu", 10 * column(entry)))
+                }
+                _ => (entry.resource.to_string(), quantity::format(&entry.resource, column(entry))),
             };
             report.resources.iter().map(field).collect()
         };
         let problem = report.problem.as_ref().map(wording::quota_problem);
-        let koordinator = KOORDINATOR_ANNOTATIONS.into_iter().filter(|_| api == QuotaApi::Sigs);
+        let koordinator =
+            KOORDINATOR_ANNOTATIONS.into_iter().filter(|_| kind == HAS_KOORDINATOR_ANNOTATIONS);
         let annotations = koordinator
             .map(|(key, amount)| (key.to_owned(), json!(column(amount)).to_string()))
             .chain(problem.map(|problem| (PROBLEM_ANNOTATION.to_owned(), problem)));
-        Self { used: column(|entry| entry.used), annotations: annotations.collect() }
+        let lists = lists_of(kind).iter().map(|(_, amount)| column(*amount)).collect();
+        Self { lists, annotations: annotations.collect() }
     }
 }
 
@@ -84,10 +109,37 @@ fn merge(fields: &mut Fields, patch: &Value) {
 }
 
 impl QuotaStatusWriter {
-    pub fn update(&mut self, api: QuotaApi, meta: &Meta, used: &TextMap) {
-        let (id, version) = (translate::quota_id(api, &meta.key()), ResourceVersion::of(meta));
+    /// Passes over other kinds, and the queues of a peer whose place we do not take. `object` is
+    /// `None` if it cannot be read.
+    pub fn update(
+        &mut self,
+        kind: ObjectKind,
+        meta: &Meta,
+        object: Option<&Object>,
+        handle: &Handle,
+    ) {
+        match kind {
+            ObjectKind::ElasticQuota(_) => {}
+            ObjectKind::Queue(QueueApi::Volcano) if handle.is_ours(keys::VOLCANO_SCHEDULER) => {}
+            ObjectKind::Queue(QueueApi::Kai) if handle.is_ours(keys::KAI_SCHEDULER) => {}
+            _ => return,
+        }
+        let lists: &[&TextMap] = match object {
+            Some(Object::ElasticQuota(_, own)) => &[&own.status.used],
+            Some(Object::Queue(_, own)) => &[
+                &own.status.allocated,
+                &own.status.allocated_non_preemptible,
+                &own.status.requested,
+            ],
+            _ => &[],
+        };
+        let list = |at: usize| -> Fields {
+            let amounts = lists.get(at).into_iter().flat_map(|list| list.iter());
+            amounts.map(|(name, amount)| (name.to_string(), amount.to_string())).collect()
+        };
+        let (id, version) = (translate::quota_id(kind, &meta.key()), ResourceVersion::of(meta));
         let quota = self.by_id.entry(id).or_insert_with(|| Quota {
-            api,
+            kind,
             target: ObjectRef::of(meta),
             current: QuotaStatus::default(),
             version,
@@ -95,12 +147,13 @@ impl QuotaStatusWriter {
             next_write: Moment::ZERO,
         });
         if version >= quota.version {
-            let koordinator = KOORDINATOR_ANNOTATIONS.iter().filter(|_| api == QuotaApi::Sigs);
+            let koordinator =
+                KOORDINATOR_ANNOTATIONS.iter().filter(|_| kind == HAS_KOORDINATOR_ANNOTATIONS);
             let keys = koordinator.map(|(key, _)| *key).chain([PROBLEM_ANNOTATION]);
             let annotation = |key: &str| Some((key.into(), meta.annotations.get(key)?.into()));
             quota.version = version;
             quota.current = QuotaStatus {
-                used: used.iter().map(|(name, it)| (name.to_string(), it.to_string())).collect(),
+                lists: (0..lists_of(kind).len()).map(list).collect(),
                 annotations: keys.filter_map(annotation).collect(),
             };
         }
@@ -118,7 +171,7 @@ impl QuotaStatusWriter {
             (handle.core_generation(), now + MIN_INTERVAL);
         for report in handle.core_mut().quota_reports() {
             let Some(quota) = self.by_id.get_mut(&report.id) else { continue };
-            let wanted = QuotaStatus::of(quota.api, &report);
+            let wanted = QuotaStatus::of(quota.kind, &report, handle);
             if wanted != quota.current {
                 handle.enqueue(Job::QuotaStatus(report.id));
             }
@@ -128,7 +181,7 @@ impl QuotaStatusWriter {
                 wanted.annotations.get(PROBLEM_ANNOTATION).filter(|it| Some(*it) != known)
             {
                 handle.warning_event(Occurrence {
-                    kind: ObjectKind::ElasticQuota(quota.api),
+                    kind: quota.kind,
                     object: quota.target.clone(),
                     reason: "InvalidQuota",
                     dedup_key: problem,
@@ -140,8 +193,8 @@ impl QuotaStatusWriter {
         None
     }
 
-    pub fn remove(&mut self, api: QuotaApi, key: &ObjectKey) {
-        self.by_id.remove(&translate::quota_id(api, key));
+    pub fn remove(&mut self, kind: ObjectKind, key: &ObjectKey) {
+        self.by_id.remove(&translate::quota_id(kind, key));
     }
 
     pub fn footprint(&self) -> usize {
@@ -156,18 +209,20 @@ impl QuotaStatusWriter {
         }
         quota.next_write = now.moment + MIN_INTERVAL;
 
-        let used = difference(&quota.current.used, &wanted.used);
+        let (kind, object) = (quota.kind, quota.target.clone());
+        let lists = lists_of(kind).iter().zip(quota.current.lists.iter().zip(&wanted.lists));
+        let status: Value = lists
+            .map(|((name, _), (current, wanted))| (*name, difference(current, wanted)))
+            .collect();
         let annotations = difference(&quota.current.annotations, &wanted.annotations);
         // A write to the status subresource ignores annotations, and any other ignores the status.
-        let through_status = quota.api == QuotaApi::XK8s && annotations.is_empty();
-        let patch = match quota.api {
-            QuotaApi::XK8s if through_status => json!({"status": {"used": used}}),
-            QuotaApi::XK8s => json!({"metadata": {"annotations": annotations}}),
-            QuotaApi::Sigs => {
-                json!({"metadata": {"annotations": annotations}, "status": {"used": used}})
-            }
+        let has_subresource = kind != ObjectKind::ElasticQuota(QuotaApi::Sigs);
+        let through_status = has_subresource && annotations.is_empty();
+        let patch = match has_subresource {
+            true if through_status => json!({"status": status}),
+            true => json!({"metadata": {"annotations": annotations}}),
+            false => json!({"metadata": {"annotations": annotations}, "status": status}),
         };
-        let (kind, object) = (ObjectKind::ElasticQuota(quota.api), quota.target.clone());
         Some(Step::Send(Call::PatchCustom { kind, object, through_status, patch }))
     }
 
@@ -178,7 +233,9 @@ impl QuotaStatusWriter {
             && version >= quota.version
         {
             quota.version = version;
-            merge(&mut quota.current.used, &patch["status"]["used"]);
+            for ((name, _), list) in lists_of(quota.kind).iter().zip(&mut quota.current.lists) {
+                merge(list, &patch["status"][name]);
+            }
             merge(&mut quota.current.annotations, &patch["metadata"]["annotations"]);
         }
     }

@@ -12,13 +12,13 @@ use std::collections::BTreeMap;
 use self::what_if::WhatIf;
 use super::pods::SchedulingState;
 use super::state::State;
-use super::{report, reserved_for_others, snapshot};
+use super::{report, requests, reserved_for_others, snapshot};
 use crate::holder::{EquivalenceClass, Holder, NodeId, PodId};
 use crate::ledger::Ledger;
 use crate::model::{Moment, Name, ObjectKey, Shape};
 use crate::queue::EntryKey;
 use crate::quota::QuotaCheck;
-use crate::reason::{Cause, Gathering, Reason, Rejection};
+use crate::reason::{Cause, Reason, Rejection};
 use crate::search::{NodeResult, Query, Search};
 use crate::snapshot::explanation::{Explanation, Finding, Restate, Review};
 
@@ -53,7 +53,11 @@ impl<'a> Explainer<'a> {
             (_, None) => self.queued_pod(id, restate),
         };
         let groups = groups::group_nodes(&self.state.ledger, results);
-        Some(Explanation { pod: snapshot::pod_view(self.state, id), finding, groups })
+        let pod = snapshot::pod_view(self.state, id);
+        let gang = pod.attributes().gang.as_ref().and_then(|key| self.state.gangs.get(key));
+        let gang_levels =
+            gang.map(|gang| snapshot::levels_of(self.state, gang)).unwrap_or_default();
+        Some(Explanation { pod, gang_levels, finding, groups })
     }
 
     pub fn would_place(&mut self, uid: &Name) -> Option<Result<Name, Box<Reason>>> {
@@ -135,9 +139,7 @@ impl<'a> Explainer<'a> {
     /// say what else would be in its way.
     fn node_results(&mut self, id: PodId, class: &EquivalenceClass) -> Vec<NodeResult> {
         let reserved = self.state.reservations.holder_of(id).map(|(holder, _)| holder);
-        let gang = class.attributes.gang.as_ref();
-        let level =
-            gang.and_then(|gang| self.state.gangs.get(gang)?.spec()?.required_level.clone());
+        let request = requests::for_pod(self.state, id, self.now);
         let mut trial = self.state.ledger.trial();
         trial.release(reserved.unwrap_or(self.state.pods[id].holder));
         let mut ask = |ledger: &Ledger, within: Option<&[NodeId]>| {
@@ -156,13 +158,11 @@ impl<'a> Explainer<'a> {
                 *rejection = Rejection::Reserved(node.reserved_for);
             }
         }
-        if let Some((gang, label)) = gang.zip(level) {
-            let value = trial.domain_of_gang(gang, &label).cloned();
+        for (level, gathering) in request.required_domains(&trial, 0) {
             for (node, rejection) in &mut results {
-                let own = trial.node(*node).object.labels.get(&label);
-                if own.is_none() || value.as_ref().is_some_and(|value| Some(value) != own) {
-                    let (label, value) = (label.clone(), value.clone());
-                    *rejection = Some(Rejection::OutsideDomain(Gathering { label, value }));
+                let own = trial.domain_of(*node, level);
+                if own.is_none() || (gathering.value.is_some() && gathering.value != own) {
+                    *rejection = Some(Rejection::OutsideDomain(gathering.clone()));
                 }
             }
         }

@@ -46,6 +46,7 @@ pub(super) fn gang(PageContext { links, .. }: PageContext<'_>, gang: &GangRow) -
                 @if gang.succeeded > 0 { span { (gang.succeeded) " succeeded" } }
                 @if let Some(minimum) = gang.minimum { span { "minimum " (minimum) } }
             }
+            @for level in &gang.levels { .tags { span { (level.text) } } }
             @if let Some(message) = &gang.message { p.reason { (message) } }
         }
     }

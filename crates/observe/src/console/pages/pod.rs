@@ -28,6 +28,7 @@ pub(in crate::console) fn pod(context: PageContext<'_>, pod: &PodExplanation) ->
             @if !pod.needs.is_empty() { div { dt { "Needs" } dd { (pod.needs) } } }
             div { dt { "Team" } dd { (drawing::team(summary, pod.quota.as_ref().unwrap_or(&pod.namespace))) } }
             @if let Some(gang) = &pod.gang { div { dt { "Gang" } dd { (gang) } } }
+            @for level in &pod.gang_levels { div { dt { "Gang's level" } dd { (level.text) } } }
             div { dt { "Priority" } dd { (pod.priority) } }
             @if pod.pods_ahead > 0 {
                 div { dt { "Ahead of it" } dd { (counted(pod.pods_ahead as Amount, "pod")) } }

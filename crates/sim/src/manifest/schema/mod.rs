@@ -63,7 +63,7 @@ mod tests {
 
     #[test]
     fn every_kind_that_is_read_has_a_type() {
-        for (_, name) in Kind::all().map(Kind::names) {
+        for name in Kind::all().map(Kind::type_name) {
             let metadata = Type::named(name).and_then(|kind| kind.fields()["metadata"]);
             assert_eq!(metadata.map(Type::name), Some("ObjectMeta"), "{name}");
         }

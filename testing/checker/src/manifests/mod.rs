@@ -1,5 +1,7 @@
 //! Writes a scenario as the manifests that a user would give to `stowage simulate`.
 
+mod peers;
+
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
@@ -36,7 +38,8 @@ pub(crate) fn objects(scenario: &Scenario) -> Vec<Value> {
         ));
     }
     objects.extend(scenario.gangs.iter().flat_map(|gang| pod_groups(scenario, gang)));
-    objects.extend(scenario.workloads.iter().flat_map(workload_objects));
+    objects.extend(peers::shared_objects(scenario));
+    objects.extend(scenario.workloads.iter().flat_map(|own| workload_objects(scenario, own)));
     objects
 }
 
@@ -158,6 +161,9 @@ fn elastic_quota(scenario: &Scenario, quota: &Quota) -> Value {
         };
         amounts.iter().map(|(resource, amount)| (name(resource), *amount)).collect()
     };
+    if scenario.quotas_are_queues {
+        return peers::queue(quota, list(&quota.min), list(&quota.max));
+    }
     let spec = json!({"min": list(&quota.min), "max": list(&quota.max)});
     let kind = ("scheduling.sigs.k8s.io/v1alpha1", "ElasticQuota");
     let mut object = object(kind, (&quota.name, &quota.name), spec);
@@ -188,6 +194,7 @@ fn pod_groups(scenario: &Scenario, gang: &Gang) -> Vec<Value> {
         annotate(&mut group, "stowage.dev/gather-required", gang.required.map(topology_key));
         annotate(&mut group, "stowage.dev/gather-preferred", gang.preferred.map(topology_key));
         annotate(&mut group, ARRIVES_AFTER, seconds(arrives_at));
+        peers::convert_group(scenario, gang, &mut group);
         group
     };
     let raised = gang.raised_at.map(|time| pod_group(gang.minimum + 1, time));
@@ -195,9 +202,10 @@ fn pod_groups(scenario: &Scenario, gang: &Gang) -> Vec<Value> {
 }
 
 /// Bare pods get the names that a controller's pods would have.
-fn workload_objects(workload: &Workload) -> Vec<Value> {
+fn workload_objects(scenario: &Scenario, workload: &Workload) -> Vec<Value> {
     let Workload { name, namespace, replicas, .. } = workload;
-    let template = pod_template(workload);
+    let mut template = pod_template(workload);
+    peers::convert_pod(scenario, workload, &mut template);
     let mut objects = match workload.kind {
         Kind::Deployment => {
             let spec = json!({"replicas": replicas, "template": template});
@@ -212,6 +220,11 @@ fn workload_objects(workload: &Workload) -> Vec<Value> {
             (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
             pod["metadata"]["name"] = format!("{name}-{number}").into();
             pod["metadata"]["namespace"] = namespace.as_str().into();
+            annotate(
+                &mut pod,
+                "volcano.sh/task-index",
+                workload.gang.as_ref().map(|_| number.to_string()),
+            );
             pod
         })),
     };
