@@ -38,8 +38,11 @@ spec:
       reason: Forbidden
     - expression: >-
         ['quota.scheduling.koordinator.sh/name', 'quota.scheduling.koordinator.sh/preemptible',
-          'scheduling.koordinator.sh/disable-preemptible'].all(key,
+          'scheduling.koordinator.sh/disable-preemptible', 'kai.scheduler/queue', 'kai.scheduler/preemptibility',
+          'priorityClassName', 'volcano.sh/preemptable'].all(key,
           object.metadata.?labels[?key].orValue('') == oldObject.metadata.?labels[?key].orValue(''))
+        && ['scheduling.volcano.sh/queue-name', 'volcano.sh/preemptable', 'volcano.sh/vgpu-ids-new'].all(key,
+          object.metadata.?annotations[?key].orValue('') == oldObject.metadata.?annotations[?key].orValue(''))
       message: the quota and the protection of a bound pod cannot be changed
       reason: Forbidden
 ---

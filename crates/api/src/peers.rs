@@ -118,10 +118,12 @@ fn from_volcano(
 }
 
 /// KAI's annotations have no prefix, so on other pods they may mean something else. Only a pod in a
-/// file can lack a scheduler's name.
+/// file can lack a scheduler's name. On a bound pod they say nothing, as its owner can add them, and
+/// KAI holds the card with a pod of its own.
 fn asks_kai(pod: &Pod) -> bool {
     let (meta, scheduler) = (&pod.metadata, &*pod.spec.scheduler_name);
     meta.annotations.get(KAI_FRACTION).or(meta.annotations.get(KAI_MEMORY)).is_some()
+        && pod.spec.node_name.is_empty()
         && (matches!(scheduler, "" | keys::KAI_SCHEDULER) || meta.labels.get(KAI_QUEUE).is_some())
 }
 

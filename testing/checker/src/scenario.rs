@@ -270,7 +270,8 @@ impl Scenario {
                 && own.slice.as_ref().is_none_or(|slice| slice.memory > 0)
                 && own.gang.as_ref().is_none_or(|gang| self.gang(gang).is_some_and(is_beside))
         };
-        self.nodes.iter().all(node)
+        !self.nodes.is_empty()
+            && self.nodes.iter().all(node)
             && self.quotas.iter().all(quota)
             && self.gangs.iter().all(gang)
             && self.workloads.iter().all(workload)

@@ -72,14 +72,13 @@ object.spec.schedulerName in {{ toJson $names }}
 {{- define "stowage.webhook.asksForDevice" -}}
 (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(container,
   [container.?resources.?limits.orValue({}), container.?resources.?requests.orValue({})].exists(amounts,
-    amounts.exists(name, name.contains('/') && name.matches({{ include "stowage.deviceResources" . | quote }}))))
+    amounts.exists(name, name.contains('/') && (name.startsWith('volcano.sh/vgpu-')
+      || name.matches({{ include "stowage.deviceResources" . | quote }})))))
 {{- end }}
 
-{{/* CEL: the pod asks for a device, or for a slice in Volcano's or KAI's way, which the webhook turns into one. */}}
+{{/* CEL: the pod asks for a device, or for a slice by KAI's annotations, which the webhook turns into one. */}}
 {{- define "stowage.webhook.needsDevice" -}}
 ({{ include "stowage.webhook.asksForDevice" $ }}
-|| (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(container,
-  container.?resources.?limits.orValue({}).exists(name, name.startsWith('volcano.sh/vgpu-')))
 || (['gpu-fraction', 'gpu-memory'].exists(key, key in object.metadata.?annotations.orValue({}))
   && (object.spec.schedulerName == 'kai-scheduler' || 'kai.scheduler/queue' in object.metadata.?labels.orValue({}))))
 {{- end }}

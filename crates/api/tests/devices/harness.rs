@@ -109,6 +109,7 @@ pub fn admit(translator: &Translator, mut pod: Value) -> Result<Value, String> {
             | Edit::EnvIfMissing { container, name, value } => {
                 at(&mut pod, container)["env"][name] = json!(value);
             }
+            Edit::Remove { .. } => unreachable!("HAMi's cases ask for no peer's resources"),
             Edit::Annotation { key, value } => pod["metadata"]["annotations"][key] = json!(value),
             Edit::RuntimeClass(name) => pod["spec"]["runtimeClassName"] = json!(name),
         }

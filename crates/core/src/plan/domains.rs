@@ -265,6 +265,14 @@ fn nodes_in_use<'d>(draft: &'d Draft<'_>, group: usize) -> impl Iterator<Item = 
     running.chain(placed.filter_map(|member| draft.node_of(*member)))
 }
 
+/// Whether the members that have a node decide the member's domain at each of its required levels.
+pub(super) fn is_domain_chosen(draft: &Draft<'_>, member: usize) -> bool {
+    let (request, own) = (draft.request, &draft.request.members[member]);
+    let mut groups =
+        request.path(own.group).filter(|at| request.groups[*at].levels.required.is_some());
+    !own.is_gathered || groups.all(|group| nodes_in_use(draft, group).next().is_some())
+}
+
 pub(super) fn widest_scope(request: &Request) -> Scope {
     request.nodes.as_deref().map(Rc::from)
 }

@@ -1,8 +1,10 @@
 //! Plans a request in the capacity that is free.
 
+use std::rc::Rc;
+
 use foldhash::HashMap;
 
-use super::domains::{DomainWalk, Order, Scope, required_scope};
+use super::domains::{DomainWalk, Order, Scope, is_domain_chosen, required_scope};
 use super::draft::Draft;
 use super::gathering::{self, Choice};
 use super::greedy::{Failure, Greedy};
@@ -195,13 +197,20 @@ fn try_each_domain(
     Err((failure, scopes))
 }
 
-/// For each member, the nodes that the required levels leave open now that others are placed.
+/// For each member, the nodes that the required levels leave open now that others are placed. One
+/// whose domain is still to be chosen gets none, and so is left to an attempt of its own.
 fn required_scopes(draft: &mut Draft<'_>) -> Vec<Scope> {
     let members = &draft.request.members;
     let mut known = HashMap::default();
     let scope = |member: usize| {
         let sort = (members[member].group, members[member].is_gathered);
-        known.entry(sort).or_insert_with(|| required_scope(draft, member)).clone()
+        known
+            .entry(sort)
+            .or_insert_with(|| match is_domain_chosen(draft, member) {
+                true => required_scope(draft, member),
+                false => Some(Rc::default()),
+            })
+            .clone()
     };
     (0..members.len()).map(scope).collect()
 }

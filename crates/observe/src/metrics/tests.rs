@@ -137,7 +137,7 @@ fn quotas_of_one_name_make_one_series_and_koordinators_memory_is_in_bytes() {
     for id in ["a/team", "b/team"] {
         let quota =
             ElasticQuota { name: "team".into(), max: max.clone(), ..ElasticQuota::default() };
-        scheduler.handle(Event::Quota(id.into(), Some(quota)));
+        scheduler.handle(Event::Quota(id.into(), Some(Box::new(quota))));
     }
     let labels = r#"name="team",resource="koordinator.sh/gpu-memory",tree="",is_parent="false""#;
     let cap = format!(r#"scheduler_elastic_quota_spec{{{labels},parent="",field="max"}} 2097152"#);

@@ -267,8 +267,8 @@ fn a_valid_object_of_another_kind_is_skipped_whatever_its_keys() {
             }
         }
     }
-    let namesake = read("{apiVersion: batch.volcano.sh/v1alpha1, kind: Job}").unwrap();
-    assert_eq!(namesake.skipped["Job with apiVersion batch.volcano.sh/v1alpha1"], 1);
+    let namesake = read("{apiVersion: example.com/v1, kind: Job}").unwrap();
+    assert_eq!(namesake.skipped["Job with apiVersion example.com/v1"], 1);
 }
 
 #[test]

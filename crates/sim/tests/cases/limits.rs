@@ -86,8 +86,51 @@ fn a_pod_at_a_limit_runs_and_one_past_it_is_refused() {
         );
         tested += 1;
     }
-    // The others are a quota's and a budget's.
-    assert_eq!(tested, limits::ALL.len() - 2);
+    // The others are a quota's, a budget's and a pod group's.
+    assert_eq!(tested, limits::ALL.len() - 5);
+}
+
+#[test]
+fn a_pod_group_past_a_limit_stops_only_its_own_pods() {
+    let roles = |count| (0..count).map(|at| (format!("r{at}"), json!(0))).collect::<Value>();
+    let nested = |depth| {
+        many(
+            depth,
+            |at| json!({"name": format!("s{}", at + 1), "parent": (at > 0).then(|| format!("s{at}"))}),
+        )
+    };
+    let keys =
+        |count| json!([{"name": "s", "matchLabelKeys": many(count, |at| format!("k{at}").into())}]);
+    let (volcano, kai) = ("scheduling.volcano.sh/v1beta1", "scheduling.run.ai/v2alpha2");
+    let cases: [(_, _, usize, &dyn Fn(usize) -> Value); 3] = [
+        (volcano, "minTaskMember", 256, &roles),
+        (kai, "subGroups", 8, &nested),
+        (volcano, "subGroupPolicy", 64, &keys),
+    ];
+    for (version, field, most, value) in cases {
+        let with = |count| {
+            let group = object(version, "PodGroup", "g").with("spec", json!({field: value(count)}));
+            run([
+                bare_node("n"),
+                group,
+                pod("member").annotate("scheduling.k8s.io/group-name", "g"),
+                pod("p"),
+            ])
+        };
+        assert_eq!(
+            (with(most).names(Running), with(most + 1).names(Running)),
+            ("member p".into(), "p".into())
+        );
+        with(most + 1).assert_says("member", &format!("and the limit is {most}"));
+    }
+    let segments = |count: u32| {
+        let member = pod("m").gang("g", count).annotate("kueue.x-k8s.io/podset-slice-size", "1");
+        let member = member
+            .annotate("kueue.x-k8s.io/podset-slice-required-topology", "kubernetes.io/hostname");
+        run([bare_node("n").with("status/allocatable/pods", 600), member.times(count)])
+    };
+    assert_eq!(segments(512).count("m", Running), 512);
+    segments(513).assert_says("m-0", "more than 512 subgroups and segments");
 }
 
 #[test]

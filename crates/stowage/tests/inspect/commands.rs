@@ -183,3 +183,14 @@ fn bash_completes_commands_and_their_values() {
     assert_eq!(complete("expl", 1), "explain\n");
     assert_eq!(complete("top qu", 2), "quotas\n");
 }
+
+#[test]
+fn a_gang_s_domains_are_shown_for_each_level() {
+    let gangs = json_of(&["top", "gangs", "-f", "examples/network"])["gangs"].take();
+    let levels = json!([
+        {"level": "spine", "required": true, "domains": {"s2": 4}},
+        {"level": "leaf", "required": false, "domains": {"s2/b": 2, "s2/c": 2}},
+    ]);
+    assert_eq!(gangs[0]["levels"], levels);
+    assert_eq!(explain("train-0", "examples/network")["gangLevels"], levels);
+}

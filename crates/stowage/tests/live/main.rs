@@ -23,6 +23,7 @@ mod monitoring;
 mod node_lock;
 mod outages;
 mod parity;
+mod peers;
 mod preemption;
 mod quota;
 mod records;

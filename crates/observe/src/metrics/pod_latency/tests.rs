@@ -46,7 +46,12 @@ fn new_figures_do_not_restart_a_wait() {
 
 #[test]
 fn every_attempt_is_matched_by_one_entry_into_the_active_queue() {
-    let incomplete = GangWait::Incomplete { present: 1, minimum: 2 };
+    let incomplete = GangWait::Incomplete {
+        present: 1,
+        minimum: 2,
+        counted: stowage_core::reason::Counted::Members,
+        delayed_by: None,
+    };
     let story = [
         (0, seen(true, true)),
         (0, told(Cause::Blocked(Blocker::Gates(Vec::new())))),
