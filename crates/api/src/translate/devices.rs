@@ -209,7 +209,8 @@ fn read_asks(
             cores: request.cores,
             slots: request.slots,
         };
-        if bound && context.offline {
+        let has_record = || pod.metadata.annotations.get(&profile.record.allocated).is_some();
+        if bound && context.offline && has_record() {
             // In a file that the user gave us, the record takes precedence over the profile's
             // defaults.
             ask.cores = written.cores.map_or(0, |cores| cores.min(ask.cores));

@@ -34,11 +34,12 @@ const NOT_REWRITTEN: &str = "it asks for part of a GPU in Volcano's or KAI's way
     turns into an ordinary request, and it was created without the webhook: create it again";
 
 /// Pod annotations that ask for a kind of placement that we lack, with its name.
-const UNSUPPORTED: [(&str, &str); 4] = [
+const UNSUPPORTED: [(&str, &str); 5] = [
     ("scheduling.koordinator.sh/reservation-affinity", "a Reservation"),
     ("scheduling.koordinator.sh/device-allocate-hint", "device allocation hints"),
     ("scheduling.koordinator.sh/device-joint-allocate", "joint allocation of devices"),
     ("scheduling.koordinator.sh/gpu-partition-spec", "GPU partition tables"),
+    ("scheduling.koordinator.sh/network-topology-selector", "a place near other gangs"),
 ];
 
 impl Translator {

@@ -4,7 +4,7 @@
 //! name, so it cannot clash with an elastic quota.
 
 use stowage_core::model::{Amount, MemberSettings, Name};
-use stowage_core::quota::{ElasticQuota, OpenTo, QuotaAmount, QuotaProblem, UNLIMITED};
+use stowage_core::quota::{ElasticQuota, QuotaAmount, QuotaProblem, UNLIMITED};
 
 use super::{Translator, kai, quota};
 use crate::objects::{Meta, Pod, Queue, QueueApi, QueueResource, QueueSpec};
@@ -64,11 +64,13 @@ pub(super) fn named_by(pod: &Pod) -> MemberSettings {
 /// What is known of a queue even if its spec cannot be read.
 pub(super) fn identity(api: QueueApi, meta: &Meta) -> ElasticQuota {
     let is_default = *meta.name == *api.default_queue();
-    let open_to = meta.annotations.get(keys::OPEN_TO).map(quota::open_to).unwrap_or_default();
+    let open_to = meta.annotations.get(keys::OPEN_TO).map(quota::open_to);
     ElasticQuota {
         name: api.quota_name(&meta.name),
         key: meta.key(),
-        open_to: if is_default { OpenTo::All } else { open_to },
+        is_open_to_all: is_default && open_to.is_none(),
+        open_to: open_to.unwrap_or_default(),
+        is_only_for_leaves: true,
         namesake: Some(meta.name.0.clone()),
         shares_by_weight: true,
         ..ElasticQuota::default()
@@ -98,7 +100,8 @@ impl Translator {
 
     fn read_volcano(&self, queue: &Queue, quota: &mut ElasticQuota) -> Result<(), String> {
         let spec = &queue.spec;
-        // Volcano fills in the root's amounts itself, and makes it the parent of all others.
+        // Volcano fills in the root's amounts itself, from the cluster's size, and they go stale
+        // without its scheduler.
         if *queue.metadata.name == *VOLCANO_ROOT {
             quota.is_parent = true;
             return Ok(());

@@ -52,8 +52,12 @@ pub fn amount(resource: &str, amount: Amount) -> String {
 /// An amount of a resource that a quota names, with its unit if it is a card's memory.
 pub fn quota_amount(profiles: &[Profile], resource: &str, value: Amount) -> String {
     let mut memories = profiles.iter().filter_map(|profile| profile.resources.memory.as_deref());
-    let is_memory =
-        memories.any(|memory| resource.starts_with(memory)) || resource == koordinator::MEMORY;
+    let is_named = |memory: &str| {
+        resource
+            .strip_prefix(memory)
+            .is_some_and(|model| model.is_empty() || model.starts_with('.'))
+    };
+    let is_memory = memories.any(is_named) || resource == koordinator::MEMORY;
     amount(resource, value) + if is_memory { " MiB" } else { "" }
 }
 

@@ -84,8 +84,10 @@ pub struct Membership {
     pub rank: Option<(u32, u32)>,
     /// A workload with one gang for each replica. Its settings hold, but for the minimum.
     pub replica_of: Option<ObjectKey>,
-    /// It holds for the whole gang, unless that has one of its own.
+    /// It holds for all the members that state it, and for the whole gang if that has none of its own.
     pub topology: TopologyConstraint,
+    /// The members of each role meet `topology` apart from the others.
+    pub topology_is_for_role: bool,
     /// It holds for the members that state it, unless the gang has its own.
     pub segments: Option<Segments>,
     /// Its priority class, if that exists and its gang names none.

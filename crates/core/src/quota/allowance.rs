@@ -55,7 +55,10 @@ impl Accounts {
         let leaf = self.tree.account_of(class);
         let account = &self.tree.accounts[leaf];
         let parent = account.is_parent.then_some(QuotaProblem::TakesNoPods);
-        let closed = account.remark.clone().filter(QuotaProblem::keeps_pods_waiting);
+        let mut remarks =
+            self.tree.path(leaf).filter_map(|id| self.tree.accounts[id].remark.as_ref());
+        let closed = (account.remark.clone().filter(QuotaProblem::keeps_pods_waiting))
+            .or_else(|| remarks.find(|own| matches!(own, QuotaProblem::Closed(_))).cloned());
         if let Some(problem) = account.problem.clone().or(closed).or(parent) {
             return Err(Cause::InvalidQuota(account.name.clone(), problem));
         }

@@ -31,6 +31,7 @@ struct Access {
     /// Its own namespace, and those that it lists.
     namespaces: HashSet<Name>,
     open_to: OpenTo,
+    is_open_to_all: bool,
     opened_by: Option<Name>,
 }
 
@@ -56,6 +57,7 @@ impl Membership {
                 key: quota.key.clone(),
                 namespaces: namespaces.collect(),
                 open_to: quota.open_to.clone(),
+                is_open_to_all: quota.is_open_to_all,
                 opened_by: quota.opened_by.clone(),
             };
             membership.access.insert(account, access);
@@ -134,7 +136,7 @@ impl Membership {
         let path = std::iter::successors(Some(account), |account| parent_of(*account));
         let own = self.access.get(&account);
         let other = own.and_then(|own| self.find(own.opened_by.as_ref()?));
-        own.is_some_and(|own| own.namespaces.contains(namespace))
+        own.is_some_and(|own| own.is_open_to_all || own.namespaces.contains(namespace))
             || path.chain(other).filter_map(|account| self.access.get(&account)).any(opens)
     }
 }

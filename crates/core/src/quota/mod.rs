@@ -74,6 +74,10 @@ pub struct ElasticQuota {
     pub home: Option<Name>,
     /// It has children and takes no pods.
     pub is_parent: bool,
+    /// It counts as a parent as soon as it has a child.
+    pub is_only_for_leaves: bool,
+    /// Every namespace may name it. Unlike `open_to`, its children do not inherit this.
+    pub is_open_to_all: bool,
     /// The part of its guarantee that other quotas may not borrow while it is idle.
     pub unlent: Vec<QuotaAmount>,
     /// What it has borrowed cannot be taken back.

@@ -234,6 +234,8 @@ impl Tree {
                 Ok(parent) => {
                     self.accounts[account].parent = Some(parent);
                     self.accounts[parent].children.push(account);
+                    self.accounts[parent].is_parent |=
+                        parent != ROOT && quotas[parent - 1].is_only_for_leaves;
                 }
                 Err(problem) => self.accounts[account].problem = Some(problem),
             }

@@ -47,6 +47,8 @@ pub(super) struct Parts<'a> {
     state: &'a State,
     gang: &'a Gang,
     spec: &'a GangSpec,
+    /// The constraint that holds for the whole gang.
+    topology: &'a TopologyConstraint,
     /// The gang is first, and every part follows its parent.
     parts: Vec<Part>,
     /// The members that run or have succeeded.
@@ -64,14 +66,20 @@ pub(super) struct Divided {
     pub is_optional: bool,
 }
 
-/// The constraint that holds for the whole gang: its own, or else the one that these members state.
+/// The constraint that holds for the whole gang: its own, or else the one that these members state
+/// for all of it.
 pub(super) fn topology_of<'a>(
     gang: &'a Gang,
     spec: &'a GangSpec,
     pods: impl Iterator<Item = PodId>,
 ) -> Result<&'a TopologyConstraint, GangWait> {
-    let stated = pods.filter_map(|pod| Some(&gang.member(pod)?.membership.topology));
-    let mut stated = stated.filter(|own| !spec.topology.is_stated() && own.is_stated());
+    let mut roles = gang.members().map(|(_, member)| &member.membership.role);
+    let has_one_role = roles.next().is_none_or(|first| roles.all(|role| role == first));
+    let is_undivided = has_one_role && spec.subgroups.is_empty();
+    let stated = pods.filter_map(|pod| Some(&gang.member(pod)?.membership));
+    let stated = stated.filter(|own| is_undivided || !own.topology_is_for_role);
+    let mut stated =
+        stated.map(|own| &own.topology).filter(|own| !spec.topology.is_stated() && own.is_stated());
     let first = stated.next().unwrap_or(&spec.topology);
     match stated.all(|other| other.required == first.required) {
         true => Ok(first),
@@ -95,13 +103,15 @@ impl<'a> Parts<'a> {
             gang,
             spec,
             parts: vec![root],
+            topology,
             started: succeeded,
             gathers_only_devices: false,
         };
         let is_plain = parts.parts[0].levels.is_empty()
             && spec.roles.is_empty()
             && spec.subgroups.is_empty()
-            && waiting.iter().all(|pod| parts.segments_of(*pod).is_none());
+            && waiting.iter().all(|pod| parts.segments_of(*pod).is_none())
+            && waiting.iter().all(|pod| parts.own_topology(*pod).is_none());
         if is_plain {
             parts.parts[0].waiting = waiting;
         } else {
@@ -116,6 +126,13 @@ impl<'a> Parts<'a> {
 
     fn segments_of(&self, pod: PodId) -> Option<&'a Segments> {
         self.spec.segments.as_ref().or_else(|| self.membership(pod)?.segments.as_ref())
+    }
+
+    /// The levels that a pod states, unless they are those of the whole gang.
+    fn own_topology(&self, pod: PodId) -> Option<&'a TopologyConstraint> {
+        let own = &self.membership(pod)?.topology;
+        let is_covered = !own.required.is_empty() && own.required == self.topology.required;
+        (own.is_stated() && own != self.topology && !is_covered).then_some(own)
     }
 
     fn is_gathered(&self, pod: PodId) -> bool {
@@ -148,6 +165,7 @@ impl<'a> Parts<'a> {
         self.gathers_only_devices = pods.iter().any(|(pod, _)| has_devices(*pod));
 
         let mut homes = self.add_subgroups(&pods)?;
+        self.add_own_topologies(&pods, &mut homes)?;
         self.add_segments(&pods, &mut homes)?;
         self.gathers_only_devices &= self.parts.iter().any(|part| !part.levels.is_empty());
         for ((pod, has_started), home) in pods.into_iter().zip(homes) {
@@ -224,21 +242,79 @@ impl<'a> Parts<'a> {
         Ok(homes)
     }
 
-    /// Moves the gathered pods that are in no subgroup into their segments.
+    /// Gives the pods that state levels of their own a part with those, one for each role. A subgroup
+    /// that has no levels takes those of its pods instead.
+    fn add_own_topologies(
+        &mut self,
+        pods: &[(PodId, bool)],
+        homes: &mut [usize],
+    ) -> Result<(), GangWait> {
+        let mut known = HashMap::default();
+        for ((pod, _), home) in pods.iter().zip(homes) {
+            let stated = self.membership(*pod).zip(self.own_topology(*pod));
+            let Some((membership, topology)) = stated.filter(|_| self.is_gathered(*pod)) else {
+                continue;
+            };
+            let role = membership.role.as_ref().filter(|_| membership.topology_is_for_role);
+            let key = (*home, role, &topology.required, &topology.preferred);
+            if let Some(part) = known.get(&key) {
+                *home = *part;
+                continue;
+            }
+            let levels = self.levels(topology)?;
+            let subgroup = &mut self.parts[*home].levels;
+            if *home == 0 {
+                *home =
+                    self.add(0, Part { levels, minimum_children: Some(0), ..Part::default() })?;
+            } else if subgroup.required.is_none()
+                && (levels.required.is_some() || subgroup.is_empty())
+            {
+                *subgroup = levels;
+            } else if levels.required.is_some() && levels.required != subgroup.required {
+                return Err(GangWait::ConflictingTopologies);
+            }
+            known.insert(key, *home);
+        }
+        Ok(())
+    }
+
+    /// Moves the gathered pods into their segments. Pods that ask for different ones are divided apart.
     fn add_segments(
         &mut self,
         pods: &[(PodId, bool)],
         homes: &mut [usize],
     ) -> Result<(), GangWait> {
-        let is_divided = |at: &usize| {
-            homes[*at] == 0
-                && self.is_gathered(pods[*at].0)
-                && self.segments_of(pods[*at].0).is_some()
-        };
-        let (divided, others): (Vec<usize>, Vec<usize>) = (0..pods.len()).partition(is_divided);
-        let Some(segments) = divided.first().and_then(|at| self.segments_of(pods[*at].0)) else {
-            return Ok(());
-        };
+        let mut series: Vec<((usize, &Segments), Vec<usize>)> = Vec::new();
+        let mut others = Vec::new();
+        for (at, (pod, _)) in pods.iter().enumerate() {
+            let Some(segments) = self.segments_of(*pod).filter(|_| self.is_gathered(*pod)) else {
+                others.push(at);
+                continue;
+            };
+            if self.parts[homes[at]].minimum > 0 {
+                let problem = "segments inside a subgroup, or a JobSet's Job, are not supported";
+                return Err(GangWait::Invalid(problem.into()));
+            }
+            let key = (homes[at], segments);
+            match series.iter().rposition(|(own, _)| *own == key) {
+                Some(known) => series[known].1.push(at),
+                None if series.len() > MOST_SUBGROUPS => return Err(GangWait::TooManySubgroups),
+                None => series.push((key, vec![at])),
+            }
+        }
+        let mut series = series.into_iter();
+        series.try_for_each(|(key, divided)| self.add_series(key, (&divided, &others), pods, homes))
+    }
+
+    /// `divided` are the positions of the pods that go into the segments, and `others` of those that
+    /// are in none.
+    fn add_series(
+        &mut self,
+        (parent, segments): (usize, &Segments),
+        (divided, others): (&[usize], &[usize]),
+        pods: &[(PodId, bool)],
+        homes: &mut [usize],
+    ) -> Result<(), GangWait> {
         let ranked = |at: &usize| {
             let own = self.membership(pods[*at].0)?;
             own.rank.map(|(job, rank)| ((&own.role, job), rank))
@@ -250,7 +326,7 @@ impl<'a> Parts<'a> {
         let has_leader =
             others.iter().filter_map(ranked).any(|it| Some(it) == series.map(|own| (own, 0)));
         let mut numbers = BTreeMap::new();
-        for (position, at) in (0..).zip(&divided) {
+        for (position, at) in (0..).zip(divided) {
             let rank = ranked(at).filter(|_| is_one_series).map(|(_, rank)| rank);
             let rank = rank.map_or(position, |rank| rank.saturating_sub(has_leader.into()));
             numbers.entry(rank / segments.size).or_insert_with(Vec::new).push(*at);
@@ -258,7 +334,7 @@ impl<'a> Parts<'a> {
         let levels = self.levels(&segments.topology)?;
         for members in numbers.into_values() {
             let part = Part { levels: levels.clone(), ..Part::default() };
-            let home = self.add(0, part)?;
+            let home = self.add(parent, part)?;
             members.into_iter().for_each(|at| homes[at] = home);
         }
         Ok(())

@@ -301,3 +301,37 @@ fn levels_on_the_pods_count_where_their_group_states_none() {
     let run = run(network(&[&[2, 2]]).into_iter().chain([group]).chain(workers(3, member)));
     run.assert_says("w0", "can place only 2 of 3 members in the best leaf");
 }
+
+#[test]
+fn a_level_that_pods_require_holds_beside_the_one_that_their_group_prefers() {
+    let group = object("scheduling.x-k8s.io/v1alpha1", "PodGroup", "g").with("spec/minMember", 2);
+    let members = workers(2, |pod| {
+        pod.label("scheduling.x-k8s.io/pod-group", "g").annotate(GATHER_REQUIRED, "leaf")
+    });
+    let all = network(&[&[1, 1]]).into_iter().chain([group.annotate(GATHER_PREFERRED, "spine")]);
+    run(all.chain(members)).assert_says("w0", "only 1 of 2 members in the best leaf");
+}
+
+#[test]
+fn each_pod_set_meets_its_own_level_and_its_own_slices() {
+    let with = |adjust: &dyn Fn(Manifest, u32) -> Manifest, leaves: &[usize]| {
+        let members = (0..6).map(|rank| {
+            let (role, size) = if rank < 2 { ("a", 2) } else { ("b", 4) };
+            let pod =
+                whole(&format!("w{rank}"), 1).gang("g", 6).label("volcano.sh/task-spec", role);
+            adjust(pod, size)
+        });
+        run(network(&[leaves]).into_iter().chain(members))
+    };
+    let by_level =
+        |pod: Manifest, _| pod.annotate("kueue.x-k8s.io/podset-required-topology", "leaf");
+    let by_slice = |pod: Manifest, size: u32| {
+        pod.annotate("kueue.x-k8s.io/podset-slice-required-topology", "leaf")
+            .annotate("kueue.x-k8s.io/podset-slice-size", &size.to_string())
+    };
+    for adjust in [&by_level as &dyn Fn(Manifest, u32) -> Manifest, &by_slice] {
+        let run = with(adjust, &[2, 4]);
+        assert_eq!(leaves(&run), ["s0-l0", "s0-l0", "s0-l1", "s0-l1", "s0-l1", "s0-l1"]);
+        assert_eq!(with(adjust, &[2, 2, 2]).count("w", Running), 0);
+    }
+}

@@ -208,3 +208,25 @@ fn volcano_s_and_kai_s_requests_become_ordinary_slices() {
     assert!(run.record("k").starts_with(';') && run.record("k").matches(",2000,0:").count() == 2);
     assert_eq!((&*run.names(Running), &*run.names(Refused)), ("v old k other", "much both"));
 }
+
+#[test]
+fn a_queue_counts_the_cards_of_nodes_that_list_none() {
+    let counted = object("v1", "Node", "n").with("status/allocatable", gpus(4));
+    let pods = ["0s", "1m"].map(|time| for_kai(whole(&format!("p{time}"), 1), "a").after(time));
+    let run = run([counted, kai_queue("a", 1.0, 1.0)].into_iter().chain(pods));
+    assert_eq!(run.names(Running), "p0s");
+    run.assert_says("p1m", "has used 100 of nvidia.com/gpumem-percentage");
+}
+
+#[test]
+fn a_parent_queue_takes_no_pods_and_passes_on_only_what_was_stated() {
+    let under = |parent: Manifest, name: &str, pod: Manifest| {
+        let child = volcano_queue("b", json!({"parent": name}));
+        run([cards(1), parent, child, pod])
+    };
+    let parent = || volcano_queue("a", json!({}));
+    under(parent(), "a", of_team("a")).assert_says("a", "it is a parent");
+    under(parent().with("status/state", "Closed"), "a", of_team("b")).assert_says("b", "is Closed");
+    let stranger = of_team("b").namespace("c");
+    under(volcano_queue("default", json!({})), "default", stranger).assert_says("b", "is not open");
+}

@@ -142,7 +142,7 @@ fn top_has_the_promised_fields() {
     assert_eq!(json_of(&["top", "quotas", "-f", "examples/quota"])["quotas"][0], quota);
     let gang = json!({
         "namespace": "default", "name": "sweep", "state": "running", "minimum": 3, "running": 3,
-        "waiting": 0, "succeeded": 0, "message": null,
+        "waiting": 0, "succeeded": 0, "levels": [], "message": null,
     });
     let gangs = json_of(&["top", "gangs", "-f", "examples/gangs"])["gangs"].take();
     assert_eq!(json!(column(&gangs, "state")), json!(["waiting", "running", "finished"]));
@@ -189,7 +189,7 @@ fn a_gang_s_domains_are_shown_for_each_level() {
     let gangs = json_of(&["top", "gangs", "-f", "examples/network"])["gangs"].take();
     let levels = json!([
         {"level": "spine", "required": true, "domains": {"s2": 4}},
-        {"level": "leaf", "required": false, "domains": {"s2/b": 2, "s2/c": 2}},
+        {"level": "leaf", "required": false, "domains": {"b": 2, "c": 2}},
     ]);
     assert_eq!(gangs[0]["levels"], levels);
     assert_eq!(explain("train-0", "examples/network")["gangLevels"], levels);

@@ -13,6 +13,7 @@ const KUEUE_GROUP: &str = "kueue.x-k8s.io/pod-group-name";
 const KUEUE_GROUP_SIZE: &str = "kueue.x-k8s.io/pod-group-total-count";
 /// Kueue sets this where a controller creates the group's pods one after another.
 const KUEUE_FAST_ADMISSION: &str = "kueue.x-k8s.io/pod-group-fast-admission";
+const KUEUE_POD_SET_GROUP: &str = "kueue.x-k8s.io/podset-group-name";
 const KUEUE_WORKLOAD: &str = "kueue.x-k8s.io/workload";
 const LWS_NAME: &str = "leaderworkerset.sigs.k8s.io/name";
 const LWS_REPLICA: &str = "leaderworkerset.sigs.k8s.io/group-index";
@@ -138,7 +139,9 @@ fn source_of(pod: &Pod) -> Option<Source<'_>> {
         }
     }
     let controller = meta.controller()?;
-    let states_topology = topology::kueue(meta).map_or(true, |own| own != Default::default());
+    let mut wishes = [topology::of_gang, topology::kueue, topology::kai].into_iter();
+    let states_topology =
+        wishes.any(|read| read(meta).map_or(true, |own| own != Default::default()));
     states_topology.then(|| Source::Controller { kind: &controller.kind, name: &controller.name })
 }
 
@@ -218,19 +221,14 @@ fn membership(pod: &Pod, source: &Source<'_>) -> Result<Membership, String> {
     // Where Kueue has admitted the pod, it has chosen the domains and put them into node selectors.
     let is_admitted = meta.annotations.get(KUEUE_WORKLOAD).is_some();
     let kueue = if is_admitted { Default::default() } else { topology::kueue(meta)? };
-    let mut kai = topology::kai(meta)?;
-    if matches!(
-        source,
-        Source::Named(_) | Source::Owner(OwnerKind::RayCluster | OwnerKind::JobSet, _)
-    ) {
-        // There a template's levels are those of its subgroup, which the gang's object describes.
-        kai.0 = Default::default();
-    }
-    let wishes = [topology::of_gang(meta)?, kueue, kai, topology::volcano(meta)?];
+    let of_template = topology::strongest([kueue, topology::kai(meta)?]);
+    let is_joined = annotation(meta, KUEUE_POD_SET_GROUP).is_some();
+    let wishes = [topology::of_gang(meta)?, of_template.clone(), topology::volcano(meta)?];
     let (topology, segments) = topology::strongest(wishes);
     let mut membership = Membership {
         role: role.map(Into::into),
         rank: RANKS.iter().find_map(number).map(|rank| (job, rank)),
+        topology_is_for_role: topology == of_template.0 && topology.is_stated() && !is_joined,
         topology,
         segments,
         delays_members: delaying_setting(meta).map(Into::into),
@@ -254,6 +252,7 @@ fn delaying_setting(meta: &Meta) -> Option<&'static str> {
     let is_ordered = meta.labels.get("statefulset.kubernetes.io/pod-name").is_some();
     (exclusive.into_iter().find(|key| annotation(meta, key).is_some()))
         .or(is_mpi.then_some(MPI_DELAY))
+        .or(meta.labels.get("volcano.sh/job-name").map(|_| "dependsOn"))
         .or(meta.labels.get(JOBSET_NAME).map(|_| "dependsOn or startupPolicyOrder: InOrder"))
         .or(meta.labels.get(LWS_NAME).map(|_| "startupPolicy: LeaderReady"))
         .or(is_ordered.then_some("podManagementPolicy: OrderedReady"))

@@ -3,7 +3,7 @@
 use serde_json::json;
 use stowage_api::objects::Unreadable;
 
-use super::{Expansion, number};
+use super::{Expansion, VOLCANO_QUEUE, number};
 use crate::pod_set::Stage;
 
 const ROLE: &str = "training.kubeflow.org/replica-type";
@@ -31,6 +31,8 @@ pub(super) fn expand(job: &mut Expansion<'_>) -> Result<(), Unreadable> {
     }
     let policy = &spec["runPolicy"]["schedulingPolicy"];
     let minimum = number(policy, "minAvailable", job.pods())?;
-    let group = json!({"minMember": minimum, "queue": policy["queue"], "priorityClassName": policy["priorityClass"]});
+    let queue = policy["queue"].as_str().or(job.meta.annotations.get(VOLCANO_QUEUE));
+    let group =
+        json!({"minMember": minimum, "queue": queue, "priorityClassName": policy["priorityClass"]});
     job.add_group(job.meta.name.to_string(), group)
 }

@@ -3,7 +3,7 @@
 use stowage_api::objects::Unreadable;
 use stowage_core::model::ObjectKey;
 
-use super::{Expansion, number, refuse_annotation};
+use super::{Expansion, VOLCANO_QUEUE, number, refuse_annotation};
 use crate::pod_set::Stage;
 
 pub(super) fn expand(set: &mut Expansion<'_>) -> Result<(), Unreadable> {
@@ -26,6 +26,9 @@ pub(super) fn expand(set: &mut Expansion<'_>) -> Result<(), Unreadable> {
                 (Some("leaderworkerset.sigs.k8s.io/worker-index"), first_index);
             let annotations = &mut own.workload.spec.template.metadata.annotations;
             annotations.insert("leaderworkerset.sigs.k8s.io/size", size.to_string());
+            if let Some(queue) = meta.annotations.get(VOLCANO_QUEUE) {
+                annotations.fill_in(VOLCANO_QUEUE, queue);
+            }
             if first_index == 1 && spec["startupPolicy"] == "LeaderReady" {
                 own.after =
                     [(ObjectKey::new(meta.namespace.0.clone(), &*name), Stage::Running)].into();

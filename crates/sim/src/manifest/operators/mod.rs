@@ -19,6 +19,7 @@ use super::item::{Item, Kind};
 use crate::pod_set::{PodSet, Stage};
 
 const KUEUE_QUEUE: &str = "kueue.x-k8s.io/queue-name";
+const VOLCANO_QUEUE: &str = "scheduling.volcano.sh/queue-name";
 const VOLCANO_GROUP: &str = "scheduling.k8s.io/group-name";
 /// Each is kept with a copy of its template, however few pods it has.
 const MOST_POD_SETS: usize = 20_000;

@@ -39,7 +39,9 @@ pub(super) fn expand(cluster: &mut Expansion<'_>) -> Result<(), Unreadable> {
 /// A RayJob stands for its cluster. The small pod that submits the job is left out.
 pub(super) fn expand_job(job: &Value) -> Result<Vec<Item>, Unreadable> {
     let spec = &job["spec"]["rayClusterSpec"];
-    if spec.is_null() || !job["status"]["rayClusterName"].is_null() {
+    let is_for_kueue = !job["metadata"]["labels"][super::KUEUE_QUEUE].is_null();
+    let is_suspended = job["spec"]["suspend"] == true && !is_for_kueue;
+    if spec.is_null() || is_suspended || !job["status"]["rayClusterName"].is_null() {
         return Ok(Vec::new());
     }
     let cluster = json!({"metadata": job["metadata"], "spec": spec});
