@@ -44,7 +44,7 @@ pub(super) struct DomainWalk<'a> {
     /// How often a linked gang has been moved for the sake of a later one.
     moves: usize,
     /// The subgroups of one gang nearly always choose among the same domains.
-    known: HashMap<(Scope, Vec<Level>), Rc<[Domain]>>,
+    known: HashMap<(Scope, Vec<Option<Level>>), Rc<[Domain]>>,
 }
 
 /// A domain's nodes, and what is free on them.
@@ -172,8 +172,11 @@ impl<'a> DomainWalk<'a> {
             let domains = split(draft, group, outer, levels);
             in_order(draft, order, domains)
         } else {
-            let all = [levels.own].into_iter().chain(levels.required).chain(levels.wider);
-            let known = self.known.entry((outer.clone(), all.cloned().collect()));
+            let all = [Some(levels.own), levels.required]
+                .into_iter()
+                .chain(levels.wider.iter().map(Some));
+            let known =
+                self.known.entry((outer.clone(), all.map(Option::<&Level>::cloned).collect()));
             let work_out = || {
                 let domains = split(draft, group, outer, levels);
                 in_order(draft, order, domains)

@@ -159,15 +159,7 @@ fn choose_for(
             segment.get(at).inspect(|member| scopes[**member] = Some(nodes));
         }
     }
-    // Nodes that lack a label are counted as one domain, which no required level may use.
-    let has_required_domains = |(member, scope): (&Member, &Scope)| {
-        let node = scope.as_ref().and_then(|nodes| nodes.first()).filter(|_| member.is_gathered);
-        let mut levels =
-            request.path(member.group).filter_map(|at| request.groups[at].levels.required.as_ref());
-        levels.all(|level| node.is_none_or(|node| draft.trial.domain_of(*node, level).is_some()))
-    };
-    let is_valid = request.members.iter().zip(&scopes).all(has_required_domains);
-    if is_valid { Choice::Scopes(scopes) } else { Choice::NotCovered }
+    Choice::Scopes(scopes)
 }
 
 /// At most `most` of the segments, with those that the minimums need. `None` if these are more.
