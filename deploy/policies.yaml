@@ -63,7 +63,8 @@ spec:
       expression: object.spec.containers + object.spec.?initContainers.orValue([])
     - name: asksForDevice
       expression: |-
-        (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(container,
+        size(object.spec.?resourceClaims.orValue([])) > 0
+        || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(container,
           [container.?resources.?limits.orValue({}), container.?resources.?requests.orValue({})].exists(amounts,
             amounts.exists(name, name.contains('/') && (name.startsWith('volcano.sh/vgpu-')
               || name.matches("^(amd[.]com/gpu|amd[.]com/gpucores|amd[.]com/gpumem|aws[.]amazon[.]com/neuron|aws[.]amazon[.]com/neuroncore|birentech[.]com/gpu|cambricon[.]com/mlu[.]smlu[.]vcore|cambricon[.]com/mlu[.]smlu[.]vmemory|cambricon[.]com/vmlu|enflame[.]com/drs-gcu|enflame[.]com/gcu|enflame[.]com/gcu-core|enflame[.]com/gcu-memory|enflame[.]com/vgcu|enflame[.]com/vgcu-percentage|huawei[.]com/.+|huawei[.]com/.+-core|huawei[.]com/.+-memory|hygon[.]com/dcucores|hygon[.]com/dcumem|hygon[.]com/dcunum|iluvatar[.]ai/vgpu|iluvatar[.]ai/.+-vgpu|iluvatar[.]ai/.+[.]vCore|iluvatar[.]ai/.+[.]vMem|koordinator[.]sh/gpu|koordinator[.]sh/gpu-core|koordinator[.]sh/gpu-memory|koordinator[.]sh/gpu-memory-ratio|koordinator[.]sh/gpu[.]shared|kunlunxin[.]com/vxpu|kunlunxin[.]com/vxpu-memory|kunlunxin[.]com/xpu|metax-tech[.]com/gpu|metax-tech[.]com/sgpu|metax-tech[.]com/vcore|metax-tech[.]com/vmemory|mthreads[.]com/sgpu-core|mthreads[.]com/sgpu-memory|mthreads[.]com/vgpu|myvendor[.]com/devcores|myvendor[.]com/device|myvendor[.]com/devmem|nvidia[.]com/gpu|nvidia[.]com/gpucores|nvidia[.]com/gpumem|nvidia[.]com/gpumem-percentage|nvidia[.]com/priority|vastaitech[.]com/va)$")))))

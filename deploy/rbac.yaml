@@ -80,6 +80,18 @@ rules:
     resources: [elasticquotas/status, podgroups/status]
     verbs: [patch]
 
+  # Dynamic resource allocation. The first rule is needed even where the API is not served. Claims
+  # are created and deleted only in place of a pod's extended resources.
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, devicetaintrules, resourceclaims, resourceslices]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [create, delete, patch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims/binding, resourceclaims/status]
+    verbs: [patch]
+
   # The levels of the network.
   - apiGroups: [kai.scheduler, kueue.x-k8s.io]
     resources: [topologies]

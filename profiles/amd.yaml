@@ -5,6 +5,7 @@ resources:
   count: amd.com/gpu
   memory: amd.com/gpumem
   cores: amd.com/gpucores
+draDrivers: [gpu.amd.com]
 units: {coresInPercent: true}
 defaults: {count: 1, cores: 100}
 inventory:

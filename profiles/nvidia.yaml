@@ -9,6 +9,7 @@ resources:
   priority: nvidia.com/priority
   koordinator: true
   volcanoAndKai: true
+draDrivers: [gpu.nvidia.com, hami-core-gpu.project-hami.io]
 defaults:
   count: 1
   cores: 0

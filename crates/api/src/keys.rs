@@ -27,3 +27,5 @@ pub const OPEN_TO: &str = "stowage.dev/open-to";
 pub const VOLCANO_SCHEDULER: &str = "volcano";
 /// The name under which pods ask for KAI.
 pub const KAI_SCHEDULER: &str = "kai-scheduler";
+/// In a quota, this joins the name of a DeviceClass to `devices` or to the name of a capacity.
+pub const DEVICE_CLASS_QUOTA: &str = ".deviceclass.resource.k8s.io/";

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 pub mod admission;
+mod cel_selector;
 pub mod config;
 pub mod duration;
 pub mod file;

@@ -60,6 +60,20 @@ pub(crate) const SUBGROUP_DEPTH: Limit = Limit::new(8, "subgroups inside each ot
 /// Every member is matched against it.
 const SUBGROUP_EXPRESSIONS: Limit =
     Limit::new(64, "expressions, values and keys that pick a subgroup's pods");
+/// Of one CEL expression, as in Kubernetes.
+pub(crate) const SELECTOR_LENGTH: Limit = Limit::new(10 * 1024, "bytes");
+/// Of one CEL expression.
+pub(crate) const SELECTOR_DEPTH: Limit = Limit::new(64, "operations inside each other");
+/// Of one pod.
+const RESOURCE_CLAIMS: Limit = Limit::new(32, "ResourceClaims");
+/// Of one ResourceClaim or DeviceClass. Kubernetes allows 32 requests, of 8 alternatives with 32 each.
+pub(crate) const SELECTORS: Limit = Limit::new(256, "selectors");
+/// Of one ResourceClaim, as in Kubernetes.
+pub(crate) const DEVICE_REQUESTS: Limit = Limit::new(32, "requests or constraints");
+/// Of one request, as in Kubernetes.
+pub(crate) const ALTERNATIVES: Limit = Limit::new(8, "alternatives in one request");
+/// Of one ResourceSlice, as in Kubernetes.
+pub(crate) const SLICE_DEVICES: Limit = Limit::new(128, "devices in one slice");
 /// Of one quota.
 pub(crate) const QUOTA_RESOURCES: Limit = Limit::new(64, "resources in one list");
 /// Every pod that might be evicted is matched against it.
@@ -104,6 +118,7 @@ pub fn check_pod(pod: &Pod) -> Result<(), String> {
     check_resources(pod)?;
     LABELS.check(pod.metadata.labels.iter().count())?;
     VOLUMES.check(spec.volumes.len())?;
+    RESOURCE_CLAIMS.check(spec.resource_claims.len())?;
     PORTS.check(pod.all_containers().map(|container| container.ports.len()).sum())?;
     TOLERATIONS.check(spec.tolerations.len())?;
     POD_RULES.check(pod.affinity_terms().count() + spec.topology_spread_constraints.len())?;

@@ -108,8 +108,12 @@ pub enum Call {
     ReserveVolume { volume: ObjectRef, claim: ObjectRef },
     /// Asks the provisioner to create a claim's volume where a node can reach it.
     SelectNode { claim: ObjectRef, node: Name },
-    /// Merges a patch into a pod group or a quota, or into its `status` subresource.
-    PatchCustom { kind: ObjectKind, object: ObjectRef, through_status: bool, patch: Value },
+    /// Merges a patch into an object, or into its `status` subresource.
+    Patch { kind: ObjectKind, object: ObjectRef, through_status: bool, patch: Value },
+    /// Creates a ResourceClaim.
+    CreateClaim { key: ObjectKey, object: Value },
+    /// Deletes a ResourceClaim.
+    DeleteClaim(ObjectRef),
     /// Creates an event.
     CreateEvent(Box<KubeEvent>),
 }
@@ -126,16 +130,18 @@ impl Call {
             Self::ListUnboundPods
             | Self::ListPodsOnNode(_)
             | Self::ReadPod(_)
+            | Self::CreateClaim { .. }
             | Self::CreateEvent(_) => None,
             Self::Bind { pod: target, .. }
             | Self::AnnotatePod { pod: target, .. }
             | Self::LabelPod { pod: target, .. }
             | Self::SetPodStatus { pod: target, .. }
             | Self::DeletePod(target, _)
+            | Self::DeleteClaim(target)
             | Self::AnnotateNode { node: target, .. }
             | Self::ReserveVolume { volume: target, .. }
             | Self::SelectNode { claim: target, .. }
-            | Self::PatchCustom { object: target, .. } => Some(target),
+            | Self::Patch { object: target, .. } => Some(target),
         }
     }
 }

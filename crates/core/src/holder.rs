@@ -11,7 +11,8 @@ use crate::cpu::CpuGrant;
 use crate::device::{Card, CardUse, Catalog, Grant, KindId, Role, Take, Takes, peak};
 use crate::intern::Interned;
 use crate::model::{
-    Amount, InterPod, Moment, Mount, Node, ObjectKey, SchedulingAttributes, Shape, VolumeBinding,
+    Amount, ClaimAllocation, HeldClaim, InterPod, Moment, Mount, Node, ObjectKey,
+    SchedulingAttributes, Shape, VolumeBinding,
 };
 
 /// A node's index in the ledger. The index of a deleted node is given to a later one.
@@ -68,7 +69,7 @@ impl Owner {
 }
 
 /// The three ways in which a holder is counted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum HolderState {
     /// A pod that is bound, or is being bound.
     Active,
@@ -85,6 +86,8 @@ pub(crate) struct Allocation {
     pub grants: Vec<Grant>,
     pub cpus: Option<Arc<CpuGrant>>,
     pub volumes: Vec<VolumeBinding>,
+    /// One for each of the shape's claims.
+    pub claims: Vec<Arc<ClaimAllocation>>,
 }
 
 /// The most that a pod uses of one card at any time. Both indices are positions in the node.
@@ -108,6 +111,8 @@ pub(crate) struct Holder {
     pub grants: Vec<Grant>,
     pub cpus: Option<Arc<CpuGrant>>,
     pub volumes: Vec<VolumeBinding>,
+    /// One for each of the shape's claims.
+    pub claims: Vec<HeldClaim>,
     /// The grants are our own decision, or were once found to agree with the node.
     pub verified: bool,
     /// The pod's ordinary init containers have finished, so their slices are free again.
@@ -136,6 +141,15 @@ pub(crate) struct QuotaUsage {
     pub account: usize,
     /// One amount for each resource that any quota names.
     pub amounts: SmallVec<[Amount; 4]>,
+    /// The same for the claims that it shares and that another pod is charged for. Empty if none.
+    pub shared: Vec<Amount>,
+}
+
+impl QuotaUsage {
+    /// What it has the use of, whoever is charged for that.
+    pub fn held(&self, resource: usize) -> Amount {
+        self.amounts[resource] + self.shared.get(resource).unwrap_or(&0)
+    }
 }
 
 impl Holder {
@@ -148,7 +162,8 @@ impl Holder {
     }
 
     /// The same holder in another place.
-    pub fn at(self, Allocation { node, grants, cpus, volumes }: Allocation) -> Self {
+    pub fn at(mut self, Allocation { node, grants, cpus, volumes, claims }: Allocation) -> Self {
+        self.claims.iter_mut().zip(claims).for_each(|(held, own)| held.allocation = own);
         Self { node, grants, cpus, volumes, ..self }
     }
 
@@ -159,7 +174,12 @@ impl Holder {
             grants: grants.clone(),
             cpus: cpus.clone(),
             volumes: volumes.clone(),
+            claims: self.claims.iter().map(|held| held.allocation.clone()).collect(),
         }
+    }
+
+    pub fn shares_a_claim_with(&self, other: &Self) -> bool {
+        self.claims.iter().any(|own| other.claims.iter().any(|theirs| own.id == theirs.id))
     }
 
     /// Works out what the holder takes of each card of `node`.

@@ -17,7 +17,8 @@
 //! reason                    why a pod waits, as typed values
 //! quota_resource            how a quota measures pods and nodes
 //! holder                    one entry of the ledger, and the ids
-//! model                     pods, nodes and storage
+//! dra                       pools of published devices, and their allocator
+//! model                     pods, nodes, storage and ResourceClaims
 //! cpu device                CPUs and NUMA nodes; cards and their allocator
 //! primitives intern observer settings
 //! ```
@@ -26,6 +27,7 @@
 
 pub mod cpu;
 pub mod device;
+mod dra;
 mod gangs;
 mod holder;
 mod intern;

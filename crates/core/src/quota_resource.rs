@@ -3,8 +3,11 @@
 use crate::device::{
     Ask, Card, CardUse, Catalog, Demand, Grant, KindId, Memory, Slice, Take, Takes, peak,
 };
+use crate::dra::UsedDevice;
 use crate::holder::{Charge, Holder};
-use crate::model::{Amount, CountedCards, Name, Node, Shape};
+use crate::model::{
+    Alternative, Amount, ClaimDemand, CountedCards, DeviceClass, DeviceRequest, Name, Node, Shape,
+};
 
 /// A resource that a quota limits, described by how it is measured.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +22,13 @@ pub enum QuotaResource {
         measure: Measure,
         /// Count only the cards of this model.
         model: Option<ModelFilter>,
+    },
+    /// By the devices that the pod's ResourceClaims were given through one DeviceClass.
+    Claimed {
+        /// The name of the class.
+        class: Name,
+        /// The capacity that is summed. With `None`, each device or share of one counts as one.
+        capacity: Option<Name>,
     },
 }
 
@@ -67,19 +77,118 @@ impl Measure {
 }
 
 impl QuotaResource {
-    /// What a pod costs when it has `charges` on `node`.
+    /// What devices cost that claims have been given.
+    pub(crate) fn cost_of_claims(&self, devices: &[UsedDevice<'_>]) -> Amount {
+        devices.iter().filter_map(|used| self.cost_of_device(used)).sum()
+    }
+
+    fn cost_of_device(&self, used: &UsedDevice<'_>) -> Option<Amount> {
+        let (kind, measure, model) = match self {
+            Self::Claimed { class, capacity } if *class == used.class.name => {
+                return Some(
+                    capacity.as_ref().map_or(1, |name| whole_units(used.capacity(name).0)),
+                );
+            }
+            Self::Device { kind, measure, model } if !used.is_extended_resource => {
+                (kind, measure, model)
+            }
+            _ => return None,
+        };
+        let own_model = used.device.and_then(|device| device.model()).map_or("", |own| own);
+        if used.device.map_or(used.class.kind, |device| device.kind) != Some(*kind)
+            || !is_model(own_model, model.as_ref())
+        {
+            return None;
+        }
+        let percent =
+            |(taken, all): (Amount, Amount)| (all > 0).then(|| (100 * taken + all - 1) / all);
+        Some(match measure {
+            Measure::Count => 1,
+            Measure::Memory => whole_units(used.capacity("memory").0) >> 20,
+            Measure::MemoryPercent => percent(used.capacity("memory")).unwrap_or(100),
+            Measure::Cores => {
+                percent(used.capacity("cores")).or(percent(used.capacity("memory"))).unwrap_or(100)
+            }
+        })
+    }
+
+    /// The least that a pod's claims can cost. One that it shares may have been paid for already.
+    fn least_of_claims(&self, shape: &Shape) -> Amount {
+        let of_alternative = |claim: &ClaimDemand, own: &Alternative| {
+            let asked = |name: &str| {
+                own.capacities.iter().find(|it| *it.0 == *name).map_or(0, |it| whole_units(it.1))
+            };
+            let each = match self {
+                _ if own.admin_access
+                    || !claim.class_of(own).is_some_and(|class| self.covers(class)) =>
+                {
+                    0
+                }
+                Self::Claimed { capacity, .. } => capacity.as_deref().map_or(1, asked),
+                Self::Device { measure: Measure::Count, model: None, .. } => 1,
+                Self::Device { measure: Measure::Memory, model: None, .. } => asked("memory") >> 20,
+                _ => 0,
+            };
+            each * Amount::from(own.count.unwrap_or(1))
+        };
+        let of_claim = |claim: &ClaimDemand| -> Amount {
+            let least = |own: &DeviceRequest| {
+                own.alternatives.iter().map(|it| of_alternative(claim, it)).min()
+            };
+            claim
+                .spec
+                .requests
+                .iter()
+                .filter(|own| own.instead_of.is_none())
+                .filter_map(least)
+                .sum()
+        };
+        shape.claims.iter().filter(|claim| claim.shared.is_none()).map(of_claim).sum()
+    }
+
+    /// Whether the pod's claims could cost more than [`Self::estimate`] says.
+    pub(crate) fn is_known_only_once_allocated(&self, shape: &Shape) -> bool {
+        let is_count = matches!(
+            self,
+            Self::Claimed { capacity: None, .. }
+                | Self::Device { measure: Measure::Count, model: None, .. }
+        );
+        let is_exact = |claim: &ClaimDemand| {
+            let is_one_count = |own: &DeviceRequest| {
+                own.instead_of.is_none()
+                    && matches!(&own.alternatives[..], [only] if only.count.is_some())
+            };
+            is_count && claim.shared.is_none() && claim.spec.requests.iter().all(is_one_count)
+        };
+        let is_measured = |claim: &&ClaimDemand| {
+            let is_paid = claim.spec.is_for_extended_resources && self.kind().is_some();
+            !is_paid && claim.classes.iter().any(|class| self.covers(class))
+        };
+        !shape.claims.iter().filter(is_measured).all(is_exact)
+    }
+
+    /// Whether it is known to measure the devices of this class.
+    pub(crate) fn covers(&self, class: &DeviceClass) -> bool {
+        match self {
+            Self::Plain(_) => false,
+            Self::Device { kind, .. } => class.kind == Some(*kind),
+            Self::Claimed { class: name, .. } => *name == class.name,
+        }
+    }
+
+    /// What a pod costs, without its claims, when it has `charges` on `node`.
     pub(crate) fn cost(&self, shape: &Shape, node: &Node, charges: &[Charge]) -> Amount {
-        let Self::Device { kind, measure, model } = self else { return self.estimate(shape, 0) };
+        let Self::Device { kind, measure, model } = self else { return self.asked(shape, 0) };
         let Some((position, inventory)) = node.inventory(*kind) else {
             let cards = described(node, *kind);
             let on_these = Self::Device { kind: *kind, measure: *measure, model: None };
-            let given = on_these.estimate(shape, cards.memory.unwrap_or(0));
+            let given = on_these.asked(shape, cards.memory.unwrap_or(0));
             let applies = is_model(cards.model.as_deref().unwrap_or_default(), model.as_ref());
             return requested_by_name(shape, model.as_ref()) + if applies { given } else { 0 };
         };
         // The kubelet's count holds even for a pod whose cards are not known.
         if *measure == Measure::Count && model.is_none() {
-            return self.estimate(shape, 0);
+            return self.asked(shape, 0);
         }
         let card = |charge: &Charge| &inventory.cards[charge.card];
         let counted = charges.iter().filter(|charge| {
@@ -143,8 +252,13 @@ impl QuotaResource {
 
     /// What a pod would cost on cards of `card_memory` MiB. With zero, the least that it can cost.
     pub(crate) fn estimate(&self, shape: &Shape, card_memory: u32) -> Amount {
+        self.asked(shape, card_memory) + self.least_of_claims(shape)
+    }
+
+    fn asked(&self, shape: &Shape, card_memory: u32) -> Amount {
         match self {
             Self::Plain(name) => shape.requests.get(name),
+            Self::Claimed { .. } => 0,
             Self::Device { model: model @ Some(_), .. } => requested_by_name(shape, model.as_ref()),
             Self::Device { kind, measure, model: None } => {
                 let demand = shape.devices.iter().find(|demand| demand.kind == *kind);
@@ -159,25 +273,36 @@ impl QuotaResource {
 
     /// Whether the pod could cost anything at all.
     pub(crate) fn applies_to(&self, shape: &Shape) -> bool {
-        match self {
-            Self::Plain(name) => shape.requests.get(name) > 0,
-            Self::Device { kind, model, .. } => {
-                shape.devices.iter().any(|demand| demand.kind == *kind)
-                    || requested_by_name(shape, model.as_ref()) > 0
+        let mut classes = shape.claims.iter().flat_map(|claim| &claim.classes);
+        classes.any(|class| self.covers(class))
+            || match self {
+                Self::Plain(name) => shape.requests.get(name) > 0,
+                Self::Claimed { .. } => false,
+                Self::Device { kind, model, .. } => {
+                    shape.devices.iter().any(|demand| demand.kind == *kind)
+                        || requested_by_name(shape, model.as_ref()) > 0
+                }
             }
-        }
     }
 
     /// Whether it counts cards, and the pod asks for parts of them.
     pub(crate) fn counts_slices_of(&self, shape: &Shape) -> bool {
-        matches!(self, Self::Device { kind, measure: Measure::Count, .. }
-            if shape.devices.iter().any(|demand| demand.kind == *kind && !demand.whole))
+        let mut alternatives = shape.claims.iter().flat_map(|claim| claim.spec.alternatives());
+        let claims_shares = alternatives.any(|own| !own.capacities.is_empty());
+        match self {
+            Self::Device { kind, measure: Measure::Count, .. } => {
+                claims_shares
+                    || shape.devices.iter().any(|demand| demand.kind == *kind && !demand.whole)
+            }
+            resource => claims_shares && matches!(resource, Self::Claimed { capacity: None, .. }),
+        }
     }
 
-    /// How much `node` has.
+    /// How much `node` has, without what DRA drivers publish.
     pub(crate) fn capacity(&self, node: &Node, catalog: &Catalog) -> Amount {
         let (id, measure, model) = match self {
             Self::Plain(name) => return node.allocatable.get(name),
+            Self::Claimed { .. } => return 0,
             Self::Device { kind, measure, model } => (*kind, *measure, model.as_ref()),
         };
         let by_name = model.map_or(0, |model| node.allocatable.get(&model.resource));
@@ -198,6 +323,10 @@ impl QuotaResource {
         let count = node.allocatable.get(&catalog[id].count_resource);
         by_name + count * measure.of(each.into(), memory)
     }
+}
+
+fn whole_units(thousandths: Amount) -> Amount {
+    (thousandths + 999) / 1000
 }
 
 fn described(node: &Node, kind: KindId) -> CountedCards {

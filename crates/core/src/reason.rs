@@ -2,8 +2,9 @@
 
 use crate::cpu::CpuRejection;
 use crate::device::{CardCheck, CardFilter, CardRejections, KindId};
-pub use crate::model::Blocker;
+pub use crate::dra::{ClaimRejection, Shortfall};
 use crate::model::{Amount, Exclusive, Name, ObjectKey, Taint};
+pub use crate::model::{Blocker, ClaimBlocker};
 use crate::quota_resource::{QuotaResource, Unmeasurable};
 
 /// Why a pod waits.
@@ -335,6 +336,8 @@ pub enum Rejection {
     OutsideDomain(Gathering),
     /// Its devices of one kind cannot serve the pod.
     Device(KindId, DeviceRejection),
+    /// Its published devices cannot serve one of the pod's ResourceClaims.
+    Claim(Box<ClaimRejection>),
     /// It has too little of a resource.
     Resource {
         /// Such as `cpu` or `memory`.
@@ -377,6 +380,8 @@ pub enum DeviceRejection {
     Closed(Name),
     /// This pod uses some of them, and nothing says which.
     Unaccounted(ObjectKey),
+    /// ResourceClaims use some of them, and nothing says which.
+    Claimed,
     /// The node reports only their number, so they cannot be sliced or chosen.
     OnlyCounted,
     /// The node reports only their number, and too few are free.
@@ -424,6 +429,10 @@ impl Rejection {
                 why.asked = why.asked.and_then(|own| Ok(own.min(other.asked?)));
                 true
             }
+            (Self::Claim(own), Self::Claim(other)) => {
+                (&own.claim, &own.request) == (&other.claim, &other.request)
+                    && own.why.absorb(&other.why)
+            }
             (Self::Cpus(why), Self::Cpus(other)) => why.absorb(other),
             (Self::Taint(taint), Self::Taint(other)) => taint.key == other.key,
             (own, other) => own == other,
@@ -436,7 +445,13 @@ impl Rejection {
             Self::Cordoned | Self::Taint(_) | Self::NodeAffinity | Self::OutsideDomain(_) => (0, 0),
             Self::Device(_, DeviceRejection::Absent | DeviceRejection::OnlyCounted) => (1, 0),
             Self::Device(_, DeviceRejection::Filtered(..)) => (1, 1),
-            Self::Device(_, DeviceRejection::Closed(_) | DeviceRejection::Unaccounted(_)) => (2, 0),
+            Self::Device(
+                _,
+                DeviceRejection::Closed(_)
+                | DeviceRejection::Unaccounted(_)
+                | DeviceRejection::Claimed,
+            ) => (2, 0),
+            Self::Claim(own) => (3, own.why.nearness()),
             Self::Device(_, DeviceRejection::Cards(rejections)) => {
                 (3, rejections.nearest().map_or(0, |check| check as u8))
             }

@@ -9,7 +9,8 @@ use crate::device::{Card, CardUse, Grant, Inventory, KindId, Role};
 use crate::holder::{Charges, EquivalenceClass};
 use crate::intern::Interned;
 use crate::model::{
-    Amount, GangSpec, Moment, Name, Node, ObjectKey, Resources, SchedulingAttributes, Shape,
+    Amount, Device, GangSpec, HeldClaim, Moment, Name, Node, ObjectKey, Resources,
+    SchedulingAttributes, Shape,
 };
 use crate::quota::{CapReport, QuotaReport};
 use crate::reason::Reason;
@@ -27,6 +28,8 @@ pub struct Snapshot {
     pub gangs: Vec<GangView>,
     /// The elastic quotas.
     pub quotas: Vec<QuotaReport>,
+    /// The devices of the pools that several nodes reach.
+    pub shared_devices: Vec<PublishedDevice>,
     /// The caps on namespaces.
     pub caps: Vec<CapReport>,
 }
@@ -42,8 +45,38 @@ pub struct NodeReport {
     pub requested: Resources,
     /// What is held of each card, parallel to the node's inventories.
     pub cards: Vec<Vec<CardUse>>,
+    /// The devices that DRA drivers publish for this node alone.
+    pub published: Vec<PublishedDevice>,
     /// For each kind that the node only counts: the kind, how many are held, how many there are.
     pub counted: Vec<(KindId, Amount, Amount)>,
+}
+
+/// A device that a DRA driver publishes, and what claims take of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PublishedDevice {
+    /// Its name, attributes and capacities.
+    pub device: Arc<Device>,
+    /// Whether a further claim could have any of it.
+    pub state: DeviceState,
+    /// What is taken of each of its capacities, in thousandths.
+    pub used: Vec<Amount>,
+}
+
+/// Whether a further claim could have any of a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DeviceState {
+    /// No claim has any of it.
+    Free,
+    /// Claims have shares of it.
+    Shared,
+    /// A claim has all of it.
+    Allocated,
+    /// It is a partition that overlaps one in use.
+    Blocked,
+    /// It is free, and has a taint that keeps claims away.
+    Tainted,
+    /// Its pool is broken, or it has a field that we cannot follow.
+    Unusable,
 }
 
 /// A node and the pods on it.
@@ -78,6 +111,8 @@ pub struct AssignedPod {
     pub grants: Vec<Grant>,
     /// Its exclusive CPUs and its share of each NUMA node. `None` if it may use the whole node.
     pub cpus: Option<Arc<CpuGrant>>,
+    /// Its ResourceClaims, with their devices.
+    pub claims: Vec<HeldClaim>,
     /// Its ordinary init containers have all finished.
     pub initialised: bool,
     /// It uses cards, but has no record of which ones.

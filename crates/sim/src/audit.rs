@@ -90,7 +90,9 @@ impl<'a> Auditor<'a> {
             let promised =
                 own + node.pods.values().filter_map(|other| other.get(&what)).sum::<Amount>();
             let capacity = node.capacity.get(&what).copied().unwrap_or(0);
-            if promised > capacity {
+            let is_claimed_instead =
+                capacity == 0 && pod.status.extended_resource_claim_status.is_some();
+            if promised > capacity && !is_claimed_instead {
                 let pod = pod.metadata.key().to_string();
                 return Err(Overcommit { pod, node: name.clone(), what, promised, capacity });
             }

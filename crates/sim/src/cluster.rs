@@ -10,7 +10,9 @@ use stowage_api::objects::{Object, PodStatus, Text};
 use stowage_api::protocol::cpus;
 use stowage_api::wording::{self, Reader};
 use stowage_api::{Context, Translator, admission, keys, peers, translate};
-use stowage_core::model::{Labels, Moment, Name, Network, ObjectKey, Placement, PodState};
+use stowage_core::model::{
+    DraChange, Labels, Moment, Name, Network, ObjectKey, Placement, PodState, ResourceSlice,
+};
 use stowage_core::reason::{Blocker, Reason};
 use stowage_core::{Action, Event, Scheduler};
 
@@ -20,6 +22,7 @@ use crate::claims::Claims;
 use crate::history::{Change, Decision, History};
 use crate::outcome::{Outcome, PodOutcome, State};
 use crate::pod_set::Stage;
+use crate::resource_claims::ResourceClaims;
 use crate::store::Store;
 use crate::timeline::{ARRIVES_AFTER, Due, RUNS_FOR, STOPS_IN, Timeline, duration_in};
 
@@ -45,6 +48,7 @@ pub(crate) struct Cluster<'a> {
     auditor: Auditor<'a>,
     store: Store,
     claims: Claims,
+    resource_claims: ResourceClaims<'a>,
     budgets: Budgets,
     timeline: Timeline,
     history: History,
@@ -62,6 +66,11 @@ impl<'a> Cluster<'a> {
             scheduler: Scheduler::new(translator.catalog(), translator.settings()),
             auditor: Auditor::new(translator),
             claims: Claims::new(&mut store.objects),
+            resource_claims: ResourceClaims::new(
+                translator,
+                &store.objects,
+                std::mem::take(&mut store.resource_claim_templates),
+            ),
             budgets: Budgets::new(&store.objects),
             store,
             timeline: Timeline::default(),
@@ -178,14 +187,17 @@ impl<'a> Cluster<'a> {
             None
         };
         let is_node = matches!(object, Object::Node(_));
-        let is_quota_or_gang = matches!(
+        let may_come_later = matches!(
             object,
             Object::PodGroup(..)
                 | Object::ElasticQuota(..)
                 | Object::Queue(..)
                 | Object::ResourceQuota(_)
+                | Object::ResourceSlice(_)
+                | Object::DeviceClass(_)
+                | Object::DeviceTaintRule(..)
         );
-        let arrival = time(ARRIVES_AFTER, is_node || is_quota_or_gang).unwrap_or_default();
+        let arrival = time(ARRIVES_AFTER, is_node || may_come_later).unwrap_or_default();
         self.timeline.add(arrival, Due::ObjectArrives(position));
         if let Some(stay) = time(RUNS_FOR, is_node) {
             // Endings come before arrivals, so a node that stayed no time would never leave.
@@ -224,6 +236,12 @@ impl<'a> Cluster<'a> {
         let event = self.translator.event(object);
         if let Event::Network(id, Some(Network { problem: Some(cause), .. })) = &event {
             warnings.push(format!("{id} cannot be used: {cause}"));
+        }
+        if let Event::Dra(change) = &event
+            && let DraChange::Slice(_, Some(ResourceSlice { pool, problem: Some(cause), .. })) =
+                &**change
+        {
+            warnings.push(format!("pool {pool} cannot be used: {cause}"));
         }
         self.scheduler.handle(event);
     }
@@ -308,6 +326,10 @@ impl<'a> Cluster<'a> {
         for claim in self.claims.prepare(pod, &templates) {
             self.scheduler.handle(self.translator.event(&claim));
         }
+        match self.resource_claims.generate(pod) {
+            Ok(events) => events.into_iter().for_each(|event| self.scheduler.handle(event)),
+            Err(refusal) => _ = stored.refusal.get_or_insert(refusal),
+        }
         let event = self.translator.pod(pod, CONTEXT);
         let denial = || admission::review(self.translator.profiles(), pod).err();
         let excess = || self.translator.check_limits(pod).err();
@@ -336,7 +358,10 @@ impl<'a> Cluster<'a> {
         annotations.iter().for_each(|(key, value)| pod.metadata.annotations.insert(key, &**value));
         self.progress[position].outcome.annotations = annotations;
         pod.spec.node_name = Text(placement.node.name.clone());
-        pod.status = PodStatus { phase: "Running".into(), ..PodStatus::default() };
+        let resource_claim_statuses = std::mem::take(&mut pod.status.resource_claim_statuses);
+        pod.status =
+            PodStatus { phase: "Running".into(), resource_claim_statuses, ..PodStatus::default() };
+        self.resource_claims.allocate(pod, placement, wall_time(self.now));
         self.auditor.check(pod)?;
         self.start(position);
         Ok(())
@@ -353,6 +378,11 @@ impl<'a> Cluster<'a> {
         if let Some(time) = progress.runs_for {
             self.timeline.add(self.now.saturating_add(time), Due::PodFinishes(position));
         }
+        self.resource_claims
+            .reserve(pod)
+            .into_iter()
+            .for_each(|event| self.scheduler.handle(event));
+        outcome.claims = self.resource_claims.outcomes(pod);
         self.auditor.add_running(pod);
         self.scheduler.handle(self.translator.pod(pod, CONTEXT));
         self.count_in_budgets(position, 0, 1);
@@ -411,6 +441,10 @@ impl<'a> Cluster<'a> {
             pod.status.phase = phase.into();
             self.auditor.remove(pod);
             self.scheduler.handle(self.translator.pod(pod, CONTEXT));
+            self.resource_claims
+                .release(pod)
+                .into_iter()
+                .for_each(|event| self.scheduler.handle(event));
             self.history.note_change(change);
         }
     }

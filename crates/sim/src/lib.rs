@@ -14,10 +14,11 @@ pub mod manifest;
 mod outcome;
 mod pod_set;
 pub mod replay;
+mod resource_claims;
 mod run;
 mod store;
 mod timeline;
 
 pub use audit::Overcommit;
-pub use outcome::{Outcome, PodOutcome, State};
+pub use outcome::{ClaimOutcome, Outcome, PodOutcome, State};
 pub use run::{Failure, Options, simulate, simulate_with};

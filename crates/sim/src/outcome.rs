@@ -56,11 +56,22 @@ pub struct PodOutcome {
     pub ended_at: Option<Duration>,
     /// What its Binding carried.
     pub annotations: BTreeMap<String, String>,
+    /// The ResourceClaims with which it was bound.
+    pub claims: Vec<ClaimOutcome>,
     /// Why it waits or was refused.
     pub message: Option<String>,
     /// Why it was evicted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eviction: Option<String>,
+}
+
+/// What one of a pod's ResourceClaims was given.
+#[derive(Debug, Serialize)]
+pub struct ClaimOutcome {
+    /// One that is made from a template is called `POD-ENTRY`.
+    pub name: Name,
+    /// What its `status.allocation` would be.
+    pub allocation: serde_json::Value,
 }
 
 /// Where a pod stands.

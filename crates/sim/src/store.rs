@@ -3,7 +3,9 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use stowage_api::objects::{Meta, Object, ObjectKind, Pod, PriorityClass, Text};
+use stowage_api::objects::{
+    Meta, Object, ObjectKind, Pod, PriorityClass, ResourceClaimTemplate, Text,
+};
 use stowage_api::wording::counted;
 use stowage_core::model::ObjectKey;
 
@@ -41,6 +43,7 @@ pub(crate) struct Store {
     pub pods: Vec<StoredPod>,
     /// Everything but pods.
     pub objects: Vec<Object>,
+    pub resource_claim_templates: Vec<Box<ResourceClaimTemplate>>,
     pub broken: Vec<Broken>,
     pub warnings: Vec<String>,
     sets: Vec<StoredSet>,
@@ -92,6 +95,7 @@ impl Store {
                 Item::Generated(group) if !groups.contains(&group.meta().key()) => {
                     store.add_object(group)
                 }
+                Item::ClaimTemplate(template) => store.resource_claim_templates.push(template),
                 Item::Unreadable(broken) => store.add_broken(*broken),
                 Item::PodSet(set) => {
                     let meta = &set.workload.metadata;

@@ -123,8 +123,10 @@ fn review_pod(
         false => (Cow::Borrowed(&pod), Admitted::default()),
     };
     let is_workload = admitted.uses_devices || !is_part_of_node(&pod, &request.object);
-    let is_taken =
-        admitted.uses_devices || (takes_all && is_workload && can_place(&pod, &request.object));
+    // Nothing in Kubernetes keeps two schedulers from giving one device to two claims.
+    let has_claims = !pod.spec.resource_claims.is_empty() && pod.spec.node_name.is_empty();
+    let is_taken = admitted.uses_devices
+        || (takes_all && (has_claims || (is_workload && can_place(&pod, &request.object))));
     let rename = routing.scheduler_names.first().filter(|_| is_taken && unclaimed);
 
     let mut changed = request.object.clone();
@@ -170,7 +172,6 @@ fn can_place(Pod { spec, .. }: &Pod, json: &Value) -> bool {
         json["spec"]["hostNetwork"] == true && owners.any(|owner| owner["kind"] == "DaemonSet");
     !may_provide_network
         && spec.node_name.is_empty()
-        && spec.resource_claims.is_empty()
         && spec.workload_ref.is_none()
         && spec.scheduling_group.is_none()
 }

@@ -112,7 +112,7 @@ async fn no_workload_opts_out_of_admit_and_the_parts_of_a_node_are_left_alone() 
         (labelled.clone(), "stowage"),
         (with("schedulerName", "another".into()), "another"),
         (with("nodeName", "n".into()), "default-scheduler"),
-        (with("resourceClaims", json!([{"name": "c"}])), "default-scheduler"),
+        (with("resourceClaims", json!([{"name": "c"}])), "stowage"),
     ] {
         let spec = admit_at("/admit", written).await.unwrap()["spec"].take();
         assert_eq!(

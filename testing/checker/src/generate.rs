@@ -19,6 +19,7 @@ const TEAMS: [&str; 4] = ["a", "b", "c", "d"];
 const SELFISH: &str = "d";
 /// That of `system-cluster-critical`, which any tenant may name.
 const SYSTEM_PRIORITY: i32 = 2_000_000_000;
+const PERCENT_WITH_CLAIMS: u32 = 20;
 const LEVELS: [Level; 4] = [Level::Zone, Level::Zone, Level::Rack, Level::Node];
 /// Some are shared, so that things happen at the same instant, and some lie beyond the five minutes
 /// after which a gang has capacity reserved.
@@ -109,7 +110,21 @@ impl Generator {
         if self.features.contains(&Feature::PeersObjects) {
             self.use_peers_objects();
         }
+        if self.chance(PERCENT_WITH_CLAIMS) {
+            self.use_claims();
+        }
         self.scenario
+    }
+
+    /// Leaves out what only a device plugin has: cards that are only counted, CPUs beside the cards,
+    /// and the rule that a slice without cores needs a card with some left.
+    fn use_claims(&mut self) {
+        self.scenario.uses_claims = true;
+        self.scenario.nodes.iter_mut().for_each(|node| node.only_counts = false);
+        for workload in self.scenario.workloads.iter_mut().filter(|own| own.cards > 0) {
+            workload.is_pinned = false;
+            workload.slice.iter_mut().for_each(|slice| slice.cores = slice.cores.max(10));
+        }
     }
 
     /// Turns quotas and gangs into Volcano's and KAI's, with what only those can say.

@@ -83,6 +83,7 @@ fn trace(outcome: Outcome) -> Trace {
         name: pod.name.to_string(),
         node: pod.node.map(|node| node.to_string()),
         annotations: pod.annotations,
+        allocation: pod.claims.into_iter().next().map(|claim| claim.allocation),
         message: pod.message,
     });
     let change = |change: Change| match change {

@@ -26,6 +26,8 @@ parts! {
         pub quotas: Vec<Quota>,
         /// They are written as Volcano's queues.
         pub quotas_are_queues: bool,
+        /// A DRA driver publishes the cards, and pods ask for them with ResourceClaims.
+        pub uses_claims: bool,
         pub namespace_caps: Vec<NamespaceCap>,
         pub budgets: Vec<Budget>,
         pub gangs: Vec<Gang>,
@@ -270,7 +272,14 @@ impl Scenario {
                 && own.slice.as_ref().is_none_or(|slice| slice.memory > 0)
                 && own.gang.as_ref().is_none_or(|gang| self.gang(gang).is_some_and(is_beside))
         };
+        let suits_claims = |own: &Workload| {
+            (own.cards == 0 || !own.is_pinned)
+                && own.slice.as_ref().is_none_or(|slice| slice.cores > 0)
+        };
         !self.nodes.is_empty()
+            && (!self.uses_claims
+                || (self.workloads.iter().all(suits_claims)
+                    && !self.nodes.iter().any(|own| own.only_counts)))
             && self.nodes.iter().all(node)
             && self.quotas.iter().all(quota)
             && self.gangs.iter().all(gang)

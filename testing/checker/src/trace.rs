@@ -21,6 +21,8 @@ pub struct Pod {
     pub node: Option<String>,
     /// What its Binding carried.
     pub annotations: BTreeMap<String, String>,
+    /// What its ResourceClaim was given.
+    pub allocation: Option<serde_json::Value>,
     /// Why it waits.
     pub message: Option<String>,
 }

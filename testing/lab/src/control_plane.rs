@@ -19,6 +19,10 @@ const LOG_LINES_SHOWN: usize = 8;
 /// writes a second.
 const CLIENT_QPS: u32 = 5000;
 
+/// The parts of dynamic resource allocation that Kubernetes 1.34 has, and leaves off.
+const DRA_GATES: &str = "--feature-gates=DRAPartitionableDevices=true,DRADeviceTaints=true,\
+    DRAConsumableCapacity=true,DRADeviceBindingConditions=true,DRAExtendedResource=true";
+
 static PROGRAMS: LazyLock<PathBuf> =
     LazyLock::new(|| programs::folder().unwrap_or_else(|error| panic!("{error}")));
 
@@ -58,12 +62,21 @@ struct Setup {
     api_port: Port,
     etcd_port: Port,
     etcd_peer_port: Port,
+    has_dra_gates: bool,
 }
 
 impl ControlPlane {
     /// Starts one and waits until pods can be created in the default namespace.
     pub fn start() -> Self {
-        let setup = Setup::new();
+        Self::start_with(Setup::new())
+    }
+
+    /// The same with every feature of dynamic resource allocation.
+    pub fn start_with_all_of_dra() -> Self {
+        Self::start_with(Setup { has_dra_gates: true, ..Setup::new() })
+    }
+
+    fn start_with(setup: Setup) -> Self {
         let etcd = setup.start_etcd();
         let (api_server, api) = setup.start_api_server();
         api.create_default_account("default");
@@ -150,7 +163,7 @@ impl ControlPlane {
         let mut command = program("kube-scheduler");
         // It is measured beside Stowage, so it collects its garbage as it does anywhere else.
         command.env_remove("GOGC");
-        command.arg("--config").arg(file);
+        command.arg("--config").arg(file).args(self.setup.feature_gates());
         command
     }
 
@@ -164,6 +177,7 @@ impl ControlPlane {
             format!("--kube-api-qps={CLIENT_QPS}"),
             format!("--kube-api-burst={CLIENT_QPS}"),
         ]);
+        command.args(self.setup.feature_gates());
         Process::spawn(&mut command, LOG_LINES_SHOWN)
     }
 
@@ -189,6 +203,7 @@ impl Setup {
             api_port: Port::claim(),
             etcd_port: Port::claim(),
             etcd_peer_port: Port::claim(),
+            has_dra_gates: false,
         };
         let folder = setup.folder.path();
         // Each control plane has its own token, so that a leftover client of an earlier test cannot
@@ -198,6 +213,10 @@ impl Setup {
             .expect("a token file");
         setup.write_kubeconfig(&setup.kubeconfig(), &token);
         setup
+    }
+
+    fn feature_gates(&self) -> Option<&'static str> {
+        self.has_dra_gates.then_some(DRA_GATES)
     }
 
     fn write_kubeconfig(&self, path: &Path, token: &str) {
@@ -258,6 +277,9 @@ impl Setup {
             "--disable-admission-plugins=TaintNodesByCondition,StorageObjectInUseProtection",
             "--allow-privileged=true",
         ]);
+        if let Some(gates) = self.feature_gates() {
+            command.args([gates, "--runtime-config=resource.k8s.io/v1alpha3=true"]);
+        }
         let mut server = Process::spawn(&mut command, LOG_LINES_SHOWN);
         let mut ready = None;
         server.wait_until_ready(|| {

@@ -17,6 +17,7 @@ mod bind_log;
 mod browser;
 mod component;
 mod control_plane;
+pub mod dra;
 mod dry_run;
 mod hami;
 mod kubelet;

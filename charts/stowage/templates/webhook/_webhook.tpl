@@ -68,9 +68,10 @@ matchExpressions:
 object.spec.schedulerName in {{ toJson $names }}
 {{- end }}
 
-{{/* CEL: the pod asks for a device. The cheap test for a slash spares cpu and memory the long expression. */}}
+{{/* CEL: the pod asks for a device, by a claim or by a resource. The cheap test for a slash spares cpu and memory the long expression. */}}
 {{- define "stowage.webhook.asksForDevice" -}}
-(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(container,
+size(object.spec.?resourceClaims.orValue([])) > 0
+|| (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(container,
   [container.?resources.?limits.orValue({}), container.?resources.?requests.orValue({})].exists(amounts,
     amounts.exists(name, name.contains('/') && (name.startsWith('volcano.sh/vgpu-')
       || name.matches({{ include "stowage.deviceResources" . | quote }})))))

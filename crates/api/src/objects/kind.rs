@@ -87,6 +87,14 @@ impl OwnerKind {
     }
 }
 
+/// The versions in which Kubernetes has served a DeviceTaintRule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum TaintRuleApi {
+    Alpha,
+    Beta,
+    V1,
+}
+
 /// The API groups that define an ElasticQuota.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum QuotaApi {
@@ -119,10 +127,14 @@ pub enum ObjectKind {
     Network(NetworkApi),
     HyperNode,
     Owner(OwnerKind),
+    DeviceClass,
+    ResourceSlice,
+    DeviceTaintRule(TaintRuleApi),
+    ResourceClaim,
 }
 
 impl ObjectKind {
-    pub const ALL: [Self; 42] = [
+    pub const ALL: [Self; 48] = [
         Self::Namespace,
         Self::Node,
         Self::Pod,
@@ -165,6 +177,12 @@ impl ObjectKind {
         Self::Owner(OwnerKind::MpiJobV1),
         Self::Owner(OwnerKind::MpiJob),
         Self::Owner(OwnerKind::KueueWorkload),
+        Self::DeviceClass,
+        Self::ResourceSlice,
+        Self::DeviceTaintRule(TaintRuleApi::V1),
+        Self::DeviceTaintRule(TaintRuleApi::Beta),
+        Self::DeviceTaintRule(TaintRuleApi::Alpha),
+        Self::ResourceClaim,
     ];
 
     /// Its `apiVersion`, its `kind`, and its name in URLs.
@@ -174,6 +192,7 @@ impl ObjectKind {
         const X_K8S: &str = "scheduling.x-k8s.io/v1alpha1";
         const VOLCANO: &str = "scheduling.volcano.sh/v1beta1";
         const TOPOLOGY: &str = "topology.node.k8s.io/v1alpha2";
+        const DRA: &str = "resource.k8s.io/v1";
         match self {
             Self::Namespace => ("v1", "Namespace", "namespaces"),
             Self::Node => ("v1", "Node", "nodes"),
@@ -216,6 +235,17 @@ impl ObjectKind {
             ),
             Self::HyperNode => ("topology.volcano.sh/v1alpha1", "HyperNode", "hypernodes"),
             Self::Owner(kind) => kind.names(),
+            Self::DeviceClass => (DRA, "DeviceClass", "deviceclasses"),
+            Self::ResourceSlice => (DRA, "ResourceSlice", "resourceslices"),
+            Self::ResourceClaim => (DRA, "ResourceClaim", "resourceclaims"),
+            Self::DeviceTaintRule(api) => {
+                let version = match api {
+                    TaintRuleApi::Alpha => "resource.k8s.io/v1alpha3",
+                    TaintRuleApi::Beta => "resource.k8s.io/v1beta2",
+                    TaintRuleApi::V1 => DRA,
+                };
+                (version, "DeviceTaintRule", "devicetaintrules")
+            }
         }
     }
 
@@ -243,6 +273,7 @@ impl ObjectKind {
         match self {
             Self::Owner(kind) => !kind.is_built_in(),
             Self::PodGroup(_) | Self::ElasticQuota(_) | Self::Queue(_) => true,
+            kind if kind.group() == Self::ResourceClaim.group() => true,
             kind => matches!(kind, Self::Topology | Self::Network(_) | Self::HyperNode),
         }
     }
@@ -250,6 +281,6 @@ impl ObjectKind {
     pub fn is_namespaced(self) -> bool {
         matches!(self, Self::PodGroup(_) | Self::ElasticQuota(_) | Self::Owner(_))
             || matches!(self, Self::Pod | Self::Claim | Self::StorageCapacity)
-            || matches!(self, Self::DisruptionBudget | Self::ResourceQuota)
+            || matches!(self, Self::DisruptionBudget | Self::ResourceQuota | Self::ResourceClaim)
     }
 }

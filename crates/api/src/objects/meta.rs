@@ -17,6 +17,7 @@ slim! {
         labels: TextMap,
         annotations: TextMap,
         owner_references: Vec<OwnerReference>,
+        finalizers: Vec<Text>,
     }
 
     struct OwnerReference {

@@ -22,6 +22,7 @@ macro_rules! slim {
 }
 
 mod batch;
+mod dra;
 mod kind;
 mod meta;
 mod network;
@@ -38,7 +39,8 @@ mod workload;
 use serde::{Deserialize, Deserializer};
 
 pub use batch::*;
-pub use kind::{GroupApi, NetworkApi, ObjectKind, OwnerKind, QueueApi, QuotaApi};
+pub use dra::*;
+pub use kind::{GroupApi, NetworkApi, ObjectKind, OwnerKind, QueueApi, QuotaApi, TaintRuleApi};
 pub use meta::*;
 pub use network::*;
 pub use node::*;

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Deserializer};
 
 use super::{
-    Claim, CsiDriver, CsiNode, DisruptionBudget, ElasticQuota, GroupApi, HyperNode, Meta, MetaOnly,
-    Network, NetworkApi, Node, ObjectKind, Owner, OwnerKind, Pod, PodGroup, PriorityClass, Queue,
-    QueueApi, QuotaApi, ResourceQuota, StorageCapacity, StorageClass, Topology, Volume,
-    VolumeAttachment,
+    Claim, CsiDriver, CsiNode, DeviceClass, DeviceTaintRule, DisruptionBudget, ElasticQuota,
+    GroupApi, HyperNode, Meta, MetaOnly, Network, NetworkApi, Node, ObjectKind, Owner, OwnerKind,
+    Pod, PodGroup, PriorityClass, Queue, QueueApi, QuotaApi, ResourceClaim, ResourceQuota,
+    ResourceSlice, StorageCapacity, StorageClass, TaintRuleApi, Topology, Volume, VolumeAttachment,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +31,10 @@ pub enum Object {
     Network(NetworkApi, Box<Network>),
     HyperNode(Box<HyperNode>),
     Owner(OwnerKind, Box<Owner>),
+    DeviceClass(Box<DeviceClass>),
+    ResourceSlice(Box<ResourceSlice>),
+    ResourceClaim(Box<ResourceClaim>),
+    DeviceTaintRule(TaintRuleApi, Box<DeviceTaintRule>),
 }
 
 /// Why an object does not have the form of its kind.
@@ -69,6 +73,12 @@ impl Object {
             ObjectKind::Network(api) => Self::Network(api, Unreadable::deserialize(from)?),
             ObjectKind::HyperNode => Self::HyperNode(Unreadable::deserialize(from)?),
             ObjectKind::Owner(kind) => Self::Owner(kind, Unreadable::deserialize(from)?),
+            ObjectKind::DeviceClass => Self::DeviceClass(Unreadable::deserialize(from)?),
+            ObjectKind::ResourceSlice => Self::ResourceSlice(Unreadable::deserialize(from)?),
+            ObjectKind::ResourceClaim => Self::ResourceClaim(Unreadable::deserialize(from)?),
+            ObjectKind::DeviceTaintRule(api) => {
+                Self::DeviceTaintRule(api, Unreadable::deserialize(from)?)
+            }
         })
     }
 
@@ -94,6 +104,10 @@ impl Object {
             Self::Network(api, _) => ObjectKind::Network(*api),
             Self::HyperNode(_) => ObjectKind::HyperNode,
             Self::Owner(kind, _) => ObjectKind::Owner(*kind),
+            Self::DeviceClass(_) => ObjectKind::DeviceClass,
+            Self::ResourceSlice(_) => ObjectKind::ResourceSlice,
+            Self::ResourceClaim(_) => ObjectKind::ResourceClaim,
+            Self::DeviceTaintRule(api, _) => ObjectKind::DeviceTaintRule(*api),
         }
     }
 
@@ -119,6 +133,10 @@ impl Object {
             Self::Network(_, object) => &object.metadata,
             Self::HyperNode(object) => &object.metadata,
             Self::Owner(_, object) => &object.metadata,
+            Self::DeviceClass(object) => &object.metadata,
+            Self::ResourceSlice(object) => &object.metadata,
+            Self::ResourceClaim(object) => &object.metadata,
+            Self::DeviceTaintRule(_, object) => &object.metadata,
         }
     }
 }

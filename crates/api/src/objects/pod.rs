@@ -4,7 +4,8 @@ use jiff::Timestamp;
 use serde::de::IgnoredAny;
 
 use super::{
-    Condition, DiskSources, LabelSelector, Meta, NodeSelector, NodeSelectorTerm, Text, TextMap,
+    Condition, DiskSources, LabelSelector, Meta, NodeSelector, NodeSelectorTerm, PodResourceClaim,
+    Text, TextMap,
 };
 
 slim! {
@@ -35,7 +36,7 @@ slim! {
         tolerations: Vec<Toleration>,
         topology_spread_constraints: Vec<SpreadConstraint>,
         scheduling_gates: Vec<Named>,
-        resource_claims: Vec<Named>,
+        resource_claims: Vec<PodResourceClaim>,
         volumes: Vec<PodVolume>,
         workload_ref: Option<IgnoredAny>,
         scheduling_group: Option<SchedulingGroup>,
@@ -138,6 +139,8 @@ slim! {
         conditions: Vec<Condition>,
         init_container_statuses: Vec<ContainerStatus>,
         container_statuses: Vec<ContainerStatus>,
+        resource_claim_statuses: Vec<PodResourceClaim>,
+        extended_resource_claim_status: Option<Box<PodResourceClaim>>,
     }
 
     struct ContainerStatus {

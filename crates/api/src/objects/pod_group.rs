@@ -34,6 +34,7 @@ slim! {
         disruption_mode: Value,
         preemption_policy: Text,
         parent_composite_pod_group_name: Text,
+        resource_claims: Vec<super::PodResourceClaim>,
     }
 
     struct NetworkTopology {

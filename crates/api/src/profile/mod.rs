@@ -39,6 +39,9 @@ pub struct Profile {
     pub word: String,
     /// The resources by which pods ask for it.
     pub resources: ResourceNames,
+    /// The DRA drivers that publish the same hardware.
+    #[serde(default)]
+    pub dra_drivers: Vec<String>,
     /// What their numbers mean.
     #[serde(default)]
     pub units: Units,

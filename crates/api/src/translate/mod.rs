@@ -3,6 +3,7 @@
 mod cards;
 mod cpus;
 mod devices;
+pub mod dra;
 mod extras;
 mod gang;
 mod inter_pod;
@@ -24,7 +25,8 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use stowage_core::device::{CardPolicy, Catalog};
 use stowage_core::model::{
-    DisruptionBudget, GangSpec, Name, Network, NodePolicy, PriorityClass, Selector, StorageChange,
+    DisruptionBudget, DraChange, GangSpec, Name, Network, NodePolicy, PriorityClass, Selector,
+    StorageChange,
 };
 use stowage_core::quota::{ElasticQuota, QuotaProblem};
 use stowage_core::reason::Reason;
@@ -38,6 +40,7 @@ pub use network::switch;
 pub use quota::quota_id;
 pub use resources::pod_requests;
 
+use crate::cel_selector::Selectors;
 use crate::config::Config;
 use crate::limits;
 use crate::objects::{Meta, Object, ObjectKind, Unreadable};
@@ -61,6 +64,7 @@ pub struct Translator {
     system_namespaces: Vec<Name>,
     /// The nodes on which pods may be placed.
     pool: Selector,
+    selectors: Selectors,
 }
 
 /// What reading a pod depends on, beside the pod.
@@ -96,6 +100,7 @@ impl Translator {
             )?,
             system_namespaces: vec!["kube-system".into()],
             pool: Selector::default(),
+            selectors: Selectors::default(),
         })
     }
 
@@ -200,6 +205,18 @@ impl Translator {
             Object::Network(api, own) => {
                 Event::Network(network::network_id(*api, &name), Some(network::network(*api, own)))
             }
+            Object::DeviceClass(own) => {
+                dra::event(DraChange::Class(name, Some(self.device_class(own))))
+            }
+            Object::ResourceSlice(own) => {
+                dra::event(DraChange::Slice(name, Some(self.resource_slice(own))))
+            }
+            Object::ResourceClaim(own) => {
+                dra::event(DraChange::Claim(key, Some(self.resource_claim(own))))
+            }
+            Object::DeviceTaintRule(api, own) => {
+                dra::event(DraChange::TaintRule(dra::rule_id(*api, &name), dra::taint_rule(own)))
+            }
             Object::HyperNode(own) => Event::Switch(name, switch(own).ok()),
             Object::Topology(own) => Event::Layout(name, layout(own).unwrap_or_default()),
         }
@@ -233,6 +250,12 @@ pub fn gone(kind: ObjectKind, meta: &Meta) -> Event {
         ObjectKind::PriorityClass => Event::PriorityClass(name, None),
         ObjectKind::Network(api) => Event::Network(network::network_id(api, &name), None),
         ObjectKind::HyperNode => Event::Switch(name, None),
+        ObjectKind::DeviceClass => dra::event(DraChange::Class(name, None)),
+        ObjectKind::ResourceSlice => dra::event(DraChange::Slice(name, None)),
+        ObjectKind::ResourceClaim => dra::event(DraChange::Claim(key, None)),
+        ObjectKind::DeviceTaintRule(api) => {
+            dra::event(DraChange::TaintRule(dra::rule_id(api, &name), None))
+        }
     }
 }
 
@@ -255,6 +278,6 @@ pub fn unreadable(kind: ObjectKind, meta: &Meta, error: &Unreadable) -> Option<E
             let network = Network { levels: Vec::new(), problem: Some(error.0.as_str().into()) };
             Event::Network(network::network_id(api, &meta.name), Some(network))
         }
-        _ => return None,
+        _ => return dra::unreadable(kind, meta, &error.0),
     })
 }

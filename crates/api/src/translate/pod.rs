@@ -13,7 +13,7 @@ use stowage_core::model::{
 use stowage_core::reason::Blocker;
 
 use super::{
-    Context, Translator, cpus, gang, inter_pod, kai, node, policy, queue, quota, resources,
+    Context, Translator, cpus, dra, gang, inter_pod, kai, node, policy, queue, quota, resources,
     selector, storage,
 };
 use crate::objects::{self, Pod};
@@ -79,6 +79,7 @@ impl Translator {
             return Event::Pod(Box::new(own));
         }
         (own.inter_pod, own.mounts) = (inter_pod::inter_pod(pod), storage::mounts(pod));
+        own.claims = dra::pod_claims(pod);
         own.state = match (unbound, problem.or(member.problem)) {
             (true, None) => {
                 self.pending(pod, context, &mut own.shape).unwrap_or_else(PodState::Blocked)
@@ -168,7 +169,7 @@ impl Translator {
         cpus::round_up_for_sidecars(pod, &mut shape.requests);
         shape.cpus = cpus::demand(&pod.metadata, &shape.requests).unwrap_or_default();
         shape.exclusives = exclusives(pod);
-        if !shape.devices.is_empty() {
+        if !(shape.devices.is_empty() && pod.spec.resource_claims.is_empty()) {
             // Running pods teach a new scheduler which cards are scarce.
             read_reach(pod, shape);
         }
@@ -245,9 +246,6 @@ fn scopes(pod: &Pod) -> PodScopes {
 
 fn unsupported_feature(pod: &Pod) -> Option<String> {
     let (spec, meta) = (&pod.spec, &pod.metadata);
-    if !spec.resource_claims.is_empty() {
-        return Some("dynamic resource allocation (spec.resourceClaims)".to_owned());
-    }
     if spec.workload_ref.is_some() {
         return Some("the Workload API of Kubernetes 1.35 (spec.workloadRef)".to_owned());
     }
@@ -284,7 +282,7 @@ fn exclusives(pod: &Pod) -> Vec<Exclusive> {
 }
 
 /// `None` for one that can match no taint.
-fn toleration(toleration: &objects::Toleration) -> Option<Toleration> {
+pub(super) fn toleration(toleration: &objects::Toleration) -> Option<Toleration> {
     let (value, comparison) = match &*toleration.operator {
         "" | "Equal" => (Some(toleration.value.0.clone()), None),
         "Exists" => (None, None),

@@ -184,6 +184,13 @@ impl Translator {
                 let words = &model.as_ref()?.words;
                 Some(name.strip_suffix(&**words)?.to_owned() + &with_digits(words))
             }
+            QuotaResource::Claimed { class, capacity } => {
+                let counted = spelling::likely(
+                    capacity.as_ref()?,
+                    ["devices", "memory", "cores"].into_iter(),
+                )?;
+                Some(format!("{class}{}{counted}", keys::DEVICE_CLASS_QUOTA))
+            }
             QuotaResource::Plain(_) => {
                 // These prefixes belong in a ResourceQuota.
                 let bare = ["requests.", "limits."].iter().find_map(|it| name.strip_prefix(it));
@@ -196,6 +203,10 @@ impl Translator {
 
     /// A device's resource may be followed by a dot and a model: `example.com/gpu.X100`.
     pub(super) fn resource(&self, name: &str) -> QuotaResource {
+        if let Some((class, counted)) = name.split_once(keys::DEVICE_CLASS_QUOTA) {
+            let capacity = (counted != "devices").then(|| counted.into());
+            return QuotaResource::Claimed { class: class.into(), capacity };
+        }
         let matching = self.profiles.iter().enumerate().flat_map(|(kind, profile)| {
             let names = &profile.resources;
             let borrowed = |name| names.koordinator.then_some(name);

@@ -24,6 +24,9 @@ pub(super) fn describe(
             "{word} cards are closed because {} uses some without a usable allocation record",
             reader.name(&Other::Pod(pod.clone()))
         )),
+        DeviceRejection::Claimed => nodes.note(format_args!(
+"{word} cards are in use through ResourceClaims, and nothing says which of the device plugin's they are"
+)),
         DeviceRejection::OnlyCounted => nodes.have(format_args!(
             "only whole {count} by count, with no list of cards to slice or choose from"
         )),

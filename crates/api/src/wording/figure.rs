@@ -51,6 +51,9 @@ pub fn amount(resource: &str, amount: Amount) -> String {
 
 /// An amount of a resource that a quota names, with its unit if it is a card's memory.
 pub fn quota_amount(profiles: &[Profile], resource: &str, value: Amount) -> String {
+    if let Some((_, name)) = resource.split_once(crate::keys::DEVICE_CLASS_QUOTA) {
+        return super::capacity(name, value.saturating_mul(1000));
+    }
     let mut memories = profiles.iter().filter_map(|profile| profile.resources.memory.as_deref());
     let is_named = |memory: &str| {
         resource

@@ -1,6 +1,7 @@
 //! Turns the core's reasons into sentences.
 
 mod advice;
+mod claims;
 mod cpus;
 mod devices;
 mod figure;
@@ -17,6 +18,7 @@ use stowage_core::reason::{
 };
 
 pub use advice::{remedy, restate, settings, taint};
+pub use claims::capacity;
 pub use figure::{Figure, amount, counted, listed, quota_amount};
 pub use gang::{gang_level, switch_problem};
 pub use nodes::verdict;
@@ -90,6 +92,7 @@ fn cause(reader: Reader<'_>, profiles: &[Profile], own: &Cause) -> String {
             format!("needs {feature}, which Stowage does not support yet")
         }
         Cause::Blocked(Blocker::Invalid(cause)) => cause.to_string(),
+        Cause::Blocked(Blocker::Claim(claim, why)) => claims::blocker(claim, why),
         Cause::Claim(claim, problem) => {
             format!("its volume claim {} {}", claim.name, claim_problem(*problem))
         }
@@ -154,6 +157,7 @@ fn outlook(reader: Reader<'_>, profiles: &[Profile], outlook: &Outlook) -> Strin
         Outlook::ExceedsCluster { resource, needs, has } => {
             let (resource, unit) = match resource {
                 QuotaResource::Plain(name) => (&**name, name.to_string()),
+                QuotaResource::Claimed { class, .. } => ("", format!("of {class}")),
                 QuotaResource::Device { kind, measure: Measure::Memory, .. } => {
                     ("", format!("MiB on {} cards", profiles[kind.0].word))
                 }

@@ -4,7 +4,7 @@ use stowage_core::model::Exclusive;
 use stowage_core::reason::{DeviceRejection, Gathering, Rejection, VolumeRejection};
 
 use super::quota::over_quota;
-use super::{Reader, amount, counted, cpus, devices};
+use super::{Reader, amount, claims, counted, cpus, devices};
 use crate::profile::Profile;
 
 /// How many different rejections a message spells out.
@@ -96,6 +96,7 @@ fn describe(
             nodes.have(format_args!("host port {number}/{protocol} in use"))
         }
         Rejection::Taken(Exclusive::Disk { id, .. }) => nodes.have(format_args!("{id} in use")),
+        Rejection::Claim(rejection) => claims::describe(rejection, nodes),
         Rejection::Cpus(rejection) => cpus::describe(*rejection, nodes),
         Rejection::SpreadLabel(label) => {
             nodes.have(format_args!("no {label} label for its topology spread"))
@@ -130,6 +131,7 @@ fn describe(
 pub(super) fn gist(rejection: &Rejection) -> String {
     match rejection {
         Rejection::Resource { name, .. } => name.to_string(),
+        Rejection::Claim(rejection) => claims::gist(rejection),
         Rejection::Cpus(rejection) => cpus::gist(*rejection),
         Rejection::Quota(rejection) => format!("quota {}", rejection.quota),
         Rejection::Device(kind, DeviceRejection::Cards(_) | DeviceRejection::Count { .. }) => {

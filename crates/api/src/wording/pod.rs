@@ -4,7 +4,7 @@ use stowage_core::device::{Ask, Memory};
 use stowage_core::model::{Amount, NodePolicy, Shape};
 use stowage_core::snapshot::explanation::Review;
 
-use super::{Figure, amount, counted};
+use super::{Figure, amount, claims, counted};
 use crate::profile::Profile;
 
 /// What a pod asks for: "1 NVIDIA card (3,000 MiB, 30 cores), 2 cpu, 16Gi memory".
@@ -18,6 +18,13 @@ pub fn needs(profiles: &[Profile], shape: &Shape) -> String {
             parts.extend(demand.asks.iter().map(|ask| counted(ask.count, &card) + &share(ask)));
         }
     }
+    parts.extend(
+        shape
+            .claims
+            .iter()
+            .filter(|own| !own.spec.is_for_extended_resources)
+            .flat_map(claims::needs),
+    );
     let requests = &shape.requests;
     let others = requests.others().iter().map(|(name, wanted)| (&**name, *wanted));
     let plain = [("cpu", requests.cpu), ("memory", requests.memory)].into_iter().chain(others);

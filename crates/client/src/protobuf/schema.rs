@@ -47,6 +47,7 @@ const META: Type = Message(&[
     Field(11, "labels", TEXT_MAP),
     Field(12, "annotations", TEXT_MAP),
     Field(13, "ownerReferences", List(&OWNER)),
+    Field(14, "finalizers", TEXTS),
 ]);
 
 const OWNER: Type = Message(&[
@@ -78,7 +79,7 @@ const POD_SPEC: Type = Message(&[
     Field(33, "topologySpreadConstraints", List(&SPREAD)),
     Field(37, "hostUsers", Bool),
     Field(38, "schedulingGates", List(&NAMED)),
-    Field(39, "resourceClaims", List(&NAMED)),
+    Field(39, "resourceClaims", List(&POD_CLAIM)),
     Field(40, "resources", REQUIREMENTS),
     Field(42, "workloadRef", OPAQUE),
     Field(43, "schedulingGroup", Message(&[Field(1, "podGroupName", Text)])),
@@ -197,6 +198,14 @@ const CLAIM_SPEC: Type = Message(&[
     Field(9, "volumeAttributesClassName", Text),
 ]);
 
+const POD_CLAIM: Type = Message(&[
+    Field(1, "name", Text),
+    Field(3, "resourceClaimName", Text),
+    Field(4, "resourceClaimTemplateName", Text),
+]);
+
+const CLAIM_STATUS: Type = Part(&[Field(1, "name", Text), Field(2, "resourceClaimName", Text)]);
+
 const POD_STATUS: Type = Message(&[
     Field(1, "phase", Text),
     Field(2, "conditions", List(&CONDITION)),
@@ -204,6 +213,8 @@ const POD_STATUS: Type = Message(&[
     Field(8, "containerStatuses", List(&CONTAINER_STATUS)),
     Field(10, "initContainerStatuses", List(&CONTAINER_STATUS)),
     Field(11, "nominatedNodeName", Text),
+    Field(15, "resourceClaimStatuses", List(&CLAIM_STATUS)),
+    Field(18, "extendedResourceClaimStatus", Part(&[Field(2, "resourceClaimName", Text)])),
 ]);
 
 const CONDITION: Type = Message(&[

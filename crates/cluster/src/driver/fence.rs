@@ -10,7 +10,7 @@ use tracing::warn;
 
 use crate::protocol::{Call, Failure, ObjectRef, Outcome, ResourceVersion, Response};
 
-const ANNOTATION: &str = "stowage.dev/fence";
+pub(super) const ANNOTATION: &str = "stowage.dev/fence";
 
 /// A pod that cannot be written to must not hold up the rest for ever. By default the API server
 /// abandons a request after 60 s, so after this long an unbound pod is taken to stay unbound.
@@ -27,11 +27,14 @@ impl FenceTokens {
         Self { identity, issued: 0 }
     }
 
+    pub fn next(&mut self) -> String {
+        self.issued += 1;
+        format!("{}/{}", self.identity, self.issued)
+    }
+
     /// A write that gives the pod a new resource version.
     pub fn touch(&mut self, pod: ObjectRef) -> Call {
-        self.issued += 1;
-        let value = format!("{}/{}", self.identity, self.issued);
-        Call::AnnotatePod { pod, key: ANNOTATION, value }
+        Call::AnnotatePod { pod, key: ANNOTATION, value: self.next() }
     }
 }
 

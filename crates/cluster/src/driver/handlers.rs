@@ -1,13 +1,14 @@
 //! Routes each watch event to the components that it concerns, like kube-scheduler's
 //! `eventhandlers.go`. It keeps no state of its own.
 
-use stowage_api::objects::{Meta, Object, ObjectKind, Pod, Topology, Unreadable};
+use stowage_api::objects::{Meta, Object, ObjectKind, Pod, ResourceClaim, Topology, Unreadable};
 use stowage_api::{translate, wording};
 use stowage_core::Event;
-use stowage_core::model::Name;
+use stowage_core::model::{DraChange, Name};
 use tracing::warn;
 
 use super::binder::Binder;
+use super::claims::ClaimCache;
 use super::evictor::Evictor;
 use super::handle::{Handle, Reporter};
 use super::informer::InformerCache;
@@ -17,6 +18,7 @@ use super::nodes::Nodes;
 use super::pods::{PodCache, PodState, is_pending};
 use super::progress::PodProgress;
 use super::status::{GroupStatusWriter, PodStatusWriter, ProblemReporter, QuotaStatusWriter};
+use super::work_queue::Job;
 use crate::protocol::{ResourceVersion, WatchEvent};
 
 /// The components, borrowed for one event.
@@ -27,6 +29,7 @@ pub(super) struct WatchHandlers<'a> {
     pub handle: &'a mut Handle,
     pub informer: &'a mut InformerCache,
     pub pods: &'a mut PodCache,
+    pub claims: &'a mut ClaimCache,
     pub nodes: &'a mut Nodes,
     pub binder: &'a mut Binder,
     pub locks: &'a mut NodeLocks,
@@ -72,6 +75,7 @@ impl WatchHandlers<'_> {
             Object::Claim(_) | Object::Volume(_) => {
                 self.binder.storage_changed(object.meta(), &event, self.handle);
             }
+            Object::ResourceClaim(claim) => self.resource_claim_updated(claim, &event),
             Object::PodGroup(api, group) => self.group_status.update(*api, group, self.handle),
             _ => self.quota_status.update(kind, object.meta(), Some(&object), self.handle),
         }
@@ -124,6 +128,10 @@ impl WatchHandlers<'_> {
             ObjectKind::Claim | ObjectKind::Volume => {
                 self.binder.storage_changed(meta, &event, self.handle);
             }
+            ObjectKind::ResourceClaim => {
+                self.claims.remove(&meta.key());
+                self.binder.resource_claim_changed(&meta.key(), self.handle);
+            }
             ObjectKind::PodGroup(api) => self.group_status.remove(api, meta.key()),
             ObjectKind::ElasticQuota(_) | ObjectKind::Queue(_) => {
                 self.quota_status.remove(kind, &meta.key())
@@ -142,6 +150,16 @@ impl WatchHandlers<'_> {
                 self.pod_deleted(&uid);
             }
             self.pods.finish_list(self.handle);
+        }
+    }
+
+    fn resource_claim_updated(&mut self, object: &ResourceClaim, event: &Event) {
+        let Event::Dra(change) = event else { return };
+        let DraChange::Claim(key, Some(translated)) = &**change else { return };
+        self.claims.update(object, translated);
+        self.binder.resource_claim_changed(key, self.handle);
+        if self.claims.is_reserved_for_any(key, |uid| self.pod_status.is_waiting(uid)) {
+            self.handle.enqueue(Job::RollBackClaim(key.clone()));
         }
     }
 
@@ -219,11 +237,16 @@ impl WatchHandlers<'_> {
     }
 }
 
-/// Why the gang or the network in the event cannot be used.
+/// Why the object in the event cannot be used.
 fn problem_in(event: &Event) -> Option<Name> {
     match event {
         Event::Gang(_, spec) => spec.as_ref()?.problem.clone(),
         Event::Network(_, network) => network.as_ref()?.problem.clone(),
+        Event::Dra(change) => match &**change {
+            DraChange::Class(_, class) => class.as_ref()?.problem.clone(),
+            DraChange::Slice(_, slice) => slice.as_ref()?.problem.clone(),
+            DraChange::Claim(..) | DraChange::TaintRule(..) => None,
+        },
         _ => None,
     }
 }

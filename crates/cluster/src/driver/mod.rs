@@ -9,13 +9,14 @@
 //! ```text
 //! front_end, handlers       decide what to bind; route watch events
 //! nodes, status             what the core sees of a node; conditions and statuses
-//! binder, marks, takeover   volumes and the Binding; writes after it; a change of leader
+//! binder, marks, takeover   volumes, claims and the Binding; writes after it; a change of leader
 //! evictor, locks            victims; the device plugins' node locks
-//! pods                      the pod cache
+//! pods, claims              the pod cache; the ResourceClaims and the writes to them
 //! informer, handle          watch progress; the clock, the core, the work queue and events
 //! ```
 
 mod binder;
+mod claims;
 mod events;
 mod evictor;
 mod fence;
@@ -44,6 +45,7 @@ use stowage_core::{Backlog, Scheduler};
 use tracing::warn;
 
 use self::binder::Binder;
+use self::claims::ClaimCache;
 use self::evictor::Evictor;
 use self::front_end::Backend;
 pub use self::front_end::{Extender, ExtenderRequest, FilterResult, FrontEnd, Scheduling};
@@ -92,6 +94,7 @@ pub struct Driver<F = Scheduling> {
     informer: InformerCache,
     takeover: Takeover,
     pods: PodCache,
+    claims: ClaimCache,
     nodes: Nodes,
     binder: Binder,
     locks: NodeLocks,
@@ -114,6 +117,7 @@ impl<F: FrontEnd> Driver<F> {
             informer: InformerCache::default(),
             takeover: Takeover::default(),
             pods: PodCache::default(),
+            claims: ClaimCache::default(),
             nodes: Nodes::default(),
             binder: Binder::default(),
             locks: NodeLocks::default(),
@@ -146,6 +150,7 @@ impl<F: FrontEnd> Driver<F> {
             handle: &mut self.handle,
             informer: &mut self.informer,
             pods: &mut self.pods,
+            claims: &mut self.claims,
             nodes: &mut self.nodes,
             binder: &mut self.binder,
             locks: &mut self.locks,
@@ -181,6 +186,7 @@ impl<F: FrontEnd> Driver<F> {
             warn!(?job, object, "a request failed: {message}");
         }
         let requeue = Requeue::after(&call, &outcome);
+        self.claims.reply(&call, &outcome);
         match &job {
             Job::Takeover => self.takeover.reply(outcome, &self.informer, handle),
             Job::Fence(uid) => self.takeover.fence_reply(uid, &outcome, handle),
@@ -200,7 +206,7 @@ impl<F: FrontEnd> Driver<F> {
             Job::QuotaStatus(id) => self.quota_status.reply(id, &call, &outcome),
             Job::Label(uid) => self.marks.label_reply(uid, &outcome),
             Job::Event(id) => handle.event_reply(*id, &outcome),
-            Job::RecountQuotas => {}
+            Job::RecountQuotas | Job::RollBackClaim(_) => {}
         }
         handle.queue_mut().finish(job, requeue, now.moment);
         self.forward_progress();
@@ -224,6 +230,7 @@ impl<F: FrontEnd> Driver<F> {
             is_placing: self.takeover.is_placing(),
             handle: &mut self.handle,
             pods: &self.pods,
+            claims: &self.claims,
             binder: &mut self.binder,
             locks: &mut self.locks,
             evictor: &mut self.evictor,
@@ -326,6 +333,7 @@ impl<F: FrontEnd> Driver<F> {
         self.handle.footprint()
             + self.informer.footprint()
             + self.pods.footprint()
+            + self.claims.footprint()
             + self.nodes.footprint()
             + self.binder.footprint()
             + self.locks.footprint()
@@ -343,9 +351,13 @@ impl<F: FrontEnd> Driver<F> {
         match job {
             Job::Takeover => self.takeover.advance(pods, handle),
             Job::Fence(uid) => self.takeover.advance_fence(uid, handle),
-            Job::Bind(uid) => {
-                self.binder.advance(uid, pods, &mut self.locks, &mut self.evictor, handle)
-            }
+            Job::Bind(uid) => self.binder.advance(
+                uid,
+                (pods, &self.claims),
+                &mut self.locks,
+                &mut self.evictor,
+                handle,
+            ),
             Job::Lock(node) => {
                 let step =
                     self.locks.advance(node, self.takeover.is_placing(), &self.informer, handle);
@@ -354,6 +366,11 @@ impl<F: FrontEnd> Driver<F> {
             }
             Job::MarkFailed(uid) => self.marks.advance_failed_mark(uid, pods),
             Job::Evict(uid) => self.evictor.advance(uid, self.binder.contains(uid), handle),
+            // A pod that is being bound may count on the allocation. If it fails, it waits too.
+            Job::RollBackClaim(key) if self.binder.is_binding_with(key) => None,
+            Job::RollBackClaim(key) => {
+                self.claims.roll_back(key, |uid| self.pod_status.is_waiting(uid)).map(Step::Send)
+            }
             Job::PodStatus(uid) => self.pod_status.advance(uid, pods, &self.binder, handle),
             Job::Handshake(node) => self.nodes.advance_handshake(node, &self.binder, handle),
             Job::GroupStatus(api, key) => self.group_status.advance(*api, key, handle),

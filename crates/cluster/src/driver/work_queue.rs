@@ -33,6 +33,7 @@ pub(super) enum Job {
     Lock(Name),
     MarkFailed(Name),
     Evict(Name),
+    RollBackClaim(ObjectKey),
     PodStatus(Name),
     Handshake(Name),
     GroupStatus(GroupApi, ObjectKey),
@@ -57,7 +58,7 @@ impl Job {
     fn lane(&self) -> usize {
         match self {
             Self::Takeover | Self::Fence(_) | Self::Bind(_) | Self::Lock(_) => URGENT,
-            Self::MarkFailed(_) | Self::Evict(_) => URGENT,
+            Self::MarkFailed(_) | Self::Evict(_) | Self::RollBackClaim(_) => URGENT,
             Self::PodStatus(_) | Self::Handshake(_) | Self::GroupStatus(..) => STATUS,
             Self::RecountQuotas | Self::QuotaStatus(_) => STATUS,
             Self::Label(_) | Self::Event(_) => LOW_PRIORITY,

@@ -23,7 +23,7 @@ pub(super) fn request_for(
     call: &Call,
     component: &str,
 ) -> Option<(Method, String, Option<Content>)> {
-    use ObjectKind::{Claim, Node, Pod, Volume};
+    use ObjectKind::{Claim, Node, Pod, ResourceClaim, Volume};
     let patch = |media_type, kind, target: &ObjectRef, subresource, patch| {
         let body = (media_type, with_preconditions(target, patch));
         (Method::PATCH, url(kind, &target.key, subresource), Some(body))
@@ -74,9 +74,16 @@ pub(super) fn request_for(
             let select = annotate(json!({"volume.kubernetes.io/selected-node": node}));
             patch(MERGE_PATCH, Claim, claim, "", select)
         }
-        Call::PatchCustom { kind, object, through_status, patch: changes } => {
+        Call::Patch { kind, object, through_status, patch: changes } => {
             let subresource = if *through_status { "/status" } else { "" };
             patch(MERGE_PATCH, *kind, object, subresource, changes.clone())
+        }
+        Call::CreateClaim { key, object } => {
+            (Method::POST, collection(ResourceClaim, &key.namespace), Some((JSON, object.clone())))
+        }
+        Call::DeleteClaim(claim) => {
+            let options = json!({"preconditions": {"uid": claim.uid}});
+            (Method::DELETE, url(ResourceClaim, &claim.key, ""), Some((JSON, options)))
         }
         Call::CreateEvent(event) => {
             // That is where Kubernetes keeps the events of objects that have no namespace.

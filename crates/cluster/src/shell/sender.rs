@@ -78,7 +78,7 @@ impl RequestSender {
                 self.api.fetch(REQUEST_TIMEOUT, (method, &url, body), read).await
             }
         };
-        if let Call::PatchCustom { kind: ObjectKind::ElasticQuota(_), .. } = call {
+        if let Call::Patch { kind: ObjectKind::ElasticQuota(_), .. } = call {
             self.requests.wrote_quota(started.elapsed());
         }
         if let Call::Bind { .. } = call {

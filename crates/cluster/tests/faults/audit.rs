@@ -165,7 +165,10 @@ impl World {
     /// Checks the cluster as a Binding lands.
     pub fn audit_binding(&mut self, pod: &ObjectRef) {
         self.count("binds");
-        let violation = self.excess(&self.snapshot()).or_else(|| self.plugin_violation(pod));
+        let violation = self
+            .excess(&self.snapshot())
+            .or_else(|| self.plugin_violation(pod))
+            .or_else(|| self.claim_violation(&pod.key).filter(|_| self.rules.uses_claims));
         if let Some(violation) = violation {
             self.violate(format!("with {} bound, {violation}", pod.key));
         }
@@ -195,6 +198,13 @@ impl World {
     pub fn audit_rest(&mut self) {
         let usage = self.snapshot();
         let violation = (self.server.pods().find_map(|pod| self.pod_violation(pod, &usage)))
+            .or_else(|| self.leaked_claim())
+            .or_else(|| {
+                self.server
+                    .pods()
+                    .filter(|_| self.rules.uses_claims)
+                    .find_map(|pod| self.claim_violation(&pod.metadata.key()))
+            })
             .or_else(|| self.ledger_violation(&usage))
             .or_else(|| self.status_violation(&usage))
             .or_else(|| {
@@ -241,6 +251,12 @@ impl World {
                 let cards_agree = match self.machines[index].plugin {
                     Plugin::Counts => {
                         truth.cards.iter().map(|it| it.0 as i128).sum::<i128>() == counted
+                    }
+                    Plugin::Absent => {
+                        let used = report.published.iter().map(|it| {
+                            (it.used[1] as usize / 1000, (it.used[0] as u64 / 1000) >> 20)
+                        });
+                        used.eq(truth.cards.iter().copied())
                     }
                     _ => cards.eq(truth.cards.iter().copied()),
                 };

@@ -8,6 +8,7 @@ use stowage_api::objects::{Node, Object, ObjectKind, Pod};
 use stowage_api::{Translator, profile};
 use stowage_core::model::ObjectKey;
 
+use crate::claims;
 use crate::kubelet::Admission;
 use crate::server::Server;
 
@@ -71,6 +72,8 @@ pub enum Plugin {
     Anonymous,
     /// Offers a plain count of whole cards.
     Counts,
+    /// There is none, and a DRA driver publishes the cards.
+    Absent,
 }
 
 pub struct Machine {
@@ -91,7 +94,7 @@ impl Machine {
         match self.plugin {
             Plugin::ReadsLock | Plugin::Scans => Some(&NVIDIA),
             Plugin::Anonymous => Some(&ANONYMOUS),
-            Plugin::Counts => None,
+            Plugin::Counts | Plugin::Absent => None,
         }
     }
 
@@ -102,7 +105,10 @@ impl Machine {
         let allocatable = &mut node.status.allocatable;
         allocatable.insert("cpu", self.cpus.to_string());
         allocatable.insert("pods", "110");
-        allocatable.insert(self.vendor().unwrap_or(&NVIDIA).count, count.to_string());
+        match self.plugin {
+            Plugin::Absent => claims::publish_cards(self, server),
+            _ => allocatable.insert(self.vendor().unwrap_or(&NVIDIA).count, count.to_string()),
+        }
         self.register(&mut node);
         server.create(ObjectKind::Node, Object::Node(Box::new(node)));
     }
@@ -128,7 +134,8 @@ impl Machine {
 
 /// The card and the MiB of each slice in a pod's record.
 pub fn shares(pod: &Pod) -> Vec<(usize, u64)> {
-    let record = [NVIDIA, ANONYMOUS].map(|it| pod.metadata.annotations.get(it.allocated));
+    let record = [NVIDIA.allocated, ANONYMOUS.allocated, claims::PREPARED]
+        .map(|key| pod.metadata.annotations.get(key));
     let entries = record.into_iter().flatten().flat_map(|record| record.split([';', ':']));
     let share = |entry: &str| {
         let fields: Vec<&str> = entry.split(',').collect();

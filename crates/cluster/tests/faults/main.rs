@@ -12,6 +12,7 @@
 
 mod audit;
 mod bench;
+mod claims;
 mod hardware;
 mod kubelet;
 mod network;
@@ -46,9 +47,18 @@ fn run(seed: u64, rules: Rules) -> World {
 
 #[test]
 fn scheduler_survives_every_fault() {
+    survive(Rules::default());
+}
+
+#[test]
+fn claims_survive_every_fault() {
+    survive(Rules { uses_claims: true, ..Rules::default() });
+}
+
+fn survive(rules: Rules) {
     let only = setting("STOWAGE_FAULT_SEED");
     let count = setting("STOWAGE_FAULT_SEEDS").unwrap_or(DEFAULT_SEEDS);
-    let rules = Rules { trace: only.is_some(), ..Rules::default() };
+    let rules = Rules { trace: only.is_some(), ..rules };
     let (mut failures, mut totals) = (Vec::new(), BTreeMap::new());
     for seed in only.map_or(0..count, |seed| seed..seed + 1) {
         let world = run(seed, rules);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rand::RngExt;
 use stowage_api::keys;
+use stowage_api::objects::ObjectKind;
 use stowage_cluster::Request;
 use stowage_cluster::protocol::{Call, Failure, Outcome};
 
@@ -19,7 +20,9 @@ impl World {
         self.audit_request(&call);
         let unknown = Outcome::Unknown("timed out".into());
         // A crash matters most while a write is on its way.
-        if matches!(call, Call::Bind { .. } | Call::DeletePod(..)) && self.chance(self.storm / 4.0)
+        let is_for_claim = matches!(call, Call::Patch { kind: ObjectKind::ResourceClaim, .. });
+        if (is_for_claim || matches!(call, Call::Bind { .. } | Call::DeletePod(..)))
+            && self.chance(self.storm / 4.0)
         {
             let delay = self.up_to_millis(3000);
             self.after(delay, SimEvent::Land(call, None));

@@ -392,7 +392,7 @@ fn group_status_is_written_once_a_second_and_only_for_our_pods() {
     }
     bench.run(60);
     let phase = |(time, call): &(Duration, Call)| match call {
-        Call::PatchCustom { object, patch, .. } => {
+        Call::Patch { object, patch, .. } => {
             Some(format!("{} {time:?} {}", object.key, patch["status"]["phase"].as_str()?))
         }
         _ => None,

@@ -9,6 +9,8 @@ use stowage_cluster::protocol::{
 };
 use stowage_core::model::ObjectKey;
 
+use crate::claims;
+
 #[derive(Default)]
 pub struct Server {
     pub revision: u64,
@@ -27,6 +29,9 @@ fn meta_mut(object: &mut Object) -> &mut Meta {
         Object::StorageClass(class) => &mut class.metadata,
         Object::DisruptionBudget(budget) => &mut budget.metadata,
         Object::ResourceQuota(quota) => &mut quota.metadata,
+        Object::ResourceClaim(claim) => &mut claim.metadata,
+        Object::ResourceSlice(slice) => &mut slice.metadata,
+        Object::DeviceClass(class) => &mut class.metadata,
         _ => unreachable!("the model has no other kinds"),
     }
 }
@@ -180,8 +185,13 @@ impl Server {
                 failed(Failure::Conflict)
             }
             Call::Bind { pod, node, annotations } => {
+                let cards = self
+                    .pod(&pod.key)
+                    .map(|pod| self.claimed_cards(pod, node))
+                    .filter(|own| !own.is_empty());
                 let outcome = self.edit_pod(pod, |pod| {
                     pod.spec.node_name = Text(node.clone());
+                    set(&mut pod.metadata.annotations, claims::PREPARED, cards.as_deref());
                     set_condition(pod, "PodScheduled", true, "", "");
                     for (key, value) in annotations {
                         pod.metadata.annotations.insert(key, value.as_str());
@@ -217,10 +227,13 @@ impl Server {
                     set(&mut meta_mut(node).annotations, key, value.as_deref());
                 }
             }),
-            Call::PatchCustom { kind, object, patch, .. } => self.edit(*kind, object, |object| {
+            Call::Patch { kind, object, patch, .. } => self.edit(*kind, object, |object| {
                 let fields = |pointer| patch.pointer(pointer).and_then(|it| it.as_object());
                 for (key, value) in fields("/metadata/annotations").into_iter().flatten() {
                     set(&mut meta_mut(object).annotations, key, value.as_str());
+                }
+                if let Object::ResourceClaim(claim) = object {
+                    claims::apply_patch(claim, patch);
                 }
                 for (key, value) in fields("/status").into_iter().flatten() {
                     if let Object::PodGroup(_, group) = object {
@@ -237,6 +250,9 @@ impl Server {
             Call::SelectNode { claim, node } => self.edit(ObjectKind::Claim, claim, |claim| {
                 meta_mut(claim).annotations.insert("volume.kubernetes.io/selected-node", &**node);
             }),
+            Call::CreateClaim { .. } | Call::DeleteClaim(_) => {
+                unreachable!("no class stands in for a resource")
+            }
             Call::ReserveVolume { .. } => unreachable!("the model has no volumes"),
         }
     }

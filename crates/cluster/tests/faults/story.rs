@@ -54,7 +54,10 @@ impl World {
         for index in 0..self.rng.random_range(1..=3) {
             let machine = Machine {
                 name: format!("node{index}"),
-                plugin: self.pick(&[ReadsLock, ReadsLock, Scans, Counts, Anonymous]),
+                plugin: match self.rules.uses_claims {
+                    true => Plugin::Absent,
+                    false => self.pick(&[ReadsLock, ReadsLock, Scans, Counts, Anonymous]),
+                },
                 cpus: self.pick(&[4, 8]),
                 cards: vec![true; self.pick(&[1, 2, 2, 3])],
                 admission: None,

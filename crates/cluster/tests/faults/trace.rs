@@ -50,7 +50,7 @@ pub fn outline(call: &Call) -> String {
         }
         Call::AnnotatePod { key, value, .. } => format!("{key}={value}"),
         Call::AnnotateNode { annotations, .. } => format!("{annotations:?}"),
-        Call::PatchCustom { patch, .. } => patch.to_string(),
+        Call::Patch { patch, .. } => patch.to_string(),
         Call::CreateEvent(event) => format!("event {} on {}", event.reason, event.object.key),
         Call::DeletePod(..) => "Delete".to_owned(),
         Call::LabelPod { .. } => "Label".to_owned(),

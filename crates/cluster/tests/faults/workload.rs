@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use rand::RngExt;
 use stowage_api::objects::{
     Container, ElasticQuota, GroupApi, Meta, Object, ObjectKind, OwnerReference, Pod, PodGroup,
-    QuotaApi,
+    PodResourceClaim, QuotaApi,
 };
 use stowage_cluster::protocol::{ObjectRef, WatchEvent};
 use stowage_core::model::{Name, ObjectKey};
 
+use crate::claims::LICENCE;
 use crate::hardware::{ANONYMOUS, NVIDIA, Plugin};
 use crate::replica::SCHEDULER;
 use crate::world::{SimEvent, World};
@@ -80,7 +81,7 @@ impl World {
     pub fn add_quotas(&mut self) {
         let api = self.pick(&[QuotaApi::Sigs, QuotaApi::XK8s]);
         let all_slice =
-            self.machines.iter().all(|it| it.vendor().is_some() && it.plugin != Plugin::Anonymous);
+            self.machines.iter().all(|it| !matches!(it.plugin, Plugin::Counts | Plugin::Anonymous));
         let counts_memory = all_slice && self.chance(0.6);
         let capacity = self.machines.iter().map(|machine| match counts_memory {
             true => machine.cards.len() as u64 * crate::hardware::CARD_MIB,
@@ -156,6 +157,7 @@ impl World {
         let limits = &mut container.resources.limits;
         limits.insert("cpu", template.cpus.to_string());
         match template.ask {
+            _ if self.rules.uses_claims => {}
             Ask::Nothing => {}
             Ask::Cards(count) => limits.insert(vendor.count, count.to_string()),
             Ask::Slice(mib) => {
@@ -190,6 +192,16 @@ impl World {
         pod.spec.scheduler_name = SCHEDULER.into();
         pod.spec.priority = Some(template.priority);
         pod.spec.containers = vec![container];
+        if self.rules.uses_claims {
+            let entry = |name: &str| PodResourceClaim { name: name.into(), ..Default::default() };
+            let shared = PodResourceClaim { resource_claim_name: LICENCE.into(), ..entry(LICENCE) };
+            let entries =
+                [(template.ask != Ask::Nothing, entry("gpu")), (template.cpus > 1, shared)];
+            pod.spec.resource_claims = entries
+                .into_iter()
+                .filter_map(|(is_wanted, own)| is_wanted.then_some(own))
+                .collect();
+        }
         pod.status.phase = "Pending".into();
         self.server.create(ObjectKind::Pod, Object::Pod(Box::new(pod)));
     }

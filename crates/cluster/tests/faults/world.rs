@@ -20,6 +20,8 @@ pub const EPOCH: Timestamp = Timestamp::constant(1_800_000_000, 0);
 #[derive(Clone, Copy, Default)]
 pub struct Rules {
     pub trace: bool,
+    /// A DRA driver publishes the cards, and pods ask for them with ResourceClaims.
+    pub uses_claims: bool,
     /// Lies to each new leader, to show that the checks can fail.
     pub pretend_clean_handovers: bool,
 }
@@ -39,6 +41,7 @@ pub enum SimEvent {
     Rejoin(usize),
     Stop(ObjectRef),
     Replace(usize),
+    SyncClaims,
     Disturb,
 }
 
@@ -56,6 +59,7 @@ pub struct World {
     pub violation: Option<String>,
     pub tally: BTreeMap<&'static str, u64>,
     pub last_write: Duration,
+    pub claims_are_due: bool,
     timeline: BTreeMap<(Duration, u64), SimEvent>,
     scheduled: u64,
     /// How much of the server's log the rest of the world has reacted to.
@@ -79,6 +83,7 @@ impl World {
             violation: None,
             tally: BTreeMap::new(),
             last_write: Duration::ZERO,
+            claims_are_due: false,
             timeline: BTreeMap::new(),
             scheduled: 0,
             noticed: 0,
@@ -151,6 +156,7 @@ impl World {
                 SimEvent::Rejoin(machine) => self.rejoin(machine),
                 SimEvent::Stop(pod) => self.stop(&pod),
                 SimEvent::Replace(template) => self.submit(template),
+                SimEvent::SyncClaims => self.sync_claims(),
                 SimEvent::Disturb => self.disturb(),
             }
             self.react();
@@ -167,6 +173,7 @@ impl World {
             self.last_write = self.now;
             self.trace(|| crate::trace::summary(&change));
             self.kubelets_notice(&change);
+            self.claim_controller_notices(&change);
             if kind == ObjectKind::Pod {
                 self.controller_notices(&change);
             }

@@ -3,9 +3,11 @@
 //! Every holder goes in and out through [`Ledger::replace`], so the sums for nodes, quotas, volumes
 //! and pod labels cannot disagree with each other.
 
+mod claims;
 mod journal;
 mod label_index;
 mod node;
+mod pools;
 mod requested;
 mod storage;
 mod trial;
@@ -23,10 +25,15 @@ pub(crate) use requested::Requested;
 pub(crate) use storage::{Storage, put};
 pub(crate) use trial::{Mark, Trial};
 
+use self::claims::Claims;
+use self::pools::Pools;
 use crate::cpu::Layout;
 use crate::device::Catalog;
-use crate::holder::{Holder, HolderId, HolderState, NodeId};
-use crate::model::{Name, Node, ObjectKey, Switch};
+use crate::dra::{PoolView, UsedDevice};
+use crate::holder::{Holder, HolderId, HolderState, NodeId, QuotaUsage};
+use crate::model::{
+    ClaimAllocation, DeviceTaintRule, HeldClaim, Name, Node, ObjectKey, ResourceSlice, Switch,
+};
 use crate::networks::{Level, Networks};
 use crate::quota::Accounts;
 
@@ -38,6 +45,8 @@ pub(crate) struct Ledger {
     pub journal: Journal,
     pub label_index: PodLabelIndex,
     pub storage: Storage,
+    pub claims: Claims,
+    pub pools: Pools,
     pub accounts: Accounts,
     pub networks: Networks,
     /// When a node last came, went or changed its labels.
@@ -105,7 +114,29 @@ impl Ledger {
                 requested.add(holder);
             }
         }
+        let is_reserved =
+            |id| self.holder(id).is_some_and(|own| own.state() == HolderState::Reserved);
+        requested.pools = self.pools_without(node, is_reserved);
         requested
+    }
+
+    /// The node's pools as they would be if those of its holders were gone for which `is_gone` holds.
+    pub fn pools_without(&self, node: NodeId, is_gone: impl Fn(HolderId) -> bool) -> Vec<PoolView> {
+        let mut pools = self.node(node).requested.pools.clone();
+        for (id, holder) in self.holders_on(node) {
+            let is_freed = |claim: &&HeldClaim| {
+                self.claims.payer(claim) == Some(id) && self.claims.is_freed_by(claim, &is_gone)
+            };
+            for result in
+                holder.claims.iter().filter(is_freed).flat_map(|own| &own.allocation.results)
+            {
+                pools
+                    .iter_mut()
+                    .filter(|view| view.pool.node.is_some())
+                    .for_each(|view| view.count(result, -1));
+            }
+        }
+        pools
     }
 
     pub fn lowest_priority(&self) -> Option<i32> {
@@ -190,6 +221,56 @@ impl Ledger {
         self.networks.set_switch(name, switch, nodes)
     }
 
+    /// Returns whether anything changed.
+    pub fn set_slice(&mut self, name: Name, slice: Option<ResourceSlice>) -> bool {
+        let changed = self.pools.set_slice(name, slice);
+        self.update_nodes_that_reach(&changed)
+    }
+
+    /// Returns whether anything changed.
+    pub fn set_taint_rule(&mut self, id: Name, rule: Option<DeviceTaintRule>) -> bool {
+        let changed = self.pools.set_rule(id, rule);
+        self.update_nodes_that_reach(&changed)
+    }
+
+    fn update_nodes_that_reach(&mut self, pools: &pools::Changed) -> bool {
+        let mut ids = BTreeSet::new();
+        for pool in pools {
+            match &pool.node {
+                Some(name) => ids.extend(self.find_node(name)),
+                None => ids.extend(
+                    self.nodes().filter(|(_, own)| pool.reaches(&own.object)).map(|own| own.0),
+                ),
+            }
+        }
+        for id in ids {
+            let node = self.node(id);
+            self.update_node(id, Node::clone(&node.object), node.exists);
+        }
+        !pools.is_empty()
+    }
+
+    /// Has an allocation count as taken whether or not any pod holds it, in place of the one that did
+    /// so for this claim before. Returns that one, if it was another.
+    pub fn pin_claim(
+        &mut self,
+        id: &Name,
+        allocation: Option<Arc<ClaimAllocation>>,
+    ) -> Option<Arc<ClaimAllocation>> {
+        let before = self.claims.pinned(id);
+        if before
+            .as_ref()
+            .zip(allocation.as_ref())
+            .is_some_and(|(old, new)| old.takes_the_same_as(new))
+        {
+            return None;
+        }
+        for (allocation, change) in [(&before, -1), (&allocation, 1)] {
+            allocation.iter().for_each(|own| self.count_claim((id, own), None, change));
+        }
+        before
+    }
+
     /// The node's pods stay in the ledger: they count against their quotas, and it may come back.
     pub fn remove_node(&mut self, name: &Name) {
         if let Some(id) = self.find_node(name) {
@@ -228,6 +309,7 @@ impl Ledger {
             }
         }
         node.reset(object, exists, &self.catalog);
+        node.requested.pools = self.pools.reached_by(&node.object);
         self.accounts.note_node(&node.object, node.only_counted.iter().map(|(kind, _)| *kind));
         for (id, holder) in holders {
             self.replace(id, holder);
@@ -255,11 +337,13 @@ impl Ledger {
             let others = node.holders.iter().filter_map(|other| self.holders[*other].as_ref());
             node.requested.remove(before, others);
             self.count(id, before, -1);
+            self.count_claims(id, before, -1);
         }
         if let Some(mut holder) = holder {
+            holder.charge_to(&self.node(holder.node).object, &self.catalog);
+            self.count_claims(id, &holder, 1);
+            holder.charged.quota = self.quota_usage(id, &holder);
             let node = &mut self.nodes[holder.node.index()];
-            holder.charge_to(&node.object, &self.catalog);
-            holder.charged.quota = self.accounts.usage_of(&holder, &node.object);
             requested::insert_sorted(&mut node.holders, id);
             node.requested.add(&holder);
             self.count(id, &holder, 1);
@@ -300,17 +384,73 @@ impl Ledger {
         }
     }
 
+    /// One holder of a claim is charged for it. When that changes, the others' quotas are put right.
+    fn count_claims(&mut self, id: HolderId, holder: &Holder, change: i32) {
+        for claim in holder.claims.iter().filter(|claim| !claim.allocation.results.is_empty()) {
+            let before = self.claims.payer(claim);
+            let user = (holder.state(), holder.arrival, id);
+            self.count_claim((&claim.id, &claim.allocation), Some(user), change);
+            let after = self.claims.payer(claim);
+            for other in
+                [before, after].into_iter().flatten().filter(|own| *own != id && before != after)
+            {
+                self.holders[other].iter().for_each(|holder| self.accounts.count(holder, -1));
+                self.charge_quota(other);
+            }
+        }
+    }
+
+    fn count_claim(
+        &mut self,
+        claim: (&Name, &Arc<ClaimAllocation>),
+        user: Option<claims::User>,
+        change: i32,
+    ) {
+        if !self.claims.count(claim, user, change) {
+            return;
+        }
+        for result in &claim.1.results {
+            let pool = self.pools.count(result, change).map(|view| &view.pool);
+            if let Some(&id) = pool.and_then(|pool| self.by_name.get(pool.node.as_ref()?)) {
+                let views = self.nodes[id.index()].requested.pools.iter_mut();
+                views.for_each(|view| view.count(result, change));
+                self.journal.touch(id);
+            }
+        }
+    }
+
+    fn quota_usage(&self, id: HolderId, holder: &Holder) -> Option<Box<QuotaUsage>> {
+        let devices = |is_paid: bool| -> Vec<UsedDevice<'_>> {
+            let claims = holder.class.shape.claims.iter().zip(&holder.claims);
+            let claims =
+                claims.filter(|(_, held)| (self.claims.payer(held) == Some(id)) == is_paid);
+            claims
+                .flat_map(|(claim, held)| self.pools.used_devices(claim, &held.allocation))
+                .collect()
+        };
+        let node = &self.node(holder.node).object;
+        self.accounts
+            .is_in_use()
+            .then(|| self.accounts.usage_of(holder, node, (&devices(true), &devices(false))))
+    }
+
+    /// For a holder that the accounts do not count just now.
+    fn charge_quota(&mut self, id: HolderId) {
+        let usage = self.holder(id).and_then(|holder| self.quota_usage(id, holder));
+        if let Some(holder) = &mut self.holders[id] {
+            holder.charged.quota = usage;
+            self.accounts.count(holder, 1);
+        }
+    }
+
     /// Brings the quota accounts up to date with changed quotas, nodes and demand.
     pub fn update_quotas(&mut self) {
         if self.accounts.rebuild_if_stale() {
-            for holder in self.holders.values_mut().flatten() {
-                let node = &self.nodes[holder.node.index()].object;
-                holder.charged.quota = self.accounts.usage_of(holder, node);
-                self.accounts.count(holder, 1);
-            }
+            Vec::from_iter(self.holders.keys()).into_iter().for_each(|id| self.charge_quota(id));
         }
         let nodes = self.nodes.iter().filter(|node| node.exists).map(|node| &*node.object);
-        self.accounts.refresh(nodes, &self.catalog);
+        let published = |resource: &_| self.pools.supply(resource, &self.claims.classes);
+        self.accounts.refresh(nodes, &self.catalog, published);
     }
 
     /// Whether a node's pods hold more than it has, or use cards without saying which.
@@ -318,6 +458,13 @@ impl Ledger {
         let (node, requested) = (self.node(id), self.requested_by_pods(id));
         let mut needed = node.object.allocatable.clone();
         needed.raise_to(&requested.resources);
+        // Claims may have taken the place of extended resources that the node does not offer.
+        for (name, _) in requested.resources.others().iter().filter(|_| !requested.pools.is_empty())
+        {
+            if node.object.allocatable.get(name) == 0 {
+                needed.set(name, 0);
+            }
+        }
         let cards = node.object.inventories.iter().flat_map(|inventory| &inventory.cards);
         let has_overfull_card = cards.zip(requested.cards.iter().flatten()).any(|(card, used)| {
             used.slots > card.slots.into()
@@ -340,6 +487,7 @@ impl Ledger {
             self.holders().map(|(id, holder)| (id, holder.clone())).collect::<Vec<_>>(),
             (self.label_index.clone(), self.storage.clone(), self.accounts.reports()),
             (self.priorities.clone(), self.reserved.clone(), self.gangs.clone()),
+            (self.claims.clone(), self.pools.clone()),
         )
     }
 }

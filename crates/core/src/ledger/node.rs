@@ -64,7 +64,11 @@ impl NodeState {
             let total: Amount = self.only_counted.iter().map(|(_, count)| count).sum();
             Some(30.0 * used as f64 / total as f64)
         } else {
-            None
+            let own = self.requested.pools.iter().filter(|view| view.pool.node.is_some());
+            let shares = own.flat_map(|view| view.free_shares());
+            let (free, units) =
+                shares.fold((0.0, 0.0), |(free, units), share| (free + share, units + 1.0));
+            (units > 0.0).then(|| 30.0 * f64::from(1.0 - free / units))
         }
     }
 

@@ -2,6 +2,7 @@
 
 use crate::cpu::CpuLoad;
 use crate::device::{Card, CardUse, KindId};
+use crate::dra::PoolView;
 use crate::holder::Holder;
 use crate::model::{Amount, Exclusive, Node, ObjectKey, Resources};
 
@@ -12,6 +13,8 @@ pub(crate) struct Requested {
     pub exclusives: Vec<Exclusive>,
     /// Parallel to the node's inventories and their cards.
     pub cards: Vec<Vec<CardUse>>,
+    /// The pools that the node reaches. Claims can be shared, so the ledger counts these itself.
+    pub pools: Vec<PoolView>,
     /// Devices as the kubelet counts them.
     counted: Vec<(KindId, Amount)>,
     pub unaccounted: Vec<(KindId, ObjectKey)>,

@@ -5,6 +5,8 @@ mod inter_pod;
 mod network;
 mod node;
 mod pod;
+mod resource_claim;
+mod resource_slice;
 mod storage;
 
 pub use gang::{
@@ -19,6 +21,14 @@ pub use node::{CountedCards, Node, NodeSelector, NodeTerm, Taint, TaintEffect, T
 pub(crate) use pod::CORDON_TAINT;
 pub use pod::{
     Blocker, Bound, Placement, Pod, PodScopes, PodState, Protection, SchedulingAttributes, Shape,
+};
+pub use resource_claim::{
+    Alternative, ClaimAllocation, ClaimBlocker, ClaimDemand, ClaimSpec, DeviceClass,
+    DeviceConstraint, DeviceRequest, DeviceResult, DeviceSelector, DraChange, FailedSearches,
+    HeldClaim, PlacedClaim, PodClaim, PodClaims, ResourceClaim, extended_resource_claim,
+};
+pub use resource_slice::{
+    Attribute, Capacity, Counter, Device, DeviceTaintRule, PoolId, Reach, ResourceSlice, Sizes,
 };
 pub use storage::{
     AccessModes, Attachment, Claim, ClaimState, CsiVolume, Mount, StorageCapacity, StorageChange,

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    Exclusive, GangSpec, InterPod, Membership, Moment, Mount, Name, Node, NodePolicy, NodeSelector,
-    NodeTerm, ObjectKey, Resources, Selector, Taint, TaintEffect, Toleration, VolumeBinding,
+    ClaimBlocker, ClaimDemand, Exclusive, GangSpec, InterPod, Membership, Moment, Mount, Name,
+    Node, NodePolicy, NodeSelector, NodeTerm, ObjectKey, PlacedClaim, PodClaims, Resources,
+    Selector, Taint, TaintEffect, Toleration, VolumeBinding,
 };
 use crate::cpu::{CpuDemand, CpuGrant};
 use crate::device::{Demand, Grant, Role};
@@ -26,6 +27,8 @@ pub struct Pod {
     pub inter_pod: InterPod,
     /// The volumes that limit where it can run.
     pub mounts: Vec<Mount>,
+    /// The ResourceClaims that it names.
+    pub claims: PodClaims,
     /// Its priority, quota and gang.
     pub attributes: SchedulingAttributes,
     /// Its gang's settings, where the pod carries them itself.
@@ -45,6 +48,8 @@ pub struct Shape {
     pub exclusives: Vec<Exclusive>,
     /// Devices, one entry for each kind.
     pub devices: Vec<Demand>,
+    /// Its ResourceClaims. The scheduler fills these in.
+    pub claims: Vec<ClaimDemand>,
     /// What it asks of CPUs and NUMA nodes, beyond amounts.
     pub cpus: CpuDemand,
     /// Labels that the node must have.
@@ -60,6 +65,19 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// Whether it asks for devices, of a device plugin or of a DRA driver.
+    pub fn has_devices(&self) -> bool {
+        let is_named = |claim: &ClaimDemand| !claim.spec.is_for_extended_resources;
+        !self.devices.is_empty() || self.claims.iter().any(is_named)
+    }
+
+    /// Whether a claim takes the place of this extended resource on `node`.
+    pub(crate) fn claims_instead(&self, resource: &str, node: &Node) -> bool {
+        let mut requests = self.claims.iter().flat_map(|claim| &claim.spec.requests);
+        requests.any(|request| request.instead_of.as_deref() == Some(resource))
+            && node.allocatable.get(resource) == 0
+    }
+
     pub(crate) fn has_init_devices(&self) -> bool {
         self.devices.iter().flat_map(|demand| &demand.asks).any(|ask| ask.role == Role::Init)
     }
@@ -189,6 +207,8 @@ pub enum Blocker {
     Unsupported(Name),
     /// A request cannot be read, for the reason given here.
     Invalid(Name),
+    /// It cannot use the ResourceClaim of this name.
+    Claim(Name, ClaimBlocker),
 }
 
 /// The facts about a pod that is on a node.
@@ -220,4 +240,8 @@ pub struct Placement {
     pub cpus: Option<Arc<CpuGrant>>,
     /// Claims that must be supplied before the pod is bound.
     pub volumes: Vec<VolumeBinding>,
+    /// ResourceClaims that must be allocated, and reserved for the pod, before it is bound.
+    pub claims: Vec<PlacedClaim>,
+    /// Pods with the same number start together: none is bound until the claims of all are ready.
+    pub starts_with: Option<u64>,
 }

@@ -10,8 +10,8 @@ use std::hash::BuildHasher;
 use foldhash::quality::FixedState;
 
 use super::size_class::{ShapeDemand, SizeClass};
-use crate::device::{Card, CardFilter, Kind};
-use crate::model::{Node, Shape};
+use crate::device::{Card, CardFilter};
+use crate::model::{Name, Node, Shape};
 
 const MOST_CLASSES: usize = 32;
 
@@ -20,7 +20,7 @@ pub(super) struct ConstraintClass {
     /// The shape of any one member, for its selectors and tolerations.
     shape: Shape,
     filter: CardFilter,
-    known_models: Vec<crate::model::Name>,
+    known_models: Vec<Name>,
     /// Its share of the demand.
     share: f32,
     /// For each size class, how many of its pods fit on one card.
@@ -47,24 +47,25 @@ impl Tally<'_> {
 impl ConstraintClass {
     /// The classes with the most demand. The caller fills in their `free_slots`.
     pub fn largest(
-        kind: &Kind,
+        known_models: &[Name],
         size_classes: &[SizeClass],
         wants: &[ShapeDemand<'_>],
     ) -> Vec<Self> {
         let mut tallies: BTreeMap<u64, Tally<'_>> = BTreeMap::new();
-        for want in wants {
-            let sizes =
-                || size_classes.iter().map(|size_class| want.cards(kind, size_class.card.as_ref()));
+        let filter_of =
+            |want: &ShapeDemand<'_>| want.demand.map(|own| own.filter.clone()).unwrap_or_default();
+        for (position, want) in wants.iter().enumerate() {
+            let sizes = || size_classes.iter().map(|size_class| size_class.cards_taken[position]);
             let Shape { node_selector, node_affinity, tolerations, .. } = want.shape;
-            let CardFilter { models, not_models, .. } = &want.demand.filter;
-            let usable = sizes().fold(0u64, |bits, size| bits << 1 | u64::from(size.is_some()));
+            let CardFilter { models, not_models, .. } = filter_of(want);
+            let usable = sizes().fold(0u64, |bits, size| bits << 1 | u64::from(size > 0.0));
             let reach = (node_selector, node_affinity, tolerations, models, not_models, usable);
             let tally = tallies.entry(FixedState::default().hash_one(reach)).or_insert_with(|| {
                 Tally { first: want, pods: 0.0, cards: vec![0.0; size_classes.len()] }
             });
             tally.pods += want.pods;
             for (cards, size) in tally.cards.iter_mut().zip(sizes()) {
-                *cards += want.pods * size.unwrap_or(0.0);
+                *cards += want.pods * size;
             }
         }
         let mut tallies: Vec<_> = tallies.into_values().filter(|t| t.demand() > 0.0).collect();
@@ -75,8 +76,8 @@ impl ConstraintClass {
             let per_card = |cards: &f32| if *cards > 0.0 { tally.pods / cards } else { 0.0 };
             Self {
                 shape: tally.first.shape.clone(),
-                filter: tally.first.demand.filter.clone(),
-                known_models: kind.known_models.clone(),
+                filter: filter_of(tally.first),
+                known_models: known_models.to_vec(),
                 share: tally.demand() / all,
                 pods_per_card: tally.cards.iter().map(per_card).collect(),
                 free_slots: 0.0,

@@ -2,7 +2,7 @@
 //!
 //! A node's free capacity has a *value*: the number of cards that pods like the recent ones could
 //! still use there. The best node is the one whose value falls least, weighted by its *price*,
-//! which is high if many pods can run nowhere else. Each kind of device has a
+//! which is high if many pods can run nowhere else. Each kind of device and each DRA driver has a
 //! [`FragmentationModel`], built from a sample of the pods:
 //!
 //! ```text
@@ -16,18 +16,22 @@
 mod constraint_class;
 mod fragmentation;
 mod host_demand;
+mod published;
 mod remainders;
 mod sample;
 mod size_class;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+
 use smallvec::SmallVec;
 
-use self::fragmentation::{FragmentationModel, FreeDevices};
+use self::fragmentation::{FragmentationModel, FreeDevices, Source};
 use self::host_demand::Host;
 use self::sample::Sample;
 use crate::device::{Catalog, KindId};
+use crate::dra::Pick;
 use crate::intern::Interned;
 use crate::ledger::NodeState;
 use crate::model::Shape;
@@ -36,6 +40,8 @@ use crate::model::Shape;
 const NODES_PER_CHANGE: usize = 2;
 const NODES_PER_EARLY_CHANGE: usize = 256;
 const SHORTEST_FULL_EPOCH: usize = 32;
+/// How many DRA drivers get a model.
+const MOST_DRIVERS: usize = 8;
 
 /// What has been learnt of the workload.
 #[derive(Debug, Default)]
@@ -59,7 +65,7 @@ pub(crate) struct NodeValue {
 impl Packing {
     /// Learns from a pod that is seen for the first time, running or not.
     pub fn observe(&mut self, shape: &Interned<Shape>) {
-        if !shape.devices.is_empty() {
+        if shape.has_devices() {
             self.sample.offer(shape);
         }
     }
@@ -83,8 +89,13 @@ impl Packing {
             return;
         }
         let mix = self.sample.take_mix();
-        let model = |kind| FragmentationModel::build(KindId(kind), catalog, &mix, nodes);
-        self.models = (0..catalog.0.len()).filter_map(model).collect();
+        let pools = nodes.iter().flat_map(|node| &node.requested.pools);
+        let drivers = BTreeSet::from_iter(pools.map(|view| &view.pool.id.driver));
+        let drivers = drivers.into_iter().take(MOST_DRIVERS).cloned().map(Source::Driver);
+        let sources = (0..catalog.0.len()).map(|kind| Source::Plugin(KindId(kind))).chain(drivers);
+        self.models = sources
+            .filter_map(|own| FragmentationModel::build(own, catalog, &mix, nodes))
+            .collect();
         (self.epoch, self.changes) = (self.epoch % u32::MAX + 1, 0);
     }
 
@@ -101,17 +112,18 @@ impl Packing {
         NodeValue { price, free, devices: devices.collect() }
     }
 
-    /// How much value the node loses if it takes a pod that fits it, weighted by its price.
+    /// How much value the node loses if it takes a pod that fits it, weighted by its price. `picks`
+    /// are the devices that its claims would get.
     pub fn loss(
         &self,
         catalog: &Catalog,
-        shape: &Shape,
+        (shape, picks): (&Shape, &[Pick<'_>]),
         node: &NodeState,
         before: &NodeValue,
     ) -> f32 {
         let left = before.free.less(Host::of(&shape.requests));
         let loss = |&(at, free_devices): &(usize, FreeDevices)| {
-            self.models[at].loss(catalog, shape, node, free_devices, left)
+            self.models[at].loss(catalog, (shape, picks), node, free_devices, left)
         };
         before.price * before.devices.iter().map(loss).sum::<f32>()
     }

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::host_demand::{Host, HostDemands};
 use super::remainders::{Remainders, STEPS};
 use crate::device::{Ask, Card, CardUse, Demand, Kind, Role, free_share};
+use crate::dra::PoolView;
 use crate::model::Shape;
 
 /// What a card gains by being one of enough idle ones for a pod, if all pods wanted that many.
@@ -14,33 +15,55 @@ const BLOCK_PREMIUM: f32 = 0.08;
 /// What it gains on a node that is all idle, which is kept for large pods before any was seen.
 const IDLE_NODE_PREMIUM: f32 = 0.005;
 
-/// Some pods of one shape, and their demand for one kind.
+/// What one pod takes for long: shares of a card, each with a number of cards.
+pub(super) type Slices = SmallVec<[(f32, f32); 2]>;
+
+/// Some pods of one shape.
 #[derive(Clone, Copy)]
 pub(super) struct ShapeDemand<'a> {
     pub shape: &'a Shape,
-    pub demand: &'a Demand,
+    /// Their demand for the model's kind. `None` in the model of a DRA driver.
+    pub demand: Option<&'a Demand>,
     pub pods: f32,
 }
 
-impl ShapeDemand<'_> {
-    /// For each container that lasts, its share of one such card and its number of cards. `None`
-    /// if it cannot use the card. Without a card, devices are only counted.
-    fn slices(&self, kind: &Kind, card: Option<&Card>) -> Option<SmallVec<[(f32, f32); 2]>> {
-        let share = |ask: &Ask| {
-            let Some(card) = card else { return self.demand.whole.then_some(1.0) };
-            let taken = CardUse::from(kind.slice(ask, card));
-            let is_alone = self.demand.whole || card.slots <= 1;
-            let share = if is_alone { 1.0 } else { 1.0 - free_share(card, taken) };
-            let fits = !kind.checks.memory || taken.memory <= card.memory.into();
-            fits.then_some(share.max(1.0 / STEPS as f32))
-        };
-        lasting(self.demand).map(|ask| Some((share(ask)?, ask.count as f32))).collect()
-    }
+/// One entry for each container that lasts. `None` if the demand cannot use such a card. Without a
+/// card, devices are only counted.
+pub(super) fn slices(demand: &Demand, kind: &Kind, card: Option<&Card>) -> Option<Slices> {
+    let share = |ask: &Ask| {
+        let Some(card) = card else { return demand.whole.then_some(1.0) };
+        let taken = CardUse::from(kind.slice(ask, card));
+        let is_alone = demand.whole || card.slots <= 1;
+        let share = if is_alone { 1.0 } else { 1.0 - free_share(card, taken) };
+        let fits = !kind.checks.memory || taken.memory <= card.memory.into();
+        fits.then_some(share.max(1.0 / STEPS as f32))
+    };
+    lasting(demand).map(|ask| Some((share(ask)?, ask.count as f32))).collect()
+}
 
-    /// How many such cards one pod takes. `None` if it cannot use them, or takes none for long.
-    pub fn cards(&self, kind: &Kind, card: Option<&Card>) -> Option<f32> {
-        let cards = self.slices(kind, card)?.iter().map(|(share, count)| share * count).sum();
-        (cards > 0.0).then_some(cards)
+/// What tells one size of card from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Size {
+    /// Nothing is known of the cards.
+    Counted,
+    /// Memory and cores.
+    Card(u32, u32),
+    /// The model of a pool's first device, and the traits of the whole pool.
+    Pool(u64, u64),
+}
+
+impl Size {
+    pub fn distance(self, other: Self) -> (u32, u32) {
+        match (self, other) {
+            (Self::Card(memory, cores), Self::Card(a, b)) => {
+                (memory.abs_diff(a), cores.abs_diff(b))
+            }
+            (Self::Pool(model, traits), Self::Pool(a, b)) => {
+                ((model != a).into(), (traits != b).into())
+            }
+            (Self::Counted, Self::Counted) => (0, 0),
+            _ => (u32::MAX, u32::MAX),
+        }
     }
 }
 
@@ -60,8 +83,9 @@ pub(super) struct FreeCards {
 /// The workload as cards of one size see it.
 #[derive(Debug)]
 pub(super) struct SizeClass {
-    /// One of the cards; `None` for devices that are only counted.
-    pub card: Option<Card>,
+    pub size: Size,
+    /// For each of the shapes, how many such cards one pod takes. Zero if it cannot use them.
+    pub cards_taken: Vec<f32>,
     remainders: Remainders,
     host_demands: HostDemands,
     /// Numbers of cards above one that pods ask for, each with its share of the demand.
@@ -69,12 +93,19 @@ pub(super) struct SizeClass {
 }
 
 impl SizeClass {
-    pub fn new(kind: &Kind, card: Option<&Card>, wants: &[ShapeDemand<'_>]) -> Self {
-        let sized = |want| Some((want, ShapeDemand::cards(want, kind, card)?));
-        let served: Vec<(&ShapeDemand<'_>, f32)> = wants.iter().filter_map(sized).collect();
-        let slices = served.iter().flat_map(|(want, _)| {
-            let slices = want.slices(kind, card).into_iter().flatten();
-            slices.map(|(share, count)| (share, count * want.pods))
+    pub fn new(
+        size: Size,
+        wants: &[ShapeDemand<'_>],
+        slices_of: impl Fn(&ShapeDemand<'_>) -> Option<Slices>,
+    ) -> Self {
+        let slices = Vec::from_iter(wants.iter().map(|want| slices_of(want).unwrap_or_default()));
+        let cards =
+            |slices: &Slices| slices.iter().map(|(share, count)| share * count).sum::<f32>();
+        let cards_taken = Vec::from_iter(slices.iter().map(cards));
+        let served =
+            Vec::from_iter(wants.iter().zip(cards_taken.clone()).filter(|(_, cards)| *cards > 0.0));
+        let slices = wants.iter().zip(&slices).flat_map(|(want, slices)| {
+            slices.iter().map(|(share, count)| (*share, count * want.pods))
         });
         let hosts =
             served.iter().map(|(want, cards)| (Host::of(&want.shape.requests), *cards, want.pods));
@@ -84,7 +115,8 @@ impl SizeClass {
             *blocks.entry(cards.ceil() as u32).or_default() += cards * want.pods / demand;
         }
         Self {
-            card: card.cloned(),
+            size,
+            cards_taken,
             remainders: Remainders::fitted(slices),
             host_demands: HostDemands::new(hosts),
             blocks: blocks.into_iter().collect(),
@@ -105,6 +137,17 @@ impl SizeClass {
         for (card, used) in cards.iter().zip(used).filter(|(card, _)| is_open(card)) {
             free_cards.usable += self.rest_of(card, *used);
             free_cards.idle += u32::from(used.slots == 0);
+            free_cards.all += 1;
+        }
+        free_cards
+    }
+
+    /// The same for the hardware of a pool.
+    pub fn free_units(&self, pool: &PoolView) -> FreeCards {
+        let mut free_cards = FreeCards::default();
+        for share in pool.free_shares() {
+            free_cards.usable += self.remainders.of(share);
+            free_cards.idle += u32::from(share >= 1.0);
             free_cards.all += 1;
         }
         free_cards

@@ -15,7 +15,7 @@ use super::free_capacity::Capacity;
 use super::request::Member;
 use crate::holder::{Allocation, NodeId};
 use crate::ledger::NodeState;
-use crate::model::{Name, Supply};
+use crate::model::{ClaimDemand, DeviceResult, Name, Supply};
 use crate::search::Choice;
 
 /// The steps for each of the two passes. Together they take some tens of milliseconds at most.
@@ -35,7 +35,9 @@ pub(super) fn is_greedy_exact(draft: &Draft<'_>) -> bool {
 /// and whatever happens on other nodes.
 fn fills_nodes_evenly(member: &Member) -> bool {
     let shape = &member.class().shape;
-    let is_simple = shape.devices.iter().all(|demand| demand.whole || demand.count <= 1);
+    let is_simple = shape.devices.iter().all(|demand| demand.whole || demand.count <= 1)
+        && shape.claims.len() <= 1
+        && shape.claims.iter().all(ClaimDemand::is_simple);
     is_simple && !member.looks_at_other_nodes() && !shape.cpus.is_special()
 }
 
@@ -205,9 +207,15 @@ fn variants(
 
 fn cards_and_volumes(allocation: &Allocation) -> Vec<Name> {
     let cards = allocation.grants.iter().map(|grant| grant.card.clone());
-    let mut names: Vec<Name> = cards.chain(existing_volumes(allocation).cloned()).collect();
+    let devices = results(allocation).map(|result| result.device.clone());
+    let mut names: Vec<Name> =
+        cards.chain(devices).chain(existing_volumes(allocation).cloned()).collect();
     names.sort_unstable();
     names
+}
+
+fn results(allocation: &Allocation) -> impl Iterator<Item = &DeviceResult> {
+    allocation.claims.iter().flat_map(|claim| &claim.results)
 }
 
 fn existing_volumes(allocation: &Allocation) -> impl Iterator<Item = &Name> {
@@ -226,7 +234,10 @@ fn state_of_use(node: &NodeState, allocation: &Allocation) -> u64 {
         cards.filter(|(card, _)| allocation.grants.iter().any(|grant| grant.card == card.id));
     let cards =
         taken.map(|(card, used)| hasher.hash_one((&card.model, card.memory, card.numa, used)));
+    let devices =
+        results(allocation).map(|own| hasher.hash_one((&own.request, &own.pool, &own.device)));
     cards
+        .chain(devices)
         .chain(existing_volumes(allocation).map(|volume| hasher.hash_one(volume)))
         .fold(0, u64::wrapping_add)
 }

@@ -208,7 +208,7 @@ fn in_order(draft: &Draft<'_>, order: Order<'_>, domains: Vec<Vec<NodeId>>) -> R
         }),
         Order::Tightest => {
             let mut members = draft.request.members.iter();
-            let wants_devices = members.any(|member| !member.class().shape.devices.is_empty());
+            let wants_devices = members.any(|member| member.class().shape.has_devices());
             domains.sort_by_key(|(_, free)| {
                 (if wants_devices { free.millicards } else { 0 }, free.cpu)
             });

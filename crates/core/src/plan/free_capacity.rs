@@ -21,6 +21,11 @@ impl Capacity {
             for (kind, total) in only_counted {
                 free.millicards += 1000 * (total - requested.counted(*kind)).max(0);
             }
+            let own = requested.pools.iter().filter(|view| view.pool.node.is_some());
+            free.millicards += own
+                .flat_map(|view| view.free_shares())
+                .map(|share| (1000.0 * share) as Amount)
+                .sum::<Amount>();
             let cards = object.inventories.iter().flat_map(|inventory| &inventory.cards);
             for (card, used) in cards.zip(requested.cards.iter().flatten()) {
                 let taken = 1000 * used.memory / u64::from(card.memory.max(1));
@@ -45,7 +50,8 @@ impl Capacity {
             shape
                 .devices
                 .iter()
-                .filter(|demand| demand.whole)
+                // A claim may take their place, and be met by partitions or by a pool that nodes share.
+                .filter(|demand| demand.whole && shape.claims.is_empty())
                 .map(|demand| Amount::from(demand.count))
                 .sum()
         };

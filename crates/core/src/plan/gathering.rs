@@ -13,7 +13,7 @@ use super::domain_tree::{Domain, MOST_LEVELS, MOST_MEMBERS, Node, Path, Rules};
 use super::domains::{Scope, required_scope_of_group, widest_scope};
 use super::draft::Draft;
 use super::{Member, Request};
-use crate::holder::NodeId;
+use crate::holder::{Holder, NodeId};
 use crate::networks::Level;
 use crate::preemption::{Cost, Policy};
 use crate::search::fit;
@@ -256,15 +256,17 @@ fn places_for(
     for (id, node) in
         ledger.nodes().filter(|(id, node)| is_open(id) && class.shape.may_run_on(&node.object))
     {
+        let may_go = |own: &Holder| {
+            policy.reason(ledger, class, own).is_some() && cheapest.covers(policy, own)
+        };
         let (victims, others): (Vec<_>, Vec<_>) =
-            ledger.holders_on(id).map(|own| own.1).partition(|own| {
-                policy.reason(ledger, class, own).is_some() && cheapest.covers(policy, own)
-            });
+            ledger.holders_on(id).map(|own| own.1).partition(|own| may_go(own));
         if victims.is_empty() {
             continue;
         }
         let mut requested = node.requested.clone();
         victims.into_iter().for_each(|victim| requested.remove(victim, others.iter().copied()));
+        requested.pools = ledger.pools_without(id, |own| ledger.holder(own).is_some_and(may_go));
         if fit::fits(&ledger.catalog, &class.shape, node, &requested) {
             let (free, places) = &mut counts[id.index()];
             *places = count(node, &requested).max(*free);

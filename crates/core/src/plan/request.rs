@@ -87,6 +87,7 @@ impl Member {
         self.depends_on_order()
             || !class.inter_pod.anti_affinity.is_empty()
             || !class.mounts.is_empty()
+            || class.shape.claims.iter().any(|claim| claim.shared.is_some())
     }
 }
 

@@ -182,6 +182,10 @@ impl NodeDryRun for NodeCopy<'_> {
     }
 
     fn pod_fits(&mut self) -> bool {
+        if !self.requested.pools.is_empty() {
+            self.requested.pools =
+                self.ledger.pools_without(self.node, |id| self.removed.contains(&id));
+        }
         fits(&self.ledger.catalog, self.shape, self.ledger.node(self.node), &self.requested)
     }
 }

@@ -10,8 +10,8 @@ use smallvec::SmallVec;
 
 use super::policy::{Policy, Victim, VictimReason};
 use super::victim_set::VictimSet;
-use crate::holder::{EquivalenceClass, HolderId, NodeId};
-use crate::ledger::Ledger;
+use crate::holder::{EquivalenceClass, Holder, HolderId, NodeId};
+use crate::ledger::{Ledger, NodeState};
 use crate::reason::Safeguard;
 
 /// A node from which holders can be removed for a try, and put back.
@@ -71,7 +71,10 @@ impl Candidates {
                     weight: policy.weight(holder),
                     is_surplus: policy.surplus(ledger, holder) > 0,
                     card_memory: charges.clone().map(|charge| charge.amount.memory).sum(),
-                    cards: charges.map(|charge| (charge.inventory, charge.card)).collect(),
+                    cards: charges
+                        .map(|charge| (charge.inventory, charge.card))
+                        .chain(units_of(holder, ledger.node(node)))
+                        .collect(),
                     arrival: holder.arrival,
                 }),
             }
@@ -152,4 +155,13 @@ impl Candidates {
         victims.reverse();
         victims
     }
+}
+
+/// The hardware that the holder's claims are on, with the pools numbered after the inventories.
+fn units_of<'a>(holder: &'a Holder, node: &'a NodeState) -> impl Iterator<Item = (usize, usize)> {
+    holder.claims.iter().flat_map(|claim| &claim.allocation.results).filter_map(|result| {
+        let mut pools = (node.object.inventories.len()..).zip(&node.requested.pools);
+        let (number, view) = pools.find(|(_, view)| view.pool.id == result.pool)?;
+        Some((number, view.pool.devices[view.pool.position_of(&result.device)?].unit))
+    })
 }

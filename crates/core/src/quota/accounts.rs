@@ -9,6 +9,7 @@ use super::mistakes::Supply;
 use super::tree::{ROOT, ResourceAccount, Tree};
 use super::{ElasticQuota, NamespaceCap, QuotaResource};
 use crate::device::{Catalog, KindId};
+use crate::dra::UsedDevice;
 use crate::holder::{EquivalenceClass, Holder, HolderState, QuotaUsage};
 use crate::intern::Interned;
 use crate::model::{Amount, Name, Node, ObjectKey, Protection};
@@ -54,6 +55,11 @@ impl Accounts {
         changed
     }
 
+    /// Notes that the published devices, or their classes, have changed.
+    pub fn note_published_devices(&mut self) {
+        self.stale_capacity = true;
+    }
+
     /// `only_counted` are the kinds of which the node has cards that it does not list.
     pub fn note_node(&mut self, node: &Node, only_counted: impl Iterator<Item = KindId>) {
         self.stale_capacity = true;
@@ -92,10 +98,12 @@ impl Accounts {
         &mut self,
         nodes: impl Iterator<Item = &'a Node> + Clone,
         catalog: &Catalog,
+        published: impl Fn(&QuotaResource) -> Amount,
     ) {
         if std::mem::take(&mut self.stale_capacity) {
             let total = |resource: &QuotaResource| -> Amount {
-                nodes.clone().map(|node| resource.capacity(node, catalog)).sum()
+                published(resource)
+                    + nodes.clone().map(|node| resource.capacity(node, catalog)).sum::<Amount>()
             };
             let supply = |((_, resource), resembles): (&(_, _), &Option<(Name, QuotaResource)>)| {
                 let capacity = total(resource);
@@ -135,12 +143,26 @@ impl Accounts {
         all.request() + all.unlent > self.pool(resource)
     }
 
-    /// What a holder counts for in its quotas. `None` if there are no quotas.
-    pub fn usage_of(&self, holder: &Holder, node: &Node) -> Option<Box<QuotaUsage>> {
-        self.tree.accounts.first()?;
-        let cost = |resource: &QuotaResource| resource.held_by(holder, node);
-        let amounts = self.tree.resources.iter().map(|(_, resource)| cost(resource)).collect();
-        Some(Box::new(QuotaUsage { account: self.tree.account_of(&holder.class), amounts }))
+    /// What a holder counts for in its quotas, given the devices of the claims that it is charged for
+    /// and of its other claims.
+    pub fn usage_of(
+        &self,
+        holder: &Holder,
+        node: &Node,
+        (paid, shared): (&[UsedDevice<'_>], &[UsedDevice<'_>]),
+    ) -> Box<QuotaUsage> {
+        let resources = self.tree.resources.iter().map(|(_, resource)| resource);
+        let cost = |resource: &QuotaResource| {
+            resource.held_by(holder, node) + resource.cost_of_claims(paid)
+        };
+        Box::new(QuotaUsage {
+            account: self.tree.account_of(&holder.class),
+            amounts: resources.clone().map(cost).collect(),
+            shared: resources
+                .filter(|_| !shared.is_empty())
+                .map(|own| own.cost_of_claims(shared))
+                .collect(),
+        })
     }
 
     pub fn count(&mut self, holder: &Holder, times: Amount) {
@@ -174,17 +196,15 @@ impl Accounts {
         }
         let amounts =
             self.tree.resources.iter().map(|(_, resource)| self.most(resource, class)).collect();
-        let usage = QuotaUsage { account: self.tree.account_of(class), amounts };
+        let usage =
+            QuotaUsage { account: self.tree.account_of(class), amounts, shared: Vec::new() };
         self.apply_usage(class, &usage, pods, |entry, change| entry.waiting += change);
         self.count_slices(class, &usage, pods);
     }
 
     /// What a pod would cost on the largest cards.
     pub(super) fn most(&self, resource: &QuotaResource, class: &EquivalenceClass) -> Amount {
-        let card = match resource {
-            QuotaResource::Device { kind, .. } => self.largest_card.get(kind).copied(),
-            QuotaResource::Plain(_) => None,
-        };
+        let card = resource.kind().and_then(|kind| self.largest_card.get(&kind).copied());
         resource.estimate(&class.shape, card.unwrap_or(0))
     }
 

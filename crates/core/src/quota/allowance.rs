@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use super::mistakes::misspelt_cap;
 use super::tree::{ROOT, UNLIMITED};
 use super::{Accounts, QuotaProblem, QuotaResource, Unmeasurable};
+use crate::dra::UsedDevice;
 use crate::holder::{Charge, EquivalenceClass};
 use crate::model::{Amount, Name, Node, Protection, Shape};
 use crate::reason::{Cause, QuotaBound, QuotaRejection};
@@ -76,9 +77,12 @@ impl Accounts {
 
     /// Whether the caps allow the pod whichever cards it gets.
     pub fn caps_allow_any_cards(&self, class: &EquivalenceClass) -> bool {
-        let allowance = self.allowance(class, QuotaCheck::Max);
-        allowance
-            .is_ok_and(|allowance| allowance.check(|resource| self.most(resource, class)).is_ok())
+        let most =
+            |resource: &QuotaResource| match resource.is_known_only_once_allocated(&class.shape) {
+                true => UNLIMITED,
+                false => self.most(resource, class),
+            };
+        self.allowance(class, QuotaCheck::Max).is_ok_and(|allowance| allowance.check(most).is_ok())
     }
 
     /// Whether the caps could allow all of `pods` at once, if each got the cheapest cards. The pods
@@ -98,6 +102,7 @@ impl Accounts {
     pub fn depends_on_card_choice(&self, class: &EquivalenceClass) -> bool {
         let differs = |limit: &Limit| match &self.tree.resources[limit.resource].1 {
             QuotaResource::Device { model: Some(_), .. } => true,
+            resource if resource.is_known_only_once_allocated(&class.shape) => true,
             resource => self.least(resource, class) != self.most(resource, class),
         };
         let allowance = self.allowance(class, QuotaCheck::Max);
@@ -106,10 +111,7 @@ impl Accounts {
 
     /// The least that a pod could cost on any of the cards that have been seen.
     fn least(&self, resource: &QuotaResource, class: &EquivalenceClass) -> Amount {
-        let smallest = match resource {
-            QuotaResource::Device { kind, .. } => self.smallest_card.get(kind).copied(),
-            QuotaResource::Plain(_) => None,
-        };
+        let smallest = resource.kind().and_then(|kind| self.smallest_card.get(&kind).copied());
         resource.estimate(&class.shape, smallest.unwrap_or(0)).min(self.most(resource, class))
     }
 
@@ -168,14 +170,14 @@ impl Allowance<'_> {
     /// Whether the verdict can differ from card to card.
     pub fn depends_on_cards(&self) -> bool {
         let resource = |limit: &Limit| &self.accounts.tree.resources[limit.resource].1;
-        self.limits.iter().any(|limit| matches!(resource(limit), QuotaResource::Device { .. }))
+        self.limits.iter().any(|limit| !matches!(resource(limit), QuotaResource::Plain(_)))
     }
 
     pub fn check_placement(
         &self,
         shape: &Shape,
         node: &Node,
-        charges: &[Charge],
+        (charges, claimed): (&[Charge], &[UsedDevice<'_>]),
     ) -> Result<(), QuotaRejection> {
         let tree = &self.accounts.tree;
         for limit in &self.limits {
@@ -186,7 +188,9 @@ impl Allowance<'_> {
                 return Err(self.unenforceable((account, bound), (limit.resource, name), why));
             }
         }
-        self.check(|resource| resource.cost(shape, node, charges))
+        self.check(|resource| {
+            resource.cost(shape, node, charges) + resource.cost_of_claims(claimed)
+        })
     }
 
     fn unenforceable(

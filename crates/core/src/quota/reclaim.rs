@@ -12,13 +12,15 @@
 //! A pod that ends up beyond its guarantee can itself be reclaimed from. It must not preempt in a
 //! way that lets another quota do so, or evictions would never end.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::Accounts;
 use super::tree::ROOT;
-use crate::device::KindId;
+use crate::device::Demand;
 use crate::holder::{EquivalenceClass, Holder, HolderState};
-use crate::model::Amount;
+use crate::model::{Amount, DeviceClass};
 use crate::quota_resource::QuotaResource;
 
 /// Which of a quota's pods are compared with its guarantee.
@@ -92,7 +94,7 @@ impl Accounts {
     pub fn may_reclaim(&self, victim: &Holder, class: &EquivalenceClass, unplaced: bool) -> bool {
         let Some(usage) = victim.charged.quota.as_deref() else { return false };
         // A pod with neither a quota nor a device is usually part of the platform.
-        let is_outside_quotas = victim.class.shape.devices.is_empty()
+        let is_outside_quotas = !victim.class.shape.has_devices()
             && (usage.account == ROOT || Some(usage.account) == self.tree.membership.default);
         let branches = self.branches(class, victim).filter(|paths| !paths.theirs.is_empty());
         let Some(&claimant) = branches.as_ref().and_then(|paths| paths.own.last()) else {
@@ -105,7 +107,7 @@ impl Accounts {
                 && resource.estimate(&class.shape, 0) > 0
         };
         let holds_some = |resource: usize| {
-            usage.amounts[resource] > 0 || has_a_card_of(&self.tree.resources[resource].1)
+            usage.held(resource) > 0 || has_a_card_of(&self.tree.resources[resource].1)
         };
         let mut by_resource = self.tree.accounts[claimant].by_resource.iter().enumerate();
         !(is_outside_quotas || victim.class.attributes.is_system)
@@ -176,7 +178,7 @@ impl Accounts {
         victim: Option<&Holder>,
     ) -> bool {
         let usage = victim.and_then(|victim| victim.charged.quota.as_deref());
-        let mut guaranteed = SmallVec::<[Option<KindId>; 4]>::new();
+        let mut guaranteed = SmallVec::<[&QuotaResource; 4]>::new();
         for (position, entry) in self.tree.accounts[account].by_resource.iter().enumerate() {
             let resource = &self.tree.resources[position].1;
             let Some(min) = entry.min.filter(|_| resource.applies_to(&class.shape)) else {
@@ -185,9 +187,9 @@ impl Accounts {
             let each = resource.estimate(&class.shape, 0);
             let is_another_model = matches!(resource, QuotaResource::Device { model: Some(_), .. })
                 && each == 0
-                && usage.is_none_or(|usage| usage.amounts[position] == 0);
+                && usage.is_none_or(|usage| usage.held(position) == 0);
             if entry.used_after_evictions() + unplaced * each.max(1) <= min {
-                guaranteed.push(resource.kind());
+                guaranteed.push(resource);
             } else if !is_another_model {
                 return false;
             }
@@ -204,24 +206,31 @@ impl Accounts {
         chosen: &[&Holder],
         counted: Counted,
     ) -> bool {
-        let mut guaranteed = SmallVec::<[Option<KindId>; 4]>::new();
+        let mut guaranteed = SmallVec::<[&QuotaResource; 4]>::new();
         for Borrowed { resource, over, .. } in self.borrowed(account, victim, chosen, counted) {
             if over > 0 {
                 return true;
             }
-            guaranteed.push(self.tree.resources[resource].1.kind());
+            guaranteed.push(&self.tree.resources[resource].1);
         }
         !self.is_enough_guaranteed(&victim.class, &guaranteed)
     }
 
-    /// Whether guarantees of these kinds of device, with `None` for any other resource, can cover
-    /// the pod. A guarantee of CPUs alone must not cover cards that are guaranteed to others.
-    fn is_enough_guaranteed(&self, class: &EquivalenceClass, kinds: &[Option<KindId>]) -> bool {
-        let mut used = class.shape.devices.iter().map(|demand| demand.kind);
-        !kinds.is_empty()
-            && used.all(|kind| {
-                kinds.contains(&Some(kind)) || !self.tree.guaranteed_kinds.contains(&kind)
-            })
+    /// Whether guarantees of these resources can cover the pod. A guarantee of CPUs alone must not
+    /// cover devices that are guaranteed to others.
+    fn is_enough_guaranteed(&self, class: &EquivalenceClass, own: &[&QuotaResource]) -> bool {
+        let any = || self.tree.guaranteed.iter();
+        let has_cards = |demand: &Demand| {
+            let is_of_kind = |resource: &QuotaResource| resource.kind() == Some(demand.kind);
+            own.iter().copied().any(is_of_kind) || !any().any(is_of_kind)
+        };
+        let has_devices = |class: &Arc<DeviceClass>| {
+            own.iter().any(|resource| resource.covers(class))
+                || !any().any(|resource| resource.covers(class))
+        };
+        !own.is_empty()
+            && class.shape.devices.iter().all(has_cards)
+            && class.shape.claims.iter().flat_map(|claim| &claim.classes).all(has_devices)
     }
 
     /// How far the account is beyond its guarantee once `chosen` are gone, for each guaranteed
@@ -244,16 +253,22 @@ impl Accounts {
             (Counted::All, own) => own == HolderState::Active || own == state,
         };
         let gone = move |resource: usize| -> Amount {
-            let usages =
-                chosen.iter().filter(is_counted).filter_map(|own| own.charged.quota.as_ref());
+            // A claim stays charged for as long as the victim is there to use it.
+            let others =
+                chosen.iter().filter(is_counted).filter(|own| !own.shares_a_claim_with(victim));
+            let usages = others.filter_map(|own| own.charged.quota.as_ref());
             let within =
                 usages.filter(|usage| self.tree.path(usage.account).any(|id| id == account));
             within.map(|usage| usage.amounts[resource]).sum()
         };
-        let amounts = victim.charged.quota.iter().flat_map(|usage| &usage.amounts);
+        let amounts = victim
+            .charged
+            .quota
+            .iter()
+            .flat_map(|usage| (0..usage.amounts.len()).map(|at| usage.held(at)));
         let by_resource = self.tree.accounts[account].by_resource.iter().zip(amounts).enumerate();
-        by_resource.filter(|(_, (_, held))| **held > 0).filter_map(
-            move |(resource, (entry, &held))| {
+        by_resource.filter(|(_, (_, held))| *held > 0).filter_map(
+            move |(resource, (entry, held))| {
                 let used = match (counted, state) {
                     (Counted::All, HolderState::Active) => entry.active,
                     (Counted::All, HolderState::Reserved) => entry.used_after_evictions(),

@@ -6,7 +6,6 @@ use foldhash::HashMap;
 
 use super::membership::Membership;
 use super::{ElasticQuota, NamespaceCap, QuotaAmount, QuotaProblem, QuotaResource, Scope};
-use crate::device::KindId;
 use crate::holder::EquivalenceClass;
 use crate::model::{Amount, Name, ObjectKey};
 
@@ -28,8 +27,8 @@ pub(super) struct Tree {
     /// The account of the device pods that have no quota. It guarantees nothing, so they borrow. It
     /// is not among the root's children, as it has no share either.
     pub without_quota: usize,
-    /// The kinds of device of which some quota guarantees something.
-    pub guaranteed_kinds: Vec<KindId>,
+    /// The resources of which some quota guarantees something.
+    pub guaranteed: Vec<QuotaResource>,
     /// The accounts of the caps on each namespace.
     pub caps: HashMap<Name, Vec<usize>>,
 }
@@ -143,9 +142,8 @@ impl Tree {
             ..Account::default()
         });
         let guarantees = quotas.values().flat_map(|quota| &quota.min).filter(|min| min.amount > 0);
-        tree.guaranteed_kinds = guarantees.filter_map(|min| min.resource.kind()).collect();
-        tree.guaranteed_kinds.sort_unstable();
-        tree.guaranteed_kinds.dedup();
+        let by_name = BTreeMap::from_iter(guarantees.map(|min| (&min.name, &min.resource)));
+        tree.guaranteed = by_name.into_values().cloned().collect();
         for (key, cap) in caps {
             tree.caps.entry(key.namespace.clone()).or_default().push(tree.accounts.len());
             let by_resource = tree.resource_accounts(&ElasticQuota {
@@ -262,7 +260,7 @@ impl Tree {
 
     /// The account that a pod is charged to.
     pub fn account_of(&self, class: &EquivalenceClass) -> usize {
-        let has_devices = !class.shape.devices.is_empty();
+        let has_devices = class.shape.has_devices();
         let quota = self.membership.quota_of(class, |account| self.accounts[account].parent);
         quota.unwrap_or(if has_devices { self.without_quota } else { ROOT })
     }

@@ -6,13 +6,15 @@
 
 use std::time::Duration;
 
+use foldhash::HashMap;
+
 use super::context::Context;
 use super::nominations::{broken_nomination, nomination_relied_on};
 use super::pods::SchedulingState;
 use super::state::State;
 use super::{Action, Eviction};
 use crate::holder::{Holder, HolderId, HolderState, Owner, PodId};
-use crate::model::{Moment, ObjectKey, Placement};
+use crate::model::{ClaimDemand, HeldClaim, Moment, ObjectKey, PlacedClaim, Placement};
 use crate::observer::{Note, Phase};
 use crate::plan::{Plan, Request, Violation, reclaimable, verify};
 use crate::preemption::{LONGEST_RECLAIM_GRACE, Victim, VictimReason};
@@ -60,6 +62,9 @@ pub(super) struct Applier {
     /// Pods that are in the ledger, and whose binds have not been handed out yet.
     held_back: Vec<PodId>,
     withdrawals: u8,
+    /// For those of them that start together and of which some have claims: the number of their plan.
+    plan_of: HashMap<PodId, u64>,
+    plans: u64,
 }
 
 impl Applier {
@@ -144,6 +149,11 @@ impl Applier {
             context.state.release_reservation(reserved.reservation);
         }
         if intent != Intent::Hold {
+            if pods.len() > 1 && pods.iter().any(|pod| !context.state.pods[*pod].claims.is_empty())
+            {
+                self.plans += 1;
+                self.plan_of.extend(pods.iter().map(|pod| (*pod, self.plans)));
+            }
             self.held_back.extend(pods);
             // Whoever has waited for this capacity would lose it by a withdrawal.
             let has_waited = request.members.iter().any(|member| {
@@ -167,7 +177,9 @@ impl Applier {
             self.withdrawals = 0;
         }
         for id in self.held_back.drain(..) {
+            let starts_with = self.plan_of.remove(&id);
             let Some(placement) = placement_of(state, id) else { continue };
+            let placement = Placement { starts_with, ..placement };
             let pod = &mut state.pods[id];
             (pod.placed_at, pod.told) = (Some(now), None);
             self.actions.push(Action::Bind { uid: pod.uid.clone(), placement });
@@ -181,6 +193,7 @@ impl Applier {
     /// All of them go back to the queue, because a later one may rely on an earlier one.
     fn withdraw_binds(&mut self, state: &mut State) {
         self.withdrawals += 1;
+        self.plan_of.clear();
         for pod in self.held_back.drain(..) {
             state.release(pod);
             state.enqueue(pod);
@@ -213,9 +226,25 @@ impl Applier {
 
 /// What the shell needs in order to bind a pod that is in the ledger.
 pub(super) fn placement_of(state: &State, pod: PodId) -> Option<Placement> {
-    let Holder { node, grants, cpus, volumes, .. } = state.holder_of(pod)?;
-    let node = state.ledger.node(*node).object.clone();
-    Some(Placement { node, grants: grants.clone(), cpus: cpus.clone(), volumes: volumes.clone() })
+    let Holder { node, grants, cpus, volumes, class, claims, .. } = state.holder_of(pod)?;
+    let placed = |(demand, held): (&ClaimDemand, &HeldClaim)| {
+        let devices =
+            held.allocation.results.iter().map(|own| state.ledger.pools.device(own).cloned());
+        let is_needed = !demand.spec.is_for_extended_resources || devices.len() > 0;
+        is_needed.then(|| PlacedClaim {
+            held: held.clone(),
+            demand: demand.clone(),
+            devices: devices.collect(),
+        })
+    };
+    Some(Placement {
+        node: state.ledger.node(*node).object.clone(),
+        grants: grants.clone(),
+        cpus: cpus.clone(),
+        volumes: volumes.clone(),
+        claims: class.shape.claims.iter().zip(claims).filter_map(placed).collect(),
+        starts_with: None,
+    })
 }
 
 /// When a pod that has just been bound may be evicted. `None` if it may be now. A bind that was

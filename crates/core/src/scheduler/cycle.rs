@@ -52,7 +52,7 @@ impl Cycle<'_> {
                 Timer::EvictionBackoff(pod) if self.context.records.end_backoff(pod) => {
                     self.context.state.queue.notify(ClusterEvent::VictimsChanged);
                 }
-                Timer::EvictionBackoff(_) => {}
+                Timer::EvictionBackoff(_) | Timer::ClaimRelease(_) => {}
             }
         }
         self.context.state.queue.activate_due(self.context.now);

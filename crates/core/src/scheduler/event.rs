@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::cpu::Layout;
 use crate::model::{
-    DisruptionBudget, GangSpec, Labels, Name, Network, Node, ObjectKey, Placement, Pod,
+    DisruptionBudget, DraChange, GangSpec, Labels, Name, Network, Node, ObjectKey, Placement, Pod,
     PriorityClass, StorageChange, Switch,
 };
 use crate::quota::{ElasticQuota, NamespaceCap};
@@ -30,6 +30,8 @@ pub enum Event {
     Namespace(Name, Option<Labels>),
     /// A storage object changed.
     Storage(StorageChange),
+    /// One of the objects of dynamic resource allocation changed.
+    Dra(Box<DraChange>),
     /// A gang's PodGroup or workload; `None` when it is gone.
     Gang(ObjectKey, Option<Box<GangSpec>>),
     /// The priority class of this name, which gangs may name; `None` when it is gone.
@@ -63,7 +65,7 @@ pub enum Action {
     Bind {
         /// The uid of the pod to bind.
         uid: Name,
-        /// Its node, cards, CPUs and volumes.
+        /// Its node, cards, CPUs, volumes and claims.
         placement: Placement,
     },
     /// Say why a pod waits. Repeated only when the reason or its figures change.

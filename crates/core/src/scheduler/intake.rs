@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::claim_intake::ClaimIntake;
+use super::claims::{self, Resolved};
 use super::pods::SchedulingState;
 use super::state::State;
 use super::timers::{Timer, Timers};
@@ -12,7 +14,8 @@ use crate::holder::{EquivalenceClass, Holder, HolderState, PodId};
 use crate::intern::Interned;
 use crate::ledger::put;
 use crate::model::{
-    Bound, GangSpec, Membership, Moment, Name, Pod, PodState, SchedulingAttributes, Supply,
+    Bound, GangSpec, Membership, Moment, Name, Pod, PodClaims, PodState, SchedulingAttributes,
+    Supply,
 };
 use crate::packing::Packing;
 use crate::preemption::VictimRecords;
@@ -46,6 +49,13 @@ impl Intake<'_> {
             Event::PodGone(uid) => return self.pod_gone(&uid),
             Event::BindRefused { uid, message } => return self.bind_refused(&uid, message),
             Event::EvictionRefused(uid) => return self.eviction_refused(&uid),
+            Event::Dra(change) => {
+                return self
+                    .claims()
+                    .handle(*change)
+                    .into_iter()
+                    .for_each(|pod| self.release_ended(pod));
+            }
             Event::Gang(key, spec) => {
                 for gang in self.state.gangs.set_object(&key, spec.map(|spec| *spec)) {
                     member_settings::gang_changed(self.state, &gang);
@@ -102,14 +112,48 @@ impl Intake<'_> {
         }
     }
 
+    /// Frees what a pod holds that has ended, and whose claims have kept it in the ledger.
+    pub fn release_ended(&mut self, id: PodId) {
+        match self.state.pods.get(id).map(|pod| &pod.state) {
+            Some(SchedulingState::Gone) => self.forget(id),
+            Some(SchedulingState::Succeeded) => self.release(id),
+            _ => {}
+        }
+    }
+
+    fn claims(&mut self) -> ClaimIntake<'_> {
+        ClaimIntake { state: self.state, packing: self.packing }
+    }
+
+    /// Takes the pod's place away. Those of its claims that are still allocated keep their devices.
+    fn release(&mut self, id: PodId) {
+        self.state.release(id);
+        self.update_pins(id);
+    }
+
+    fn update_pins(&mut self, id: PodId) {
+        claims::named_by(&self.state.pods[id])
+            .iter()
+            .for_each(|key| claims::update_pin(self.state, key));
+    }
+
+    fn keep_until_released(&mut self, id: PodId) -> bool {
+        ClaimIntake { state: self.state, packing: self.packing }.keep_until_released(
+            id,
+            self.timers,
+            self.now,
+        )
+    }
+
     fn pod_changed(&mut self, pod: Pod) {
-        use SchedulingState::{BackingOff, Binding, Blocked, Queued, Succeeded};
+        use SchedulingState::{Binding, Blocked, Gone, Succeeded};
         let Pod {
             uid,
             key,
             shape,
             inter_pod,
             mounts,
+            claims: named_claims,
             attributes,
             gang_spec,
             membership,
@@ -135,12 +179,19 @@ impl Intake<'_> {
             self.join_gang(id);
             id
         });
-        let is_unchanged = self.state.pods[id].class == class;
         match (reported, &self.state.pods[id].state) {
-            (PodState::Bound(bound), _) => self.pod_bound(id, class, bound),
-            (PodState::Succeeded, _) => {
-                let was_running = self.state.holder_of(id).is_some();
-                self.release_and_set(id, class.clone(), Succeeded);
+            (_, Gone) => return,
+            (PodState::Bound(bound), _) => {
+                self.claims().set_named(id, named_claims);
+                self.pod_bound(id, class, bound);
+                self.update_pins(id);
+            }
+            (PodState::Succeeded, known) => {
+                let was_running = *known != Succeeded && self.state.holder_of(id).is_some();
+                if !self.keep_until_released(id) {
+                    self.release(id);
+                }
+                self.set_state(id, class.clone(), Succeeded);
                 if let Some(gang) = &class.attributes.gang {
                     self.state.gangs.note_success(
                         gang,
@@ -152,11 +203,9 @@ impl Intake<'_> {
             }
             // The watch is behind us, or the bind is still on its way.
             (_, Binding | SchedulingState::Bound | Succeeded) => {}
-            (PodState::Pending { nominated, reserved }, known) => {
-                if !(is_unchanged && matches!(known, Queued(_) | BackingOff(_))) {
-                    self.release_and_set(id, class, SchedulingState::Changing);
-                    self.state.enqueue(id);
-                }
+            (PodState::Pending { nominated, reserved }, _) => {
+                self.claims().set_named(id, named_claims);
+                self.pod_pending(id, class);
                 let nominated = nominated.map(|node| (Purpose::Preempt, node));
                 let recorded = nominated.or(reserved.map(|node| (Purpose::AwaitEnd, node)));
                 if self.state.pods[id].recorded != recorded {
@@ -173,6 +222,27 @@ impl Intake<'_> {
             own_attributes.filter(|own| own.gang == self.state.pods[id].class.attributes.gang);
         if let Some(own) = own_attributes {
             self.member_changed((id, was_placed), own, membership, gang_spec);
+        }
+    }
+
+    fn pod_pending(&mut self, id: PodId, class: Interned<EquivalenceClass>) {
+        use SchedulingState::{BackingOff, Blocked, Changing, Queued};
+        let Resolved { class, claims } =
+            match claims::resolve_pending(self.state, id, class.clone()) {
+                Ok(resolved) => resolved,
+                Err(blocker) => {
+                    self.release_and_set(id, class, Blocked(blocker));
+                    return self.state.pods.note_reason_changed(id);
+                }
+            };
+        let pod = &self.state.pods[id];
+        if !(matches!(pod.state, Queued(_) | BackingOff(_))
+            && (&pod.class, &pod.claims) == (&class, &claims))
+        {
+            self.claims().observe(id, &class);
+            self.release_and_set(id, class, Changing);
+            self.state.pods[id].claims = claims;
+            self.state.enqueue(id);
         }
     }
 
@@ -204,6 +274,8 @@ impl Intake<'_> {
     }
 
     fn pod_bound(&mut self, id: PodId, class: Interned<EquivalenceClass>, bound: Bound) {
+        let Resolved { class, claims } = claims::resolve_bound(self.state, id, class);
+        self.claims().observe(id, &class);
         let state = &mut *self.state;
         let node = state.ledger.node_id_for(&bound.node);
         let pod = &mut state.pods[id];
@@ -222,6 +294,7 @@ impl Intake<'_> {
         let holder = Holder {
             class: class.clone(),
             node,
+            claims,
             // The watch may not show our own eviction yet.
             stuck_at: bound.stuck_at.or(before.and_then(|held| held.stuck_at)),
             verified: known.is_some_and(|held| held.verified),
@@ -255,8 +328,16 @@ impl Intake<'_> {
 
     fn pod_gone(&mut self, uid: &str) {
         let Some(id) = self.state.pods.find(uid) else { return };
-        self.state.release(id);
+        match self.keep_until_released(id) {
+            true => self.state.pods[id].state = SchedulingState::Gone,
+            false => self.forget(id),
+        }
+    }
+
+    fn forget(&mut self, id: PodId) {
+        self.release(id);
         self.state.dequeue(id);
+        self.claims().set_named(id, PodClaims::default());
         self.leave_gang(id);
         self.records.forget(id);
         self.state.ledger.retire(self.state.pods[id].holder);
@@ -302,7 +383,7 @@ impl Intake<'_> {
     }
 
     fn bind_refused(&mut self, uid: &str, message: Name) {
-        let State { pods, ledger, .. } = &mut *self.state;
+        let State { pods, ledger, gangs, .. } = &mut *self.state;
         let Some(id) = pods.find(uid).filter(|id| pods[*id].state == SchedulingState::Binding)
         else {
             return;
@@ -326,16 +407,22 @@ impl Intake<'_> {
         let node = ledger.node(node).object.name.clone();
         pod.state =
             SchedulingState::BackingOff(Arc::new(Cause::BindRefused { node, message }.into()));
-        let keeps_place =
-            pod.class.attributes.gang.is_some() && pod.refused_binds < MOST_REFUSALS_IN_A_GANG;
+        let gang = pod.class.attributes.gang.as_ref().and_then(|key| gangs.get(key));
+        // A gang's claims are rolled back together, so none of its members may come back alone.
+        let keeps_place = pod.refused_binds < MOST_REFUSALS_IN_A_GANG
+            && gang.is_some_and(|gang| gang.members().all(|(own, _)| pods[own].claims.is_empty()));
         pods.note_reason_changed(id);
         if !keeps_place {
             self.state.release(id);
+            self.claims().refresh(id);
         }
     }
 
     fn eviction_refused(&mut self, uid: &str) {
-        let Some(id) = self.state.pods.find(uid) else { return };
+        let Some(id) = self.state.pods.find(uid).filter(|id| !self.state.pods[*id].has_ended())
+        else {
+            return;
+        };
         if let Some(holder) =
             self.state.holder_of(id).filter(|held| held.state() == HolderState::Terminating)
         {
@@ -354,6 +441,10 @@ fn holds_the_same(before: &Holder, after: &Holder) -> bool {
     (&old.shape.requests, &old.inter_pod.labels, &old.attributes)
         == (&new.shape.requests, &new.inter_pod.labels, &new.attributes)
         && before.stuck_at == after.stuck_at
+        && before.claims.iter().all(|own| {
+            own.allocation.results.is_empty()
+                || after.claims.iter().any(|it| it.allocation.takes_the_same_as(&own.allocation))
+        })
         && (before.initialised == after.initialised || !new.shape.has_init_devices())
         && before.volumes.is_empty()
 }

@@ -12,6 +12,8 @@
 //! read the same state and leave no trace in it.
 
 mod apply;
+mod claim_intake;
+mod claims;
 mod competitors;
 mod context;
 mod cycle;
@@ -48,10 +50,14 @@ use self::post_filter::Pacing;
 use self::report::Reporter;
 use self::snapshot::Snapshots;
 use self::state::State;
-use self::timers::Timers;
+use self::timers::{Timer, Timers};
 use crate::cpu::Layout;
 use crate::device::Catalog;
-use crate::model::{Moment, Name, Node, ObjectKey, Placement, Pod, Shape};
+use crate::holder::HolderState;
+use crate::ledger::Ledger;
+use crate::model::{
+    ClaimAllocation, DeviceResult, Moment, Name, Node, ObjectKey, Placement, Pod, Shape,
+};
 use crate::observer::Observer;
 use crate::preemption::VictimRecords;
 use crate::quota::QuotaReport;
@@ -104,6 +110,11 @@ impl Scheduler {
     pub fn step(&mut self, now: Moment, budget: usize) -> Vec<Action> {
         self.now = now.max(self.now);
         let due = self.timers.take_due(self.now);
+        for timer in &due {
+            if let Timer::ClaimRelease(pod) = timer {
+                self.intake().release_ended(*pod);
+            }
+        }
         self.cycle().run(due, budget);
         let mut actions = self.applier.take_actions();
         // A reason costs a look at every node, so reasons get what placing leaves over.
@@ -242,8 +253,27 @@ impl Scheduler {
         ledger.find_node(node).is_some_and(|id| ledger.is_overcommitted(id))
     }
 
+    /// A result of this allocation whose device has been given out beyond what it has. Only another
+    /// scheduler, a late write or a change in the device brings that about.
+    pub fn overcommitted_device<'a>(
+        &mut self,
+        allocation: &'a ClaimAllocation,
+    ) -> Option<&'a DeviceResult> {
+        let find = |ledger: &Ledger| {
+            allocation.results.iter().find(|own| ledger.pools.is_overcommitted(own))
+        };
+        find(&self.state.ledger)?;
+        // Capacity that is reserved for a waiting pod overlaps the pods that are in its way.
+        let holders =
+            self.state.ledger.holders().filter(|(_, own)| own.state() == HolderState::Reserved);
+        let reserved = Vec::from_iter(holders.map(|(id, _)| id));
+        let mut trial = self.state.ledger.trial();
+        reserved.into_iter().for_each(|id| trial.release(id));
+        find(&trial)
+    }
+
     #[cfg(test)]
-    pub(crate) fn ledger_and_search(&mut self) -> (&mut crate::ledger::Ledger, &mut Search) {
+    pub(crate) fn ledger_and_search(&mut self) -> (&mut Ledger, &mut Search) {
         (&mut self.state.ledger, &mut self.search)
     }
 

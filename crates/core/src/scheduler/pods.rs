@@ -21,7 +21,8 @@ use slotmap::SlotMap;
 use crate::holder::{Charged, EquivalenceClass, Holder, HolderId, NodeId, Owner, PodId};
 use crate::intern::{Interned, Interner};
 use crate::model::{
-    Blocker, InterPod, Moment, Mount, Name, ObjectKey, SchedulingAttributes, Shape,
+    Blocker, HeldClaim, InterPod, Moment, Mount, Name, ObjectKey, PodClaims, SchedulingAttributes,
+    Shape,
 };
 use crate::queue::{EntryId, Position};
 use crate::reason::Reason;
@@ -37,6 +38,8 @@ pub(super) enum SchedulingState {
     Binding,
     Bound,
     Succeeded,
+    /// The pod is gone, and stays in the ledger until its claims are no longer reserved for it.
+    Gone,
 }
 
 pub(super) struct TrackedPod {
@@ -46,6 +49,9 @@ pub(super) struct TrackedPod {
     pub arrival: u64,
     pub class: Interned<EquivalenceClass>,
     pub state: SchedulingState,
+    pub named_claims: PodClaims,
+    /// While it waits: one for each of its shape's claims.
+    pub claims: Vec<HeldClaim>,
     /// The id under which it is in the ledger once it has a place.
     pub holder: HolderId,
     /// The shape in which it was placed. A bound pod is read without its selectors and policies.
@@ -62,6 +68,10 @@ pub(super) struct TrackedPod {
 }
 
 impl TrackedPod {
+    pub fn has_ended(&self) -> bool {
+        matches!(self.state, SchedulingState::Succeeded | SchedulingState::Gone)
+    }
+
     /// How much longer than usual it waits for a victim. If every victim is slow to go, giving up on
     /// each in turn would evict for ever. So the wait doubles each time, until it outlasts them.
     pub fn extra_wait(&self) -> Duration {
@@ -102,6 +112,14 @@ impl Classes {
             mounts: class.mounts.clone(),
             attributes,
         })
+    }
+
+    pub fn with_shape(
+        &mut self,
+        class: &EquivalenceClass,
+        shape: Shape,
+    ) -> Interned<EquivalenceClass> {
+        self.classes.intern(EquivalenceClass { shape: self.shapes.intern(shape), ..class.clone() })
     }
 
     /// `class` with another shape and other rules about pods.
@@ -153,6 +171,8 @@ impl Pods {
             arrival: self.arrivals,
             class,
             state: SchedulingState::Changing,
+            named_claims: PodClaims::default(),
+            claims: Vec::new(),
             holder,
             placed_as: None,
             placed_at: None,
@@ -198,6 +218,7 @@ impl Pods {
             grants: Vec::new(),
             cpus: None,
             volumes: Vec::new(),
+            claims: pod.claims.clone(),
             verified: true,
             initialised: false,
             ends_by: pod.class.attributes.deadline.map(|limit| now.saturating_add(limit)),

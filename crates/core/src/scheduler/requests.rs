@@ -203,7 +203,9 @@ fn member(state: &State, pod: PodId, now: Moment) -> Member {
 pub(super) fn exceeds_cluster(ledger: &Ledger, essential: &Request) -> Option<Outlook> {
     let shapes = essential.members.iter().map(|member| &*member.class().shape);
     let first = shapes.clone().next().filter(|_| essential.members.len() > 1)?;
-    let devices = first.devices.iter().map(|demand| {
+    // Claims may be met by partitions and shares, of which there is no one number.
+    let has_claims = shapes.clone().any(|shape| !shape.claims.is_empty());
+    let devices = first.devices.iter().filter(|_| !has_claims).map(|demand| {
         let mut all = shapes.clone().flat_map(|shape| &shape.devices);
         let measure = if all.all(|other| other.whole) { Measure::Count } else { Measure::Memory };
         QuotaResource::Device { kind: demand.kind, measure, model: None }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::pods::SchedulingState;
 use super::state::State;
 use super::{Backlog, subgroups};
+use crate::dra::PoolView;
 use crate::gangs::Gang;
 use crate::holder::{Holder, HolderState, NodeId, PodId};
 use crate::ledger::{Ledger, Revision};
@@ -14,8 +15,8 @@ use crate::model::{Moment, ObjectKey};
 use crate::networks::Level;
 use crate::quota::QuotaReport;
 use crate::snapshot::{
-    AssignedPod, AssignmentState, GangView, LevelView, NodeReport, NodeView, PodView, Snapshot,
-    WaitingPod,
+    AssignedPod, AssignmentState, DeviceState, GangView, LevelView, NodeReport, NodeView, PodView,
+    PublishedDevice, Snapshot, WaitingPod,
 };
 
 #[derive(Default)]
@@ -47,6 +48,12 @@ impl Snapshots {
             waiting: state.pods.iter().filter_map(|(id, _)| waiting_pod(state, id)).collect(),
             gangs: gangs.map(|(key, gang)| gang_view(state, key, gang)).collect(),
             quotas,
+            shared_devices: ledger
+                .pools
+                .views()
+                .filter(|view| view.pool.node.is_none())
+                .flat_map(published)
+                .collect(),
             caps: ledger.accounts.cap_reports(),
         }
     }
@@ -73,9 +80,33 @@ pub(super) fn node_report(ledger: &Ledger, id: NodeId) -> NodeReport {
         node: node.object.clone(),
         layout: node.layout.clone(),
         counted: counted.collect(),
+        published: requested
+            .pools
+            .iter()
+            .filter(|view| view.pool.node.is_some())
+            .flat_map(published)
+            .collect(),
         requested: requested.resources,
         cards: requested.cards,
     }
+}
+
+fn published(view: &PoolView) -> impl Iterator<Item = PublishedDevice> {
+    view.pool.devices.iter().zip(&view.used.devices).map(|(own, used)| {
+        let state = match used.results {
+            0 if view.pool.problem.is_some() || own.device.unsupported.is_some() => {
+                DeviceState::Unusable
+            }
+            0 if !own.taints.is_empty() => DeviceState::Tainted,
+            0 if !own.draws.iter().all(|draw| view.has_left(*draw)) => DeviceState::Blocked,
+            0 => DeviceState::Free,
+            _ if used.whole > 0 => DeviceState::Allocated,
+            _ => DeviceState::Shared,
+        };
+        let totals = own.device.capacities.iter().map(|capacity| capacity.total);
+        let used = if used.whole > 0 { totals.collect() } else { used.consumed.to_vec() };
+        PublishedDevice { device: own.device.clone(), state, used }
+    })
 }
 
 fn node_view(state: &State, id: NodeId) -> NodeView {
@@ -94,6 +125,12 @@ pub(super) fn assigned_pod(state: &State, holder: &Holder) -> AssignedPod {
         },
         grants: holder.grants.clone(),
         cpus: holder.cpus.clone(),
+        claims: holder
+            .claims
+            .iter()
+            .filter(|own| !own.allocation.results.is_empty())
+            .cloned()
+            .collect(),
         initialised: holder.initialised,
         unaccounted: !holder.charged.unaccounted.is_empty(),
         charges: holder.charged.charges.clone(),
@@ -160,8 +197,8 @@ pub(super) fn levels_of(state: &State, gang: &Gang) -> Vec<LevelView> {
     }
     let running = pods().filter_map(|pod| state.holder_of(pod));
     let mut running = Vec::from_iter(running.filter(|own| own.state() == HolderState::Active));
-    if running.iter().any(|holder| !holder.class.shape.devices.is_empty()) {
-        running.retain(|holder| !holder.class.shape.devices.is_empty());
+    if running.iter().any(|holder| holder.class.shape.has_devices()) {
+        running.retain(|holder| holder.class.shape.has_devices());
     }
     let view = |level: Level| {
         let mut domains = BTreeMap::new();

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::claims::ClaimUsers;
 use super::pods::{Classes, Pods, SchedulingState};
 use super::waiting::Waiting;
 use crate::device::Catalog;
 use crate::gangs::Gangs;
 use crate::holder::{Holder, PodId, ReservationId};
 use crate::ledger::Ledger;
-use crate::model::{Name, ObjectKey, PriorityClass};
+use crate::model::{ClaimAllocation, Name, ObjectKey, PriorityClass};
 use crate::queue::{ClusterEvent, EntryId, EntryKey, Queue, Tier};
 use crate::reason::{Cause, Reason};
 use crate::reservations::{Purpose, Reservations};
@@ -20,6 +21,7 @@ pub(super) struct State {
     pub ledger: Ledger,
     pub pods: Pods,
     pub classes: Classes,
+    pub claim_users: ClaimUsers,
     pub gangs: Gangs,
     pub priority_classes: HashMap<Name, PriorityClass>,
     pub queue: Queue<Waiting>,
@@ -141,6 +143,17 @@ impl State {
         if let Some(gang) = &held.class.attributes.gang {
             self.activate_gang(gang);
         }
+    }
+
+    /// See [`Ledger::pin_claim`].
+    pub fn pin_claim(&mut self, id: &Name, allocation: Option<Arc<ClaimAllocation>>) {
+        let Some(before) = self.ledger.pin_claim(id, allocation) else { return };
+        let is_freed = !self.ledger.claims.is_charged(id, &before);
+        self.queue.notify(if is_freed {
+            ClusterEvent::CapacityFreed
+        } else {
+            ClusterEvent::VictimsChanged
+        });
     }
 
     pub fn release_reservation(&mut self, id: ReservationId) {

@@ -136,7 +136,7 @@ impl<'a> Parts<'a> {
     }
 
     fn is_gathered(&self, pod: PodId) -> bool {
-        !self.gathers_only_devices || !self.state.pods[pod].class.shape.devices.is_empty()
+        !self.gathers_only_devices || self.state.pods[pod].class.shape.has_devices()
     }
 
     /// Pods without a rank follow in the order in which they came.
@@ -161,7 +161,7 @@ impl<'a> Parts<'a> {
         let started = self.started.iter().map(|pod| (*pod, true));
         let mut pods = Vec::from_iter(started.chain(waiting.into_iter().map(|pod| (pod, false))));
         pods.sort_by_cached_key(|(pod, _)| self.rank_order(*pod));
-        let has_devices = |pod: PodId| !self.state.pods[pod].class.shape.devices.is_empty();
+        let has_devices = |pod: PodId| self.state.pods[pod].class.shape.has_devices();
         self.gathers_only_devices = pods.iter().any(|(pod, _)| has_devices(*pod));
 
         let mut homes = self.add_subgroups(&pods)?;

@@ -1,4 +1,4 @@
-//! The pauses that follow a refused bind or a refused eviction.
+//! The pauses that follow a refused bind or a refused eviction, and the wait for a pod's claims.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use crate::model::Moment;
 pub(super) enum Timer {
     BindBackoff(PodId),
     EvictionBackoff(PodId),
+    ClaimRelease(PodId),
 }
 
 #[derive(Default)]

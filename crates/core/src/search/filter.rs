@@ -1,29 +1,32 @@
 //! The third layer of the search: every hard constraint of one pod, checked on one node at a time.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
+use super::claims::{Affordable, ClaimNeeds};
 use super::inter_pod::InterPodCounts;
 use super::volumes::VolumeNeeds;
 use super::{fit, nodes_within, numa};
 use crate::device::{Card, CardCheck};
+use crate::dra::UsedDevice;
 use crate::holder::{Allocation, Charge, Charges, NodeId, charges};
 use crate::ledger::{Ledger, NodeState};
-use crate::model::{Name, Shape, Supply};
+use crate::model::{Alternative, ClaimAllocation, Device, Name, Shape, Supply};
 use crate::quota::Allowance;
 use crate::reason::{Cause, DeviceRejection, Rejection};
 
 /// How many different rejections a diagnosis lists.
 const MOST_REJECTIONS: usize = 32;
 
-/// Which of a node's cards, and which existing volumes, a pod may be given.
+/// Which of a node's cards and published devices, and which existing volumes, a pod may be given.
 #[derive(Clone, Copy)]
 pub(crate) enum Choice<'a> {
     Any,
-    /// All but the cards with these ids and the volumes with these names.
+    /// All but the cards with these ids, and the devices and volumes with these names.
     Except(&'a [Name]),
-    /// Only the volumes of this allocation, and any cards.
+    /// Only the volumes and published devices of this allocation, and any cards.
     VolumesOf(&'a Allocation),
-    /// Only the volumes and cards of this allocation.
+    /// Only what this allocation has.
     Exactly(&'a Allocation),
 }
 
@@ -33,6 +36,21 @@ impl Choice<'_> {
             Self::Any | Self::VolumesOf(_) => true,
             Self::Except(names) => !names.contains(&card.id),
             Self::Exactly(planned) => planned.grants.iter().any(|grant| grant.card == card.id),
+        }
+    }
+
+    fn allows_device(self, claim: usize, alternative: &Alternative, device: &Device) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Except(names) => !names.contains(&device.name),
+            Self::VolumesOf(planned) | Self::Exactly(planned) => {
+                let mut results =
+                    planned.claims.get(claim).into_iter().flat_map(|own| &own.results);
+                results.any(|own| {
+                    (&own.request, &own.pool, &own.device)
+                        == (&alternative.name, &device.pool, &device.name)
+                })
+            }
         }
     }
 
@@ -54,6 +72,7 @@ pub(crate) struct Filter<'a> {
     pub(super) shape: &'a Shape,
     pub(super) allowance: Allowance<'a>,
     pub(super) volumes: VolumeNeeds<'a>,
+    pub(super) claims: ClaimNeeds<'a>,
     pub(super) inter_pod: InterPodCounts,
 }
 
@@ -80,9 +99,25 @@ impl Filter<'_> {
     }
 
     fn check_quota(&self, node: &NodeState, cards: &fit::Fit) -> Result<(), Rejection> {
-        let charges: Charges =
-            cards.iter().flat_map(|(position, takes)| charges(*position, takes, false)).collect();
-        self.allowance.check_placement(self.shape, &node.object, &charges).map_err(Rejection::Quota)
+        let taken = (&charges_for(cards)[..], &[][..]);
+        self.allowance.check_placement(self.shape, &node.object, taken).map_err(Rejection::Quota)
+    }
+
+    /// The devices for the pod's claims, given its cards.
+    fn allocate_claims(
+        &self,
+        node: &NodeState,
+        cards: &fit::Fit,
+        choice: Choice<'_>,
+    ) -> Result<Vec<Arc<ClaimAllocation>>, Rejection> {
+        let affordable = |devices: &[UsedDevice<'_>]| {
+            self.allowance.check_placement(self.shape, &node.object, (&charges_for(cards), devices))
+        };
+        let is_open = |claim, alternative: &Alternative, device: &Device| {
+            choice.allows_device(claim, alternative, device)
+        };
+        let affordable = self.allowance.depends_on_cards().then_some(&affordable as Affordable<'_>);
+        self.claims.check(node, Some(&is_open), affordable)
     }
 
     /// Whether pod affinity, anti-affinity and spread allow the pod on `node`.
@@ -105,12 +140,12 @@ impl Filter<'_> {
         Some(Cause::NoNode(rejections))
     }
 
-    /// Chooses the cards, the CPUs and the volumes on one node.
+    /// Chooses the cards, the CPUs, the claims' devices and the volumes on one node.
     pub(super) fn allocate(&self, id: NodeId, choice: Choice<'_>) -> Result<Allocation, Rejection> {
         let node = self.ledger.node(id);
         let mut vetoed = None;
         let mut affordable = |charges: &[Charge]| {
-            let verdict = self.allowance.check_placement(self.shape, &node.object, charges);
+            let verdict = self.allowance.check_placement(self.shape, &node.object, (charges, &[]));
             verdict.map_err(|why| vetoed = Some(why)).is_ok()
         };
         let veto = self.allowance.depends_on_cards().then_some(&mut affordable as fit::Veto<'_>);
@@ -130,10 +165,15 @@ impl Filter<'_> {
         if fit.cards.len() < self.shape.devices.len() {
             self.check_quota(node, &fit.cards)?;
         }
+        let claims = self.allocate_claims(node, &fit.cards, choice)?;
         let volumes = self.volumes.check(id, &|volume| choice.allows_volume(volume))?;
         let grants = fit::grants(&fit.cards, &node.object);
-        Ok(Allocation { node: id, grants, cpus: fit.cpus, volumes })
+        Ok(Allocation { node: id, grants, cpus: fit.cpus, volumes, claims })
     }
+}
+
+fn charges_for(cards: &fit::Fit) -> Charges {
+    cards.iter().flat_map(|(position, takes)| charges(*position, takes, false)).collect()
 }
 
 /// Once the list is full, a new rejection is counted with an earlier one of its sort.

@@ -1,11 +1,14 @@
 //! Whether a shape fits one node, looking at that node alone.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
+use super::claims;
 use crate::device::{
-    CardCheck, CardRejections, Catalog, Demand, Grant, OpenCards, Take, Takes, allocate_among,
-    can_serve, most_served,
+    CardCheck, CardRejections, CardUse, Catalog, Demand, Grant, OpenCards, Take, Takes,
+    allocate_among, can_serve, most_served,
 };
+use crate::dra::cards_beside_claims;
 use crate::holder::{Charge, Charges, charges};
 use crate::ledger::{NodeState, Requested};
 use crate::model::{Amount, Exclusive, Name, Node, Shape};
@@ -28,7 +31,30 @@ pub(crate) type Fit = smallvec::SmallVec<[(usize, Takes); 1]>;
 /// May veto a card, given all that the pod would then be charged.
 pub(crate) type Veto<'a> = &'a mut dyn FnMut(&[Charge]) -> bool;
 
-/// The checks that depend on `requested`, which need not be the node's real figures.
+/// The demands that the node's device plugins must serve, as no claim takes their place there.
+fn demands<'a>(
+    catalog: &'a Catalog,
+    shape: &'a Shape,
+    node: &'a Node,
+) -> impl Iterator<Item = &'a Demand> {
+    shape
+        .devices
+        .iter()
+        .filter(|own| !shape.claims_instead(&catalog[own.kind].count_resource, node))
+}
+
+/// What is used of the cards that the demand is for. `None` if claims may hold any of them.
+fn used_cards<'a>(
+    demand: &Demand,
+    node: &NodeState,
+    requested: &'a Requested,
+) -> Option<Cow<'a, [CardUse]>> {
+    let used = node.object.inventory(demand.kind).map_or(&[][..], |(at, _)| &requested.cards[at]);
+    cards_beside_claims((&node.object, demand.kind), used, &requested.pools)
+}
+
+/// The checks that depend on `requested`, which need not be the node's real figures. The devices of
+/// claims are left to the caller.
 pub(crate) fn fit(
     catalog: &Catalog,
     shape: &Shape,
@@ -38,14 +64,15 @@ pub(crate) fn fit(
     mut affordable: Option<Veto<'_>>,
 ) -> Result<Fit, Rejection> {
     let mut fit = Fit::new();
-    for demand in &shape.devices {
+    for demand in demands(catalog, shape, &node.object) {
         let reject = |why: DeviceRejection| Rejection::Device(demand.kind, why);
         if let Some((_, pod)) = requested.unaccounted.iter().find(|(kind, _)| *kind == demand.kind)
         {
             return Err(reject(DeviceRejection::Unaccounted(pod.clone())));
         }
+        let used = used_cards(demand, node, requested).ok_or(DeviceRejection::Claimed);
         let Some((position, inventory)) = node.object.inventory(demand.kind) else {
-            fit_by_count(demand, node, requested).map_err(reject)?;
+            fit_by_count(demand, node, requested).and(used).map_err(reject)?;
             continue;
         };
         if let Some(why) = &inventory.closed {
@@ -60,8 +87,8 @@ pub(crate) fn fit(
                 affordable(&so_far.chain(charges(position, takes, false)).collect::<Charges>())
             })
         };
-        let (kind, used) = (&catalog[demand.kind], &requested.cards[position]);
-        let takes = allocate_among(kind, demand, (inventory, open), used, &mut ask_quota);
+        let (kind, used) = (&catalog[demand.kind], used.map_err(reject)?);
+        let takes = allocate_among(kind, demand, (inventory, open), &used, &mut ask_quota);
         fit.push((
             position,
             takes.map_err(|rejections| reject(card_rejection(demand, rejections)))?,
@@ -82,28 +109,32 @@ pub(crate) fn fits(
         && super::numa::width(catalog, shape, node, requested).is_some()
 }
 
-/// Whether [`fit`] would succeed. The cheap checks come first, as no reason is wanted.
+/// Whether [`fit`] would succeed, and the pod's own claims fit. The cheap checks come first, as no reason is wanted.
 pub(super) fn has_capacity(
     catalog: &Catalog,
     shape: &Shape,
     node: &NodeState,
     requested: &Requested,
 ) -> bool {
-    let has_cards = |demand: &Demand| match node.object.inventory(demand.kind) {
+    let has_cards = |demand: &Demand| match (
+        node.object.inventory(demand.kind),
+        used_cards(demand, node, requested),
+    ) {
+        (_, None) => false,
         _ if requested.unaccounted.iter().any(|(kind, _)| *kind == demand.kind) => false,
-        None => fit_by_count(demand, node, requested).is_ok(),
-        Some((position, inventory)) => {
-            let (kind, used) = (&catalog[demand.kind], &requested.cards[position]);
+        (None, _) => fit_by_count(demand, node, requested).is_ok(),
+        (Some((_, inventory)), Some(used)) => {
             inventory.closed.is_none()
                 && inventory
                     .counted
                     .is_none_or(|all| fit_count(demand, all.into(), requested).is_ok())
-                && can_serve(kind, demand, inventory, used)
+                && can_serve(&catalog[demand.kind], demand, inventory, &used)
         }
     };
     shortage(shape, &node.object, requested).is_none()
         && conflict(shape, requested).is_none()
-        && shape.devices.iter().all(has_cards)
+        && demands(catalog, shape, &node.object).all(has_cards)
+        && claims::fit(catalog, shape, node, requested)
 }
 
 /// About how many pods of the shape fit the node together, given that one does. This is exact for
@@ -120,19 +151,27 @@ pub(crate) fn most_that_fit(
         (wanted.memory, total.memory - used.memory),
         (wanted.pods, total.pods - used.pods),
     ];
-    let others = wanted.others().iter().map(|(name, own)| (*own, total.get(name) - used.get(name)));
-    let devices = shape.devices.iter().map(|demand| match node.object.inventory(demand.kind) {
-        Some((position, inventory)) => {
-            let (kind, used) = (&catalog[demand.kind], &requested.cards[position]);
-            (1, most_served(kind, demand, inventory, used).into())
-        }
-        None => {
-            let all = node.only_counted.iter().find(|(kind, _)| *kind == demand.kind);
-            (demand.count.into(), all.map_or(0, |own| own.1) - requested.counted(demand.kind))
+    let others = other_requests(shape, &node.object)
+        .map(|(name, own)| (*own, total.get(name) - used.get(name)));
+    let devices = demands(catalog, shape, &node.object).map(|demand| {
+        match node.object.inventory(demand.kind) {
+            Some((_, inventory)) => {
+                let served =
+                    |used: Cow<'_, _>| most_served(&catalog[demand.kind], demand, inventory, &used);
+                (1, used_cards(demand, node, requested).map_or(0, served).into())
+            }
+            None => {
+                let all = node.only_counted.iter().find(|(kind, _)| *kind == demand.kind);
+                (demand.count.into(), all.map_or(0, |own| own.1) - requested.counted(demand.kind))
+            }
         }
     });
     let ports = shape.exclusives.first().map(|_| (1, 1));
-    let amounts = basic.into_iter().chain(others).chain(devices).chain(ports);
+    let claims = shape
+        .claims
+        .first()
+        .map(|_| (1, claims::most_served(catalog, shape, node, requested).into()));
+    let amounts = basic.into_iter().chain(others).chain(devices).chain(ports).chain(claims);
     let most = amounts.filter_map(|(each, free): (Amount, Amount)| free.checked_div(each)).min();
     most.unwrap_or(Amount::MAX).clamp(1, u16::MAX.into()) as u32
 }
@@ -180,7 +219,7 @@ fn fit_host(shape: &Shape, node: &Node, requested: &Requested) -> Result<(), Rej
 /// The first resource that is short, with what is wanted and what is free.
 fn shortage<'a>(
     shape: &'a Shape,
-    node: &Node,
+    node: &'a Node,
     requested: &Requested,
 ) -> Option<(&'a Name, Amount, Amount)> {
     static NAMES: LazyLock<[Name; 3]> = LazyLock::new(|| ["cpu", "memory", "pods"].map(Name::from));
@@ -195,8 +234,15 @@ fn shortage<'a>(
         return Some((&NAMES[at], basic[at].0, basic[at].1));
     }
     let free = |name: &str| total.get(name) - used.get(name);
-    let mut others = wanted.others().iter().map(|(name, wanted)| (name, *wanted, free(name)));
+    let mut others = other_requests(shape, node).map(|(name, wanted)| (name, *wanted, free(name)));
     others.find(|(_, wanted, free)| short(*wanted, *free))
+}
+
+fn other_requests<'a>(
+    shape: &'a Shape,
+    node: &'a Node,
+) -> impl Iterator<Item = &'a (Name, Amount)> {
+    shape.requests.others().iter().filter(|(name, _)| !shape.claims_instead(name, node))
 }
 
 fn conflict<'a>(shape: &'a Shape, requested: &Requested) -> Option<&'a Exclusive> {

@@ -2,8 +2,9 @@
 //!
 //! 1. The nodes that a shape's selectors and tolerations allow are stored as a bitset.
 //! 2. Each node's fit and score are stored per shape, and worked out again only when it changes.
-//! 3. What depends on other nodes (pod affinity, volumes, quota) is checked afresh, best node first.
+//! 3. What depends on other nodes (pod affinity, volumes, shared claims, quota) is checked afresh, best node first.
 
+mod claims;
 mod domains;
 mod filter;
 pub(crate) mod fit;
@@ -23,6 +24,7 @@ pub(crate) use domains::Domains;
 pub(crate) use filter::{Choice, Filter};
 pub(crate) use ranking::Rankings;
 
+use self::claims::ClaimNeeds;
 use self::domains::DomainCache;
 use self::inter_pod::InterPodCounts;
 use self::ranking::Ranking;
@@ -75,7 +77,7 @@ pub(crate) enum NoFit {
     Full,
     /// Some nodes have the capacity, but other pods or the pod's volumes rule them out.
     Constrained,
-    /// A volume claim cannot be used on any node.
+    /// A volume claim or a ResourceClaim cannot be used on any node.
     Claim,
     /// The pod is over its quota's share of the cluster, so other pods must be tried first.
     OverShare,
@@ -95,7 +97,7 @@ pub(crate) type NodeResult = (NodeId, Option<Rejection>);
 impl Search {
     pub fn best(&mut self, ledger: &Ledger, query: Query<'_>) -> Result<Allocation, NoFit> {
         let (filter, ranking) = self.prepare(ledger, query).map_err(|cause| match cause {
-            Cause::Claim(..) => NoFit::Claim,
+            Cause::Claim(..) | Cause::Blocked(_) => NoFit::Claim,
             Cause::Quota(why) => NoFit::by_quota(why.bound),
             _ => NoFit::OverQuota,
         })?;
@@ -139,10 +141,11 @@ impl Search {
     ) -> Result<Filter<'a>, Cause> {
         let allowance = ledger.accounts.allowance(class, quota)?;
         let volumes = VolumeNeeds::new(ledger, &class.mounts)?;
+        let claims = ClaimNeeds::new(ledger, &class.shape)?;
         let ranking = (!class.inter_pod.spread.is_empty())
             .then(|| self.rankings.current(ledger, &self.packing, &class.shape));
         let inter_pod = InterPodCounts::new(ledger, &class.inter_pod, ranking, &mut self.domains);
-        Ok(Filter { ledger, shape: &class.shape, allowance, volumes, inter_pod })
+        Ok(Filter { ledger, shape: &class.shape, allowance, volumes, claims, inter_pod })
     }
 
     /// What stands in the pod's way, summed over all nodes. `None` if it fits somewhere.
@@ -151,7 +154,9 @@ impl Search {
             Ok((filter, ranking)) => (filter, ranking.tournament.is_empty()),
             Err(cause) => return Some(cause),
         };
-        if !is_full || query.within.is_some() || filter.allowance.depends_on_cards() {
+        let depends_on_more =
+            filter.allowance.depends_on_cards() || !filter.shape.claims.is_empty();
+        if !is_full || query.within.is_some() || depends_on_more {
             return filter.diagnose(query.within);
         }
         // The shape alone decides, so pods that differ only in their labels share the answer.
@@ -205,6 +210,7 @@ impl Search {
         let allowance = ledger.accounts.allowance(class, quota)?;
         self.probe.enter(Phase::Claims);
         let volumes = VolumeNeeds::new(ledger, &class.mounts)?;
+        let claims = ClaimNeeds::new(ledger, &class.shape)?;
         self.probe.enter(Phase::Ranking);
         let ranking = self.rankings.current(ledger, &self.packing, &class.shape);
         self.probe.note(Note::Ranked {
@@ -215,7 +221,7 @@ impl Search {
         let inter_pod =
             InterPodCounts::new(ledger, &class.inter_pod, Some(ranking), &mut self.domains);
         self.probe.enter(Phase::Choice);
-        Ok((Filter { ledger, shape: &class.shape, allowance, volumes, inter_pod }, ranking))
+        Ok((Filter { ledger, shape: &class.shape, allowance, volumes, claims, inter_pod }, ranking))
     }
 }
 

@@ -1,7 +1,7 @@
 //! How much a packing policy likes a node for a shape.
 
 use super::fit::{fit, has_capacity};
-use super::numa;
+use super::{claims, numa};
 use crate::device::{Catalog, RuleContext};
 use crate::holder::NodeId;
 use crate::ledger::NodeState;
@@ -22,6 +22,8 @@ const STEPS_PER_POINT: f64 = 10_000.0;
 const DEVICES_LEFT_ALONE: f64 = 100.0;
 /// A pod that asks for CPUs of its own or for alignment puts that before packing.
 const POINTS_PER_EXTRA_ZONE: f64 = 40.0;
+/// A claim's earlier alternative outranks packing.
+const POINTS_PER_LATER_ALTERNATIVE: f64 = 200.0;
 /// Keeps losses within the range of fullness, against which the rules' bonuses are set.
 const POINTS_PER_CARD_LOST: f64 = 6.0;
 /// Fullness only decides between equal losses.
@@ -92,20 +94,25 @@ impl Scorer<'_> {
 
     fn score(self, node: &NodeState, inputs: &ScoreInputs, extra_zones: usize) -> f64 {
         let Self { catalog, packing, shape } = self;
-        let (fullness, bonus) = match (shape.devices.is_empty(), inputs.device_fullness) {
+        let (fullness, bonus) = match (!shape.has_devices(), inputs.device_fullness) {
             (false, fullness) => (fullness.unwrap_or_default(), rule_bonus(catalog, shape, node)),
             // A pod without devices would take the CPUs that a node's devices need.
             (true, None) => (inputs.host_fullness, DEVICES_LEFT_ALONE),
             (true, Some(_)) => (inputs.host_fullness, 0.0),
         };
-        let bonus = bonus - POINTS_PER_EXTRA_ZONE * extra_zones as f64;
+        let picks = claims::picks(catalog, shape, node).unwrap_or_default();
+        let requests = picks.chunk_by(|a, b| std::ptr::eq(a.alternative, b.alternative));
+        let later_alternatives: usize = requests.map(|picks| picks[0].rank).sum();
+        let bonus = bonus
+            - POINTS_PER_EXTRA_ZONE * extra_zones as f64
+            - POINTS_PER_LATER_ALTERNATIVE * later_alternatives as f64;
         match (shape.node_policy, inputs.device_fullness) {
             (NodePolicy::Binpack, _) | (NodePolicy::Fragmentation, None) => bonus + fullness,
             (NodePolicy::Spread, _) => bonus - fullness,
             (NodePolicy::Fragmentation, Some(device_fullness)) => {
                 let cards: f64 = shape.devices.iter().map(|demand| f64::from(demand.count)).sum();
-                let loss = packing.loss(catalog, shape, node, &inputs.value);
-                let loss = f64::from(loss) / cards.max(1.0);
+                let loss = packing.loss(catalog, (shape, &picks), node, &inputs.value);
+                let loss = f64::from(loss) / cards.max(picks.len() as f64).max(1.0);
                 bonus - POINTS_PER_CARD_LOST * loss + TIE_BREAK * (fullness + device_fullness)
             }
         }

@@ -1,6 +1,8 @@
 //! Maps the reasons for which pods wait to a few fixed label values.
 
-use stowage_core::reason::{Blocker, Cause, DeviceRejection, GangWait, Outlook, Reason, Rejection};
+use stowage_core::reason::{
+    Blocker, Cause, ClaimBlocker, DeviceRejection, GangWait, Outlook, Reason, Rejection,
+};
 
 /// The values of the label `reason`.
 pub(super) const REASON_LABELS: [&str; 13] = [
@@ -25,6 +27,9 @@ pub(super) fn reason_label(reason: &Reason) -> &'static str {
     match &reason.cause {
         _ if reason.outlook == Some(Outlook::AwaitingEvictions) => "evictions",
         Cause::Blocked(Blocker::Gates(_)) => "gated",
+        Cause::Blocked(Blocker::Claim(_, ClaimBlocker::NotGenerated | ClaimBlocker::Full)) => {
+            "devices_unavailable"
+        }
         Cause::Blocked(_)
         | Cause::InvalidQuota(..)
         | Cause::UnknownQuota(_)
@@ -51,7 +56,7 @@ pub(super) fn reason_label(reason: &Reason) -> &'static str {
                     _,
                     DeviceRejection::Closed(_) | DeviceRejection::Unaccounted(_),
                 )) => "devices_unavailable",
-                Some(Rejection::Device(..)) => "devices",
+                Some(Rejection::Device(..) | Rejection::Claim(_)) => "devices",
                 Some(Rejection::Resource { .. } | Rejection::Cpus(_)) | None => "resources",
                 Some(Rejection::Volume(..) | Rejection::AttachLimit(..)) => "volumes",
                 Some(Rejection::Quota(_)) => "quota",
@@ -66,6 +71,7 @@ pub(super) fn reason_label(reason: &Reason) -> &'static str {
 pub(super) fn plugins(cause: &Cause) -> Vec<&'static str> {
     let mut names = match cause {
         Cause::Blocked(Blocker::Gates(_)) => vec!["SchedulingGates"],
+        Cause::Blocked(Blocker::Claim(..)) => vec!["DynamicResources"],
         Cause::Blocked(_) => vec!["PodTranslation"],
         Cause::Claim(..) => vec!["VolumeBinding"],
         Cause::Quota(_)
@@ -94,6 +100,7 @@ fn plugin(rejection: &Rejection) -> &'static str {
         Rejection::Taint(_) => "TaintToleration",
         Rejection::NodeAffinity => "NodeAffinity",
         Rejection::Device(..) => "DeviceShare",
+        Rejection::Claim(_) => "DynamicResources",
         Rejection::Taken(_) => "NodePorts",
         Rejection::Cpus(_) => "NodeNUMAResource",
         Rejection::SpreadLabel(_) | Rejection::Skew(..) => "PodTopologySpread",

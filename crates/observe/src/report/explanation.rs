@@ -10,9 +10,7 @@ use stowage_core::model::{Amount, Name, ObjectKey, Shape};
 use stowage_core::snapshot::AssignmentState;
 use stowage_core::snapshot::explanation::{Change, Explanation, Finding, NodeGroup, Remedy};
 
-use super::SliceRow;
-
-use super::LevelRow;
+use super::{ClaimRow, LevelRow, SliceRow};
 
 /// Why a pod waits or is where it is: the JSON of `stowage explain`.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -42,6 +40,8 @@ pub struct PodExplanation {
     pub node: Option<Name>,
     /// The slices of cards that are allocated to it.
     pub slices: Vec<SliceRow>,
+    /// Its ResourceClaims with their devices, once it is on a node.
+    pub claims: Vec<ClaimRow>,
     /// Its exclusive CPUs, as a list such as `0-3,8-11`.
     pub cpus: Option<String>,
     /// How many waiting pods are tried before it.
@@ -187,6 +187,12 @@ pub fn explain(
             own.state = if is_terminating { PodState::Leaving } else { PodState::Placed };
             own.message = review.map(|review| wording::placement(&node, &review, &fitting));
             own.slices = assigned.held().map(|grant| SliceRow::new(&pod, grant)).collect();
+            let claim = |held| ClaimRow {
+                pods: vec![pod.key.name.clone()],
+                nodes: vec![node.clone()],
+                ..ClaimRow::new(held)
+            };
+            own.claims = assigned.claims.iter().map(claim).collect();
             let cpus = assigned.cpus.filter(|grant| !grant.cpus.is_empty());
             own.cpus = cpus.map(|grant| CpuSet::from_iter(grant.cpus.clone()).to_string());
             own.node = Some(node);

@@ -1,6 +1,7 @@
 //! Snapshots and explanations as plain rows. They are the JSON of `explain`, `top` and the
 //! console's routes, so no field may be renamed or removed.
 
+mod claims;
 mod explanation;
 mod gangs;
 mod nodes;
@@ -9,6 +10,8 @@ mod quotas;
 use serde::Serialize;
 use stowage_core::model::Amount;
 
+pub(crate) use claims::device_status;
+pub use claims::{ClaimRow, ClaimedDevice, PublishedRow, claims, published_devices};
 pub use explanation::{
     Action, Advice, Group, NearestNode, PodExplanation, PodState, explain, explanation_of,
 };

@@ -1,13 +1,16 @@
 //! Nodes and their cards.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Serialize;
 use stowage_api::Profile;
 use stowage_core::device::Grant;
 use stowage_core::model::{Amount, Name};
-use stowage_core::snapshot::{AssignmentState, CardView, NodeView, PodView, Snapshot};
+use stowage_core::snapshot::{
+    AssignmentState, CardView, DeviceState, NodeView, PodView, PublishedDevice, Snapshot,
+};
 
 use super::Usage;
 
@@ -125,6 +128,24 @@ impl NodeRow {
             row.models.push(profiles[kind.0].resources.count.as_str().into());
             row.cards += Usage { used, total };
             row.idle_cards += if is_open { (total - used).max(0) } else { 0 };
+        }
+        // The partitions of one card are one card, which is in use if any of them is.
+        let mut cards = BTreeMap::new();
+        for PublishedDevice { device, state, .. } in
+            view.report.published.iter().filter(|_| row.cards.total == 0)
+        {
+            let Some(model) = device.model().or(device.kind.map(|_| &device.pool.driver)) else {
+                continue;
+            };
+            row.models.extend((!row.models.contains(model)).then(|| model.clone()));
+            let (is_used, is_free) =
+                cards.entry(device.card.as_ref().unwrap_or(&device.name)).or_insert((false, true));
+            *is_used |= matches!(state, DeviceState::Shared | DeviceState::Allocated);
+            *is_free &= *state == DeviceState::Free;
+        }
+        for (is_used, is_free) in cards.into_values() {
+            row.cards += Usage::of(is_used, 1);
+            row.idle_cards += Amount::from(is_open && is_free);
         }
         row
     }

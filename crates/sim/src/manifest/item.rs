@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use stowage_api::objects::{Meta, Object, ObjectKind, Unreadable};
+use stowage_api::objects::{Meta, Object, ObjectKind, ResourceClaimTemplate, Unreadable};
 
 use super::operators;
 use super::unknown_fields::{self, IgnoredFields};
@@ -11,6 +11,7 @@ use crate::pod_set::PodSet;
 pub(crate) enum Item {
     Object(Object),
     PodSet(Box<PodSet>),
+    ClaimTemplate(Box<ResourceClaimTemplate>),
     /// The PodGroup that an operator would write, unless the input has it.
     Generated(Object),
     /// What one workload stands for.
@@ -38,7 +39,8 @@ pub(crate) struct Broken {
 pub(super) enum Kind {
     /// One that the live scheduler watches too.
     Watched(ObjectKind),
-    // Workloads that only the simulator reads, as it stands in for their controllers.
+    // Kinds that only the simulator reads, as it stands in for their controllers.
+    ClaimTemplate,
     ReplicaSet,
     VolcanoJob,
     RayJob,
@@ -47,7 +49,7 @@ pub(super) enum Kind {
 impl Kind {
     pub fn all() -> impl Iterator<Item = Self> {
         let watched = ObjectKind::ALL.into_iter().map(Self::Watched);
-        watched.chain([Self::ReplicaSet, Self::VolcanoJob, Self::RayJob])
+        watched.chain([Self::ClaimTemplate, Self::ReplicaSet, Self::VolcanoJob, Self::RayJob])
     }
 
     /// Any version of the right API group will do, and so will none.
@@ -69,6 +71,7 @@ impl Kind {
     pub fn names(self) -> (&'static str, &'static str) {
         match self {
             Self::Watched(kind) => (kind.names().0, kind.names().1),
+            Self::ClaimTemplate => ("resource.k8s.io/v1", "ResourceClaimTemplate"),
             Self::ReplicaSet => ("apps/v1", "ReplicaSet"),
             Self::VolcanoJob => ("batch.volcano.sh/v1alpha1", "Job"),
             Self::RayJob => ("ray.io/v1", "RayJob"),
@@ -99,6 +102,7 @@ impl Item {
             Kind::Watched(kind) if !matches!(kind, ObjectKind::Owner(_)) => {
                 Object::read(kind, &object).map(Self::Object)
             }
+            Kind::ClaimTemplate => Unreadable::deserialize(&object).map(Self::ClaimTemplate),
             workload => operators::expand(workload, &object).map(Self::Several),
         });
         read.unwrap_or_else(|cause| {

@@ -7,6 +7,7 @@ mod cluster;
 mod constraints;
 mod cpus;
 mod devices;
+mod dra;
 mod field;
 mod gangs;
 mod input;

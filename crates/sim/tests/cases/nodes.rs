@@ -53,7 +53,7 @@ fn gates_and_missing_features_are_named() {
     ]);
     assert_eq!(run.names(Waiting), "gated dra");
     run.assert_says("gated", "example.com/budget");
-    run.assert_says("dra", "resourceClaims");
+    run.assert_says("dra", "ResourceClaim gpu");
 }
 
 #[test]

@@ -146,6 +146,8 @@ fn print(out: &mut impl Write, pod: &PodExplanation) -> io::Result<()> {
     let slices = pod.slices.iter().map(|slice| {
         format!("{} ({} MiB, {} cores)", slice.card, Figure::from(slice.memory), slice.cores)
     });
+    let claims =
+        pod.claims.iter().map(|claim| format!("{}: {}", claim.name, claim.devices_in_words()));
     let ahead = (pod.pods_ahead > 0).then(|| counted(pod.pods_ahead as Amount, "waiting pod"));
     let facts = [
         ("Pod", Some(format!("{}/{}", pod.namespace, pod.name))),
@@ -158,6 +160,7 @@ fn print(out: &mut impl Write, pod: &PodExplanation) -> io::Result<()> {
         ("Behind", ahead),
         ("Node", pod.node.as_deref().map(str::to_owned)),
         ("Slices", Some(slices.collect::<Vec<_>>().join(", "))),
+        ("Claims", Some(claims.collect::<Vec<_>>().join("; "))),
         ("CPUs", pod.cpus.clone()),
         ("Why", pod.message.clone()),
         (

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use stowage_api::Profile;
 use stowage_api::wording::{Figure, amount, listed, quota_amount};
 use stowage_core::Scheduler;
-use stowage_observe::report::{self, DeviceRow, GangRow, NodeRow, QuotaRow, Usage, titled};
+use stowage_observe::report::{
+    self, ClaimRow, DeviceRow, GangRow, NodeRow, PublishedRow, QuotaRow, Usage, titled,
+};
 
 use super::InspectArgs;
 use crate::failure::Failure;
@@ -27,10 +29,19 @@ enum What {
     Nodes,
     #[value(alias = "device", alias = "cards")]
     Devices,
+    #[value(alias = "claim")]
+    Claims,
     #[value(alias = "quota")]
     Quotas,
     #[value(alias = "gang")]
     Gangs,
+}
+
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Devices<'a> {
+    devices: &'a [DeviceRow],
+    dra_devices: &'a [PublishedRow],
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
@@ -64,8 +75,17 @@ fn show(
         }
         What::Devices => {
             let rows = report::devices(&snapshot);
-            count("nodes that list their cards", rows.len());
-            inspect.print(&titled("devices", &rows), |out| devices(out, &rows))
+            let published = report::published_devices(&snapshot);
+            count("nodes that list their cards", rows.len() + published.len());
+            let both = Devices { devices: &rows, dra_devices: &published };
+            inspect.print(&both, |out| {
+                devices(out, &rows).and_then(|()| published_devices(out, &published))
+            })
+        }
+        What::Claims => {
+            let rows = report::claims(&snapshot);
+            count("allocated ResourceClaims", rows.len());
+            inspect.print(&titled("claims", &rows), |out| claims(out, &rows))
         }
         What::Quotas => {
             let rows = report::quotas(&snapshot);
@@ -137,6 +157,32 @@ fn devices(out: &mut impl Write, rows: &[DeviceRow]) -> io::Result<()> {
     });
     let headings = ["NODE", "CARD", "MODEL", "STATUS", "MEMORY (MiB)", "CORES", "TENANTS", "PODS"];
     table::print(out, headings, rows)
+}
+
+fn published_devices(out: &mut impl Write, rows: &[PublishedRow]) -> io::Result<()> {
+    let rows = rows.iter().map(|own| {
+        [
+            own.node.as_deref().unwrap_or("several").to_owned(),
+            format!("{}/{}", own.driver, own.device),
+            own.model.as_deref().unwrap_or_default().to_owned(),
+            own.status.to_owned(),
+            own.capacities_in_words(),
+            listed(&own.claims),
+        ]
+    });
+    table::print(out, ["NODE", "DRA DEVICE", "MODEL", "STATUS", "IN USE", "CLAIMS"], rows)
+}
+
+fn claims(out: &mut impl Write, rows: &[ClaimRow]) -> io::Result<()> {
+    let rows = rows.iter().map(|claim| {
+        [
+            format!("{}/{}", claim.namespace, claim.name),
+            listed(&claim.nodes),
+            listed(&claim.pods),
+            claim.devices_in_words(),
+        ]
+    });
+    table::print(out, ["CLAIM", "NODES", "PODS", "DEVICES"], rows)
 }
 
 fn quotas(out: &mut impl Write, rows: &[QuotaRow], profiles: &[Profile]) -> io::Result<()> {

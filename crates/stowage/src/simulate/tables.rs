@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 
 use stowage_api::Profile;
+use stowage_api::keys::DEVICE_CLASS_QUOTA;
 use stowage_api::protocol::cpus::{self, NumaResources, Status};
 use stowage_api::protocol::record;
 use stowage_api::wording::printable;
@@ -30,6 +31,11 @@ pub fn print(out: &mut impl Write, outcome: &Outcome, profiles: &[Profile]) -> i
         out,
         ["POD", "NODE", "CPUS", "NUMA NODES"],
         outcome.pods.iter().filter_map(cpu_row),
+    )?;
+    table::print(
+        out,
+        ["POD", "CLAIM", "REQUEST", "DEVICE", "SHARE"],
+        outcome.pods.iter().flat_map(claim_rows),
     )?;
     let cards = outcome.nodes.iter().flat_map(|node| card_rows(node, profiles));
     table::print(
@@ -68,6 +74,30 @@ fn slices(pod: &PodOutcome, profiles: &[Profile]) -> String {
         format!("{ids} ({} MiB, {} cores)", Figure::from(run[0].memory), run[0].cores)
     });
     runs.collect::<Vec<_>>().join("; ")
+}
+
+/// One for each device of each of the pod's ResourceClaims.
+fn claim_rows(pod: &PodOutcome) -> Vec<[String; 5]> {
+    let mut rows = Vec::new();
+    for claim in &pod.claims {
+        for result in claim.allocation["devices"]["results"].as_array().into_iter().flatten() {
+            let [request, driver, pool, device] = ["request", "driver", "pool", "device"]
+                .map(|key| result[key].as_str().unwrap_or_default());
+            let consumed = result["consumedCapacity"].as_object().into_iter().flatten();
+            let share =
+                Vec::from_iter(consumed.map(|(name, amount)| {
+                    format!("{} {name}", amount.as_str().unwrap_or_default())
+                }));
+            rows.push([
+                name(pod),
+                claim.name.to_string(),
+                request.to_owned(),
+                format!("{driver}/{pool}/{device}"),
+                share.join(", "),
+            ]);
+        }
+    }
+    rows
 }
 
 /// For a pod that has CPUs of its own or is confined to NUMA nodes.
@@ -144,7 +174,10 @@ fn quota_rows(quota: &QuotaReport) -> Vec<[String; 6]> {
         return vec![row];
     }
     let rows = quota.resources.iter().map(|line| {
-        let amount = |amount| wording::amount(&line.resource, amount);
+        let amount = |amount| match line.resource.split_once(DEVICE_CLASS_QUOTA) {
+            Some(_) => wording::quota_amount(&[], &line.resource, amount),
+            None => wording::amount(&line.resource, amount),
+        };
         let (name, max) = (quota.name.to_string(), line.max.map(amount).unwrap_or_default());
         [
             name,

@@ -34,7 +34,14 @@ impl Cluster {
     }
 
     pub fn start(options: KubeletOptions, nodes: impl IntoIterator<Item = NodeBuilder>) -> Self {
-        let plane = ControlPlane::start();
+        Self::on(ControlPlane::start(), options, nodes)
+    }
+
+    pub fn on(
+        plane: ControlPlane,
+        options: KubeletOptions,
+        nodes: impl IntoIterator<Item = NodeBuilder>,
+    ) -> Self {
         let api = plane.api().clone();
         api.create_all(nodes);
         plane.kubectl(&["create", "--validate=false", "-f", ROLES]);

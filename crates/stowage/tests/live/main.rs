@@ -10,6 +10,7 @@ mod batch;
 mod binds;
 mod chaos;
 mod chart;
+mod claims;
 mod cluster;
 mod cpus;
 mod deploy;

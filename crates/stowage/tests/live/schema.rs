@@ -11,11 +11,16 @@ use stowage_lab::ControlPlane;
 const TABLE: &str = "../sim/src/manifest/schema/kubernetes.json";
 /// Set this to write the table, after a change of the Kubernetes version or of the kinds.
 const UPDATE: &str = "STOWAGE_UPDATE_SCHEMA";
-const ONLY_SIMULATED: [(&str, &str); 5] = [
+/// The kinds that every supported API server has, beside those that the scheduler cannot do without.
+const OTHERS: [(&str, &str); 9] = [
     ("apps/v1", "Deployment"),
     ("apps/v1", "ReplicaSet"),
     ("apps/v1", "StatefulSet"),
     ("batch/v1", "Job"),
+    ("resource.k8s.io/v1", "DeviceClass"),
+    ("resource.k8s.io/v1", "ResourceClaim"),
+    ("resource.k8s.io/v1", "ResourceClaimTemplate"),
+    ("resource.k8s.io/v1", "ResourceSlice"),
     ("scheduling.k8s.io/v1", "PriorityClass"),
 ];
 
@@ -33,7 +38,7 @@ fn the_table_of_field_names_is_that_of_the_api_server() {
 /// One line for each type that can occur in the kinds that `simulate` reads.
 fn table(definitions: &Value) -> String {
     let built_in = ObjectKind::ALL.into_iter().filter(|kind| !kind.is_optional());
-    let kinds = built_in.map(|kind| (kind.names().0, kind.names().1)).chain(ONLY_SIMULATED);
+    let kinds = built_in.map(|kind| (kind.names().0, kind.names().1)).chain(OTHERS);
     let mut pending: Vec<&str> = kinds.map(|kind| definition_of(definitions, kind)).collect();
     let mut types = BTreeMap::new();
     while let Some(id) = pending.pop() {
@@ -65,5 +70,8 @@ fn definition_of<'a>(definitions: &'a Value, (api_version, kind): (&str, &str)) 
 
 /// `io.k8s.api.core.v1.Pod` is `Pod`.
 fn short_name(id: &str) -> &str {
-    id.rsplit('.').next().unwrap()
+    match id {
+        "io.k8s.api.core.v1.ResourceClaim" => "ContainerResourceClaim",
+        _ => id.rsplit('.').next().unwrap(),
+    }
 }

@@ -1,6 +1,6 @@
 //! The hard constraints on one pod in one place.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::cluster::{Cluster, Phase, Place, Pod};
 use super::{Rule, Violation, quotas};
@@ -22,7 +22,22 @@ pub(super) fn read(cluster: &Cluster<'_>, pod: usize) -> Result<Place, Violation
         (asked == (memory.parse().ok()?, cores.parse().ok()?)).then_some(position)
     };
     let record = bound.annotations.get("hami.io/vgpu-devices-allocated").map_or("", String::as_str);
-    let cards = record.split([':', ';']).filter(|entry| !entry.is_empty()).map(card).collect();
+    let results =
+        bound.allocation.iter().flat_map(|own| own["devices"]["results"].as_array()).flatten();
+    let claimed = results.map(|result| {
+        let position: usize = result["device"].as_str()?.strip_prefix("card")?.parse().ok()?;
+        let (memory, cores) = share(workload, cluster.scenario.nodes[node].cards.get(position)?);
+        let asked =
+            json!({"memory": format!("{memory}Mi"), "cores": cores.to_string(), "slots": "1"});
+        (result["consumedCapacity"] == asked && result["pool"].as_str() == bound.node.as_deref())
+            .then_some(position)
+    });
+    let cards = record
+        .split([':', ';'])
+        .filter(|entry| !entry.is_empty())
+        .map(card)
+        .chain(claimed)
+        .collect();
     let status = bound.annotations.get("scheduling.koordinator.sh/resource-status");
     match (cards, status.map_or(Some(Vec::new()), |status| cpuset(status))) {
         (Some(cards), Some(cpus)) => Ok(Place { node, cards, cpus }),

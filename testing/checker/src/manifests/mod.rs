@@ -1,5 +1,6 @@
 //! Writes a scenario as the manifests that a user would give to `stowage simulate`.
 
+mod claims;
 mod peers;
 
 use std::collections::BTreeMap;
@@ -20,7 +21,16 @@ pub fn to_yaml(scenario: &Scenario) -> String {
 }
 
 pub(crate) fn objects(scenario: &Scenario) -> Vec<Value> {
-    let mut objects: Vec<Value> = scenario.nodes.iter().flat_map(node_objects).collect();
+    let without_cards = |node: &Node| Node { cards: Vec::new(), ..node.clone() };
+    let mut objects: Vec<Value> = match scenario.uses_claims {
+        true => scenario
+            .nodes
+            .iter()
+            .flat_map(|own| node_objects(&without_cards(own)))
+            .chain(claims::objects(scenario))
+            .collect(),
+        false => scenario.nodes.iter().flat_map(node_objects).collect(),
+    };
     if scenario.workloads.iter().any(|workload| workload.volume.is_some()) {
         objects.extend(storage(scenario));
     }
@@ -206,6 +216,9 @@ fn workload_objects(scenario: &Scenario, workload: &Workload) -> Vec<Value> {
     let Workload { name, namespace, replicas, .. } = workload;
     let mut template = pod_template(workload);
     peers::convert_pod(scenario, workload, &mut template);
+    if scenario.uses_claims {
+        claims::convert_pod(workload, &mut template);
+    }
     let mut objects = match workload.kind {
         Kind::Deployment => {
             let spec = json!({"replicas": replicas, "template": template});

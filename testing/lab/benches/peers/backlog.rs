@@ -28,8 +28,10 @@ impl Backlog {
         for _ in 0..rounds {
             self.schedule(Contender::Stowage, &mut figures);
             // kube-scheduler knows nothing of slices.
-            if self.plugin == Plugin::Counting {
+            if matches!(self.plugin, Plugin::Counting | Plugin::DraDriver) {
                 self.schedule(Contender::KubeScheduler, &mut figures);
+            }
+            if self.plugin == Plugin::Counting {
                 self.only_post_bindings(&mut figures);
             }
         }
@@ -38,6 +40,11 @@ impl Backlog {
 
     fn stocked_for(&self, contender: Contender) -> ControlPlane {
         let plane = stock::plane_with(self.nodes, self.plugin);
+        if self.plugin == Plugin::DraDriver {
+            plane
+                .api()
+                .create_all((0..self.pods).map(|index| dra::claim(&stock::worker_name(index), 1)));
+        }
         let pods = (0..self.pods).map(|index| contender.claim(stock::worker(index, self.plugin)));
         plane.api().create_all(pods);
         plane

@@ -26,6 +26,7 @@ fn main() {
         ("large", &|| backlog(5000, 10_000, Plugin::Counting)),
         ("agent", &|| backlog(1000, 5000, Plugin::Agent)),
         ("lock", &|| backlog(1000, 5000, Plugin::Locking)),
+        ("claims", &|| backlog(1000, 5000, Plugin::DraDriver)),
         ("latency", &|| latency::compare(rounds)),
         ("start", &|| start::compare(rounds)),
         ("simulate", &|| dump::measure(rounds)),

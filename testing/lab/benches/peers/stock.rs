@@ -17,6 +17,8 @@ pub enum Plugin {
     Agent,
     /// HAMi's plugin, which needs the node lock.
     Locking,
+    /// A DRA driver, which publishes whole cards in a ResourceSlice.
+    DraDriver,
 }
 
 pub fn node_name(index: usize) -> String {
@@ -32,8 +34,14 @@ pub fn plane_with(nodes: usize, plugin: Plugin) -> ControlPlane {
             Plugin::Counting => node.offers(Vendor::NVIDIA.count, &CARDS.to_string()),
             Plugin::Agent => node.cards(CARDS, CARD_MIB).annotation(AGENT, AGENT_SERVES),
             Plugin::Locking => node.cards(CARDS, CARD_MIB),
+            Plugin::DraDriver => node,
         }
     }));
+    if plugin == Plugin::DraDriver {
+        plane.api().create(dra::class());
+        let slice = |index| dra::slice(&node_name(index), (0..CARDS).map(dra::device));
+        plane.api().create_all((0..nodes).map(slice));
+    }
     if plugin == Plugin::Agent {
         plane.api().create_all(plane.api().list("/api/v1/nodes").iter().map(agent_lease));
     }
@@ -54,12 +62,21 @@ fn agent_lease(node: &Value) -> Value {
 }
 
 /// A pod of 4 CPUs and 16 GiB, with a whole card or, where the plugin can slice, part of one.
+/// Under a DRA driver it names the claim that has its own name.
 pub fn worker(index: usize, plugin: Plugin) -> PodBuilder {
+    let name = worker_name(index);
     let card = match plugin {
+        Plugin::DraDriver => Ask::nothing(),
         Plugin::Counting => Ask::cards(1),
         Plugin::Agent | Plugin::Locking => Ask::slice([10_000, 20_000, 40_000][index % 3]),
     };
-    pod(&worker_name(index), card.and("cpu", 4).and("memory", "16Gi"))
+    let worker = pod(&name, card.and("cpu", 4).and("memory", "16Gi"));
+    match plugin {
+        Plugin::DraDriver => {
+            worker.spec(json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": name}]}))
+        }
+        _ => worker,
+    }
 }
 
 pub fn worker_name(index: usize) -> String {

@@ -1,16 +1,17 @@
-//! Takes a placed pod through its volumes, the node's lock and the Binding.
+//! Takes a placed pod through its volumes, its ResourceClaims, the node's lock and the Binding.
 //!
 //! ```text
-//! BindingVolumes ─▶ AwaitingLock ─▶ Sending ─▶ Done      the watch ends a bind at any stage
-//!       │                │           │   ▲      ▲ ▲
-//!       │                │           │ Rereading┘ │      after a conflict
-//!       ▼                ▼           ▼   ▼        │
-//!       └────────────────┴──────▶ GivingUp ───────┘      fences first if a Binding may still land
+//! BindingVolumes ─▶ AllocatingClaims ─▶ AwaitingLock ─▶ Sending ─▶ Done      the watch ends a bind at any stage
+//!       │                  │                 │           │   ▲      ▲ ▲
+//!       │                  │                 │           │ Rereading┘ │      after a conflict
+//!       ▼                  ▼                 ▼           ▼   ▼        │
+//!       └──────────────────┴─────────────────┴──────▶ GivingUp ───────┘      fences first if a Binding may still land
 //! ```
 //!
 //! The core keeps the pod's placement until it hears `BindRefused`, so that is sent only when no
 //! Binding can succeed any more.
 
+mod claims;
 mod revalidate;
 mod volumes;
 
@@ -22,7 +23,9 @@ use stowage_core::Event;
 use stowage_core::model::{Moment, Name, ObjectKey, Placement};
 use tracing::{debug, info};
 
+use self::claims::{ClaimBinder, ClaimContext, ClaimSteps};
 use self::volumes::{VolumeBinder, VolumeProgress, VolumeWrites};
+use super::claims::{ClaimCache, ClaimProgress};
 use super::events::Occurrence;
 use super::evictor::Evictor;
 use super::fence::{Fence, Fenced};
@@ -53,6 +56,7 @@ struct Bind {
 
 enum Stage {
     BindingVolumes(VolumeWrites),
+    AllocatingClaims(ClaimSteps),
     AwaitingLock,
     Sending,
     Rereading {
@@ -76,6 +80,10 @@ impl Bind {
         self.stage = Stage::GivingUp { message, fence: None };
     }
 
+    fn may_be_cancelled(&self) -> bool {
+        !matches!(self.stage, Stage::Rereading { .. } | Stage::GivingUp { .. } | Stage::Done)
+    }
+
     /// The precondition of a Binding that may still succeed.
     fn unresolved_binding(&self, pod: &PendingPod) -> Option<ResourceVersion> {
         let version = self.in_flight.max(self.unknown_outcome);
@@ -89,6 +97,7 @@ pub(super) struct Binder {
     /// The uids of the pods that are being bound to each node.
     by_node: BTreeMap<Name, BTreeSet<Name>>,
     volumes: VolumeBinder,
+    claims: ClaimBinder,
 }
 
 impl Binder {
@@ -98,6 +107,7 @@ impl Binder {
         }
         self.by_node.entry(placement.node.name.clone()).or_default().insert(uid.clone());
         self.volumes.subscribe(&uid, &placement);
+        self.claims.subscribe(&uid, &placement);
         let bind = Bind {
             placement,
             stage: Stage::BindingVolumes(VolumeWrites::default()),
@@ -139,6 +149,7 @@ impl Binder {
         evictor.bind_ended(uid, bound_to.is_some(), handle);
         locks.leave(node, uid, succeeded, handle);
         self.volumes.unsubscribe(uid, &placement);
+        self.claims.unsubscribe(uid, &placement, handle);
         if let Some(uids) = self.by_node.get_mut(node) {
             uids.remove(uid);
             if uids.is_empty() {
@@ -167,11 +178,17 @@ impl Binder {
     /// The reason and the message for the condition of a pod whose bind is taking long.
     pub fn delay(&self, uid: &Name, now: Moment) -> Option<(&'static str, String)> {
         let bind = self.binds.get(uid).filter(|bind| now >= bind.placed_at + REPORT_DELAY_AFTER)?;
-        let (reason, what) = match bind.stage {
-            Stage::BindingVolumes(_) => ("WaitingForVolumes", "its volumes to be bound"),
+        let (reason, what) = match &bind.stage {
+            Stage::BindingVolumes(_) => ("WaitingForVolumes", "its volumes to be bound".to_owned()),
+            Stage::AllocatingClaims(ClaimSteps { condition: Some(condition), .. }) => {
+                ("WaitingForDevices", format!("its devices' driver to report {condition}"))
+            }
+            Stage::AllocatingClaims(ClaimSteps { awaits_gang: true, .. }) => {
+                ("WaitingForDevices", "the devices of its gang's other members".to_owned())
+            }
             Stage::AwaitingLock => (
                 "WaitingForNodeLock",
-                "the node's lock: its device plugin serves one pod at a time",
+                "the node's lock: its device plugin serves one pod at a time".to_owned(),
             ),
             _ => return None,
         };
@@ -209,6 +226,22 @@ impl Binder {
         }
     }
 
+    pub fn resource_claim_changed(&mut self, key: &ObjectKey, handle: &mut Handle) {
+        for uid in self.claims.subscribers(key) {
+            if let Some(Bind { stage: Stage::AllocatingClaims(steps), .. }) =
+                self.binds.get_mut(uid)
+            {
+                steps.claim_changed();
+                handle.enqueue(Job::Bind(uid.clone()));
+            }
+        }
+    }
+
+    /// Whether any pod is being bound with this claim.
+    pub fn is_binding_with(&self, claim: &ObjectKey) -> bool {
+        self.claims.subscribers(claim).next().is_some()
+    }
+
     /// Cancels the pod's bind if it is still waiting for the node's lock.
     pub fn cancel_if_awaiting_lock(
         &mut self,
@@ -240,7 +273,7 @@ impl Binder {
     pub fn advance(
         &mut self,
         uid: &Name,
-        pods: &PodCache,
+        (pods, claims): (&PodCache, &ClaimCache),
         locks: &mut NodeLocks,
         evictor: &mut Evictor,
         handle: &mut Handle,
@@ -248,6 +281,10 @@ impl Binder {
         let (bind, pod) = (self.binds.get_mut(uid)?, pods.pending(uid)?);
         if let Some(reason) = reason_to_cancel(uid, bind, locks, evictor, handle) {
             bind.give_up(reason);
+        } else if self.claims.has_gang_failed(&bind.placement) && bind.may_be_cancelled() {
+            bind.give_up(
+                "another member of its gang could not get its place or its devices".into(),
+            );
         }
         let (node, now) = (bind.node().clone(), handle.now());
         let unresolved = bind.unresolved_binding(pod);
@@ -262,6 +299,23 @@ impl Binder {
                         return Some(Step::Again);
                     }
                     VolumeProgress::Ready => {
+                        bind.stage = Stage::AllocatingClaims(ClaimSteps::default());
+                        return Some(Step::Again);
+                    }
+                }
+            }
+            Stage::AllocatingClaims(steps) => {
+                let context = ClaimContext { claims, pods, handle };
+                match self.claims.advance(steps, (pod, &bind.placement, bind.placed_at), context) {
+                    ClaimProgress::Write(call) => return Some(Step::Send(call)),
+                    ClaimProgress::Waiting(_) => {
+                        Some(bind.placed_at + claims::TIMEOUT).filter(|_| !steps.awaits_gang)
+                    }
+                    ClaimProgress::Failed(message) => {
+                        bind.give_up(message.into());
+                        return Some(Step::Again);
+                    }
+                    ClaimProgress::Ready => {
                         if !locks.join(&bind.placement, pod.versioned_ref(), handle) {
                             bind.stage = Stage::Sending;
                             return Some(Step::Again);
@@ -328,6 +382,11 @@ impl Binder {
                 writes.record(call, *version);
             }
 
+            (Stage::AllocatingClaims(_), Outcome::Failed(Failure::Refused, message)) => {
+                bind.give_up(message.clone())
+            }
+            (Stage::AllocatingClaims(steps), _) => steps.reply(uid, call, outcome, pods),
+
             (Stage::Sending, Outcome::Done(_)) => bind.stage = Stage::Done,
             (
                 Stage::Sending | Stage::Rereading { .. },
@@ -386,7 +445,7 @@ impl Binder {
     }
 
     pub fn footprint(&self) -> usize {
-        self.binds.len() + self.by_node.len() + self.volumes.footprint()
+        self.binds.len() + self.by_node.len() + self.volumes.footprint() + self.claims.footprint()
     }
 }
 
@@ -398,7 +457,7 @@ fn reason_to_cancel(
     evictor: &Evictor,
     handle: &Handle,
 ) -> Option<Name> {
-    if !matches!(bind.stage, Stage::BindingVolumes(_) | Stage::AwaitingLock | Stage::Sending) {
+    if !bind.may_be_cancelled() {
         return None;
     }
     (evictor.reason(uid))

@@ -9,6 +9,7 @@ use stowage_core::model::{Moment, Name};
 pub use self::extender::{Extender, ExtenderRequest, FilterResult};
 pub use self::scheduling::Scheduling;
 use super::binder::Binder;
+use super::claims::ClaimCache;
 use super::evictor::Evictor;
 use super::handle::{Handle, Reporter};
 use super::locks::NodeLocks;
@@ -45,6 +46,7 @@ pub struct Backend<'a> {
     pub(super) is_placing: bool,
     pub(super) handle: &'a mut Handle,
     pub(super) pods: &'a PodCache,
+    pub(super) claims: &'a ClaimCache,
     pub(super) binder: &'a mut Binder,
     pub(super) locks: &'a mut NodeLocks,
     pub(super) evictor: &'a mut Evictor,

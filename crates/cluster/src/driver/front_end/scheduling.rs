@@ -3,11 +3,13 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use stowage_api::translate::dra;
 use stowage_core::Action;
 use stowage_core::model::Moment;
 
 use super::{Backend, FrontEnd};
 use crate::driver::handle::{Handle, Reporter};
+use crate::driver::work_queue::Job;
 
 /// How many pods the core may try before watch events and replies are looked at again.
 const ATTEMPTS_PER_POLL: usize = 64;
@@ -58,13 +60,20 @@ impl FrontEnd for Scheduling {
 }
 
 fn carry_out(action: Action, backend: &mut Backend<'_>) {
-    let Backend { handle, pods, binder, evictor, pod_status, .. } = backend;
+    let Backend { handle, pods, claims, binder, evictor, pod_status, .. } = backend;
     match action {
         Action::Bind { uid, placement } => {
             pod_status.clear_reason(&uid);
             binder.start(uid, placement, pods, handle);
         }
-        Action::Wait { uid, reason } => pod_status.set_reason(uid, reason, pods, handle),
+        Action::Wait { uid, reason } => {
+            let named =
+                pods.pending(&uid).into_iter().flat_map(|pod| dra::claims_named_by(pod.object()));
+            for key in named.filter(|key| claims.is_reserved_for(key, &uid)) {
+                handle.enqueue(Job::RollBackClaim(key));
+            }
+            pod_status.set_reason(uid, reason, pods, handle);
+        }
         Action::Nominate { uid, node } => pod_status.set_nominated_node(uid, node, pods, handle),
         Action::Reserve { uid, node } => pod_status.set_reserved_node(uid, node, pods, handle),
         Action::Evict(eviction) => {

@@ -232,7 +232,7 @@ impl GroupStatusWriter {
             return Some(Step::Sleep(Some(group.next_write)));
         }
         group.next_write = now.moment + MIN_WRITE_INTERVAL;
-        Some(Step::Send(Call::PatchCustom {
+        Some(Step::Send(Call::Patch {
             kind: ObjectKind::PodGroup(api),
             object: group.target.clone(),
             through_status: api == GroupApi::XK8s,
@@ -242,7 +242,7 @@ impl GroupStatusWriter {
 
     pub fn reply(&mut self, api: GroupApi, key: &ObjectKey, call: &Call, outcome: &Outcome) {
         if let Some(group) = self.objects.get_mut(&(api, key.clone()))
-            && let Call::PatchCustom { patch, .. } = call
+            && let Call::Patch { patch, .. } = call
             && let Outcome::Done(Response::Written(version)) = *outcome
             && version >= group.version
         {

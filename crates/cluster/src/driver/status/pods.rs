@@ -13,7 +13,9 @@ use stowage_api::objects::{Meta, ObjectKind};
 use stowage_api::protocol::reservation;
 use stowage_api::wording;
 use stowage_core::model::{Moment, Name};
-use stowage_core::reason::{Cause, GangWait, QuotaBound, QuotaRejection, Reason, Rejection};
+use stowage_core::reason::{
+    Blocker, Cause, ClaimBlocker, GangWait, QuotaBound, QuotaRejection, Reason, Rejection,
+};
 
 use crate::driver::binder::Binder;
 use crate::driver::events::Occurrence;
@@ -28,6 +30,8 @@ const POD_SCHEDULED: &str = "PodScheduled";
 /// each such write.
 const INITIAL_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
+/// A claim is made from its template a moment after its pod. That is worth no condition and no event.
+const TIME_TO_GENERATE_CLAIM: Duration = Duration::from_secs(5);
 /// The API server keeps an event for an hour.
 const EVENT_EVERY: Duration = Duration::from_secs(30 * 60);
 
@@ -35,6 +39,8 @@ const EVENT_EVERY: Duration = Duration::from_secs(30 * 60);
 #[derive(Default)]
 struct PendingStatus {
     reason: Option<Arc<Reason>>,
+    /// The core has said that it waits, and has not placed it since.
+    waits: bool,
     /// An empty name clears the nomination. `None` leaves it alone, as the core has not decided.
     nominated: Option<Name>,
     /// The same for the node on which capacity is reserved.
@@ -47,6 +53,8 @@ struct PendingStatus {
     /// When a condition with the same cause may next be written.
     next_refresh: Moment,
     events_sent: u32,
+    /// Nothing is written before this.
+    quiet_until: Moment,
     /// When the pod next gets an event although its cause is the same.
     next_event: Option<Moment>,
 }
@@ -94,16 +102,27 @@ impl PodStatusWriter {
         let Some(pod) = pods.pending(&uid) else { return };
         // The API server itself writes the condition of a gated pod.
         let is_ungated = pod.object().spec.scheduling_gates.is_empty();
-        self.by_uid.entry(uid.clone()).or_default().reason = is_ungated.then(|| reason.clone());
-        handle.record_progress(&uid, PodProgress::Unschedulable(reason));
+        let status = self.by_uid.entry(uid.clone()).or_default();
+        (status.reason, status.waits) = (is_ungated.then(|| reason.clone()), true);
+        if let Cause::Blocked(Blocker::Claim(_, ClaimBlocker::NotGenerated)) = reason.cause {
+            status.quiet_until = handle.now().moment + TIME_TO_GENERATE_CLAIM;
+        } else {
+            status.quiet_until = Moment::ZERO;
+            handle.record_progress(&uid, PodProgress::Unschedulable(reason));
+        }
         handle.enqueue(Job::PodStatus(uid));
     }
 
     /// Forgets why the pod waited, as it has been placed.
     pub fn clear_reason(&mut self, uid: &Name) {
         if let Some(status) = self.by_uid.get_mut(uid) {
-            status.reason = None;
+            (status.reason, status.waits) = (None, false);
         }
+    }
+
+    /// Whether the core has tried the pod, and has left it waiting.
+    pub fn is_waiting(&self, uid: &Name) -> bool {
+        self.by_uid.get(uid).is_some_and(|status| status.waits)
     }
 
     /// Has `status.nominatedNodeName` set to `node`, or cleared.
@@ -168,6 +187,9 @@ impl PodStatusWriter {
             return None;
         }
         let status = self.by_uid.entry(uid.clone()).or_default();
+        if status.waits && now.moment < status.quiet_until {
+            return Some(Step::Sleep(Some(status.quiet_until)));
+        }
         if let Some(node) = status.reserved.as_ref().filter(|_| !is_being_bound)
             && *node != reservation::node_of(pod).unwrap_or_default()
         {
@@ -280,6 +302,7 @@ fn condition_reason(cause: &Cause) -> &'static str {
         Cause::Gang(..) => "WaitingForGang",
         Cause::Claim(..) => "WaitingForVolume",
         Cause::NominationFirst(_) => "WaitingForPreemption",
+        Cause::Blocked(Blocker::Claim(..)) => "WaitingForResourceClaim",
         Cause::Blocked(_) => "InvalidRequest",
         Cause::BindRefused { .. } => "SchedulerError",
     }

@@ -223,12 +223,12 @@ impl QuotaStatusWriter {
             true => json!({"metadata": {"annotations": annotations}}),
             false => json!({"metadata": {"annotations": annotations}, "status": status}),
         };
-        Some(Step::Send(Call::PatchCustom { kind, object, through_status, patch }))
+        Some(Step::Send(Call::Patch { kind, object, through_status, patch }))
     }
 
     pub fn reply(&mut self, id: &Name, call: &Call, outcome: &Outcome) {
         if let Some(quota) = self.by_id.get_mut(id)
-            && let Call::PatchCustom { patch, .. } = call
+            && let Call::Patch { patch, .. } = call
             && let Outcome::Done(Response::Written(version)) = *outcome
             && version >= quota.version
         {

@@ -40,7 +40,11 @@ impl<'a> Explainer<'a> {
         written: Option<Shape>,
         restate: Restate<'_>,
     ) -> Option<Explanation> {
-        let (id, pod) = self.state.pods.iter().find(|(_, pod)| pod.key == *key)?;
+        let (id, pod) = self
+            .state
+            .pods
+            .iter()
+            .find(|(_, pod)| pod.key == *key && pod.state != SchedulingState::Gone)?;
         let (finding, results) = match (&pod.state, self.state.holder_of(id).cloned()) {
             (SchedulingState::Succeeded, _) => (Finding::Succeeded, Vec::new()),
             (SchedulingState::Blocked(blocker), _) => {
@@ -97,7 +101,14 @@ impl<'a> Explainer<'a> {
         let Some(shape) = written.or(known.map(|shape| (**shape).clone())) else {
             return (Finding::Placed { node, assigned, review: None }, Vec::new());
         };
-        let class = self.state.classes.edited(&held.class, shape, (*held.class.inter_pod).clone());
+        let named =
+            held.class.shape.claims.iter().filter(|own| !own.spec.is_for_extended_resources);
+        let shape = if shape.claims.is_empty() {
+            Shape { claims: named.cloned().collect(), ..shape }
+        } else {
+            shape
+        };
+        let class = self.state.classes.with_shape(&held.class, shape);
         let results = self.node_results(id, &class);
         let mut trial = self.state.ledger.trial();
         trial.release(self.state.pods[id].holder);

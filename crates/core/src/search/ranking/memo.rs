@@ -34,8 +34,9 @@ impl Memo {
         node: &NodeSummary,
         score: impl FnOnce() -> Option<f64>,
     ) -> Option<f64> {
-        // The state hash leaves out the ids of cards.
-        if shape.devices.iter().any(|demand| demand.filter.names_ids()) {
+        // The state hash leaves out the ids of cards, and attributes that a claim may select by.
+        if !shape.claims.is_empty() || shape.devices.iter().any(|demand| demand.filter.names_ids())
+        {
             return score();
         }
         let state = match epoch {

@@ -30,7 +30,7 @@ pub(super) struct NodeSummaries {
 
 impl NodeSummary {
     fn of(node: &NodeState, price: f32) -> Self {
-        let headroom = match node.only_counted.is_empty() {
+        let headroom = match node.only_counted.is_empty() && node.requested.pools.is_empty() {
             true => Headroom::of(&node.object, &node.requested),
             false => Headroom::UNKNOWN,
         };

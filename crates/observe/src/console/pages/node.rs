@@ -13,7 +13,7 @@ use super::PageContext;
 use super::cpus::cpus;
 use crate::console::drawing::{self, CardGlyph, gibibytes, stat};
 use crate::console::summary::Node;
-use crate::report::{NodeRow, card_status};
+use crate::report::{NodeRow, PublishedRow, card_status};
 
 /// `real` is the actual usage that the node's agent has measured.
 pub(in crate::console) fn node(
@@ -37,6 +37,7 @@ pub(in crate::console) fn node(
                 (drawing::columns(context.summary, &CardGlyph::all_of(view)[view.cards().count()..], None))
             }
         }
+        (published_devices(view))
         (pods(context, view))
         .panel {
             h2 { "Labels" }
@@ -125,6 +126,23 @@ fn card(
                     }
                 }
             }
+        }
+    }
+}
+
+fn published_devices(view: &NodeView) -> Markup {
+    html! {
+        @if !view.report.published.is_empty() {
+            .panel.flush { table {
+                thead { tr { th { "DRA device" } th { "Model" } th { "Status" } th { "In use" } th { "Claims" } } }
+                tbody { @for own in PublishedRow::all_of(view) { tr {
+                    td { (own.device) " " span.faint { (own.driver) } }
+                    td { (own.model.as_deref().unwrap_or("-")) }
+                    td { (own.status) }
+                    td { (own.capacities_in_words()) }
+                    td { (wording::listed(&own.claims)) }
+                } } }
+            } }
         }
     }
 }

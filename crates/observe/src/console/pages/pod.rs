@@ -63,6 +63,12 @@ pub(in crate::console) fn pod(context: PageContext<'_>, pod: &PodExplanation) ->
                     } }
                 }
             }
+            @if !pod.claims.is_empty() {
+                .panel {
+                    h2 { "Its ResourceClaims" }
+                    .pairs { @for claim in &pod.claims { span.name { (claim.name) } span { (claim.devices_in_words()) } } }
+                }
+            }
             @if let Some(node) = node { (super::fleet::tile(context, node, None)) }
         }
         @if !pod.groups.is_empty() { (groups(context, pod)) }

@@ -1,6 +1,7 @@
 //! The gauges that describe the cluster, made from a snapshot.
 
 mod cards;
+mod claims;
 mod fleet;
 mod gangs;
 mod quotas;
@@ -25,6 +26,7 @@ pub fn gauges(
 ) -> impl Iterator<Item = String> + Send {
     let mut summary = GaugeWriter::default();
     fleet::write(&mut summary, &snapshot, &catalog);
+    claims::write(&mut summary, &snapshot);
     gangs::write_totals(&mut summary, &snapshot);
     if names_pods {
         gangs::write_each(&mut summary, &snapshot);
