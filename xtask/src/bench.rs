@@ -7,8 +7,8 @@ use crate::programs;
 
 const CORE: &str = "core";
 /// Those of `testing/lab/benches/peers`.
-const LIVE: [&str; 8] =
-    ["decisions", "small", "large", "agent", "lock", "latency", "start", "simulate"];
+const LIVE: [&str; 9] =
+    ["decisions", "small", "large", "agent", "lock", "claims", "latency", "start", "simulate"];
 
 /// Runs the named parts, or all.
 pub fn run(parts: &[&str]) -> io::Result<()> {

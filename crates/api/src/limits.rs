@@ -62,6 +62,8 @@ const SUBGROUP_EXPRESSIONS: Limit =
     Limit::new(64, "expressions, values and keys that pick a subgroup's pods");
 /// Of one CEL expression, as in Kubernetes.
 pub(crate) const SELECTOR_LENGTH: Limit = Limit::new(10 * 1024, "bytes");
+/// Of all the different expressions in one object, which take time to parse.
+pub(crate) const SELECTOR_LENGTHS: Limit = Limit::new(16 * 1024, "bytes of selectors");
 /// Of one CEL expression.
 pub(crate) const SELECTOR_DEPTH: Limit = Limit::new(64, "operations inside each other");
 /// Of one pod.

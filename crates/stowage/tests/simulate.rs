@@ -57,6 +57,14 @@ fn the_examples_end_as_their_comments_say() {
 }
 
 #[test]
+fn the_page_on_claims_shows_what_its_example_prints() {
+    let (_, table, _) = simulate(&["examples/claims"], Stdio::null());
+    let page = std::fs::read_to_string(repository().join("docs/dra.md")).unwrap();
+    let shown = page.split("...\n").nth(1).unwrap().split("```").next().unwrap();
+    assert!(table.contains(shown), "{table}");
+}
+
+#[test]
 fn the_table_shows_cpusets_and_numa_nodes() {
     let (_, table, _) = simulate(&["examples/numa"], Stdio::null());
     let rows: Vec<String> =
@@ -92,7 +100,7 @@ spec: {containers: [{resources: {limits: {nvidia.com/gpumem: 3000, nvidia.com/gp
     });
     let pod = json!({
         "namespace": "default", "name": "a", "state": "running", "node": "n1", "boundAtSeconds": 0,
-        "endedAtSeconds": null, "annotations": annotations, "message": null,
+        "endedAtSeconds": null, "annotations": annotations, "claims": [], "message": null,
     });
     assert_eq!(serde_json::from_str::<Value>(&printed).unwrap(), json!({"pods": [pod]}));
 }

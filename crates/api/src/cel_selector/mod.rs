@@ -13,7 +13,7 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 
-use cel::{Context, Env, ExecutionError, Program, Value};
+use cel::{Context, Env, ExecutionError, IdedExpr, Value};
 use foldhash::HashMap;
 use foldhash::quality::RandomState;
 use stowage_core::model::{Device, DeviceSelector, Name};
@@ -27,6 +27,8 @@ const MOST_COST: u64 = 1_000_000;
 const COST_PER_DEVICE: u64 = 256;
 /// Verdicts for devices that are gone are dropped, with all others, once there are so many.
 const MOST_VERDICTS: usize = 1 << 17;
+/// The parser takes stack for each bracket that is open.
+const DEEPEST_NESTING: u16 = 32;
 const LONGEST_CAUSE: usize = 200;
 const TOO_COSTLY: &str = "it costs too much to evaluate";
 
@@ -56,7 +58,7 @@ impl Selectors {
 struct Selector {
     text: Name,
     environment: Arc<Env>,
-    program: Program,
+    expression: IdedExpr,
     analysis: Analysis,
     hasher: RandomState,
     history: Mutex<History>,
@@ -72,7 +74,8 @@ impl Selector {
     fn new(text: &Name) -> Result<Self, String> {
         limits::SELECTOR_LENGTH.check(text.len())?;
         let environment = ENVIRONMENT.clone()?;
-        let program = environment.compile(text).map_err(|errors| {
+        let parser = environment.parser().max_recursion_depth(DEEPEST_NESTING);
+        let expression = parser.parse(text).map_err(|errors| {
             let first = errors.errors.first();
             first.map_or_else(
                 || errors.to_string(),
@@ -82,8 +85,8 @@ impl Selector {
         Ok(Self {
             text: text.clone(),
             environment,
-            analysis: Analysis::of(program.expression())?,
-            program,
+            analysis: Analysis::of(&expression)?,
+            expression,
             hasher: RandomState::default(),
             history: Mutex::new(History { verdicts: HashMap::default(), cost_left: MOST_COST }),
         })
@@ -115,7 +118,7 @@ impl Selector {
         let mut context = Context::with_env(self.environment.clone());
         context.set_interrupt(&is_spent);
         context.add_variable_as_val("device", device::variable(device));
-        let result = self.program.execute(&context);
+        let result = context.resolve(&self.expression);
         *cost_left = allowed.saturating_sub(spent.load(Relaxed));
         match result {
             Ok(Value::Bool(verdict)) => Ok(verdict),

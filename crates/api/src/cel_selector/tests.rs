@@ -97,7 +97,7 @@ fn no_expression_takes_unbounded_time_memory_or_stack() {
         |times: usize, open: &str, core: &str| open.repeat(times) + core + &")".repeat(times);
     for text in [
         nested(9, "[0,1,2,3,4,5,6,7,8,9].all(x, ", "true"),
-        format!("cel.bind(s, 'ab', {})", nested(40, "cel.bind(s, s + s, ", "size(s) > 0")),
+        format!("cel.bind(s, 'ab', {})", nested(25, "cel.bind(s, s + s, ", "size(s) > 0")),
         format!("'aaaa'{} == ''", ".replace('a', 'aaaaaaaaaaaaaaaa')".repeat(12)),
         "size(lists.range(4000000000)) > 0".to_owned(),
         "1".to_owned() + &"+1".repeat(5000) + "==1",
@@ -105,6 +105,13 @@ fn no_expression_takes_unbounded_time_memory_or_stack() {
         "true && ".repeat(2000) + "true",
     ] {
         assert!(verdict(&text).is_err(), "{text}");
+    }
+    for text in [
+        nested(30, "!(", "true"),
+        "1".to_owned() + &"+1".repeat(30) + "==31",
+        "true&&".repeat(1700) + "true",
+    ] {
+        assert_eq!(verdict(&text), Ok(true), "{text}");
     }
 }
 

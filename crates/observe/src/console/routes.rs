@@ -38,6 +38,7 @@ pub fn router(channel: SnapshotChannel, allowed_hosts: Vec<String>) -> Router {
         .route("/shadow", get(shadow))
         .route("/api/nodes", get(node_rows))
         .route("/api/devices", get(device_rows))
+        .route("/api/claims", get(claim_rows))
         .route("/api/quotas", get(quota_rows))
         .route("/api/gangs", get(gang_rows))
         .route("/api/explain", get(explanation))
@@ -184,7 +185,11 @@ async fn node_rows(State(console): Shared) -> Answer {
 }
 
 async fn device_rows(State(console): Shared) -> Answer {
-    console.rows("devices", |summary| report::devices(&summary.snapshot)).await
+    console.render(|summary| Json(report::all_devices(&summary.snapshot)).into_response()).await
+}
+
+async fn claim_rows(State(console): Shared) -> Answer {
+    console.rows("claims", |summary| report::claims(&summary.snapshot)).await
 }
 
 async fn quota_rows(State(console): Shared) -> Answer {

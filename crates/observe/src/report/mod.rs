@@ -19,6 +19,21 @@ pub use gangs::{GangRow, GangState, LevelRow, gangs};
 pub use nodes::{DeviceRow, NodeRow, SliceRow, card_status, devices, nodes, sorted_nodes};
 pub use quotas::{QuotaKind, QuotaResourceRow, QuotaRow, quotas};
 
+/// The cards that device plugins list, and the devices that DRA drivers publish.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AllDevices {
+    /// The cards.
+    pub devices: Vec<DeviceRow>,
+    /// The published devices.
+    pub dra_devices: Vec<PublishedRow>,
+}
+
+/// Every device of the cluster.
+pub fn all_devices(snapshot: &crate::Snapshot) -> AllDevices {
+    AllDevices { devices: devices(snapshot), dra_devices: published_devices(snapshot) }
+}
+
 /// How much of a resource is allocated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Usage {

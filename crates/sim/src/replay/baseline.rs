@@ -1,5 +1,5 @@
-//! Two policies of the paper, written from its description. They show that the harness gives the
-//! published figures, and schedule nothing else.
+//! Policies to compare with, which schedule nothing else. Two are the paper's, written from its
+//! description, and show that the harness gives the published figures.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
@@ -9,6 +9,22 @@ use super::{Placer, TraceNode, TracePod, WHOLE};
 
 /// FGD's mix is the commonest shapes that make up this share of the pods.
 const TYPICAL: f64 = 0.95;
+
+/// Takes the first node that fits, and its first cards that do.
+pub(super) struct FirstFit;
+
+impl Placer for FirstFit {
+    fn place(
+        &mut self,
+        free_capacity: &FreeCapacity<'_>,
+        _: usize,
+        job: &TracePod,
+    ) -> Option<Assignment> {
+        let (node, free) =
+            free_capacity.nodes.iter().enumerate().find(|(_, free)| free.fits(job))?;
+        Some(Assignment { node, cards: free.cards_for(job).take(job.cards as usize).collect() })
+    }
+}
 
 /// Takes the node with the least CPU and GPU left, and its tightest card.
 pub(super) struct BestFit {

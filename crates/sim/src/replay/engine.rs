@@ -4,7 +4,7 @@ use stowage_core::device::{
     Ask, Card, CardFilter, CardKey, CardPolicy, Catalog, Demand, Inventory, Kind, Memory,
 };
 use stowage_core::model::{
-    Amount, Moment, Name, Node, NodePolicy, ObjectKey, Pod, Resources, Shape,
+    Amount, Moment, Name, Node, NodePolicy, ObjectKey, Placement, Pod, Resources, Shape,
 };
 use stowage_core::{Action, Event, Scheduler, Settings};
 
@@ -18,7 +18,7 @@ pub(super) struct Engine {
 }
 
 /// Nodes, cards and pods are named by their numbers.
-fn name(number: usize) -> Name {
+pub(super) fn name(number: usize) -> Name {
     number.to_string().into()
 }
 
@@ -27,9 +27,24 @@ fn model(name: &str) -> Name {
     format!("|{name}|").into()
 }
 
-fn host(cpu: i64, mib: i64, pods: i64) -> Resources {
+pub(super) fn host(cpu: i64, mib: i64, pods: i64) -> Resources {
     let amounts = [("cpu", cpu), ("memory", mib << 20), ("pods", pods)];
     amounts.into_iter().map(|(name, amount)| (name, Amount::from(amount))).collect()
+}
+
+/// The node without its cards.
+pub(super) fn node(number: usize, machine: &TraceNode) -> Node {
+    let allocatable = host(machine.cpu, machine.memory, PODS_PER_NODE);
+    Node { name: name(number), allocatable, ..Node::default() }
+}
+
+/// The pod is the only one that waits, so one attempt decides.
+pub(super) fn attempt(scheduler: &mut Scheduler, pod: Pod) -> Option<Placement> {
+    scheduler.handle(Event::Pod(Box::new(pod)));
+    scheduler.step(Moment::ZERO, 1).into_iter().find_map(|action| match action {
+        Action::Bind { placement, .. } => Some(placement),
+        _ => None,
+    })
 }
 
 impl Engine {
@@ -52,10 +67,8 @@ impl Engine {
             let inventory =
                 (machine.cards > 0).then(|| Inventory { cards, ..Inventory::default() });
             scheduler.handle(Event::Node(Node {
-                name: name(number),
-                allocatable: host(machine.cpu, machine.memory, PODS_PER_NODE),
                 inventories: inventory.into_iter().collect(),
-                ..Node::default()
+                ..node(number, machine)
             }));
         }
         Self { scheduler, node_policy, card_key }
@@ -87,19 +100,12 @@ impl Placer for Engine {
     fn place(&mut self, _: &FreeCapacity<'_>, number: usize, job: &TracePod) -> Option<Assignment> {
         let (uid, key) = (name(number), ObjectKey::new("", name(number)));
         let pod = Pod { uid, key, shape: self.shape(job), ..Pod::default() };
-        self.scheduler.handle(Event::Pod(Box::new(pod)));
-        // It is the only pod that waits, so one attempt decides.
-        for action in self.scheduler.step(Moment::ZERO, 1) {
-            if let Action::Bind { placement, .. } = action {
-                let cards = placement.grants.iter().filter_map(|grant| grant.card.parse().ok());
-                return Some(Assignment {
-                    node: placement.node.name.parse().ok()?,
-                    cards: cards.collect(),
-                });
-            }
-        }
-        self.end(number);
-        None
+        let Some(placement) = attempt(&mut self.scheduler, pod) else {
+            self.end(number);
+            return None;
+        };
+        let cards = placement.grants.iter().filter_map(|grant| grant.card.parse().ok()).collect();
+        Some(Assignment { node: placement.node.name.parse().ok()?, cards })
     }
 
     fn end(&mut self, number: usize) {

@@ -7,6 +7,7 @@
 mod arrivals;
 mod baseline;
 mod capacity;
+mod claims;
 mod csv_file;
 mod engine;
 mod results;
@@ -21,8 +22,9 @@ use stowage_core::model::NodePolicy;
 
 pub use self::arrivals::Protocol;
 use self::arrivals::Step;
-use self::baseline::{BestFit, Fgd};
+use self::baseline::{BestFit, Fgd, FirstFit};
 use self::capacity::{Assignment, FreeCapacity};
+use self::claims::ClaimEngine;
 use self::engine::Engine;
 use self::results::Recorder;
 pub use self::results::{Run, Statistic, Summary};
@@ -38,16 +40,27 @@ pub enum Policy {
     Binpack,
     /// The core, taking the emptiest node and card.
     Spread,
+    /// The core, with its default policy, on cards that a DRA driver publishes as shareable.
+    Claims,
     /// For comparison: the paper's policy, which knows the mix beforehand.
     Fgd,
     /// For comparison: the paper's best-fit.
     BestFit,
+    /// For comparison: the first node and the first cards that fit.
+    FirstFit,
 }
 
 impl Policy {
     /// Every policy, the core's first.
-    pub const ALL: [Self; 5] =
-        [Self::Fragmentation, Self::Binpack, Self::Spread, Self::Fgd, Self::BestFit];
+    pub const ALL: [Self; 7] = [
+        Self::Fragmentation,
+        Self::Binpack,
+        Self::Spread,
+        Self::Claims,
+        Self::Fgd,
+        Self::BestFit,
+        Self::FirstFit,
+    ];
 
     /// The policy's name on the command line.
     pub fn name(self) -> &'static str {
@@ -55,8 +68,10 @@ impl Policy {
             Self::Fragmentation => "fragmentation",
             Self::Binpack => "binpack",
             Self::Spread => "spread",
+            Self::Claims => "claims",
             Self::Fgd => "fgd",
             Self::BestFit => "best-fit",
+            Self::FirstFit => "first-fit",
         }
     }
 
@@ -66,8 +81,10 @@ impl Policy {
             Self::Fragmentation => core(NodePolicy::Fragmentation, CardKey::Tightest),
             Self::Binpack => core(NodePolicy::Binpack, CardKey::Fullest),
             Self::Spread => core(NodePolicy::Spread, CardKey::Emptiest),
+            Self::Claims => Box::new(ClaimEngine::new(machines)),
             Self::Fgd => Box::new(Fgd::new(jobs)),
             Self::BestFit => Box::new(BestFit::new(machines)),
+            Self::FirstFit => Box::new(FirstFit),
         }
     }
 }

@@ -134,8 +134,9 @@ fn fragmentation_leads_on_the_example_trace() {
         let run = |seed| replay(&trace, Protocol::Fill, policy, seed, |_| {}).unwrap().at_100;
         (0..10).map(run).sum::<f64>() / 10.0
     };
-    let [ours, binpack, spread, fgd, best_fit] = Policy::ALL.map(mean);
-    let all = [ours, binpack, spread, fgd, best_fit];
+    let [ours, binpack, spread, claims, fgd, best_fit, first_fit] = Policy::ALL.map(mean);
+    let all = [ours, binpack, spread, claims, fgd, best_fit, first_fit];
+    assert!((ours - claims).abs() < 0.2 && claims > first_fit + 1.0, "{all:?}");
     assert!(ours > binpack + 0.3 && binpack > spread + 5.0, "{all:?}");
     assert!(ours > fgd + 1.0 && fgd > best_fit && best_fit > spread + 5.0, "{all:?}");
 }

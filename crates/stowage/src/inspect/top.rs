@@ -37,13 +37,6 @@ enum What {
     Gangs,
 }
 
-#[derive(serde::Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Devices<'a> {
-    devices: &'a [DeviceRow],
-    dra_devices: &'a [PublishedRow],
-}
-
 pub fn run(args: &Args) -> Result<(), Failure> {
     let inspect = &args.inspect;
     let translator = Arc::new(inspect.engine.translator()?);
@@ -74,12 +67,10 @@ fn show(
             inspect.print(&titled("nodes", &rows), |out| nodes(out, &rows))
         }
         What::Devices => {
-            let rows = report::devices(&snapshot);
-            let published = report::published_devices(&snapshot);
-            count("nodes that list their cards", rows.len() + published.len());
-            let both = Devices { devices: &rows, dra_devices: &published };
-            inspect.print(&both, |out| {
-                devices(out, &rows).and_then(|()| published_devices(out, &published))
+            let all = report::all_devices(&snapshot);
+            count("nodes that list their cards", all.devices.len() + all.dra_devices.len());
+            inspect.print(&all, |out| {
+                devices(out, &all.devices).and_then(|()| published_devices(out, &all.dra_devices))
             })
         }
         What::Claims => {

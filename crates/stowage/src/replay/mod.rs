@@ -26,7 +26,7 @@ pub struct Args {
     /// The pods, with columns cpu_milli, memory_mib, num_gpu, gpu_milli and perhaps gpu_spec
     #[arg(long, value_name = "CSV")]
     pods: PathBuf,
-    /// The policies to run, with commas; fgd and best-fit are there for comparison only
+    /// The policies to run, with commas; fgd, best-fit and first-fit are there for comparison only
     #[arg(long = "policy", value_name = "POLICY", value_delimiter = ',', value_parser = policy())]
     #[arg(default_value = "fragmentation,binpack,spread")]
     policies: Vec<Policy>,

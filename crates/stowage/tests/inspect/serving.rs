@@ -88,7 +88,7 @@ fn the_routes_answer_as_the_commands_do() {
     let (console, demo) =
         (Console::start(&["demo"]), file_with(&stowage(&["demo", "--manifests"]).1));
     let served = |route: &str| serde_json::from_str::<Value>(&console.get(route).1).unwrap();
-    for what in ["nodes", "devices", "quotas", "gangs"] {
+    for what in ["nodes", "devices", "claims", "quotas", "gangs"] {
         assert_eq!(served(&format!("/api/{what}")), json_of(&["top", what, "-f", path(&demo)]));
     }
     for (namespace, name) in [("students", "thesis-0"), ("language", "pretrain-0")] {

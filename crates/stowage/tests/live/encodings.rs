@@ -9,7 +9,7 @@ const EVERYTHING: &str = include_str!("encodings.yaml");
 
 #[test]
 fn pod_with_every_field_reads_the_same_from_a_list_a_watch_and_json() {
-    let plane = ControlPlane::start();
+    let plane = ControlPlane::start_with_all_of_dra();
     let api = plane.api();
     let documents: Vec<Value> = serde_saphyr::from_multiple(EVERYTHING).unwrap();
     let (pod, classes) = documents.split_last().unwrap();

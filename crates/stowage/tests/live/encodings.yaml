@@ -28,7 +28,9 @@ spec:
   hostNetwork: true
   nodeSelector: {pool: a}
   schedulingGates: [{name: example.com/gate}]
-  resourceClaims: [{name: claim, resourceClaimName: shared}]
+  resourceClaims:
+    - {name: claim, resourceClaimName: shared}
+    - {name: own, resourceClaimTemplateName: one-card}
   resources: {requests: {cpu: "8"}, limits: {memory: 8Gi}}
   tolerations: [{key: pool, operator: Equal, value: a, effect: NoSchedule}]
   initContainers:
@@ -94,6 +96,10 @@ status:
   phase: Running
   startTime: "2026-01-02T03:04:05Z"
   nominatedNodeName: n2
+  resourceClaimStatuses: [{name: own, resourceClaimName: everything-own}]
+  extendedResourceClaimStatus:
+    resourceClaimName: everything-extended
+    requestMappings: [{containerName: main, resourceName: nvidia.com/gpu, requestName: first}]
   conditions: [{type: PodResizePending, status: "True", reason: Deferred, message: later}]
   initContainerStatuses:
     - {name: sidecar, state: {terminated: {exitCode: 3}}}

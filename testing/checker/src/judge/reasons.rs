@@ -141,7 +141,8 @@ impl Message<'_, '_> {
             [("an untolerated taint", tainted), ("not match its node selector", others.len())];
         own.gang.is_some()
             || counts.into_iter().all(|(phrase, count)| {
-                let clause = self.text.split("; ").find(|clause| clause.contains(phrase));
+                let mut clauses = self.text.split("; ").filter(|own| !own.starts_with("claim "));
+                let clause = clauses.find(|clause| clause.contains(phrase));
                 clause.is_none_or(|clause| clause.starts_with(&format!("{count} node")))
             })
     }

@@ -19,7 +19,9 @@ use tokio::runtime::Runtime;
 use super::DRIVER;
 use crate::locked;
 
-const SOCKET: &str = "/var/lib/kubelet/plugins_registry/lab.sock";
+/// The kubelet sends this path, percent-encoded, as the request's authority. Our HTTP library takes
+/// a percent sign there only before an `@`.
+const SOCKET: &str = "/var/lib/kubelet/plugins_registry/lab@localhost";
 /// A gRPC message follows one byte of flags and four of length.
 const PREFIX: usize = 5;
 

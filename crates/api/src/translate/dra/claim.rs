@@ -1,5 +1,6 @@
 //! ResourceClaims, DeviceClasses, and the claims that a pod names.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -121,7 +122,7 @@ impl Translator {
             claim.requests.iter().flat_map(|own| own.exactly.iter().chain(&own.first_available));
         *problem = (limits::DEVICE_REQUESTS
             .check(claim.requests.len().max(claim.constraints.len())))
-        .and_then(|()| limits::SELECTORS.check(all.map(|own| own.selectors.len()).sum()))
+        .and_then(|()| check_selectors(all.flat_map(|own| &own.selectors)))
         .and_then(|()| claim.requests.iter().try_for_each(check_form))
         .and_then(|()| claim.constraints.iter().try_for_each(check_constraint))
         .err();
@@ -201,7 +202,7 @@ impl Translator {
     }
 
     fn selectors(&self, selectors: &[objects::DeviceSelector]) -> Result<Selectors, String> {
-        limits::SELECTORS.check(selectors.len())?;
+        check_selectors(selectors.iter())?;
         let compile = |(number, own): (usize, &objects::DeviceSelector)| {
             let cel = own.cel.as_ref().ok_or("it is not a CEL expression".to_owned());
             let compiled = cel.and_then(|cel| self.selectors.compile(&cel.expression.0));
@@ -209,6 +210,15 @@ impl Translator {
         };
         (1..).zip(selectors).map(compile).collect()
     }
+}
+
+fn check_selectors<'a>(
+    selectors: impl Iterator<Item = &'a objects::DeviceSelector> + Clone,
+) -> Result<(), String> {
+    limits::SELECTORS.check(selectors.clone().count())?;
+    let texts =
+        BTreeSet::from_iter(selectors.filter_map(|own| Some(&*own.cel.as_ref()?.expression)));
+    limits::SELECTOR_LENGTHS.check(texts.iter().map(|text| text.len()).sum())
 }
 
 fn check_form(request: &objects::DeviceRequest) -> Result<(), String> {

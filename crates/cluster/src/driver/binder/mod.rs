@@ -132,7 +132,11 @@ impl Binder {
         evictor: &mut Evictor,
         handle: &mut Handle,
     ) {
-        let Some(Bind { placement, .. }) = self.binds.remove(uid) else { return };
+        let Some(Bind { placement, stage, .. }) = self.binds.remove(uid) else { return };
+        if matches!(stage, Stage::BindingVolumes(_) | Stage::AllocatingClaims(_)) {
+            // Its job would otherwise sleep until the timeout.
+            handle.enqueue(Job::Bind(uid.clone()));
+        }
         let node = &placement.node.name;
         let succeeded = bound_to == Some(node);
         if succeeded && let Some(pod) = pods.object_ref(uid) {

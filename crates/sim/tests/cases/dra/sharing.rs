@@ -137,7 +137,7 @@ fn preemption_takes_the_fewest_pods_that_really_free_a_device() {
     let run = cluster(vec![pod_of_template("alone", "one").priority(10), urgent("u")]);
     assert_eq!(
         (run.names(Evicted), run.devices("u")),
-        ("shared-0 shared-1".into(), "gpu-0".into())
+        ("shared-0 shared-1".into(), "gpu-1".into())
     );
     let run = cluster(vec![
         pod_of_template("alone", "one").priority(10),

@@ -183,7 +183,10 @@ fn an_extended_resource_gets_a_claim_that_the_api_server_accepts() {
     let cluster = cluster_with((0..3).map(device));
     let class = format!("/apis/resource.k8s.io/v1/deviceclasses/{DRIVER}");
     cluster.api.patch(&class, json!({"spec": {"extendedResourceName": "example.com/gpu"}}));
-    let (_controller, _scheduler) = (controller(&cluster), cluster.scheduler());
+    // Kubernetes 1.34 frees such a claim only when the garbage collector deletes it.
+    let controllers = ["resourceclaim-controller", "garbage-collector-controller"];
+    let (_controllers, _scheduler) =
+        (cluster.plane.controller_manager(&controllers), cluster.scheduler());
     let cards = |count: u32| Ask::nothing().and("example.com/gpu", count);
     cluster.api.create(pod("p", cards(2)).container(cards(1)).init_container(cards(1)));
 
