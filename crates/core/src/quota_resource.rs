@@ -89,13 +89,12 @@ impl QuotaResource {
                     capacity.as_ref().map_or(1, |name| whole_units(used.capacity(name).0)),
                 );
             }
-            Self::Device { kind, measure, model } if !used.is_extended_resource => {
-                (kind, measure, model)
-            }
+            Self::Device { kind, measure, model } => (kind, measure, model),
             _ => return None,
         };
         let own_model = used.device.and_then(|device| device.model()).map_or("", |own| own);
-        if used.device.map_or(used.class.kind, |device| device.kind) != Some(*kind)
+        let own_kind = used.device.map_or(used.class.kind, |device| device.kind);
+        if own_kind.or(used.class.stands_in_for) != Some(*kind)
             || !is_model(own_model, model.as_ref())
         {
             return None;
@@ -160,10 +159,8 @@ impl QuotaResource {
             };
             is_count && claim.shared.is_none() && claim.spec.requests.iter().all(is_one_count)
         };
-        let is_measured = |claim: &&ClaimDemand| {
-            let is_paid = claim.spec.is_for_extended_resources && self.kind().is_some();
-            !is_paid && claim.classes.iter().any(|class| self.covers(class))
-        };
+        let is_measured =
+            |claim: &&ClaimDemand| claim.classes.iter().any(|class| self.covers(class));
         !shape.claims.iter().filter(is_measured).all(is_exact)
     }
 
@@ -171,7 +168,7 @@ impl QuotaResource {
     pub(crate) fn covers(&self, class: &DeviceClass) -> bool {
         match self {
             Self::Plain(_) => false,
-            Self::Device { kind, .. } => class.kind == Some(*kind),
+            Self::Device { kind, .. } => class.kind.or(class.stands_in_for) == Some(*kind),
             Self::Claimed { class: name, .. } => *name == class.name,
         }
     }
@@ -179,6 +176,9 @@ impl QuotaResource {
     /// What a pod costs, without its claims, when it has `charges` on `node`.
     pub(crate) fn cost(&self, shape: &Shape, node: &Node, charges: &[Charge]) -> Amount {
         let Self::Device { kind, measure, model } = self else { return self.asked(shape, 0) };
+        if is_claimed_instead(shape, node, *kind) {
+            return requested_by_name(shape, model.as_ref());
+        }
         let Some((position, inventory)) = node.inventory(*kind) else {
             let cards = described(node, *kind);
             let on_these = Self::Device { kind: *kind, measure: *measure, model: None };
@@ -206,7 +206,10 @@ impl QuotaResource {
         charges: &[Charge],
     ) -> Option<Unmeasurable> {
         let Self::Device { kind, measure, model } = self else { return None };
-        shape.devices.iter().find(|demand| demand.kind == *kind)?;
+        shape
+            .devices
+            .iter()
+            .find(|demand| demand.kind == *kind && !is_claimed_instead(shape, node, *kind))?;
         let Some((position, inventory)) = node.inventory(*kind) else {
             let cards = described(node, *kind);
             let is_unknown = match &cards.model {
@@ -323,6 +326,15 @@ impl QuotaResource {
         let count = node.allocatable.get(&catalog[id].count_resource);
         by_name + count * measure.of(each.into(), memory)
     }
+}
+
+/// Whether the pod gets its cards of this kind through a claim, which is then what it is charged for.
+fn is_claimed_instead(shape: &Shape, node: &Node, kind: KindId) -> bool {
+    let claims = shape.claims.iter().filter(|own| own.spec.is_for_extended_resources);
+    let classes = claims.flat_map(|own| &own.classes).filter(|own| own.stands_in_for == Some(kind));
+    classes
+        .filter_map(|own| own.extended_resource.as_ref())
+        .any(|name| node.allocatable.get(name) == 0)
 }
 
 fn whole_units(thousandths: Amount) -> Amount {

@@ -40,18 +40,25 @@ const COMPARING: [&str; 12] = [
 pub(super) struct Analysis {
     /// The only attributes and capacities that it reads, as `DOMAIN/NAME`. `None` if it may read any.
     pub names: Option<BTreeSet<String>>,
-    /// The most that it costs without its loops, and for each round of a loop.
+    pub cost_without_loops: u64,
+    /// The most that one round of any of its loops costs.
     pub cost_per_round: u64,
 }
 
 impl Analysis {
     pub fn of(expression: &IdedExpr) -> Result<Self, String> {
-        let mut walk =
-            Walk { names: Some(BTreeSet::new()), operations: 0, largest: 0, variables: Vec::new() };
+        let mut walk = Walk {
+            names: Some(BTreeSet::new()),
+            operations: 0,
+            longest_round: 0,
+            largest: 0,
+            variables: Vec::new(),
+        };
         walk.size_of(expression, 0)?;
         Ok(Self {
             names: walk.names,
-            cost_per_round: walk.operations + walk.largest / SIZE_PER_OPERATION,
+            cost_without_loops: walk.operations + walk.largest / SIZE_PER_OPERATION,
+            cost_per_round: walk.longest_round + walk.largest / SIZE_PER_OPERATION,
         })
     }
 }
@@ -59,6 +66,7 @@ impl Analysis {
 struct Walk<'a> {
     names: Option<BTreeSet<String>>,
     operations: u64,
+    longest_round: u64,
     largest: u64,
     /// The variables in scope with their sizes, innermost last.
     variables: Vec<(&'a str, u64)>,
@@ -152,20 +160,36 @@ impl<'a> Walk<'a> {
         })
     }
 
+    /// The most items that a loop over `range` has, and the largest size of one.
+    fn rounds_and_item_size(
+        &mut self,
+        range: &'a IdedExpr,
+        depth: usize,
+    ) -> Result<(u64, u64), String> {
+        if let Expr::List(list) = &range.expr {
+            let mut sizes = list.elements.iter().map(|item| self.size_of(item, depth + 1));
+            let largest = sizes.try_fold(1, |most: u64, size| size.map(|size| most.max(size)))?;
+            return Ok((list.elements.len() as u64, largest));
+        }
+        // A device has at most 32 attributes, so a part of one has fewer items than its size says.
+        let size = self.size_of(range, depth)?;
+        Ok((if size == DEVICE_SIZE { 32 } else { size.saturating_sub(1) }, size))
+    }
+
     /// `cel.bind` is a loop over an empty list. Every other macro adds at most one step's value for each item.
     fn size_of_loop(&mut self, each: &'a ComprehensionExpr, depth: usize) -> Result<u64, String> {
-        let (items, first) =
-            (self.size_of(&each.iter_range, depth)?, self.size_of(&each.accu_init, depth)?);
+        let (rounds, item) = self.rounds_and_item_size(&each.iter_range, depth)?;
+        let first = self.size_of(&each.accu_init, depth)?;
         let outer = self.variables.len();
         self.variables.push((&each.accu_var, first));
         self.variables.extend(
-            [&each.iter_var].into_iter().chain(&each.iter_var2).map(|name| (&**name, items)),
+            [&each.iter_var].into_iter().chain(&each.iter_var2).map(|name| (&**name, item)),
         );
+        let before = self.operations;
         self.size_of(&each.loop_cond, depth)?;
         let step = self.size_of(&each.loop_step, depth)?;
+        self.longest_round = self.longest_round.max(self.operations - before);
         self.variables.truncate(outer);
-        // A device has at most 32 attributes, so a part of one has fewer items than its size says.
-        let rounds = if items == DEVICE_SIZE { 32 } else { items - items.min(1) };
         self.variables.push((&each.accu_var, first + rounds * step));
         let size = self.size_of(&each.result, depth)?;
         self.variables.truncate(outer);

@@ -11,7 +11,7 @@ use cel::{
     extensions,
 };
 use foldhash::HashMap;
-use regex::{Regex, RegexBuilder};
+use regex::bytes::{Match, Regex, RegexBuilder};
 use stowage_core::model::Amount;
 
 use crate::quantity;
@@ -232,7 +232,11 @@ fn with_pattern<T>(pattern: &str, apply: impl FnOnce(&Regex) -> T) -> Result<T> 
             compiled.clear();
         }
         let regex = compiled.entry(pattern.to_owned()).or_insert_with(|| {
-            let built = RegexBuilder::new(pattern).size_limit(LARGEST_COMPILED_PATTERN).build();
+            // As in Go, `\w` and its like are ASCII. With all of Unicode, `\w{20}` would be too large.
+            let built = RegexBuilder::new(pattern)
+                .unicode(false)
+                .size_limit(LARGEST_COMPILED_PATTERN)
+                .build();
             built.map_err(|error| ExecutionError::function_error("matches", error))
         });
         regex.as_ref().map(apply).map_err(Clone::clone)
@@ -240,15 +244,22 @@ fn with_pattern<T>(pattern: &str, apply: impl FnOnce(&Regex) -> T) -> Result<T> 
 }
 
 fn matches(text: &CelString<'_>, pattern: &CelString<'_>) -> Result<CelBool> {
-    with_pattern(pattern, |regex| regex.is_match(text).into())
+    with_pattern(pattern, |regex| regex.is_match(text.as_bytes()).into())
+}
+
+fn text_of(found: Match<'_>) -> String {
+    String::from_utf8_lossy(found.as_bytes()).into_owned()
 }
 
 fn find(text: &CelString<'_>, pattern: &CelString<'_>) -> Result<CelString<'static>> {
-    with_pattern(pattern, |regex| regex.find(text).map_or("", |own| own.as_str()).to_owned().into())
+    with_pattern(pattern, |regex| {
+        regex.find(text.as_bytes()).map(text_of).unwrap_or_default().into()
+    })
 }
 
 fn find_all(text: &CelString<'_>, pattern: &CelString<'_>) -> Result<CelList<'static>> {
-    let value =
-        |own: regex::Match<'_>| Box::new(CelString::from(own.as_str().to_owned())) as Box<dyn Val>;
-    with_pattern(pattern, |regex| Vec::from_iter(regex.find_iter(text).map(value)).into())
+    let value = |own| Box::new(CelString::from(text_of(own))) as Box<dyn Val>;
+    with_pattern(pattern, |regex| {
+        Vec::from_iter(regex.find_iter(text.as_bytes()).map(value)).into()
+    })
 }

@@ -24,7 +24,7 @@ use crate::limits;
 /// What the evaluations of one expression may cost together, beside [`COST_PER_DEVICE`] for each. One
 /// unit is about one operation, as in Kubernetes' own limit.
 const MOST_COST: u64 = 1_000_000;
-const COST_PER_DEVICE: u64 = 256;
+const COST_PER_DEVICE: u64 = 1024;
 /// Verdicts for devices that are gone are dropped, with all others, once there are so many.
 const MOST_VERDICTS: usize = 1 << 17;
 /// The parser takes stack for each bracket that is open.
@@ -107,13 +107,12 @@ impl Selector {
     }
 
     fn evaluate(&self, device: &Device, cost_left: &mut u64) -> Result<bool, Name> {
-        let per_round = self.analysis.cost_per_round;
+        let Analysis { cost_without_loops, cost_per_round: per_round, .. } = self.analysis;
         let allowed = (*cost_left + COST_PER_DEVICE).min(MOST_COST);
-        if per_round > allowed || *cost_left == 0 {
-            *cost_left = 0;
+        if cost_without_loops > allowed {
             return Err(TOO_COSTLY.into());
         }
-        let spent = AtomicU64::new(per_round);
+        let spent = AtomicU64::new(cost_without_loops);
         let is_spent = || spent.fetch_add(per_round, Relaxed) + per_round > allowed;
         let mut context = Context::with_env(self.environment.clone());
         context.set_interrupt(&is_spent);

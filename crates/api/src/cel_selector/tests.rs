@@ -49,6 +49,7 @@ fn what_kubernetes_finds_true_is_true() {
         "A.driverVersion.major() == 8 && A.driverVersion.minor() == 1 && A.driverVersion.patch() == 0",
         "semver('v08.1', true).compareTo(A.driverVersion) == 0 && !isSemver('8.1') && isSemver('8.1', true)",
         "A.model.lowerAscii().matches('^.*a100.*$') && A.model.find('[0-9]+') == '100'",
+        r"A.model.matches('^\\w{1,20} \\w{1,20}$')",
         "A.model.findAll('[A-Z]+') == ['NVIDIA', 'A'] && A.model.split(' ')[1] == 'A100'",
         "cel.bind(own, device.attributes['d.io'], own.index in [1, 3] && sets.contains([1, 3], [own.index]))",
         "device.attributes.exists(domain, device.attributes[domain].exists(name, name == 'rdma'))",
@@ -122,5 +123,18 @@ fn an_expression_that_is_costly_on_every_device_is_soon_given_up() {
     let selector = Selectors::default().compile(&text.into()).unwrap();
     let verdicts = Vec::from_iter((0..1000).map(|index| selector.matches(&device(index))));
     assert_eq!(verdicts[0], Ok(true));
-    assert!(verdicts[10..].iter().all(|own| *own == Err(TOO_COSTLY.into())));
+    assert!(verdicts[20..].iter().all(|own| *own == Err(TOO_COSTLY.into())));
+}
+
+#[test]
+fn a_list_of_cards_to_avoid_is_checked_on_any_number_of_devices() {
+    let cards = Vec::from_iter((0..40).map(|card| format!("'GPU-{card:036}'"))).join(", ");
+    let index = "string(device.attributes['d.io'].index)";
+    for text in [
+        format!("[{cards}].all(own, own != {index})"),
+        format!("size([{cards}].filter(own, own == {index})) == 0"),
+    ] {
+        let selector = Selectors::default().compile(&text.into()).unwrap();
+        assert!((0..4000).all(|index| selector.matches(&device(index)) == Ok(true)));
+    }
 }

@@ -18,6 +18,12 @@ pub(super) fn blocker(claim: &str, why: &ClaimBlocker) -> String {
         ClaimBlocker::NotOwned => "belongs to something other than this pod".to_owned(),
         ClaimBlocker::Terminating => "is being deleted".to_owned(),
         ClaimBlocker::Full => "has 256 pods, which is the most that Kubernetes allows".to_owned(),
+        ClaimBlocker::AwaitsVictims => {
+            "gets its devices when the pods that were evicted for it have gone".to_owned()
+        }
+        ClaimBlocker::TooManyRequests(most) => {
+            format!("takes the pod past the limit of {most} requests and alternatives")
+        }
         ClaimBlocker::Invalid(cause) => format!("cannot be allocated: {cause}"),
         ClaimBlocker::NoSuchClass(class) => {
             format!("names the DeviceClass {class}, which does not exist")
@@ -76,6 +82,7 @@ pub(super) fn describe(
         Shortfall::Constraint { attribute, is_distinct: true } => {
             format!("too few free devices differ in {attribute} (distinctAttribute)")
         }
+        Shortfall::PromisedToAnother => "its devices are reserved for another pod".to_owned(),
         Shortfall::SearchTooLong => {
             "the search for devices that meet all requests and constraints was given up".to_owned()
         }

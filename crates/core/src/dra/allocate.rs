@@ -23,12 +23,14 @@ use crate::model::{
 
 /// Kubernetes' limit on the results of one claim.
 const MOST_RESULTS: usize = 32;
-/// How often a search may go back on a choice on one node.
-const MOST_STEPS_BACK: usize = 4096;
+/// How much work a search may do on one node. A unit is about one comparison of two devices.
+const MOST_WORK: usize = 1 << 20;
 /// A claim that has hit that limit so often gets a lower one, or it would on every node of a large
 /// cluster.
 const MOST_FAILED_SEARCHES: u32 = 16;
-const STEPS_BACK_AFTER_THAT: usize = 32;
+const WORK_AFTER_THAT: usize = 1 << 14;
+/// Trying a device costs this beside the comparisons. Asking the quota costs it for each device.
+const WORK_PER_DEVICE: usize = 8;
 
 /// Which of the free devices are preferred.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,12 +79,29 @@ struct Request<'a> {
     position: usize,
     claim: &'a ClaimDemand,
     alternatives: SmallVec<[Candidates<'a>; 1]>,
+    /// It is like the request before it, and so need not try the devices that that one passed over.
+    repeats: bool,
 }
 
 impl Request<'_> {
     fn rejection(&self, rank: usize, why: Shortfall) -> ClaimRejection {
         let request = self.alternatives[rank].alternative.name.clone();
         ClaimRejection { claim: self.claim.name.clone(), request, why }
+    }
+
+    /// Whether the two could exchange their devices in any solution.
+    fn is_like(&self, other: &Self) -> bool {
+        let ([own], [theirs]) = (&self.alternatives[..], &other.alternatives[..]) else {
+            return false;
+        };
+        let terms = |it: &Candidates<'_>| {
+            (it.wanted, it.alternative.class.clone(), it.alternative.admin_access)
+        };
+        let mut constraints = self.claim.spec.constraints.iter().map(|it| &it.requests);
+        self.position == other.position
+            && terms(own) == terms(theirs)
+            && own.list == theirs.list
+            && constraints.all(|it| own.alternative.is_among(it) == theirs.alternative.is_among(it))
     }
 
     /// Why no alternative could be met, even if the pod asked for nothing else.
@@ -113,7 +132,8 @@ pub(crate) fn allocate<'a>(
             let alternatives = request.alternatives.iter();
             let alternatives =
                 alternatives.map(|own| Candidates::of(problem, (position, claim), own)).collect();
-            let request = Request { position, claim, alternatives };
+            let mut request = Request { position, claim, alternatives, repeats: false };
+            request.repeats = requests.last().is_some_and(|last| last.is_like(&request));
             request.hopeless().map_or(Ok(()), Err)?;
             requests.push(request);
         }
@@ -121,7 +141,7 @@ pub(crate) fn allocate<'a>(
     if requests.len() > 1 || requests.iter().any(|own| !own.claim.spec.constraints.is_empty()) {
         find_alike(problem, &mut requests);
     }
-    Search { problem, requests: &requests, picks: Vec::new(), deepest: None, veto }.run()
+    Search { problem, requests: &requests, picks: Vec::new(), work: 0, deepest: None, veto }.run()
 }
 
 /// Links each candidate to the one before it that no request or constraint could tell from it.
@@ -153,6 +173,7 @@ struct Search<'s, 'v, 'a> {
     problem: &'s Problem<'a>,
     requests: &'s [Request<'a>],
     picks: Vec<Pick<'a>>,
+    work: usize,
     /// What stood in the way when the most devices had been chosen, with their number.
     deepest: Option<(usize, ClaimRejection)>,
     veto: Option<Veto<'v, 'a>>,
@@ -164,17 +185,19 @@ impl<'a> Search<'_, '_, 'a> {
         let has_failed_often = |own: &Request<'_>| {
             own.claim.spec.failed_searches.0.load(Relaxed) > MOST_FAILED_SEARCHES
         };
-        let mut steps_left = if requests.iter().any(has_failed_often) {
-            STEPS_BACK_AFTER_THAT
-        } else {
-            MOST_STEPS_BACK
-        };
+        let most_work =
+            if requests.iter().any(has_failed_often) { WORK_AFTER_THAT } else { MOST_WORK };
         let (mut index, mut rank, mut from) = (0, 0, 0);
         while let Some(request) = requests.get(index) {
             let candidates = &request.alternatives[rank];
             let have = self.picks.iter().rev().take_while(|own| own.request == index).count();
             if have == candidates.wanted {
-                (index, rank, from) = (index + 1, 0, 0);
+                let repeats = requests.get(index + 1).is_some_and(|next| next.repeats);
+                let first = self.picks.iter().find(|own| repeats && own.request == index);
+                (index, rank, from) = (index + 1, 0, first.map_or(0, |own| own.candidate));
+            } else if self.work > most_work {
+                request.claim.spec.failed_searches.0.fetch_add(1, Relaxed);
+                return Err(request.rejection(rank, Shortfall::SearchTooLong));
             } else if let Some(picked) = self.pick((index, rank), from, candidates.wanted - have) {
                 from = picked + 1;
             } else if have == 0
@@ -182,12 +205,8 @@ impl<'a> Search<'_, '_, 'a> {
                 && candidates.failure.is_none()
             {
                 (rank, from) = (rank + 1, 0);
-            } else if steps_left == 0 {
-                request.claim.spec.failed_searches.0.fetch_add(1, Relaxed);
-                return Err(request.rejection(rank, Shortfall::SearchTooLong));
             } else if let Some(last) = self.picks.pop() {
                 (index, rank, from) = (last.request, last.rank, last.candidate + 1);
-                steps_left -= 1;
             } else {
                 let unexplained = || request.rejection(rank, Shortfall::OtherRequests);
                 return Err(self.deepest.map_or_else(unexplained, |(_, rejection)| rejection));
@@ -214,6 +233,7 @@ impl<'a> Search<'_, '_, 'a> {
         }
         for position in from..=list.len() - missing {
             let own = &list[position];
+            self.work += WORK_PER_DEVICE + self.picks.len();
             if own.alike.is_some_and(|alike| !self.is_picked(&list[alike]) && !self.is_picked(own))
             {
                 continue;
@@ -232,12 +252,43 @@ impl<'a> Search<'_, '_, 'a> {
                 request: index,
                 candidate: position,
             });
-            if self.veto.as_mut().is_none_or(|allows| allows(&self.picks)) {
+            if self.leaves_enough_after(index) && self.passes_veto() {
                 return Some(position);
             }
             self.picks.pop();
         }
         None
+    }
+
+    fn passes_veto(&mut self) -> bool {
+        let Some(allows) = &mut self.veto else { return true };
+        self.work += WORK_PER_DEVICE * (self.problem.claims.len() + self.picks.len());
+        allows(&self.picks)
+    }
+
+    /// Whether each later request still has as many candidates as it needs.
+    fn leaves_enough_after(&mut self, index: usize) -> bool {
+        for later in &self.requests[index + 1..] {
+            let [Candidates { alternative, list, wanted, .. }] = &later.alternatives[..] else {
+                continue;
+            };
+            if alternative.admin_access || list.len() >= wanted + self.picks.len() {
+                continue;
+            }
+            self.work += list.len() * self.picks.len();
+            let whole = self
+                .picks
+                .iter()
+                .filter(|own| own.consumed.is_none() && !own.alternative.admin_access);
+            let is_taken = |it: &&Candidate| {
+                whole.clone().any(|own| (own.pool, own.device) == (it.pool, it.device))
+            };
+            if list.len() - list.iter().filter(is_taken).count() < *wanted {
+                self.note(later.rejection(0, Shortfall::OtherRequests));
+                return false;
+            }
+        }
+        true
     }
 
     fn is_picked(&self, candidate: &Candidate) -> bool {
@@ -338,6 +389,12 @@ impl Problem<'_> {
         &self.pools[pick.pool].pool.devices[pick.device].device
     }
 
+    /// The pool of a result's device, and the device's position in it.
+    fn find(&self, result: &DeviceResult) -> Option<(&PoolView, usize)> {
+        let view = self.pools.iter().find(|view| view.pool.id == result.pool)?;
+        Some((view, view.pool.position_of(&result.device)?))
+    }
+
     pub fn result_of(&self, pick: &Pick<'_>) -> DeviceResult {
         let device = self.device_of(pick);
         let names = device.capacities.iter().map(|capacity| capacity.name.clone());
@@ -378,9 +435,20 @@ impl Problem<'_> {
         if allocation.nodes.as_ref().is_some_and(|nodes| !nodes.matches(self.node)) {
             return reject(Default::default(), Shortfall::AllocatedElsewhere);
         }
+        let is_promised = |result: &&DeviceResult| {
+            !result.admin_access
+                && self.find(result).is_some_and(|(view, at)| {
+                    view.is_overcommitted(at)
+                        || self.plugin.may_include(&view.pool.devices[at].device, self.node)
+                })
+        };
+        // If an evicted pod's replacement could join its claim, the devices would never be free.
+        if let Some(result) = allocation.results.iter().find(is_promised) {
+            return reject(result.request.clone(), Shortfall::PromisedToAnother);
+        }
         let evicting_taint = |result: &DeviceResult| {
-            let pool = &self.pools.iter().find(|view| view.pool.id == result.pool)?.pool;
-            let device = &pool.devices[pool.position_of(&result.device)?];
+            let (view, position) = self.find(result)?;
+            let device = &view.pool.devices[position];
             let key = untolerated(
                 claim.spec.alternative(&result.request)?,
                 device,

@@ -8,6 +8,7 @@ use super::pool::PoolDevice;
 use super::usage::{Consumed, PoolView};
 use crate::model::{Alternative, ClaimDemand, Device, Name, TaintEffect};
 
+#[derive(PartialEq)]
 pub(super) struct Candidate {
     /// Its pool's position in the problem, and its own in the pool.
     pub pool: usize,

@@ -40,7 +40,8 @@ pub(crate) fn cards_beside_claims<'a>(
     pools: &[PoolView],
 ) -> Option<Cow<'a, [CardUse]>> {
     let mut used = Cow::Borrowed(used);
-    for device in pools.iter().flat_map(PoolView::devices_in_use) {
+    let in_use = pools.iter().flat_map(PoolView::devices_in_use);
+    for device in in_use.filter(|device| device.reach.includes(node)) {
         match device.listed_on(node).map(|(inventory, card)| (&node.inventories[inventory], card)) {
             Some((inventory, card)) if inventory.kind == kind => {
                 used.to_mut()[card].slots = inventory.cards[card].slots.into();

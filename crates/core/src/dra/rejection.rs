@@ -70,6 +70,8 @@ pub enum Shortfall {
         /// Its values must differ. Otherwise they must be equal.
         is_distinct: bool,
     },
+    /// The claim is allocated already, with devices that another pod is to get.
+    PromisedToAnother,
     /// The search was given up.
     SearchTooLong,
 }
@@ -92,7 +94,8 @@ impl Shortfall {
             Self::Capacity { .. } => 12,
             Self::OtherRequests => 13,
             Self::Constraint { .. } => 14,
-            Self::SearchTooLong => 15,
+            Self::PromisedToAnother => 15,
+            Self::SearchTooLong => 16,
         }
     }
 

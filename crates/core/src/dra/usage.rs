@@ -143,8 +143,6 @@ pub(crate) struct UsedDevice<'a> {
     /// `None` if it is no longer published.
     pub device: Option<&'a Device>,
     pub result: &'a DeviceResult,
-    /// It stands in for an extended resource, which the pod is charged for already.
-    pub is_extended_resource: bool,
 }
 
 impl UsedDevice<'_> {

@@ -49,6 +49,12 @@ impl Claims {
         claim.allocation.as_ref().or_else(promised)
     }
 
+    /// The holders of any of the claim's allocations.
+    pub fn all_holders(&self, id: &str) -> impl Iterator<Item = HolderId> + use<'_> {
+        let held = self.held.get(id).into_iter().flatten();
+        held.flat_map(|own| &own.holders).map(|(.., id)| *id)
+    }
+
     /// Whether the allocation's devices count as taken.
     pub fn is_charged(&self, id: &str, allocation: &ClaimAllocation) -> bool {
         self.find(id, allocation).is_some()

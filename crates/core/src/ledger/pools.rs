@@ -134,12 +134,7 @@ impl Pools {
             for own in &pool.devices {
                 if class.selectors.iter().all(|selector| selector.matches(&own.device) == Ok(true))
                 {
-                    let used = UsedDevice {
-                        class,
-                        device: Some(&own.device),
-                        result: &whole,
-                        is_extended_resource: false,
-                    };
+                    let used = UsedDevice { class, device: Some(&own.device), result: &whole };
                     *by_unit[own.unit].entry(own.model).or_default() +=
                         resource.cost_of_claims(&[used]);
                 }
@@ -166,7 +161,6 @@ impl Pools {
                 class: claim.class_of(claim.spec.alternative(&result.request)?)?,
                 device: self.device(result).map(Arc::as_ref),
                 result,
-                is_extended_resource: claim.spec.is_for_extended_resources,
             })
         })
     }

@@ -61,6 +61,8 @@ pub struct DeviceClass {
     pub created: i64,
     /// The kind of device that it is known to stand for.
     pub kind: Option<KindId>,
+    /// The kind of device that its extended resource counts.
+    pub stands_in_for: Option<KindId>,
     /// Why it cannot be used.
     pub problem: Option<Name>,
 }
@@ -106,6 +108,10 @@ pub enum ClaimBlocker {
     Terminating,
     /// It has as many pods as Kubernetes allows.
     Full,
+    /// Pods have been evicted for another of its pods, and are still there.
+    AwaitsVictims,
+    /// With it, the pod's claims have more than this many requests and alternatives.
+    TooManyRequests(usize),
     /// It cannot be allocated as it is written, for this reason.
     Invalid(Name),
     /// It names this class, which does not exist.
@@ -262,6 +268,8 @@ pub struct PodClaim {
     pub claim: Option<Name>,
     /// The claim is made for the pod or its PodGroup, which must therefore control it.
     pub is_generated: bool,
+    /// A scheduler has made the claim for the pod's extended resources, as the pod's status says.
+    pub is_for_extended_resources: bool,
 }
 
 /// A claim as a part of a pod's shape.

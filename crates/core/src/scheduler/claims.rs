@@ -19,6 +19,9 @@ use crate::model::{
 /// With a class's name after it, this is an extended resource that stands for the class.
 const IMPLICIT_RESOURCE: &str = "deviceclass.resource.kubernetes.io/";
 
+/// Of all of one pod's claims. Each is held against every device of every node.
+const MOST_ALTERNATIVES: usize = 128;
+
 /// The pods that name each claim.
 #[derive(Default)]
 pub(super) struct ClaimUsers(HashMap<ObjectKey, BTreeSet<PodId>>);
@@ -91,6 +94,10 @@ pub(super) fn resolve_pending(
             return Err(blocked(ClaimBlocker::NotOwned));
         }
         check(ledger, claim).map_err(blocked)?;
+        let specs = found.iter().map(|(own, _)| &own.spec).chain([&claim.spec]);
+        if specs.flat_map(|own| own.alternatives()).count() > MOST_ALTERNATIVES {
+            return Err(blocked(ClaimBlocker::TooManyRequests(MOST_ALTERNATIVES)));
+        }
         if found.iter().all(|(_, known)| known.id != claim.id) {
             let is_shared = claim.allocation.is_some() || state.claim_users.of(&key).len() > 1;
             let demand = ClaimDemand {
@@ -130,8 +137,12 @@ pub(super) fn resolve_bound(
         let known = holding.iter().find(|own| own.id == claim.id).map(|own| &own.allocation);
         if found.iter().all(|(_, other)| other.id != claim.id) {
             let allocation = claim.allocation.as_ref().or(known).cloned().unwrap_or_default();
+            let mut spec = claim.spec.clone();
+            if entry.is_for_extended_resources {
+                Arc::make_mut(&mut spec).is_for_extended_resources = true;
+            }
             found.push((
-                demand(ledger, &entry.name, &claim.spec),
+                demand(ledger, &entry.name, &spec),
                 HeldClaim { key, id: claim.id.clone(), allocation },
             ));
         }

@@ -10,6 +10,7 @@ use crate::device::{Catalog, Demand, KindId};
 use crate::dra::{
     self, Choice, ClaimRejection, OpenDevices, Pick, PluginUse, PoolView, Problem, UsedDevice,
 };
+use crate::holder::Owner;
 use crate::ledger::{Ledger, NodeState, Requested};
 use crate::model::{ClaimAllocation, NodePolicy, ObjectKey, Shape};
 use crate::reason::{Blocker, Cause, ClaimBlocker, QuotaRejection, Rejection};
@@ -123,10 +124,17 @@ impl<'a> ClaimNeeds<'a> {
             else {
                 return Ok(None);
             };
-            let Some(allocation) = ledger.claims.allocation_of(claim) else { return Ok(None) };
+            let blocked = |why| Err(Cause::Blocked(Blocker::Claim(key.name.clone(), why)));
+            let Some(allocation) = ledger.claims.allocation_of(claim) else {
+                // Otherwise each of the claim's pods would evict for devices of its own.
+                let mut holders =
+                    ledger.claims.all_holders(&claim.id).filter_map(|id| ledger.holder(id));
+                let is_nominated = holders.any(|own| matches!(own.owner, Owner::Nomination(..)));
+                return if is_nominated { blocked(ClaimBlocker::AwaitsVictims) } else { Ok(None) };
+            };
             let holders = ledger.claims.holders(&claim.id, allocation).len();
             if holders.max(claim.reserved_for.len()) >= MOST_CONSUMERS {
-                return Err(Cause::Blocked(Blocker::Claim(key.name.clone(), ClaimBlocker::Full)));
+                return blocked(ClaimBlocker::Full);
             }
             let is_taken = ledger.claims.is_charged(&claim.id, allocation);
             Ok(Some(Allocated { allocation, is_taken, is_paid: holders > 0 }))
@@ -190,6 +198,18 @@ impl<'a> ClaimNeeds<'a> {
                 None => Err(reject(why)),
             },
         }
+    }
+
+    /// What is taken of the node, as a device plugin's cards must be checked against it. Claims can
+    /// hold those through a pool that spans nodes too.
+    pub fn requested_on<'n>(&self, node: &'n NodeState) -> Cow<'n, Requested> {
+        let mut requested = Cow::Borrowed(&node.requested);
+        if !self.shape.devices.is_empty()
+            && let Cow::Owned(pools) = self.pools_of(node)
+        {
+            requested.to_mut().pools = pools;
+        }
+        requested
     }
 
     /// The node's pools with all that is really taken of them.

@@ -152,7 +152,8 @@ impl Filter<'_> {
         let is_open = |card: &Card| choice.allows_card(card);
         let is_limited = matches!(choice, Choice::Except(_) | Choice::Exactly(_));
         let open = is_limited.then_some(&is_open as &dyn Fn(&Card) -> bool);
-        let fit = numa::fit(&self.ledger.catalog, self.shape, node, &node.requested, open, veto);
+        let requested = self.claims.requested_on(node);
+        let fit = numa::fit(&self.ledger.catalog, self.shape, node, &requested, open, veto);
         let fit = fit.map_err(|rejection| match (&rejection, vetoed) {
             (Rejection::Device(_, DeviceRejection::Cards(rejections)), Some(over))
                 if rejections.failed(CardCheck::Quota) > 0 =>

@@ -102,7 +102,7 @@ impl Placer for ClaimEngine {
         if job.cards > 0 {
             self.change(DraChange::Claim(key.clone(), Some(claim(number, job))));
             let claim = Some(name(number));
-            claims.entries.push(PodClaim { name: DRIVER.into(), claim, is_generated: false });
+            claims.entries.push(PodClaim { name: DRIVER.into(), claim, ..PodClaim::default() });
         }
         let shape = Shape {
             requests: host(job.cpu, job.memory, 1),

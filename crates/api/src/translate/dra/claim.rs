@@ -42,7 +42,12 @@ pub(in crate::translate) fn pod_claims(pod: &Pod) -> PodClaims {
             Some(status) => Some(status.resource_claim_name.filled()?),
             None => own.resource_claim_name.filled(),
         };
-        Some(PodClaim { name: own.name.0.clone(), claim, is_generated })
+        Some(PodClaim {
+            name: own.name.0.clone(),
+            claim,
+            is_generated,
+            is_for_extended_resources: false,
+        })
     };
     let is_bound = !pod.spec.node_name.is_empty();
     let extended =
@@ -51,6 +56,7 @@ pub(in crate::translate) fn pod_claims(pod: &Pod) -> PodClaims {
                 name: "extended-resources".into(),
                 claim: status.resource_claim_name.filled(),
                 is_generated: true,
+                is_for_extended_resources: true,
             }
         });
     let entries = pod.spec.resource_claims.iter().filter_map(entry).chain(extended).collect();
@@ -77,8 +83,7 @@ impl Translator {
         object: &objects::ResourceClaim,
     ) -> ResourceClaim {
         let (mut problem, status) = (None, &object.status);
-        let mut spec = self.claim_spec(&object.spec.devices, &mut problem);
-        spec.is_for_extended_resources = is_for_extended_resources(&object.metadata);
+        let spec = self.claim_spec(&object.spec.devices, &mut problem);
         let allocation = status.allocation.as_ref().map(allocation::read).transpose();
         let allocation = allocation.unwrap_or_else(|cause| {
             problem = Some(format!("its status.allocation cannot be read: {cause}"));
@@ -101,6 +106,7 @@ impl Translator {
             extended_resource: spec.extended_resource_name.filled(),
             created: object.metadata.creation_timestamp.map_or(0, |time| time.as_second()),
             kind: selectors.iter().flatten().find_map(|own| self.kind_selected_by(own.text())),
+            stands_in_for: self.kind_counted_by(&spec.extended_resource_name),
             problem: selectors.as_ref().err().map(|cause| cause.as_str().into()),
             selectors: selectors.unwrap_or_default(),
         }
@@ -109,10 +115,16 @@ impl Translator {
     /// For an expression that plainly selects only the devices of one driver.
     fn kind_selected_by(&self, expression: &str) -> Option<KindId> {
         let text = String::from_iter(expression.split_whitespace());
-        let rest = text
-            .strip_prefix("device.driver==")
-            .filter(|rest| !rest.contains("||") && !rest.contains('?'))?;
-        self.kind_of_driver(rest.split(['\'', '"']).nth(1)?)
+        let kind_of = |term: &str| {
+            let rest =
+                term.strip_prefix("device.driver==").or(term.strip_prefix("device.attributes["))?;
+            self.kind_of_driver(rest.split(['\'', '"']).nth(1)?)
+        };
+        text.split("&&").find_map(kind_of).filter(|_| !text.contains("||") && !text.contains('?'))
+    }
+
+    fn kind_counted_by(&self, resource: &str) -> Option<KindId> {
+        self.profiles().iter().position(|own| *own.resources.count == *resource).map(KindId)
     }
 
     /// Requests keep their names and classes after a problem, because a claim that another scheduler

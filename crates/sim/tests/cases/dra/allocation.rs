@@ -264,7 +264,9 @@ fn what_another_scheduler_has_allocated_is_taken_even_without_a_pod() {
 fn a_search_that_explodes_is_given_up() {
     let device =
         |index: usize| Manifest(gpu(index)).with("attributes/model", json!({"int": index})).0;
-    let requests = (0..32).map(|number| where_("A.index < 31", request(&format!("r{number}"), 1)));
+    let requests = (0..32).map(|number| {
+        where_(&format!("A.index < 31 && A.index != {number}"), request(&format!("r{number}"), 1))
+    });
     let nodes = (0..50).flat_map(|number| node_with(&format!("n{number}"), (0..40).map(device)));
     let run =
         run_all([nodes.collect(), asking("greedy", requests), asking("plain", [request("r", 1)])]);
@@ -319,4 +321,60 @@ fn a_card_that_a_plugin_and_a_driver_both_offer_is_given_once() {
         .assert_says("whole", "in use through ResourceClaims");
     both(&counted, vec![whole("whole", 1), claims()])
         .assert_says("claim", "in use through a device plugin");
+}
+
+#[test]
+fn a_plugin_s_card_is_not_given_out_while_a_claim_holds_it_through_a_pool_of_several_nodes() {
+    let in_pool = |node: &str, card| {
+        slice_of(DRIVER, node, [gpu(card)])
+            .with("spec/pool/name", "rack")
+            .with("spec/pool/resourceSliceCount", 2)
+    };
+    let run = run_all([
+        vec![node("n", &[40_000]), in_pool("n", 0), in_pool("far", 1)],
+        asking("claim", [request("r", 1)]),
+        vec![whole("plugin", 1).after("1s")],
+    ]);
+    assert_eq!(run.names(Waiting), "plugin");
+}
+
+#[test]
+fn many_equal_requests_find_the_one_card_that_holds_them_all() {
+    let (devices, sets): (Vec<_>, Vec<_>) = (0..4).map(partitions).unzip();
+    let slice = slice_of(DRIVER, "n", devices.concat()).with("spec/sharedCounters", sets);
+    let small = |name: String, rest: &str| {
+        where_(&format!("A.profile == '1g.5gb' {rest}"), request(&name, 1))
+    };
+    let earlier = (0..3).flat_map(|card| {
+        asking(&format!("on-{card}"), [small("r".into(), &format!("&& A.parentUUID == 'g{card}'"))])
+    });
+    let seven = claim("c", (0..7).map(|number| small(format!("r{number}"), "")))
+        .with("spec/devices/constraints", json!([{"matchAttribute": "gpu.nvidia.com/parentUUID"}]));
+    let run = run_all([
+        earlier.collect(),
+        vec![bare_node("n"), slice, seven, pod_of_claim("p", "c").after("1s")],
+    ]);
+    assert!(run.devices("p").split(' ').all(|own| own.starts_with("gpu-3-")));
+}
+
+#[test]
+fn a_request_for_any_devices_leaves_those_that_a_later_one_needs() {
+    let both = claim("c", [request("any", 8), where_("A.index < 4", request("first", 4))])
+        .with("spec/devices/constraints", json!([{"distinctAttribute": "gpu.nvidia.com/uuid"}]));
+    let run = run_all([node_with("n", (0..16).map(gpu)), vec![both, pod_of_claim("p", "c")]]);
+    assert!(run.devices("p").ends_with("gpu-0 gpu-1 gpu-2 gpu-3"));
+}
+
+#[test]
+fn a_pod_with_too_many_requests_is_told_the_limit() {
+    let entries = Vec::from_iter(
+        (0..5)
+            .map(|number| json!({"name": format!("c{number}"), "resourceClaimTemplateName": "t"})),
+    );
+    let many = template("t", (0..32).map(|number| request(&format!("r{number}"), 1)));
+    let run = run_all([
+        node_with("n", [gpu(0)]),
+        vec![many, pod("p").with("spec/resourceClaims", entries)],
+    ]);
+    run.assert_says("p", "past the limit of 128 requests");
 }

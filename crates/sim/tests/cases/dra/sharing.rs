@@ -170,3 +170,76 @@ fn a_guarantee_takes_back_a_claim_that_its_borrowers_share() {
         assert_eq!((run.used("a"), run.used("b")), (1, 1));
     }
 }
+
+#[test]
+fn an_extended_resource_or_an_annotation_is_no_way_round_a_cap_on_cards() {
+    let standing_in = |name: &str, resource: &str| {
+        class(name, "true").with("spec/extendedResourceName", resource)
+    };
+    let marked = one().with(
+        "spec/metadata",
+        json!({"annotations": {"resource.kubernetes.io/extended-resource-claim": "true"}}),
+    );
+    for cap in [json!({"nvidia.com/gpu": 2}), json!({"nvidia.com/gpumem": "80Gi"})] {
+        let by_name =
+            ["deviceclass.resource.kubernetes.io/gpu", "example.com/gpu", "nvidia.com/gpu"];
+        for pod in by_name
+            .map(|name| pod("p").limit(name, 1))
+            .into_iter()
+            .chain([pod_of_template("p", "one")])
+        {
+            let run = run_all([
+                node_with("n", (0..4).map(gpu)),
+                vec![
+                    standing_in("other", "example.com/gpu"),
+                    standing_in("same", "nvidia.com/gpu"),
+                    quota_of("a", json!({}), cap.clone()),
+                ],
+                in_namespace("a", vec![marked.clone(), pod.clone().times(4)]),
+            ]);
+            assert_eq!(run.count("p", Running), 2, "{cap} {}: {}", pod.0, run.message("p-3"));
+        }
+    }
+}
+
+#[test]
+fn a_victim_s_replacement_cannot_keep_its_claim_from_the_preemptor() {
+    let low = pod_of_claim("low", "c").annotate("stowage.dev/stops-in", "30s");
+    let run = run_all([
+        node_with("n", [gpu(0)]),
+        vec![
+            claim("c", [request("r", 1)]),
+            one(),
+            low,
+            pod_of_template("urgent", "one").priority(9).after("5s"),
+            pod_of_claim("again", "c").after("6s"),
+        ],
+    ]);
+    assert_eq!(
+        (run.names(Evicted), run.bound_at("urgent"), run.names(Waiting)),
+        ("low".into(), Some(35), "again".into())
+    );
+}
+
+#[test]
+fn pods_of_one_claim_evict_for_it_once() {
+    let low = pod_of_template("low", "one").annotate("stowage.dev/stops-in", "30s").times(2);
+    let urgent = pod_of_claim("urgent", "c").priority(9).after("5s").times(2);
+    let run = run_all([
+        node_with("n", (0..2).map(gpu)),
+        vec![claim("c", [request("r", 1)]), one(), low, urgent],
+    ]);
+    assert_eq!((run.count("low", Evicted), run.count("urgent", Running)), (1, 2));
+}
+
+#[test]
+fn a_guarantee_of_cards_holds_for_a_class_that_selects_by_the_driver_s_attributes() {
+    let by_model = Manifest(request("r", 1)).with("exactly/deviceClassName", "a100").0;
+    let run = run_all([
+        node_with("n", [gpu(0)]),
+        vec![class("a100", "A.productName == 'NVIDIA A100'"), quota("a", 1, 1), quota("b", 0, 1)],
+        in_namespace("b", asking("borrower", [request("r", 1)])),
+        in_namespace("a", vec![claim("c", [by_model]), pod_of_claim("owner", "c").after("1m")]),
+    ]);
+    assert_eq!(run.names(Running), "owner");
+}
