@@ -20,7 +20,7 @@ const ADMIN_ACCESS_LABEL: &str = "resource.kubernetes.io/admin-access";
 pub(crate) struct ResourceClaims<'a> {
     translator: &'a Translator,
     claims: HashMap<ObjectKey, Box<ResourceClaim>>,
-    templates: HashMap<ObjectKey, Box<ResourceClaimTemplate>>,
+    templates: HashMap<ObjectKey, ResourceClaimTemplate>,
     /// The entries of each PodGroup's `spec.resourceClaims`.
     groups: HashMap<ObjectKey, Vec<PodResourceClaim>>,
     /// The namespaces in the input that do not allow admin access.
@@ -31,7 +31,7 @@ impl<'a> ResourceClaims<'a> {
     pub fn new(
         translator: &'a Translator,
         objects: &[Object],
-        templates: Vec<Box<ResourceClaimTemplate>>,
+        templates: Vec<ResourceClaimTemplate>,
     ) -> Self {
         let templates = templates.into_iter().map(|own| (own.metadata.key(), own)).collect();
         let (claims, groups, without_admin_access) = Default::default();

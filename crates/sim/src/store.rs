@@ -43,7 +43,7 @@ pub(crate) struct Store {
     pub pods: Vec<StoredPod>,
     /// Everything but pods.
     pub objects: Vec<Object>,
-    pub resource_claim_templates: Vec<Box<ResourceClaimTemplate>>,
+    pub resource_claim_templates: Vec<ResourceClaimTemplate>,
     pub broken: Vec<Broken>,
     pub warnings: Vec<String>,
     sets: Vec<StoredSet>,
@@ -95,7 +95,7 @@ impl Store {
                 Item::Generated(group) if !groups.contains(&group.meta().key()) => {
                     store.add_object(group)
                 }
-                Item::ClaimTemplate(template) => store.resource_claim_templates.push(template),
+                Item::ClaimTemplate(template) => store.resource_claim_templates.push(*template),
                 Item::Unreadable(broken) => store.add_broken(*broken),
                 Item::PodSet(set) => {
                     let meta = &set.workload.metadata;

@@ -185,10 +185,7 @@ impl Translator {
                 Some(name.strip_suffix(&**words)?.to_owned() + &with_digits(words))
             }
             QuotaResource::Claimed { class, capacity } => {
-                let counted = spelling::likely(
-                    capacity.as_ref()?,
-                    ["devices", "memory", "cores"].into_iter(),
-                )?;
+                let counted = spelling::likely(capacity.as_ref()?, ["devices", "memory", "cores"])?;
                 Some(format!("{class}{}{counted}", keys::DEVICE_CLASS_QUOTA))
             }
             QuotaResource::Plain(_) => {

@@ -36,6 +36,8 @@ pub(super) enum Order<'a> {
     Cheapest(&'a DryRun),
 }
 
+type Lookup = (Scope, Vec<Option<Level>>);
+
 /// Goes through the combinations of one scope for each group, best first.
 pub(super) struct DomainWalk<'a> {
     order: Order<'a>,
@@ -44,7 +46,7 @@ pub(super) struct DomainWalk<'a> {
     /// How often a linked gang has been moved for the sake of a later one.
     moves: usize,
     /// The subgroups of one gang nearly always choose among the same domains.
-    known: HashMap<(Scope, Vec<Option<Level>>), Rc<[Domain]>>,
+    known: HashMap<Lookup, Rc<[Domain]>>,
 }
 
 /// A domain's nodes, and what is free on them.
