@@ -1,5 +1,5 @@
 # What `stowage scheduler` may do, run as the service account `stowage` in `kube-system` with the
-# default scheduler name. Another name or namespace changes the Lease below.
+# default scheduler name. Another name or namespace changes the Leases below.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -125,6 +125,11 @@ rules:
     resources: [leases]
     resourceNames: [stowage]
     verbs: [get, update]
+  # The teams' GPU time.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [stowage-usage]
+    verbs: [get, patch]
   # The node agents' Leases.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -21,10 +21,10 @@ metadata: {{- include "stowage.metadata" $component | nindent 2 }}
   {{- $_ := unset $metadata "namespace" }}
 {{- end }}
 {{- $_ := set $metadata "name" (print (include "stowage.fullname" $) (trimPrefix "stowage" $role.metadata.name)) }}
-{{- /* The one object that a rule names is the scheduler's Lease. */}}
+{{- /* The only objects that rules name are the scheduler's Leases, one each. */}}
 {{- range $rule := $role.rules }}
   {{- if $rule.resourceNames }}
-    {{- $_ := set $rule "resourceNames" (list (include "stowage.fullname" $)) }}
+    {{- $_ := set $rule "resourceNames" (list (print (include "stowage.fullname" $) (trimPrefix "stowage" (first $rule.resourceNames)))) }}
   {{- end }}
 {{- end }}
 ---

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 use serde_json::{Value, json};
-use stowage_core::Settings;
+use stowage_core::{Order, Settings};
 
 use crate::file::{FileError, Source};
+use crate::objects::Text;
 use crate::profile::{Profile, document};
 use crate::spelling;
+use crate::translate::policy;
 
 const OWN_SECTION: &str = "scheduling";
 
@@ -73,18 +75,62 @@ pub struct Scheduling {
     pub device_policy: Option<String>,
     /// Whether a pod may evict pods of lower priority.
     pub preemption: bool,
-    /// Whether a quota may evict pods that have borrowed from its guarantee.
+    /// Whether a quota may evict pods that run on its guarantee or its share.
     pub reclaim: bool,
-    /// How long a gang waits before freed capacity is reserved for it.
+    /// Whether running pods are moved so that a waiting pod or gang fits.
+    pub consolidation: bool,
+    /// How long a pod or gang waits before freed capacity is reserved for it.
     #[serde(deserialize_with = "crate::duration::deserialize")]
     pub reserve_after: Duration,
+    /// How long a pod or gang runs before it may be evicted or moved.
+    #[serde(deserialize_with = "crate::duration::deserialize")]
+    pub minimum_runtime: Duration,
+    /// Who goes first among pods of equal priority.
+    #[serde(deserialize_with = "order")]
+    pub order: Order,
+    /// After this long, a GPU-hour counts half as much towards a team's recent usage.
+    #[serde(deserialize_with = "half_life")]
+    pub usage_half_life: Duration,
+}
+
+fn order<'de, D: Deserializer<'de>>(from: D) -> Result<Order, D::Error> {
+    policy::order(&Text::deserialize(from)?).map_err(de::Error::custom)
+}
+
+fn half_life<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+    let time = Some(crate::duration::deserialize(from)?).filter(|time| time.as_secs() > 0);
+    time.ok_or_else(|| de::Error::custom("must be at least 1s"))
 }
 
 impl Default for Scheduling {
     fn default() -> Self {
-        let Settings { preempt, reclaim, reserve_after } = Settings::default();
-        let (node_policy, device_policy) = (None, None);
-        Self { node_policy, device_policy, preemption: preempt, reclaim, reserve_after }
+        let defaults = Settings::default();
+        Self {
+            node_policy: None,
+            device_policy: None,
+            preemption: defaults.preempt,
+            reclaim: defaults.reclaim,
+            consolidation: defaults.consolidate,
+            reserve_after: defaults.reserve_after,
+            minimum_runtime: defaults.minimum_runtime,
+            order: defaults.order,
+            usage_half_life: defaults.usage_half_life,
+        }
+    }
+}
+
+impl Scheduling {
+    /// The part of it that the core reads.
+    pub fn settings(&self) -> Settings {
+        Settings {
+            preempt: self.preemption,
+            reclaim: self.reclaim,
+            consolidate: self.consolidation,
+            reserve_after: self.reserve_after,
+            minimum_runtime: self.minimum_runtime,
+            order: self.order,
+            usage_half_life: self.usage_half_life,
+        }
     }
 }
 

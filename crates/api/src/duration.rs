@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, de};
 use crate::objects::Text;
 
 /// Longer than anything runs, and short enough that no sum of times overflows.
-const LONGEST: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
+pub(crate) const LONGEST: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
 
 /// Reads a duration.
 pub fn parse(text: &str) -> Result<Duration, String> {

@@ -29,3 +29,5 @@ pub const VOLCANO_SCHEDULER: &str = "volcano";
 pub const KAI_SCHEDULER: &str = "kai-scheduler";
 /// In a quota, this joins the name of a DeviceClass to `devices` or to the name of a capacity.
 pub const DEVICE_CLASS_QUOTA: &str = ".deviceclass.resource.k8s.io/";
+/// On a quota or a queue: how long its pods run before they may be evicted or moved.
+pub const MINIMUM_RUNTIME: &str = "stowage.dev/minimum-runtime";

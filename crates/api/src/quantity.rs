@@ -119,6 +119,16 @@ pub fn format(resource: &str, amount: Amount) -> String {
     }
 }
 
+/// Reads a quantity in thousandths, as CPUs are counted.
+pub(crate) fn thousandths(text: &str) -> Result<Amount, BadQuantity> {
+    amount("cpu", text)
+}
+
+/// Writes thousandths as a quantity, such as `2` or `250m`.
+pub fn format_thousandths(thousandths: Amount) -> String {
+    format("cpu", thousandths)
+}
+
 /// Whether Kubernetes measures the resource in bytes.
 pub fn is_bytes(resource: &str) -> bool {
     matches!(resource, "memory" | "ephemeral-storage") || resource.starts_with("hugepages-")

@@ -8,11 +8,11 @@ use slotmap::new_key_type;
 use smallvec::SmallVec;
 
 use crate::cpu::CpuGrant;
-use crate::device::{Card, CardUse, Catalog, Grant, KindId, Role, Take, Takes, peak};
+use crate::device::{Card, CardUse, Catalog, Grant, KindId, Role, Take, Takes, WHOLE_CARD, peak};
 use crate::intern::Interned;
 use crate::model::{
-    Amount, ClaimAllocation, HeldClaim, InterPod, Moment, Mount, Node, ObjectKey,
-    SchedulingAttributes, Shape, VolumeBinding,
+    Amount, ClaimAllocation, HeldClaim, InterPod, Moment, Mount, Name, Node, ObjectKey,
+    SchedulingAttributes, Shape, VolumeBinding, WallTime,
 };
 
 /// A node's index in the ledger. The index of a deleted node is given to a later one.
@@ -50,7 +50,7 @@ pub(crate) enum Owner {
     Pod(PodId),
     /// A waiting pod for which others were preempted. It overlaps them until they are gone.
     Nomination(PodId, ReservationId),
-    /// A member of a gang that has waited long. It overlaps the pods whose end the gang waits for.
+    /// A pod that has waited long. It overlaps the pods whose end it waits for.
     Reservation(PodId, ReservationId),
 }
 
@@ -119,6 +119,10 @@ pub(crate) struct Holder {
     pub initialised: bool,
     /// When the pod's `activeDeadlineSeconds` runs out.
     pub ends_by: Option<Moment>,
+    /// `None` until the pod is seen bound.
+    pub started_at: Option<WallTime>,
+    /// It may be evicted so that its replacement runs elsewhere.
+    pub is_movable: bool,
     /// Set while the pod terminates: the time after which nobody should wait for it any more.
     pub stuck_at: Option<Moment>,
     /// The ledger fills this in.
@@ -180,6 +184,32 @@ impl Holder {
 
     pub fn shares_a_claim_with(&self, other: &Self) -> bool {
         self.claims.iter().any(|own| other.claims.iter().any(|theirs| own.id == theirs.id))
+    }
+
+    /// The cards that it has of its node's device plugins: the kind, the model if that is known, and
+    /// thousandths of a card.
+    pub fn cards_on<'a>(
+        &'a self,
+        node: &'a Node,
+    ) -> impl Iterator<Item = (KindId, Option<&'a Name>, Amount)> {
+        let listed = self.charged.charges.iter().filter_map(|charge| {
+            let inventory = node.inventories.get(charge.inventory)?;
+            let card = inventory.cards.get(charge.card)?;
+            Some((inventory.kind, Some(&card.model), card.size().fraction(charge.amount)))
+        });
+        let is_claimed = self.claims.iter().any(|own| !own.allocation.results.is_empty())
+            && self.class.shape.claims.iter().any(|own| own.spec.is_for_extended_resources);
+        let only_counted = self.class.shape.devices.iter().filter(move |demand| {
+            let has_charges = node.inventory(demand.kind).is_some_and(|(position, _)| {
+                self.charged.charges.iter().any(|charge| charge.inventory == position)
+            });
+            demand.whole && !has_charges && !is_claimed
+        });
+        listed.chain(only_counted.map(|demand| {
+            let described = node.counted_cards.iter().find(|own| own.kind == demand.kind);
+            let model = described.and_then(|own| own.model.as_ref());
+            (demand.kind, model, WHOLE_CARD * Amount::from(demand.count))
+        }))
     }
 
     /// Works out what the holder takes of each card of `node`.

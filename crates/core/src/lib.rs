@@ -12,6 +12,7 @@
 //! preemption                who may be displaced, and the cheapest victims on a node
 //! search reservations       the best node for one pod; capacity set aside for waiting pods
 //! packing queue snapshot    what a choice costs later pods; who is next; a copy for readers
+//! usage                     GPU-hours by team, and how long jobs take
 //! ledger gangs              who holds what; who belongs to which gang
 //! quota networks            guarantees, caps and shares; the levels of the network
 //! reason                    why a pod waits, as typed values
@@ -50,7 +51,8 @@ mod settings;
 pub mod snapshot;
 #[cfg(test)]
 mod tests;
+pub mod usage;
 
-pub use scheduler::{Action, Backlog, Event, Eviction, Scheduler};
-pub use settings::Settings;
+pub use scheduler::{Action, Backlog, Event, Eviction, EvictionCause, Scheduler};
+pub use settings::{Order, Settings};
 pub use snapshot::NodeReport;

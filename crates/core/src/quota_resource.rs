@@ -1,12 +1,14 @@
 //! Measures pods and nodes in the resources that quotas name.
 
 use crate::device::{
-    Ask, Card, CardUse, Catalog, Demand, Grant, KindId, Memory, Slice, Take, Takes, peak,
+    Ask, Card, CardSize, CardUse, Catalog, Demand, Grant, KindId, Memory, Role, Slice, Take, Takes,
+    WHOLE_CARD, peak,
 };
 use crate::dra::UsedDevice;
 use crate::holder::{Charge, Holder};
 use crate::model::{
-    Alternative, Amount, ClaimDemand, CountedCards, DeviceClass, DeviceRequest, Name, Node, Shape,
+    Alternative, Amount, ClaimDemand, CountedCards, DeviceClass, DeviceRequest, Name, Node,
+    Resources, Shape,
 };
 
 /// A resource that a quota limits, described by how it is measured.
@@ -54,6 +56,8 @@ pub enum Unmeasurable {
 /// What is counted of a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Measure {
+    /// Thousandths of a card. A slice counts for its fraction.
+    Cards,
     /// One for each card or slice.
     Count,
     /// Device memory in MiB.
@@ -65,18 +69,24 @@ pub enum Measure {
 }
 
 impl Measure {
-    /// What `used` comes to on a card of `card_memory` MiB.
-    fn of(self, used: CardUse, card_memory: u32) -> Amount {
+    /// What `used` comes to on a card of this size.
+    fn of(self, used: CardUse, card: CardSize) -> Amount {
         match self {
+            Self::Cards => card.fraction(used),
             Self::Count => used.slots.into(),
             Self::Memory => used.memory.into(),
-            Self::MemoryPercent => (100 * used.memory).div_ceil(card_memory.max(1).into()).into(),
+            Self::MemoryPercent => (100 * used.memory).div_ceil(card.memory.max(1).into()).into(),
             Self::Cores => used.cores.into(),
         }
     }
 }
 
 impl QuotaResource {
+    /// Whether its amounts are thousandths of a card.
+    pub fn is_in_thousandths(&self) -> bool {
+        matches!(self, Self::Device { measure: Measure::Cards, .. })
+    }
+
     /// What devices cost that claims have been given.
     pub(crate) fn cost_of_claims(&self, devices: &[UsedDevice<'_>]) -> Amount {
         devices.iter().filter_map(|used| self.cost_of_device(used)).sum()
@@ -102,6 +112,7 @@ impl QuotaResource {
         let percent =
             |(taken, all): (Amount, Amount)| (all > 0).then(|| (100 * taken + all - 1) / all);
         Some(match measure {
+            Measure::Cards => fraction_of_device(used),
             Measure::Count => 1,
             Measure::Memory => whole_units(used.capacity("memory").0) >> 20,
             Measure::MemoryPercent => percent(used.capacity("memory")).unwrap_or(100),
@@ -124,7 +135,12 @@ impl QuotaResource {
                     0
                 }
                 Self::Claimed { capacity, .. } => capacity.as_deref().map_or(1, asked),
-                Self::Device { measure: Measure::Count, model: None, .. } => 1,
+                Self::Device { measure: Measure::Cards, model: None, .. }
+                    if own.capacities.is_empty() =>
+                {
+                    WHOLE_CARD
+                }
+                Self::Device { measure: Measure::Cards | Measure::Count, model: None, .. } => 1,
                 Self::Device { measure: Measure::Memory, model: None, .. } => asked("memory") >> 20,
                 _ => 0,
             };
@@ -157,7 +173,12 @@ impl QuotaResource {
                 own.instead_of.is_none()
                     && matches!(&own.alternatives[..], [only] if only.count.is_some())
             };
-            is_count && claim.shared.is_none() && claim.spec.requests.iter().all(is_one_count)
+            let is_whole =
+                matches!(self, Self::Device { measure: Measure::Cards, model: None, .. })
+                    && claim.spec.alternatives().all(|own| own.capacities.is_empty());
+            (is_count || is_whole)
+                && claim.shared.is_none()
+                && claim.spec.requests.iter().all(is_one_count)
         };
         let is_measured =
             |claim: &&ClaimDemand| claim.classes.iter().any(|class| self.covers(class));
@@ -177,25 +198,28 @@ impl QuotaResource {
     pub(crate) fn cost(&self, shape: &Shape, node: &Node, charges: &[Charge]) -> Amount {
         let Self::Device { kind, measure, model } = self else { return self.asked(shape, 0) };
         if is_claimed_instead(shape, node, *kind) {
-            return requested_by_name(shape, model.as_ref());
+            return self.requested_by_name(shape);
         }
         let Some((position, inventory)) = node.inventory(*kind) else {
             let cards = described(node, *kind);
             let on_these = Self::Device { kind: *kind, measure: *measure, model: None };
             let given = on_these.asked(shape, cards.memory.unwrap_or(0));
             let applies = is_model(cards.model.as_deref().unwrap_or_default(), model.as_ref());
-            return requested_by_name(shape, model.as_ref()) + if applies { given } else { 0 };
+            return self.requested_by_name(shape) + if applies { given } else { 0 };
         };
         // The kubelet's count holds even for a pod whose cards are not known.
-        if *measure == Measure::Count && model.is_none() {
+        let is_whole = || shape.devices.iter().any(|own| own.kind == *kind && own.whole);
+        if model.is_none()
+            && (*measure == Measure::Count || (*measure == Measure::Cards && is_whole()))
+        {
             return self.asked(shape, 0);
         }
         let card = |charge: &Charge| &inventory.cards[charge.card];
         let counted = charges.iter().filter(|charge| {
             charge.inventory == position && is_model(&card(charge).model, model.as_ref())
         });
-        let given = counted.map(|charge| measure.of(charge.amount, card(charge).memory));
-        requested_by_name(shape, model.as_ref()) + given.sum::<Amount>()
+        let given = counted.map(|charge| measure.of(charge.amount, card(charge).size()));
+        self.requested_by_name(shape) + given.sum::<Amount>()
     }
 
     /// Why [`Self::cost`] would understate what the pod takes, if it would.
@@ -248,8 +272,11 @@ impl QuotaResource {
         let is_lost = |grant: &&Grant| {
             grant.kind == *kind && !cards.into_iter().flatten().any(|card| card.id == grant.card)
         };
-        let lost =
-            holder.grants.iter().filter(is_lost).map(|grant| measure.of(grant.slice.into(), 0));
+        let lost = holder
+            .grants
+            .iter()
+            .filter(is_lost)
+            .map(|grant| measure.of(grant.slice.into(), CardSize::default()));
         if cards.is_some() { cost + lost.sum::<Amount>() } else { cost.max(lost.sum()) }
     }
 
@@ -258,17 +285,46 @@ impl QuotaResource {
         self.asked(shape, card_memory) + self.least_of_claims(shape)
     }
 
+    /// For a count of cards: the least and the most that a pod can cost, on cards between these sizes.
+    pub(crate) fn range_of_cards(
+        &self,
+        shape: &Shape,
+        [smallest, largest]: [CardSize; 2],
+    ) -> Option<[Amount; 2]> {
+        let Self::Device { kind, measure: Measure::Cards, model: None } = self else { return None };
+        let demand = shape.devices.iter().find(|demand| demand.kind == *kind);
+        let claims = self.least_of_claims(shape);
+        // A claim for a share is taken to want whole devices, as nothing is known of their size here.
+        let devices = Self::Device { kind: *kind, measure: Measure::Count, model: None }
+            .least_of_claims(shape);
+        Some([
+            claims + demand.map_or(0, |own| least_fraction(own, largest)),
+            WHOLE_CARD * devices + demand.map_or(0, |own| greatest_fraction(own, smallest)),
+        ])
+    }
+
+    /// What the pod asks for of the extended resource that has this very name.
+    fn requested_by_name(&self, shape: &Shape) -> Amount {
+        self.named_amount(&shape.requests)
+    }
+
+    fn named_amount(&self, resources: &Resources) -> Amount {
+        let Self::Device { model: Some(model), .. } = self else { return 0 };
+        resources.get(&model.resource) * if self.is_in_thousandths() { WHOLE_CARD } else { 1 }
+    }
+
     fn asked(&self, shape: &Shape, card_memory: u32) -> Amount {
         match self {
             Self::Plain(name) => shape.requests.get(name),
             Self::Claimed { .. } => 0,
-            Self::Device { model: model @ Some(_), .. } => requested_by_name(shape, model.as_ref()),
+            Self::Device { model: Some(_), .. } => self.requested_by_name(shape),
             Self::Device { kind, measure, model: None } => {
                 let demand = shape.devices.iter().find(|demand| demand.kind == *kind);
                 demand.map_or(0, |demand| match measure {
+                    Measure::Cards => least_fraction(demand, CardSize::default()),
                     Measure::Count => demand.count.into(),
                     Measure::MemoryPercent => percent_asked(demand, card_memory),
-                    _ => measure.of(total_asked(demand, card_memory), card_memory),
+                    _ => measure.of(total_asked(demand, card_memory), CardSize::default()),
                 })
             }
         }
@@ -281,14 +337,14 @@ impl QuotaResource {
             || match self {
                 Self::Plain(name) => shape.requests.get(name) > 0,
                 Self::Claimed { .. } => false,
-                Self::Device { kind, model, .. } => {
+                Self::Device { kind, .. } => {
                     shape.devices.iter().any(|demand| demand.kind == *kind)
-                        || requested_by_name(shape, model.as_ref()) > 0
+                        || self.requested_by_name(shape) > 0
                 }
             }
     }
 
-    /// Whether it counts cards, and the pod asks for parts of them.
+    /// Whether it counts each slice as one, and the pod asks for slices.
     pub(crate) fn counts_slices_of(&self, shape: &Shape) -> bool {
         let mut alternatives = shape.claims.iter().flat_map(|claim| claim.spec.alternatives());
         let claims_shares = alternatives.any(|own| !own.capacities.is_empty());
@@ -308,13 +364,13 @@ impl QuotaResource {
             Self::Claimed { .. } => return 0,
             Self::Device { kind, measure, model } => (*kind, *measure, model.as_ref()),
         };
-        let by_name = model.map_or(0, |model| node.allocatable.get(&model.resource));
+        let by_name = self.named_amount(&node.allocatable);
         if let Some((_, inventory)) = node.inventory(id) {
             let cards =
                 inventory.cards.iter().filter(|card| card.healthy && is_model(&card.model, model));
             let all =
                 |card: &Card| Slice { slots: 1, memory: card.memory, cores: card.cores, marks: 0 };
-            let amounts = cards.map(|card| measure.of(all(card).into(), card.memory));
+            let amounts = cards.map(|card| measure.of(all(card).into(), card.size()));
             return by_name + amounts.sum::<Amount>();
         }
         let cards = described(node, id);
@@ -324,7 +380,7 @@ impl QuotaResource {
         let memory = cards.memory.unwrap_or(u32::from(measure == Measure::MemoryPercent));
         let each = Slice { slots: 1, memory, cores: catalog[id].whole_cores, marks: 0 };
         let count = node.allocatable.get(&catalog[id].count_resource);
-        by_name + count * measure.of(each.into(), memory)
+        by_name + count * measure.of(each.into(), CardSize { slots: 1, memory, cores: each.cores })
     }
 }
 
@@ -345,8 +401,48 @@ fn described(node: &Node, kind: KindId) -> CountedCards {
     node.counted_cards.iter().find(|cards| cards.kind == kind).cloned().unwrap_or_default()
 }
 
-fn requested_by_name(shape: &Shape, model: Option<&ModelFilter>) -> Amount {
-    model.map_or(0, |model| shape.requests.get(&model.resource))
+/// The thousandths of a published device that a claim has.
+pub(crate) fn fraction_of_device(used: &UsedDevice<'_>) -> Amount {
+    let part = |name| {
+        let (taken, all) = used.capacity(name);
+        (WHOLE_CARD * taken).checked_div(all)
+    };
+    part("memory").max(part("cores")).unwrap_or(WHOLE_CARD).clamp(1, WHOLE_CARD)
+}
+
+/// The least that the demand can come to in thousandths, if no card is larger than `largest`.
+///
+/// Slices of several containers can share a card, and then only the sums of each part count.
+fn least_fraction(demand: &Demand, largest: CardSize) -> Amount {
+    if demand.whole {
+        return WHOLE_CARD * Amount::from(demand.count);
+    }
+    let is_lasting = |ask: &&Ask| ask.role == Role::Lasting;
+    let one = |ask: &Ask| Amount::from(ask.count) * fraction_asked(ask, largest);
+    demand.asks.iter().filter(is_lasting).map(one).max().unwrap_or(0).max(1)
+}
+
+/// The most that it can come to, if no card is smaller than `smallest`.
+fn greatest_fraction(demand: &Demand, smallest: CardSize) -> Amount {
+    if demand.whole {
+        return WHOLE_CARD * Amount::from(demand.count);
+    }
+    let each =
+        demand.asks.iter().map(|ask| Amount::from(ask.count) * fraction_asked(ask, smallest));
+    // Slices that share a card are rounded together, which can add one for each but the first.
+    each.sum::<Amount>() + demand.asks.len().saturating_sub(1) as Amount
+}
+
+/// One slice on a card of this size. What is not known of the card counts for nothing.
+fn fraction_asked(ask: &Ask, card: CardSize) -> Amount {
+    match (ask.memory, card.memory) {
+        (Memory::Percent(percent), 0) => WHOLE_CARD * Amount::from(percent.min(100)) / 100,
+        (Memory::Mib(_), 0) => 1,
+        (memory, size) => {
+            let slice = Slice { slots: 1, memory: memory.on(size), cores: ask.cores, marks: 0 };
+            card.fraction(slice.into())
+        }
+    }
 }
 
 /// The pod's peak, as if each container had all its cards in one.

@@ -3,7 +3,7 @@
 use crate::cpu::CpuRejection;
 use crate::device::{CardCheck, CardFilter, CardRejections, KindId};
 pub use crate::dra::{ClaimRejection, Shortfall};
-use crate::model::{Amount, Exclusive, Name, ObjectKey, Taint};
+use crate::model::{Amount, Exclusive, Name, ObjectKey, Taint, WallTime};
 pub use crate::model::{Blocker, ClaimBlocker};
 use crate::quota_resource::{QuotaResource, Unmeasurable};
 
@@ -198,11 +198,9 @@ pub enum Safeguard {
 pub enum Outlook {
     /// Capacity is reserved for it while preempted pods shut down.
     AwaitingEvictions,
-    /// Its gang has waited long, so capacity is reserved for it as other pods end.
-    Reserving {
-        /// Preemption was tried, and would not free enough.
-        preemption_futile: bool,
-    },
+    /// It has waited long, so capacity is reserved for it as other pods end. If preemption was tried,
+    /// this is why that does not help.
+    Reserving(Option<Box<Outlook>>),
     /// Its gang would not fit even if the cluster were empty.
     ExceedsCluster {
         /// The resource that the cluster has too little of.
@@ -215,6 +213,8 @@ pub enum Outlook {
     /// It would not fit even if every pod that it may preempt were gone. There may be a node on
     /// which only a safeguard keeps it from evicting enough.
     PreemptionFutile(Option<(Name, Safeguard)>),
+    /// It could evict pods on this node, but these are within their minimum runtime until then.
+    MinimumRuntime(Name, WallTime),
     /// Preemption would free enough, but this waiting pod or gang could then reclaim the capacity.
     Contested(Other),
 }
@@ -274,6 +274,8 @@ pub enum QuotaProblem {
     GuaranteesExceedCluster {
         /// The resource, as the quota names it.
         resource: Name,
+        /// The two amounts are thousandths of a card.
+        is_in_thousandths: bool,
         /// The sum of the guarantees at the top of the tree.
         guaranteed: Amount,
         /// What all nodes have.

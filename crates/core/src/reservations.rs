@@ -16,19 +16,22 @@ use crate::ledger::Ledger;
 use crate::model::Moment;
 use crate::queue::EntryId;
 
-/// How the reserved capacity is to become free.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How the reserved capacity is to become free. A waiting pod tries them in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Purpose {
+    /// The pods in the way are moved. Only a search has this purpose: the plan that it finds is carried
+    /// out as a preemption.
+    Consolidate,
     /// The pods in the way are evicted. The waiting pods are *nominated* to their nodes.
     Preempt,
-    /// The pods in the way run to their end. Only a gang that has waited long may do this.
+    /// The pods in the way run to their end. Only a pod or gang that has waited long may do this.
     AwaitEnd,
 }
 
 impl Purpose {
     pub fn owner(self, pod: PodId, reservation: ReservationId) -> Owner {
         match self {
-            Self::Preempt => Owner::Nomination(pod, reservation),
+            Self::Consolidate | Self::Preempt => Owner::Nomination(pod, reservation),
             Self::AwaitEnd => Owner::Reservation(pod, reservation),
         }
     }
@@ -39,6 +42,7 @@ pub(crate) struct Reservation {
     pub since: Moment,
     /// The queue entry whose attempt made it. With linked gangs it covers pods of other entries too.
     pub entry: EntryId,
+    pub is_for_gang: bool,
     /// The arrival number of the newest pod that was known when it was made.
     pub last_arrival: u64,
     /// How much longer than usual a pod that is past its grace period is waited for.
@@ -107,8 +111,8 @@ pub(crate) struct Reservations {
     /// Each pod's reservation, and its position among that reservation's holders.
     by_pod: HashMap<PodId, (ReservationId, usize)>,
     by_awaited: HashMap<HolderId, Vec<ReservationId>>,
-    /// There is at most one with [`Purpose::AwaitEnd`], so that little capacity stands idle.
-    awaiting_end: Option<ReservationId>,
+    /// Those with [`Purpose::AwaitEnd`], by their sequence.
+    awaiting_end: BTreeMap<u64, ReservationId>,
     /// The nominations of pods with a required affinity or spread, by their sequence.
     with_pod_rules: BTreeMap<u64, ReservationId>,
     made: u64,
@@ -133,8 +137,9 @@ impl Reservations {
         Some((self.get(id)?.holders[position].1, position))
     }
 
-    pub fn awaiting_end(&self) -> Option<(ReservationId, &Reservation)> {
-        self.awaiting_end.and_then(|id| Some((id, self.get(id)?)))
+    /// The reservations for which pods run to their end, oldest first.
+    pub fn awaiting_end(&self) -> impl Iterator<Item = (ReservationId, &Reservation)> + Clone {
+        self.awaiting_end.values().filter_map(|id| Some((*id, self.get(*id)?)))
     }
 
     pub fn nominations(&self) -> impl Iterator<Item = &Reservation> {
@@ -165,6 +170,7 @@ impl Reservations {
             new;
         self.made += 1;
         let has_pod_rules = holders.iter().any(|holder| holder.class.inter_pod.needs_other_pods());
+        let is_for_gang = holders.iter().any(|holder| holder.class.attributes.gang.is_some());
         let id = self.table.insert_with_key(|id| {
             awaited.iter().for_each(|holder| self.by_awaited.entry(*holder).or_default().push(id));
             let enter = |(position, holder): (usize, Holder)| {
@@ -179,6 +185,7 @@ impl Reservations {
                 purpose,
                 since,
                 entry,
+                is_for_gang,
                 last_arrival,
                 extra_wait,
                 holders,
@@ -187,7 +194,7 @@ impl Reservations {
             }
         });
         if purpose == Purpose::AwaitEnd {
-            self.awaiting_end = Some(id);
+            self.awaiting_end.insert(self.made, id);
         } else if has_pod_rules {
             self.with_pod_rules.insert(self.made, id);
         }
@@ -196,6 +203,7 @@ impl Reservations {
     pub fn release(&mut self, ledger: &mut Ledger, id: ReservationId) -> Option<Reservation> {
         let reservation = self.table.remove(id)?;
         self.with_pod_rules.remove(&reservation.sequence);
+        self.awaiting_end.remove(&reservation.sequence);
         for (pod, holder) in &reservation.holders {
             self.by_pod.remove(pod);
             ledger.retire(*holder);

@@ -14,6 +14,7 @@ use crate::model::{
 };
 use crate::quota::{CapReport, QuotaReport};
 use crate::reason::Reason;
+use crate::usage::UsageCounter;
 
 /// The cluster as the scheduler sees it.
 #[derive(Debug, Default)]
@@ -32,6 +33,8 @@ pub struct Snapshot {
     pub shared_devices: Vec<PublishedDevice>,
     /// The caps on namespaces.
     pub caps: Vec<CapReport>,
+    /// The GPU time of each team and model since this scheduler started.
+    pub usage: Vec<UsageCounter>,
 }
 
 /// A node and what its pods hold.

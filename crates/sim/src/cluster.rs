@@ -63,7 +63,8 @@ impl<'a> Cluster<'a> {
     pub fn new(translator: &'a Translator, mut store: Store, history: History) -> Self {
         let mut cluster = Self {
             translator,
-            scheduler: Scheduler::new(translator.catalog(), translator.settings()),
+            scheduler: Scheduler::new(translator.catalog(), translator.settings())
+                .with_epoch(EPOCH.as_millisecond()),
             auditor: Auditor::new(translator),
             claims: Claims::new(&mut store.objects),
             resource_claims: ResourceClaims::new(
@@ -102,6 +103,7 @@ impl<'a> Cluster<'a> {
     /// Lets everything happen that is due by `now`.
     pub fn advance_to(&mut self, now: Moment) {
         self.now = now;
+        self.scheduler.advance_to(now);
         while let Some(due) = self.timeline.pop_due(now) {
             match due {
                 Due::PodFinishes(pod) => self.finish(pod),
@@ -129,7 +131,11 @@ impl<'a> Cluster<'a> {
                     let victim = self.by_uid[&eviction.uid];
                     let reader = Reader::Namespace(&self.progress[victim].outcome.namespace);
                     self.evict(victim, wording::eviction(reader, &eviction), eviction.grace_period);
-                    Decision::Evict { victim, beneficiary: eviction.beneficiary.key().clone() }
+                    Decision::Evict {
+                        victim,
+                        beneficiary: eviction.beneficiary.key().clone(),
+                        cause: eviction.cause,
+                    }
                 }
                 Action::Nominate { uid, node } => Decision::Nominate(self.by_uid[&uid], node),
                 Action::Reserve { uid, node } => Decision::Reserve(self.by_uid[&uid], node),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use stowage_core::EvictionCause;
 use stowage_core::model::{Name, ObjectKey};
 
 /// One step of the scheduler, after the changes that it had not seen yet.
@@ -39,6 +40,8 @@ pub enum Decision {
         victim: usize,
         /// The pod or gang that needs its capacity.
         beneficiary: ObjectKey,
+        /// What the scheduler says allows it.
+        cause: EvictionCause,
     },
     /// Pods were preempted on this node for the pod. `None` withdraws the nomination.
     Nominate(usize, Option<Name>),

@@ -10,8 +10,8 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::scenario::{
-    Budget, Card, Gang, GroupApi, Kind, Level, MatchPolicy, NamespaceCap, Node, Policy, Protection,
-    Quota, Resource, Scenario, Slice, Term, VOLUME_SIZE, Volume, Workload,
+    Budget, Card, Gang, GroupApi, Kind, Level, MatchPolicy, NamespaceCap, Node, Order, Policy,
+    Protection, Quota, Resource, Scenario, Slice, Term, VOLUME_SIZE, Volume, WHOLE_CARD, Workload,
 };
 
 const TEAMS: [&str; 4] = ["a", "b", "c", "d"];
@@ -113,7 +113,18 @@ impl Generator {
         if self.chance(PERCENT_WITH_CLAIMS) {
             self.use_claims();
         }
+        self.add_queue_policies();
         self.scenario
+    }
+
+    fn add_queue_policies(&mut self) {
+        self.scenario.order = self.pick(&[Order::Age, Order::Age, Order::Fair, Order::Shortest]);
+        self.scenario.has_minimum_runtime = self.chance(20);
+        self.scenario.consolidates = self.chance(40);
+        for quota in 0..self.scenario.quotas.len() {
+            self.scenario.quotas[quota].minimum_runtime =
+                self.chance(10).then(|| self.pick(&[0, 30, 500]));
+        }
     }
 
     /// Leaves out what only a device plugin has: cards that are only counted, CPUs beside the cards,
@@ -215,7 +226,11 @@ impl Generator {
             [&[Cards], &[Cards], &[Cards], &[CardMemory], &[Cpu], &[Cards, Cpu]];
         let (resources, is_tree) = (self.pick(&choices), self.chance(50));
         let cards = self.scenario.nodes.iter().map(|node| node.cards.len() as u32).sum::<u32>();
-        let unit = |resource: Resource| if resource == CardMemory { 8_000 } else { 1 };
+        let unit = |resource: Resource| match resource {
+            Cards => WHOLE_CARD,
+            CardMemory => 8_000,
+            Cpu => 1,
+        };
         let mut parents: BTreeMap<&str, Quota> = BTreeMap::new();
         for team in TEAMS {
             if self.chance(10) {

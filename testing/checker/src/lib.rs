@@ -21,5 +21,5 @@ pub mod trace;
 pub use generate::generate;
 pub use judge::{Coverage, Rule, Violation, judge};
 pub use manifests::to_yaml;
-pub use run::Runner;
+pub use run::{Runner, config};
 pub use shrink::shrink;

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use std::{fs, panic, thread};
 
 use clap::Parser;
-use stowage_checker::{Coverage, Rule, Runner, generate, shrink, to_yaml};
+use stowage_checker::{Coverage, Rule, Runner, config, generate, shrink, to_yaml};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -86,9 +86,9 @@ fn small_example(runner: &Runner, rule: Rule, seed: u64) -> String {
     let scenario = shrink(generate(seed), breaks_rule);
     let violation = runner.check(&scenario).err().map(|own| own.to_string()).unwrap_or_default();
     let events = runner.run(&scenario).map(|trace| trace.to_string()).unwrap_or_default();
-    let policy = format!("{:?}", scenario.policy).to_lowercase();
+    let config = config(&scenario);
     let batches =
         if scenario.batches { " It fails only with many attempts in a step." } else { "" };
-    let header = format!("{violation}\nRun it with --policy {policy}.{batches}\n{events}");
+    let header = format!("{violation}\nRun it with the config {config}.{batches}\n{events}");
     header.lines().map(|line| format!("# {line}\n")).chain([to_yaml(&scenario)]).collect()
 }

@@ -1,19 +1,18 @@
 //! Runs a scenario through the simulator. No other module uses Stowage's code.
 
-use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use stowage_api::config::Config;
 use stowage_api::file::Source;
-use stowage_api::{Translator, profile};
+use stowage_api::{Profile, Translator, profile};
 use stowage_sim::history::{Change, Decision};
 use stowage_sim::manifest::Manifests;
 use stowage_sim::{Failure, Options, Outcome, State, simulate_with};
 
 use crate::judge::{Coverage, Rule, Violation, judge};
 use crate::manifests;
-use crate::scenario::{Policy, Scenario};
+use crate::scenario::{MINIMUM_RUNTIME, Scenario};
 use crate::trace::{Event, Pod, Step, Trace};
 
 /// Far more than any scenario needs: those that end take a few hundred steps at most.
@@ -21,22 +20,28 @@ const MOST_STEPS: u64 = 3_000;
 
 /// Holds what all runs have in common.
 pub struct Runner {
-    translators: BTreeMap<Policy, Translator>,
+    profiles: Vec<Profile>,
+}
+
+/// The config file that the scenario needs.
+pub fn config(scenario: &Scenario) -> String {
+    let [policy, order] = [json!(scenario.policy), json!(scenario.order)]
+        .map(|own| own.as_str().map(str::to_lowercase));
+    let scheduling = json!({
+        "nodePolicy": policy,
+        "devicePolicy": policy,
+        "order": order,
+        "minimumRuntime": if scenario.has_minimum_runtime { MINIMUM_RUNTIME } else { 0 },
+        "consolidation": scenario.consolidates,
+    });
+    json!({"scheduling": scheduling}).to_string()
 }
 
 impl Runner {
     /// Fails only if the built-in profiles cannot be read.
     pub fn new() -> Result<Self, String> {
-        let translator = |policy: Policy| {
-            let (mut config, name) = (Config::default(), format!("{policy:?}").to_lowercase());
-            config.scheduling.node_policy = Some(name.clone());
-            config.scheduling.device_policy = Some(name);
-            let profiles = profile::load(&[], &config).map_err(|error| error.to_string())?;
-            Ok((policy, Translator::new(profiles, &config)?))
-        };
-        let policies = [Policy::Fragmentation, Policy::Binpack, Policy::Spread];
         Ok(Self {
-            translators: policies.into_iter().map(translator).collect::<Result<_, String>>()?,
+            profiles: profile::load(&[], &Config::default()).map_err(|error| error.to_string())?,
         })
     }
 
@@ -57,7 +62,11 @@ impl Runner {
 
         let attempts_per_step = if scenario.batches { 64 } else { 1 };
         let options = Options { attempts_per_step, most_steps: MOST_STEPS, keep_history: true };
-        let translator = &self.translators[&scenario.policy];
+        let config = Source::read("config".to_owned(), config(scenario).as_bytes(), 1 << 20);
+        let config = config
+            .and_then(|source| Config::parse(&source))
+            .map_err(|error| failed(error.to_string()))?;
+        let translator = &Translator::new(self.profiles.clone(), &config).map_err(failed)?;
         let run = AssertUnwindSafe(|| simulate_with(translator, manifests, options));
         let outcome = match catch_unwind(run) {
             Ok(Ok(outcome)) => outcome,
@@ -94,8 +103,8 @@ fn trace(outcome: Outcome) -> Trace {
     };
     let decision = |decision: Decision| match decision {
         Decision::Bind(pod) => Event::Bound(pod),
-        Decision::Evict { victim, beneficiary } => {
-            Event::Evicted(victim, beneficiary.name.to_string())
+        Decision::Evict { victim, beneficiary, cause } => {
+            Event::Evicted(victim, beneficiary.name.to_string(), cause.name())
         }
         Decision::Nominate(pod, node) => Event::Nominated(pod, node.map(|node| node.to_string())),
         Decision::Reserve(pod, node) => Event::Reserved(pod, node.map(|node| node.to_string())),

@@ -22,6 +22,10 @@ parts! {
         pub policy: Policy,
         /// Decide many pods in one step, as the live scheduler does.
         pub batches: bool,
+        pub order: Order,
+        /// The config has [`MINIMUM_RUNTIME`].
+        pub has_minimum_runtime: bool,
+        pub consolidates: bool,
         pub nodes: Vec<Node>,
         pub quotas: Vec<Quota>,
         /// They are written as Volcano's queues.
@@ -66,6 +70,7 @@ parts! {
         pub min: BTreeMap<Resource, u64>,
         pub max: BTreeMap<Resource, u64>,
         pub does_not_lend: bool,
+        pub minimum_runtime: Option<u64>,
     }
 
     /// A ResourceQuota on card memory.
@@ -153,6 +158,8 @@ macro_rules! choices {
 
 choices! {
     pub enum Policy { #[default] Fragmentation, Binpack, Spread }
+    pub enum Order { #[default] Age, Fair, Shortest }
+    /// Cards are counted in thousandths.
     pub enum Resource { #[default] Cards, CardMemory, Cpu }
     pub enum MatchPolicy { #[default] OnceSatisfied, WaitingAndRunning, OnlyWaiting }
     /// With Volcano's or KAI's group, a rack is known by its zone too.
@@ -173,6 +180,9 @@ choices! {
 
 /// The size of every volume, in GiB.
 pub const VOLUME_SIZE: u32 = 10;
+/// In seconds.
+pub const MINIMUM_RUNTIME: u64 = 120;
+pub const WHOLE_CARD: u64 = 1000;
 /// How many pods can share a card.
 pub const SLOTS_PER_CARD: usize = 3;
 

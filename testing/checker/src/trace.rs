@@ -49,8 +49,8 @@ pub enum Event {
     ObjectChanged,
     /// The pod was bound.
     Bound(usize),
-    /// The pod was evicted for the pod or gang with this name.
-    Evicted(usize, String),
+    /// The pod was evicted for the pod or gang with this name, and this is the cause that was given.
+    Evicted(usize, String, &'static str),
     /// Pods were preempted on this node for the pod, or that no longer holds.
     Nominated(usize, Option<String>),
     /// Capacity on this node is reserved for the pod as others end, or that no longer holds.
@@ -70,8 +70,8 @@ impl fmt::Display for Trace {
             Event::Bound(pod) => {
                 Some(format!("bind {} to {}", name(pod), or_none(&self.pods[*pod].node)))
             }
-            Event::Evicted(pod, beneficiary) => {
-                Some(format!("evict {} for {beneficiary}", name(pod)))
+            Event::Evicted(pod, beneficiary, cause) => {
+                Some(format!("evict {} for {beneficiary} ({cause})", name(pod)))
             }
             Event::Nominated(pod, node) => {
                 Some(format!("nominate {} to {}", name(pod), or_none(node)))

@@ -19,7 +19,7 @@ fn check(seeds: Range<u64>) {
     }
     let counts = [total.gang_binds, total.evictions, total.reclaims, total.reservations];
     assert!(
-        counts.iter().all(|count| *count >= 40),
+        counts.iter().all(|count| *count >= 40) && total.for_share >= 5 && total.moves >= 5,
         "too little happened to prove anything: {total}"
     );
 }
@@ -101,7 +101,15 @@ fn the_judge_notices_victims_that_a_budget_protects() {
         };
         scenario.budgets = scenario.workloads.iter().map(budget).collect();
     });
-    assert_eq!(broken, [Rule::VictimUnprotected].into());
+    assert!(broken.contains(&Rule::VictimUnprotected), "{broken:?}");
+}
+
+#[test]
+fn the_judge_notices_a_minimum_runtime_and_moves_that_the_scheduler_was_not_told_of() {
+    let broken = rules_broken_by(|scenario, _| {
+        (scenario.has_minimum_runtime, scenario.consolidates) = (true, false)
+    });
+    assert_eq!(broken, [Rule::VictimUnprotected, Rule::MoveIsSafe].into());
 }
 
 #[test]

@@ -8,6 +8,7 @@ pub mod record;
 pub mod register;
 pub mod reservation;
 pub mod usage;
+pub mod usage_record;
 
 /// A boolean as Go reads one.
 pub fn boolean(text: &str) -> Option<bool> {

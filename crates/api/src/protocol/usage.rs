@@ -1,6 +1,9 @@
 //! What containers really use of their slices, as the agent writes it on its Lease.
 
 use serde::{Deserialize, Serialize};
+use stowage_core::Event;
+use stowage_core::model::Name;
+use stowage_core::usage::CardActivity;
 
 /// The Lease's annotation. It is absent while no container has a limiter.
 pub const KEY: &str = "stowage.dev/usage";
@@ -36,6 +39,17 @@ struct Report<T> {
 pub fn write(slices: &[Usage]) -> Option<String> {
     let slices = &slices[..slices.len().min(MAX_ENTRIES)];
     serde_json::to_string(&Report { version: VERSION, slices }).ok().filter(|_| !slices.is_empty())
+}
+
+/// The event for a node's report. One that is absent or cannot be read measures nothing.
+pub fn event(node: Name, report: Option<&str>) -> Event {
+    let slices = report.and_then(|text| parse(text).ok()).unwrap_or_default();
+    let activity = |own: Usage| CardActivity {
+        pod: own.pod.into(),
+        card: own.card.into(),
+        percent: own.cores,
+    };
+    Event::Activity(node, slices.into_iter().take(MAX_ENTRIES).map(activity).collect())
 }
 
 /// Reads the annotation's value.

@@ -9,6 +9,7 @@ mod gang;
 mod inter_pod;
 mod kai;
 mod layout;
+mod minimum_runtime;
 mod network;
 mod node;
 mod pod;
@@ -19,6 +20,7 @@ mod record;
 mod resources;
 pub mod selector;
 mod storage;
+mod workload;
 
 use std::collections::HashMap;
 
@@ -38,6 +40,7 @@ pub(crate) use kai::QUEUE as KAI_QUEUE;
 pub use layout::layout;
 pub use network::switch;
 pub use quota::quota_id;
+pub(crate) use quota::quota_resource;
 pub use resources::pod_requests;
 
 use crate::cel_selector::Selectors;
@@ -87,11 +90,7 @@ impl Translator {
             catalog: Catalog(profiles.iter().map(Profile::kind).collect()),
             owners: devices::owners(&profiles),
             profiles,
-            settings: Settings {
-                preempt: scheduling.preemption,
-                reclaim: scheduling.reclaim,
-                reserve_after: scheduling.reserve_after,
-            },
+            settings: scheduling.settings(),
             node_policy: policy::node_policy(
                 scheduling.node_policy.as_deref().unwrap_or(policy::DEFAULT),
             )?,
@@ -200,7 +199,14 @@ impl Translator {
             Object::PriorityClass(own) => {
                 let (value, never_preempts) =
                     (own.value.min(HIGHEST_USER_PRIORITY), &*own.preemption_policy == "Never");
-                Event::PriorityClass(name, Some(PriorityClass { value, never_preempts }))
+                Event::PriorityClass(
+                    name,
+                    Some(PriorityClass {
+                        value,
+                        never_preempts,
+                        toleration: minimum_runtime::of_priority_class(own),
+                    }),
+                )
             }
             Object::Network(api, own) => {
                 Event::Network(network::network_id(*api, &name), Some(network::network(*api, own)))

@@ -13,8 +13,8 @@ use stowage_core::model::{
 use stowage_core::reason::Blocker;
 
 use super::{
-    Context, Translator, cpus, dra, gang, inter_pod, kai, node, policy, queue, quota, resources,
-    selector, storage,
+    Context, Translator, cpus, dra, gang, inter_pod, kai, minimum_runtime, node, policy, queue,
+    quota, resources, selector, storage, workload,
 };
 use crate::objects::{self, Pod};
 use crate::protocol::reservation;
@@ -61,6 +61,8 @@ impl Translator {
             attributes: self.attributes(pod, member.gang),
             gang_spec: member.spec,
             membership: member.membership,
+            workload: self.settings.consolidate.then(|| workload::id(meta)).flatten(),
+            created_at: meta.creation_timestamp.map(Timestamp::as_millisecond),
             ..model::Pod::default()
         };
         if &*pod.status.phase == "Succeeded" && own.attributes.gang.is_some() {
@@ -106,7 +108,7 @@ impl Translator {
         let mut plain = pod.clone();
         let spec = &mut plain.spec;
         (spec.affinity, spec.tolerations, spec.node_selector) = Default::default();
-        self.bound(&plain, context, shape)
+        Bound { is_movable: false, ..self.bound(&plain, context, shape) }
     }
 
     fn attributes(&self, pod: &Pod, gang: Option<ObjectKey>) -> SchedulingAttributes {
@@ -122,6 +124,7 @@ impl Translator {
             is_system: priority >= SYSTEM_PRIORITY
                 && self.system_namespaces.contains(&meta.namespace.0),
             protection: protection(pod),
+            cooldown: minimum_runtime::of_pod(meta),
             quota: quota::named_by(meta).or(queue.quota),
             default_quota: queue.default_quota,
             gang,
@@ -136,7 +139,6 @@ impl Translator {
     }
 
     fn pending(&self, pod: &Pod, context: Context, shape: &mut Shape) -> Result<PodState, Blocker> {
-        let spec = &pod.spec;
         gates(pod).map_or(Ok(()), Err)?;
         shape.requests =
             resources::pod_requests(pod).map_err(|cause| Blocker::Invalid(cause.into()))?;
@@ -148,17 +150,22 @@ impl Translator {
         shape.cpus = cpus::demand(&pod.metadata, &shape.requests)
             .map_err(|cause| Blocker::Invalid(cause.into()))?;
         shape.exclusives = exclusives(pod);
+        self.read_placement_rules(pod, shape);
+        let nominated = pod.status.nominated_node_name.filled();
+        Ok(PodState::Pending { nominated, reserved: reservation::node_of(pod) })
+    }
+
+    /// Which nodes the pod may use, and which of them it prefers.
+    fn read_placement_rules(&self, pod: &Pod, shape: &mut Shape) {
         read_reach(pod, shape);
         shape.node_selector.0.extend_from_slice(&self.pool.0);
-        if let Some(affinity) = spec.affinity.as_ref().map(|affinity| &affinity.node_affinity) {
+        if let Some(affinity) = pod.spec.affinity.as_ref().map(|affinity| &affinity.node_affinity) {
             let wishes = affinity.preferred.iter();
             shape.preferred_nodes =
                 wishes.map(|w| (w.weight.into(), selector::node_term(&w.preference))).collect();
         }
         let own_policy = pod.metadata.annotations.get(keys::NODE_POLICY).map(policy::node_policy);
         shape.node_policy = own_policy.and_then(Result::ok).unwrap_or(self.node_policy);
-        let nominated = pod.status.nominated_node_name.filled();
-        Ok(PodState::Pending { nominated, reserved: reservation::node_of(pod) })
     }
 
     fn bound(&self, pod: &Pod, context: Context, shape: &mut Shape) -> Bound {
@@ -169,7 +176,10 @@ impl Translator {
         cpus::round_up_for_sidecars(pod, &mut shape.requests);
         shape.cpus = cpus::demand(&pod.metadata, &shape.requests).unwrap_or_default();
         shape.exclusives = exclusives(pod);
-        if !(shape.devices.is_empty() && pod.spec.resource_claims.is_empty()) {
+        let is_movable = self.settings.consolidate && context.ours && workload::is_movable(pod);
+        if is_movable {
+            self.read_placement_rules(pod, shape);
+        } else if !(shape.devices.is_empty() && pod.spec.resource_claims.is_empty()) {
             // Running pods teach a new scheduler which cards are scarce.
             read_reach(pod, shape);
         }
@@ -188,6 +198,8 @@ impl Translator {
             initialised: is_initialised(pod),
             stuck_at: pod.metadata.deletion_timestamp.map(|time| after(time, STUCK_AFTER)),
             ends_by,
+            started_at: pod.status.start_time.map(Timestamp::as_millisecond),
+            is_movable,
         }
     }
 }

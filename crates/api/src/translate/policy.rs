@@ -1,5 +1,6 @@
 //! The names of policies, in flags, config and pod annotations.
 
+use stowage_core::Order;
 use stowage_core::device::{CardKey, CardPolicy, Weights};
 use stowage_core::model::NodePolicy;
 
@@ -16,6 +17,12 @@ pub fn node_policy(name: &str) -> Result<NodePolicy, String> {
         "spread" => Ok(NodePolicy::Spread),
         _ => Err(format!("the node policy {name:?} is not fragmentation, binpack or spread")),
     }
+}
+
+/// Reads an order of the queue.
+pub fn order(name: &str) -> Result<Order, String> {
+    let found = Order::ALL.into_iter().find(|order| order.name().eq_ignore_ascii_case(name.trim()));
+    found.ok_or_else(|| format!("{name:?} is not age, fair or shortest"))
 }
 
 /// Reads a policy for the choice of card: one name, or several in order of importance.

@@ -6,7 +6,7 @@
 use stowage_core::model::{Amount, MemberSettings, Name};
 use stowage_core::quota::{ElasticQuota, QuotaAmount, QuotaProblem, UNLIMITED};
 
-use super::{Translator, kai, quota};
+use super::{Translator, kai, minimum_runtime, quota};
 use crate::objects::{Meta, Pod, Queue, QueueApi, QueueResource, QueueSpec};
 use crate::{keys, limits, peers};
 
@@ -84,6 +84,9 @@ impl Translator {
             QueueApi::Volcano => self.read_volcano(queue, &mut quota),
             QueueApi::Kai => self.read_kai(spec, &mut quota),
         };
+        let read = read
+            .and_then(|()| minimum_runtime::of_queue(queue))
+            .map(|own| quota.minimum_runtime = own);
         let state = &*queue.status.state;
         quota.problem = match read {
             Err(cause) => Some(QuotaProblem::Unreadable(cause.into())),
@@ -161,7 +164,12 @@ impl Translator {
     }
 
     fn amount_of(&self, name: &str, amount: Amount) -> QuotaAmount {
-        QuotaAmount { name: name.into(), resource: self.resource(name), amount, resembles: None }
+        QuotaAmount {
+            name: name.into(),
+            resource: quota::quota_resource(&self.profiles, name),
+            amount,
+            resembles: None,
+        }
     }
 }
 
@@ -171,8 +179,6 @@ fn unread_field(api: QueueApi, spec: &QueueSpec) -> Option<&'static str> {
     let fields = [
         ("priority", spec.priority.is_some_and(|own| own != usual_priority)),
         ("dequeueStrategy: fifo", &*spec.dequeue_strategy == "fifo"),
-        ("preemptMinRuntime", !spec.preempt_min_runtime.is_empty()),
-        ("reclaimMinRuntime", !spec.reclaim_min_runtime.is_empty()),
     ];
     fields.into_iter().find_map(|(field, is_set)| is_set.then_some(field))
 }

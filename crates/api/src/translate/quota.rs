@@ -7,8 +7,9 @@ use stowage_core::quota::{
     QuotaResource, Scope,
 };
 
-use super::{Translator, selector};
+use super::{Translator, minimum_runtime, selector};
 use crate::objects::{self, Meta, ObjectKind, QuotaApi, ResourceQuota, Text, TextMap};
+use crate::profile::Profile;
 use crate::protocol::koordinator;
 use crate::quantity::{self, Quantity};
 use crate::request::mebibytes;
@@ -130,6 +131,7 @@ impl Translator {
             let malformed = |_| format!("{NAMESPACES} is not a JSON list of namespaces");
             serde_json::from_str::<Vec<Name>>(list).map_err(malformed)?;
         }
+        quota.minimum_runtime = minimum_runtime::of_quota(&object.metadata)?;
         quota.min = self.quota_amounts(&object.spec.min)?;
         quota.max = self.quota_amounts(&object.spec.max)?;
         if object.metadata.labels.get(LENDS) == Some("false") {
@@ -149,7 +151,7 @@ impl Translator {
         let caps = quota.spec.hard.iter().filter_map(|(key, text)| {
             let cap = self.quota_amount(key.strip_prefix("limits.")?, text).ok()?;
             let is_share =
-                matches!(cap.resource, QuotaResource::Device { measure, .. } if measure != Measure::Count);
+                matches!(cap.resource, QuotaResource::Device { measure, .. } if !matches!(measure, Measure::Cards | Measure::Count));
             is_share.then_some(cap)
         });
         Some(NamespaceCap { max: caps.collect(), scopes: scopes(quota)? })
@@ -162,18 +164,20 @@ impl Translator {
     }
 
     fn quota_amount(&self, name: &str, text: &str) -> Result<QuotaAmount, String> {
-        let resource = self.resource(name);
+        let resource = quota_resource(&self.profiles, name);
         let amount = match resource {
             QuotaResource::Device { kind, measure: Measure::Memory, .. } => Quantity::parse(text)
                 .map(|quantity| match name {
                     koordinator::MEMORY => quantity::ceil_div(quantity.units(), 1 << 20),
                     _ => mebibytes(&self.profiles[kind.0], quantity),
                 }),
+            QuotaResource::Device { measure: Measure::Cards, .. } => quantity::thousandths(text),
             _ => quantity::amount(name, text),
         };
         let amount = amount.map_err(|error| format!("{name}: {error}"))?;
         let resembles = self.lookalike(name, &resource).filter(|other| other != name);
-        let resembles = resembles.map(|other| (other.as_str().into(), self.resource(&other)));
+        let resembles =
+            resembles.map(|other| (other.as_str().into(), quota_resource(&self.profiles, &other)));
         Ok(QuotaAmount { name: name.into(), resource, amount, resembles })
     }
 
@@ -197,39 +201,39 @@ impl Translator {
             }
         }
     }
+}
 
-    /// A device's resource may be followed by a dot and a model: `example.com/gpu.X100`.
-    pub(super) fn resource(&self, name: &str) -> QuotaResource {
-        if let Some((class, counted)) = name.split_once(keys::DEVICE_CLASS_QUOTA) {
-            let capacity = (counted != "devices").then(|| counted.into());
-            return QuotaResource::Claimed { class: class.into(), capacity };
-        }
-        let matching = self.profiles.iter().enumerate().flat_map(|(kind, profile)| {
-            let names = &profile.resources;
-            let borrowed = |name| names.koordinator.then_some(name);
-            let volcano = |name| names.volcano_and_kai.then_some(name);
-            let measures = [
-                (Some(&*names.count), Measure::Count),
-                (names.memory.as_deref(), Measure::Memory),
-                (names.cores.as_deref(), Measure::Cores),
-                (names.memory_percent.as_deref(), Measure::MemoryPercent),
-                (volcano(peers::VOLCANO_COUNT), Measure::Count),
-                (volcano(peers::VOLCANO_MEMORY), Measure::Memory),
-                (volcano(peers::VOLCANO_CORES), Measure::Cores),
-                (borrowed(koordinator::SHARED), Measure::Count),
-                (borrowed(koordinator::MEMORY), Measure::Memory),
-                (borrowed(koordinator::RATIO), Measure::MemoryPercent),
-                (borrowed(koordinator::GPU), Measure::MemoryPercent),
-                (borrowed(koordinator::CORES), Measure::Cores),
-            ];
-            measures.into_iter().filter_map(move |(prefix, measure)| {
-                let rest = name.strip_prefix(prefix?)?;
-                let words = if rest.is_empty() { None } else { Some(rest.strip_prefix('.')?) };
-                let model = words.map(|it| ModelFilter { words: it.into(), resource: name.into() });
-                Some((rest.len(), QuotaResource::Device { kind: KindId(kind), measure, model }))
-            })
-        });
-        let closest = matching.min_by_key(|(unmatched, _)| *unmatched);
-        closest.map_or_else(|| QuotaResource::Plain(name.into()), |(_, resource)| resource)
+/// A device's resource may be followed by a dot and a model: `example.com/gpu.X100`.
+pub(crate) fn quota_resource(profiles: &[Profile], name: &str) -> QuotaResource {
+    if let Some((class, counted)) = name.split_once(keys::DEVICE_CLASS_QUOTA) {
+        let capacity = (counted != "devices").then(|| counted.into());
+        return QuotaResource::Claimed { class: class.into(), capacity };
     }
+    let matching = profiles.iter().enumerate().flat_map(|(kind, profile)| {
+        let names = &profile.resources;
+        let borrowed = |name| names.koordinator.then_some(name);
+        let volcano = |name| names.volcano_and_kai.then_some(name);
+        let measures = [
+            (Some(&*names.count), Measure::Cards),
+            (names.memory.as_deref(), Measure::Memory),
+            (names.cores.as_deref(), Measure::Cores),
+            (names.memory_percent.as_deref(), Measure::MemoryPercent),
+            (volcano(peers::VOLCANO_COUNT), Measure::Count),
+            (volcano(peers::VOLCANO_MEMORY), Measure::Memory),
+            (volcano(peers::VOLCANO_CORES), Measure::Cores),
+            (borrowed(koordinator::SHARED), Measure::Count),
+            (borrowed(koordinator::MEMORY), Measure::Memory),
+            (borrowed(koordinator::RATIO), Measure::MemoryPercent),
+            (borrowed(koordinator::GPU), Measure::MemoryPercent),
+            (borrowed(koordinator::CORES), Measure::Cores),
+        ];
+        measures.into_iter().filter_map(move |(prefix, measure)| {
+            let rest = name.strip_prefix(prefix?)?;
+            let words = if rest.is_empty() { None } else { Some(rest.strip_prefix('.')?) };
+            let model = words.map(|it| ModelFilter { words: it.into(), resource: name.into() });
+            Some((rest.len(), QuotaResource::Device { kind: KindId(kind), measure, model }))
+        })
+    });
+    let closest = matching.min_by_key(|(unmatched, _)| *unmatched);
+    closest.map_or_else(|| QuotaResource::Plain(name.into()), |(_, resource)| resource)
 }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use stowage_core::model::Amount;
+use jiff::Timestamp;
+use stowage_core::model::{Amount, WallTime};
 
 use crate::profile::Profile;
 use crate::protocol::koordinator;
@@ -54,6 +55,9 @@ pub fn quota_amount(profiles: &[Profile], resource: &str, value: Amount) -> Stri
     if let Some((_, name)) = resource.split_once(crate::keys::DEVICE_CLASS_QUOTA) {
         return super::capacity(name, value.saturating_mul(1000));
     }
+    if crate::translate::quota_resource(profiles, resource).is_in_thousandths() {
+        return cards(value);
+    }
     let mut memories = profiles.iter().filter_map(|profile| profile.resources.memory.as_deref());
     let is_named = |memory: &str| {
         resource
@@ -62,6 +66,19 @@ pub fn quota_amount(profiles: &[Profile], resource: &str, value: Amount) -> Stri
     };
     let is_memory = memories.any(is_named) || resource == koordinator::MEMORY;
     amount(resource, value) + if is_memory { " MiB" } else { "" }
+}
+
+/// Thousandths of a card, as `4` or `0.25`.
+pub fn cards(thousandths: Amount) -> String {
+    let (sign, size) = (if thousandths < 0 { "-" } else { "" }, thousandths.saturating_abs());
+    let decimals = format!(".{:03}", size % 1000);
+    format!("{sign}{}{}", Figure(size / 1000), decimals.trim_end_matches('0').trim_end_matches('.'))
+}
+
+/// A wall time, to the second at or after it.
+pub fn time(at: WallTime) -> String {
+    let second = at.saturating_add(999).div_euclid(1000);
+    format!("{:.0}", Timestamp::from_second(second).unwrap_or(Timestamp::MAX))
 }
 
 /// "a", "a and b", "a, b, c and 7 more".

@@ -11,15 +11,15 @@ mod pod;
 mod quota;
 mod reader;
 
-use stowage_core::Eviction;
 use stowage_core::quota::{Measure, QuotaResource};
 use stowage_core::reason::{
     Blocker, Cause, ClaimProblem, GangWait, Other, Outlook, Reason, Safeguard,
 };
+use stowage_core::{Eviction, EvictionCause};
 
 pub use advice::{remedy, restate, settings, taint};
 pub use claims::capacity;
-pub use figure::{Figure, amount, counted, listed, quota_amount};
+pub use figure::{Figure, amount, cards, counted, listed, quota_amount, time};
 pub use gang::{gang_level, switch_problem};
 pub use nodes::verdict;
 pub use pod::{needs, placement};
@@ -51,8 +51,13 @@ pub(crate) fn describe_to(reader: Reader<'_>, profiles: &[Profile], reason: &Rea
 
 /// A key that stays the same while only the figures of a reason move.
 pub fn gist(reason: &Reason) -> String {
-    let outlook = reason.outlook.as_ref().map(std::mem::discriminant);
-    format!("{} {outlook:?}", cause_gist(&reason.cause))
+    let inner =
+        if let Some(Outlook::Reserving(why)) = &reason.outlook { why.as_deref() } else { None };
+    let outlooks = [reason.outlook.as_ref(), inner].map(|own| match own {
+        Some(Outlook::MinimumRuntime(_, until)) => until.to_string(),
+        other => format!("{:?}", other.map(std::mem::discriminant)),
+    });
+    format!("{} {outlooks:?}", cause_gist(&reason.cause))
 }
 
 fn cause_gist(cause: &Cause) -> String {
@@ -74,13 +79,23 @@ fn cause_gist(cause: &Cause) -> String {
 }
 
 /// Why a pod is evicted.
-pub fn eviction(reader: Reader<'_>, Eviction { beneficiary, reclaimed, .. }: &Eviction) -> String {
-    let why = if *reclaimed {
-        "whose quota takes back what it lent"
-    } else {
-        "which has a higher priority"
-    };
-    format!("preempted by {}, {why}", printable(&reader.name(beneficiary)))
+pub fn eviction(reader: Reader<'_>, Eviction { beneficiary, cause, .. }: &Eviction) -> String {
+    let other = reader.name(beneficiary);
+    let other = printable(&other);
+    match cause {
+        EvictionCause::Priority => format!("preempted by {other}, which has a higher priority"),
+        EvictionCause::Reclaim => {
+            format!("preempted by {other}, whose quota takes back what it lent")
+        }
+        EvictionCause::Share => {
+            format!(
+                "preempted by {other}, whose quota has less than its share of the cluster while this one has more"
+            )
+        }
+        EvictionCause::Consolidation => {
+            format!("moved so that {other} fits; another place is reserved for its replacement")
+        }
+    }
 }
 
 fn cause(reader: Reader<'_>, profiles: &[Profile], own: &Cause) -> String {
@@ -139,8 +154,14 @@ fn outlook(reader: Reader<'_>, profiles: &[Profile], outlook: &Outlook) -> Strin
         Outlook::AwaitingEvictions => {
             "capacity is reserved for it while preempted pods shut down".to_owned()
         }
-        Outlook::Reserving { preemption_futile: false } => RESERVING.to_owned(),
-        Outlook::Reserving { preemption_futile: true } => format!("{FUTILE}; {RESERVING}"),
+        Outlook::Reserving(None) => RESERVING.to_owned(),
+        Outlook::Reserving(Some(why)) => {
+            format!("{}; {RESERVING}", self::outlook(reader, profiles, why))
+        }
+        Outlook::MinimumRuntime(node, until) => format!(
+            "the pods that it could evict on {node} are within their minimum runtime until {}",
+            time(*until)
+        ),
         Outlook::PreemptionFutile(None) => FUTILE.to_owned(),
         Outlook::PreemptionFutile(Some((node, safeguard))) => {
             let safeguard = match safeguard {

@@ -3,7 +3,7 @@
 use stowage_core::quota::{QuotaProblem, Unmeasurable};
 use stowage_core::reason::{ClosedQuota, QuotaBound, QuotaRejection};
 
-use super::{amount, quota_amount};
+use super::{amount, cards, quota_amount};
 use crate::keys;
 use crate::objects::{ObjectKind, QueueApi};
 use crate::profile::Profile;
@@ -27,11 +27,13 @@ pub fn quota_problem(problem: &QuotaProblem) -> String {
         QuotaProblem::NotRead(field) => format!("its {field} is not supported, and has no effect"),
         QuotaProblem::OpenToNobody(cause) => format!("{cause}, so it opens the quota to nobody"),
         QuotaProblem::NoNodeHas(resource) => format!("no node has {resource}"),
-        QuotaProblem::GuaranteesExceedCluster { resource, guaranteed, has } => format!(
-            "the quotas' mins of {resource} add up to {}, and the cluster has {}",
-            amount(resource, *guaranteed),
-            amount(resource, *has)
-        ),
+        QuotaProblem::GuaranteesExceedCluster { resource, is_in_thousandths, guaranteed, has } => {
+            let figure = |own| if *is_in_thousandths { cards(own) } else { amount(resource, own) };
+            let (guaranteed, has) = (figure(*guaranteed), figure(*has));
+            format!(
+                "the quotas' mins of {resource} add up to {guaranteed}, and the cluster has {has}"
+            )
+        }
     }
 }
 

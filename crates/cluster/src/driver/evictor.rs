@@ -54,9 +54,9 @@ impl Evictor {
         }
         info!(pod = %pod.key, "evicting: {}", wording::eviction(Reader::Administrator, eviction));
         let message = wording::eviction(Reader::Namespace(&pod.key.namespace), eviction);
-        let Eviction { beneficiary, reclaimed, grace_period, .. } = eviction.clone();
+        let Eviction { beneficiary, cause, grace_period, .. } = eviction.clone();
         let for_gang = matches!(beneficiary, Other::Gang(_));
-        let progress = PodProgress::Evicted { reclaimed, for_gang };
+        let progress = PodProgress::Evicted { cause, for_gang };
         let victim = Victim { pod, message, has_condition: false, grace_period, progress };
         self.victims.insert(eviction.uid.clone(), victim);
         handle.enqueue(Job::Evict(eviction.uid.clone()));

@@ -46,7 +46,8 @@ impl Handle {
     pub(super) fn new(config: DriverConfig, reporter: Reporter) -> Self {
         let DriverConfig { translator, scheduler_names, identity, epoch } = config;
         Self {
-            core: Scheduler::new(translator.catalog(), translator.settings()),
+            core: Scheduler::new(translator.catalog(), translator.settings())
+                .with_epoch(epoch.as_millisecond()),
             core_generation: 0,
             translator,
             scheduler_names,

@@ -39,6 +39,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stowage_api::Translator;
 use stowage_api::objects::{Lease, ObjectKind};
+use stowage_api::protocol::usage;
 use stowage_core::model::{Moment, Name};
 use stowage_core::observer::Observer;
 use stowage_core::{Backlog, Scheduler};
@@ -143,7 +144,7 @@ impl<F: FrontEnd> Driver<F> {
 
     /// Takes in an event from the list or watch of one kind.
     pub fn observe(&mut self, kind: ObjectKind, event: WatchEvent, now: Now) {
-        self.handle.set_time(now);
+        self.set_time(now);
         let mut handlers = WatchHandlers {
             is_leading: self.takeover.is_leading(),
             is_placing: self.takeover.is_placing(),
@@ -167,7 +168,20 @@ impl<F: FrontEnd> Driver<F> {
 
     /// Takes in an event from the list or watch of the node agents' Leases.
     pub fn observe_lease(&mut self, event: WatchEvent<Lease>, now: Now) {
-        self.handle.set_time(now);
+        self.set_time(now);
+        let report = match &event {
+            WatchEvent::Present(Lease { metadata, .. }) => {
+                Some((metadata, metadata.annotations.get(usage::KEY)))
+            }
+            WatchEvent::Deleted(metadata) => Some((&**metadata, None)),
+            _ => None,
+        };
+        if let Some((node, report)) =
+            report.and_then(|(lease, report)| Some((node_of_lease(lease)?, report)))
+        {
+            // No quota's status depends on this, so it need not go through the handle.
+            self.handle.core_mut().handle(usage::event(node, report));
+        }
         self.nodes.observe_lease(event, &self.binder, &mut self.handle);
     }
 
@@ -215,7 +229,7 @@ impl<F: FrontEnd> Driver<F> {
     /// Decides what is due, and returns the requests that may be sent now. Call it after every
     /// batch of watch events and replies, and at [`Self::next_wake`].
     pub fn poll(&mut self, now: Now) -> Vec<Request> {
-        self.handle.set_time(now);
+        self.set_time(now);
         self.nodes.expire_agents(&self.binder, &mut self.handle);
         let mut requests = Vec::new();
         if !self.takeover.is_leading() {
@@ -343,6 +357,14 @@ impl<F: FrontEnd> Driver<F> {
             + self.group_status.footprint()
             + self.quota_status.footprint()
             + self.problems.footprint()
+    }
+
+    /// The core counts what the teams hold as time passes, so its time stands still until it knows all pods.
+    fn set_time(&mut self, now: Now) {
+        self.handle.set_time(now);
+        if self.informer.is_synced() {
+            self.handle.core_mut().advance_to(now.moment);
+        }
     }
 
     /// Runs one job. `None` means that it has nothing to do until it is enqueued again.

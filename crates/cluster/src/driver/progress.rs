@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use stowage_core::Backlog;
+use stowage_core::EvictionCause;
 use stowage_core::model::{Moment, Name};
 use stowage_core::reason::Reason;
 
@@ -45,8 +46,8 @@ pub enum PodProgress {
     NoLongerPending,
     /// The pod was running, and has been evicted.
     Evicted {
-        /// It made way for a quota's guarantee, rather than for a higher priority.
-        reclaimed: bool,
+        /// What allowed that.
+        cause: EvictionCause,
         /// It made way for a gang.
         for_gang: bool,
     },

@@ -16,7 +16,7 @@ pub(super) fn milestone(progress: PodProgress) -> Milestone {
         PodProgress::BindFailed(_) => Milestone::Refused,
         PodProgress::Bound => Milestone::Bound,
         PodProgress::NoLongerPending => Milestone::Gone,
-        PodProgress::Evicted { reclaimed, for_gang } => Milestone::Evicted { reclaimed, for_gang },
+        PodProgress::Evicted { cause, for_gang } => Milestone::Evicted { cause, for_gang },
     }
 }
 

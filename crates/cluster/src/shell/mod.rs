@@ -13,11 +13,13 @@ mod metrics;
 mod requests;
 mod sender;
 mod shadow;
+mod usage_store;
 
 use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use stowage_api::Translator;
@@ -31,7 +33,7 @@ use stowage_server::{MetricsAccess, Server};
 use tokio::runtime::{self, Builder};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinError;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tracing::{info, warn};
 
 pub use self::console::ConsoleOptions;
@@ -41,6 +43,7 @@ use self::health::Health;
 use self::lease::{Elector, Lost};
 use self::sender::RequestSender;
 use self::shadow::Shadow;
+use self::usage_store::UsageStore;
 use crate::protocol::{Outcome, WatchEvent};
 use crate::{Driver, DriverConfig, Extender, FrontEnd, Handover, Liveness, Request, Scheduling};
 
@@ -49,6 +52,8 @@ const INPUT_CAPACITY: usize = 512;
 /// How often other tasks may be polled between two polls of the driver: enough to fill its inputs.
 const TASK_POLLS: u32 = 4 * INPUT_CAPACITY as u32;
 const SIDE_THREADS: usize = 2;
+/// How long storing the teams' GPU time may delay the next leader.
+const LAST_WRITE_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What the scheduler and the extender both need to know.
 #[derive(Clone, Debug)]
@@ -121,7 +126,16 @@ pub fn run_scheduler<S: Future<Output = ()>>(
         let front_end = Scheduling::default();
         let Process { mut event_loop, channel, side_api, identity } =
             Process::start(front_end, "scheduler", translator, &options, side).await?;
-        side.spawn(console.start(channel)).await??;
+        side.spawn(console.start(channel.clone())).await??;
+        let first_name = options.scheduler_names.first().cloned().unwrap_or_default();
+        let lease = lease_key(
+            options.election.clone().unwrap_or(Election { name: first_name, namespace: None }),
+        );
+        let usage = UsageStore::new(side_api.clone(), lease, event_loop.health.clone());
+        if !options.is_shadow {
+            usage.restore(event_loop.driver.lend_core()).await;
+            side.spawn(usage.clone().keep_current(channel));
+        }
         event_loop.watch(&ObjectKind::read_by(&options.scheduler_names));
 
         let (resign, resigned) = oneshot::channel();
@@ -134,6 +148,10 @@ pub fn run_scheduler<S: Future<Output = ()>>(
             event_loop.driver.lead(Handover::Unsettled);
         }
         let handover = event_loop.run_until(stop).await?;
+        if event_loop.driver.is_synced() {
+            let record = event_loop.driver.lend_core().usage();
+            let _ = timeout(LAST_WRITE_TIMEOUT, usage.write(&record)).await;
+        }
         if let (Some(election), Ok(())) = (election, resign.send(handover)) {
             // Nothing reads the inputs any more, so nothing may wait to add one.
             drop(event_loop);

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use super::KindId;
-use crate::primitives::{Labels, Name};
+use crate::primitives::{Amount, Labels, Name};
+
+/// Parts of cards are counted in thousandths.
+pub const WHOLE_CARD: Amount = 1000;
 
 /// A node's cards of one kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -79,7 +82,43 @@ pub struct Partition {
     pub places: Vec<u64>,
 }
 
+/// What a card has of each of the three things that slices use up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct CardSize {
+    pub slots: u32,
+    pub memory: u32,
+    pub cores: u32,
+}
+
+impl CardSize {
+    /// The thousandths of such a card that `used` comes to.
+    ///
+    /// The largest of the three parts counts, because a card is full once any of them runs out. It is
+    /// rounded down, so that three thirds are no more than one card.
+    pub fn fraction(self, used: CardUse) -> Amount {
+        let parts =
+            [(used.slots, self.slots), (used.memory, self.memory), (used.cores, self.cores)];
+        let part =
+            |(used, all): (u64, u32)| (WHOLE_CARD * Amount::from(used)).checked_div(all.into());
+        parts.into_iter().filter_map(part).max().unwrap_or(WHOLE_CARD).clamp(1, WHOLE_CARD)
+    }
+
+    /// Each of the three chosen from the two cards by `choose`. One that a card lacks is passed over.
+    pub fn combined(self, other: Self, choose: fn(u32, u32) -> u32) -> Self {
+        let one = |a: u32, b: u32| if a == 0 || b == 0 { a.max(b) } else { choose(a, b) };
+        Self {
+            slots: one(self.slots, other.slots),
+            memory: one(self.memory, other.memory),
+            cores: one(self.cores, other.cores),
+        }
+    }
+}
+
 impl Card {
+    pub(crate) fn size(&self) -> CardSize {
+        CardSize { slots: self.slots, memory: self.memory, cores: self.cores }
+    }
+
     /// Everything but the id: cards that agree on this are interchangeable.
     pub(crate) fn traits(&self) -> impl std::hash::Hash {
         let Self {

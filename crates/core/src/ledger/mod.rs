@@ -419,15 +419,21 @@ impl Ledger {
         }
     }
 
+    /// The devices of those of the holder's claims that it is charged for or, if not `is_paid`, that
+    /// another pod is charged for.
+    pub fn devices_paid_by<'a>(
+        &'a self,
+        id: HolderId,
+        holder: &'a Holder,
+        is_paid: bool,
+    ) -> Vec<UsedDevice<'a>> {
+        let claims = holder.class.shape.claims.iter().zip(&holder.claims);
+        let claims = claims.filter(|(_, held)| (self.claims.payer(held) == Some(id)) == is_paid);
+        claims.flat_map(|(claim, held)| self.pools.used_devices(claim, &held.allocation)).collect()
+    }
+
     fn quota_usage(&self, id: HolderId, holder: &Holder) -> Option<Box<QuotaUsage>> {
-        let devices = |is_paid: bool| -> Vec<UsedDevice<'_>> {
-            let claims = holder.class.shape.claims.iter().zip(&holder.claims);
-            let claims =
-                claims.filter(|(_, held)| (self.claims.payer(held) == Some(id)) == is_paid);
-            claims
-                .flat_map(|(claim, held)| self.pools.used_devices(claim, &held.allocation))
-                .collect()
-        };
+        let devices = |is_paid| self.devices_paid_by(id, holder, is_paid);
         let node = &self.node(holder.node).object;
         self.accounts
             .is_in_use()

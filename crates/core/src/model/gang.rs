@@ -1,5 +1,7 @@
 //! Rules that cover several pods at once: gangs and disruption budgets.
 
+use std::time::Duration;
+
 use super::{Name, ObjectKey, Protection, Segments, Selector, TopologyConstraint};
 
 /// The most gangs that can start together, however they are linked.
@@ -105,6 +107,17 @@ pub struct PriorityClass {
     pub value: i32,
     /// Its `preemptionPolicy` is `Never`.
     pub never_preempts: bool,
+    /// How long its pods are safe from pods of a somewhat higher priority.
+    pub toleration: Option<PreemptionToleration>,
+}
+
+/// A minimum runtime that a priority class gives its pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PreemptionToleration {
+    /// Pods of this priority or more need not wait for it.
+    pub overruled_from: i32,
+    /// How long after its start a pod is safe.
+    pub runtime: Duration,
 }
 
 /// Which members count towards a gang's minimum.

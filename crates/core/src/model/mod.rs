@@ -11,7 +11,7 @@ mod storage;
 
 pub use gang::{
     DisruptionBudget, GangSpec, MOST_LINKED_GANGS, MOST_SUBGROUPS, MatchPolicy, MemberSettings,
-    Membership, PriorityClass, Subgroup,
+    Membership, PreemptionToleration, PriorityClass, Subgroup,
 };
 pub use inter_pod::{AffinityTerm, InterPod, Spread};
 pub use network::{
@@ -37,5 +37,5 @@ pub use storage::{
 
 pub use crate::primitives::{
     Amount, Exclusive, Labels, Moment, Name, NodePolicy, ObjectKey, Requirement, Resources,
-    Selector, Test,
+    Selector, Test, WallTime,
 };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{
     ClaimBlocker, ClaimDemand, Exclusive, GangSpec, InterPod, Membership, Moment, Mount, Name,
     Node, NodePolicy, NodeSelector, NodeTerm, ObjectKey, PlacedClaim, PodClaims, Resources,
-    Selector, Taint, TaintEffect, Toleration, VolumeBinding,
+    Selector, Taint, TaintEffect, Toleration, VolumeBinding, WallTime,
 };
 use crate::cpu::{CpuDemand, CpuGrant};
 use crate::device::{Demand, Grant, Role};
@@ -35,6 +35,10 @@ pub struct Pod {
     pub gang_spec: Option<Box<GangSpec>>,
     /// Its part in its gang. `None` if it has no gang, or says nothing more.
     pub membership: Option<Box<Membership>>,
+    /// What would replace it if it were evicted. Its replacement has the same value.
+    pub workload: Option<Name>,
+    /// Its `creationTimestamp`.
+    pub created_at: Option<WallTime>,
     /// Whether it is pending, blocked, bound or finished.
     pub state: PodState,
 }
@@ -123,6 +127,8 @@ pub struct SchedulingAttributes {
     pub is_system: bool,
     /// Whether it may be evicted.
     pub protection: Protection,
+    /// For this long after its start it is safe from all but a guarantee.
+    pub cooldown: Duration,
     /// The elastic quota that it names.
     pub quota: Option<Name>,
     /// The quota that takes it if it names none and its namespace has none, provided that it exists.
@@ -227,6 +233,10 @@ pub struct Bound {
     pub stuck_at: Option<Moment>,
     /// When its deadline runs out.
     pub ends_by: Option<Moment>,
+    /// When its kubelet accepted it.
+    pub started_at: Option<WallTime>,
+    /// It would be replaced by a pod of the same shape that we place, and its owner does not mind.
+    pub is_movable: bool,
 }
 
 /// The decision for one pod.

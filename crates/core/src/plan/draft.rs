@@ -131,6 +131,6 @@ impl<'a> Draft<'a> {
             Some((*member, self.trial.holder(self.request.members[*member].id)?.allocation()))
         };
         let placements = self.placed.iter().filter_map(placement).collect();
-        Plan { placements, victims: self.victims.clone(), overlapped: Vec::new() }
+        Plan { placements, victims: self.victims.clone(), ..Plan::default() }
     }
 }

@@ -13,6 +13,8 @@
 //! backtrack    if that fails: other nodes, cards and volumes for earlier members
 //!    │
 //! reprieve     when preempting: put back every victim that the plan can do without
+//!    │
+//! moving       when consolidating: another place for every victim
 //! ```
 //!
 //! Each stage has a limit on its steps. So a very large request of unlike members can be said not
@@ -25,6 +27,7 @@ mod draft;
 mod free_capacity;
 mod gathering;
 mod greedy;
+mod moving;
 mod placing;
 mod preempting;
 mod reprieve;
@@ -33,10 +36,11 @@ mod verify;
 
 use smallvec::SmallVec;
 
+pub(crate) use moving::consolidate;
 pub(crate) use placing::{Shortfall, diagnose, place};
 pub(crate) use preempting::preempt;
 pub(crate) use request::{Group, Member, Request, Reserved};
-pub(crate) use verify::{Violation, reclaimable, verify};
+pub(crate) use verify::{Violation, reclaimable, verify, verify_moves};
 
 use crate::holder::{Allocation, HolderId};
 use crate::preemption::Victim;
@@ -49,6 +53,8 @@ pub(crate) struct Plan {
     pub placements: SmallVec<[(usize, Allocation); 1]>,
     /// The holders that must be gone first.
     pub victims: Vec<Victim>,
+    /// Where the replacements of victims go, by the victim's index.
+    pub moves: Vec<(usize, Allocation)>,
     /// Reserved holders that stay, but whose capacity the plan may use.
     pub overlapped: Vec<HolderId>,
 }

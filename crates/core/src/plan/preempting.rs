@@ -14,6 +14,7 @@ use crate::holder::{Holder, NodeId};
 use crate::ledger::Ledger;
 use crate::preemption::{Cost, DryRun, Policy, take_all_victims};
 use crate::quota::QuotaCheck;
+use crate::reservations::Purpose;
 use crate::search::Search;
 
 /// How many workable domains are compared for a gang that must be in one.
@@ -96,7 +97,9 @@ fn plan_with(
     for conservative in [false, true] {
         let policy = &Policy { conservative, ..*policy };
         let plan = place(draft, policy).then(|| finish(draft, policy)).flatten();
-        let starts_a_circle = plan.is_some() && causes_reclaim_loop(draft, policy);
+        let starts_a_circle = plan.is_some()
+            && policy.purpose != Purpose::Consolidate
+            && causes_reclaim_loop(draft, policy);
         let cost = Cost::of(policy, &draft.trial, &draft.victims);
         draft.roll_back(start);
         if !starts_a_circle {

@@ -12,7 +12,7 @@ use super::domains::required_scope;
 use super::draft::Draft;
 use super::placing::place_minimum;
 use crate::holder::{NodeId, ReservationId};
-use crate::model::ObjectKey;
+use crate::model::{Amount, ObjectKey};
 use crate::preemption::{Policy, Victim};
 
 /// After this many steps, victims are spared only where moving the members beside them is enough.
@@ -36,7 +36,9 @@ pub(super) fn spare_unneeded_victims(draft: &mut Draft<'_>, policy: &Policy<'_>)
     // Costliest first, as each victim that is spared makes the others more necessary.
     units.sort_by_key(|unit| {
         let safeguard = unit.iter().map(|(_, victim)| victim.safeguard).max();
-        Reverse((safeguard, policy.weight(&unit[0].1.holder), unit.len()))
+        let work = unit.iter().map(|(_, own)| policy.work_of(&draft.trial, &own.holder));
+        let work = work.fold(0, Amount::saturating_add);
+        Reverse((safeguard, policy.weight(&unit[0].1.holder), work, unit.len()))
     });
     // With pod affinity or spread a pod that is put back can also help, so then a round is repeated.
     let can_help = draft.request.members.iter().any(|member| member.depends_on_order());

@@ -4,11 +4,11 @@ use std::fmt;
 
 use foldhash::HashMap;
 
-use super::{Plan, Request};
-use crate::holder::{Holder, HolderState};
+use super::{Member, Plan, Request};
+use crate::holder::{Allocation, EquivalenceClass, Holder, HolderState};
 use crate::ledger::{Ledger, Trial};
 use crate::model::Name;
-use crate::preemption::{Policy, Safeguards, Victim, VictimReason};
+use crate::preemption::{Policy, Safeguards, Victim, VictimReason, protected_until};
 use crate::quota::QuotaCheck;
 use crate::search::{Choice, Search};
 
@@ -26,6 +26,8 @@ pub(crate) enum Violation {
     VictimGang,
     /// Only reclaim could take a victim, and the preemptor ends up beyond its own guarantee.
     NoClaim,
+    /// A pod that is moved has no place to go.
+    Move,
 }
 
 impl fmt::Display for Violation {
@@ -37,6 +39,7 @@ impl fmt::Display for Violation {
             Self::Victim => "a victim's protection",
             Self::VictimGang => "the minimum of a victim's gang",
             Self::NoClaim => "a quota's guarantee",
+            Self::Move => "the new place of a pod that is moved",
         })
     }
 }
@@ -69,27 +72,66 @@ pub(crate) fn verify(
     for (member, planned) in &plan.placements {
         let member = &request.members[*member];
         let is_allowed = request.nodes.as_ref().is_none_or(|nodes| nodes.contains(&planned.node));
-        if !is_allowed || !trial.node(planned.node).exists || trial.holder(member.id).is_some() {
+        if !is_allowed || trial.holder(member.id).is_some() {
             return Err(Violation::Placement);
         }
-        let filter = search
-            .filter(trial, member.class(), QuotaCheck::Max)
-            .map_err(|_| Violation::Placement)?;
-        // A vendor's rule may choose among groups of cards, and so need to see the others too.
-        let allocation = filter.check(planned.node, Choice::Exactly(planned)).ok().or_else(|| {
-            let among_all = filter.check(planned.node, Choice::VolumesOf(planned)).ok();
-            among_all.filter(|found| found.grants == planned.grants)
-        });
-        drop(filter);
-        trial.hold(member.id, member.holder.clone().at(allocation.ok_or(Violation::Placement)?));
+        let allocation =
+            check_place(trial, search, member.class(), planned).ok_or(Violation::Placement)?;
+        trial.hold(member.id, member.holder.clone().at(allocation));
     }
     overlapped.into_iter().for_each(|(id, holder)| trial.hold(id, holder));
 
-    let mut verdicts = needs_reclaim.into_iter().zip(reclaimable(trial, request, plan, policy));
-    if verdicts.any(|(needed, allowed)| needed && !allowed) {
+    let is_beyond_share = |victim: &Victim| {
+        victim.safeguard.is_none()
+            && request.members.iter().any(|own| {
+                policy.share_may_take(own.class(), &victim.holder)
+                    && trial.accounts.shares().allowed(&victim.holder, own.class())
+            })
+    };
+    let mut verdicts =
+        plan.victims.iter().zip(needs_reclaim).zip(reclaimable(trial, request, plan, policy));
+    if verdicts.any(|((victim, needed), allowed)| needed && !allowed && !is_beyond_share(victim)) {
         return Err(Violation::NoClaim);
     }
     Ok(())
+}
+
+/// Enters the replacement of every victim that is moved, after [`verify`] has played the plan through.
+pub(crate) fn verify_moves(
+    trial: &mut Trial<'_>,
+    search: &mut Search,
+    plan: &Plan,
+) -> Result<(), Violation> {
+    for (victim, planned) in &plan.moves {
+        let victim = &plan.victims[*victim];
+        let place =
+            check_place(trial, search, &victim.holder.class, planned).ok_or(Violation::Move)?;
+        trial.hold(victim.id, victim.replacement_at(place));
+    }
+    let mut moved = plan.victims.iter().filter(|victim| victim.reason == VictimReason::Moved);
+    if moved.all(|victim| trial.holder(victim.id).is_some()) {
+        Ok(())
+    } else {
+        Err(Violation::Move)
+    }
+}
+
+/// What a pod of `class` gets in the planned place, if it may have that.
+fn check_place(
+    ledger: &Ledger,
+    search: &mut Search,
+    class: &EquivalenceClass,
+    planned: &Allocation,
+) -> Option<Allocation> {
+    let filter = search
+        .filter(ledger, class, QuotaCheck::Max)
+        .ok()
+        .filter(|_| ledger.node(planned.node).exists)?;
+    // A vendor's rule may choose among groups of cards, and so need to see the others too.
+    filter.check(planned.node, Choice::Exactly(planned)).ok().or_else(|| {
+        let among_all = filter.check(planned.node, Choice::VolumesOf(planned)).ok();
+        among_all.filter(|found| found.grants == planned.grants)
+    })
 }
 
 /// For each victim, whether it held what the request's quota had lent, or goes with a gang that did.
@@ -107,6 +149,7 @@ pub(crate) fn reclaimable(
     classes.dedup();
     let has_borrowed = |victim: &Victim| {
         policy.settings.reclaim
+            && victim.reason != VictimReason::Moved
             && classes.iter().any(|class| ledger.accounts.may_reclaim(&victim.holder, class, false))
     };
     let whole_gang = |victim: &Victim| {
@@ -141,7 +184,7 @@ fn check_required_levels(ledger: &Ledger, request: &Request, plan: &Plan) -> Res
     Ok(())
 }
 
-/// Returns for each victim whether only reclaim can take it.
+/// Returns for each victim whether only a guarantee or a share can take it.
 fn remove_victims(
     trial: &mut Trial<'_>,
     request: &Request,
@@ -150,6 +193,15 @@ fn remove_victims(
 ) -> Result<Vec<bool>, Violation> {
     let preemptors = request.members.iter().map(|member| &member.class().attributes);
     let priority = preemptors.filter(|own| !own.never_preempts).map(|own| own.priority).max();
+    let is_too_young = |victim: &Victim| {
+        let protects_from = |own: &Member| {
+            protected_until(policy, trial, (own.class(), &victim.holder), victim.reason)
+        };
+        request.members.iter().all(|own| protects_from(own).is_some())
+    };
+    if victims.iter().any(is_too_young) {
+        return Err(Violation::Victim);
+    }
     let mut needs_reclaim = Vec::new();
     let mut safeguards = Safeguards::after(policy, &[]);
     for victim in victims {
@@ -164,7 +216,13 @@ fn remove_victims(
                 && victim.reason == VictimReason::LowerPriority
                 && Some(holder.class.attributes.priority) < priority
                 && broken.is_none();
-            needs_reclaim.push(!priority_is_enough);
+            let is_moved = victim.reason == VictimReason::Moved;
+            let may_move =
+                || request.members.iter().any(|own| policy.may_move(own.class(), holder));
+            if is_moved && (broken.is_some() || !may_move()) {
+                return Err(Violation::Victim);
+            }
+            needs_reclaim.push(!priority_is_enough && !is_moved);
         } else {
             needs_reclaim.push(victim.reason == VictimReason::Reclaim);
         }

@@ -4,12 +4,13 @@
 //! the planner tries the nodes.
 
 use super::node_victims::{Candidates, NodeDryRun};
-use super::policy::Policy;
+use super::policy::{Policy, VictimReason};
+use super::protected_until;
 use super::victim_set::{Cost, VictimSet, cheapest};
 use crate::holder::{EquivalenceClass, Holder, HolderId, NodeId};
 use crate::intern::Interned;
 use crate::ledger::{Ledger, Requested};
-use crate::model::Shape;
+use crate::model::{Moment, Shape};
 use crate::reason::Safeguard;
 use crate::reservations::Purpose;
 use crate::search::fit::fits;
@@ -25,6 +26,10 @@ pub(crate) struct DryRun {
     next_node: usize,
     /// The first node on which only a safeguard keeps a pod from evicting enough.
     pub safeguarded: Option<(NodeId, Safeguard)>,
+    /// The first time at which a pod that could be displaced leaves its minimum runtime, and its node.
+    pub first_protection_end: Option<(Moment, NodeId)>,
+    /// The first time at which enough have left it on a node where too few have now.
+    pub first_node_unprotected: Option<(Moment, NodeId)>,
 }
 
 struct Estimates {
@@ -52,7 +57,14 @@ impl DryRun {
                 shapes.push(Estimates { class: class.clone(), costs: Vec::new() });
             }
         }
-        Self { purpose, shapes, next_node: 0, safeguarded: None }
+        Self {
+            purpose,
+            shapes,
+            next_node: 0,
+            safeguarded: None,
+            first_protection_end: None,
+            first_node_unprotected: None,
+        }
     }
 
     pub fn purpose(&self) -> Purpose {
@@ -81,7 +93,24 @@ impl DryRun {
     ) {
         for node in nodes {
             for Estimates { class, costs } in &mut self.shapes {
-                match estimate(node, policy, ledger, class) {
+                let (cost, ends) = (
+                    estimate(node, policy, ledger, class),
+                    protection_ends(node, policy, ledger, class),
+                );
+                let first_end = ends.first().map(|end| (*end, node));
+                self.first_protection_end =
+                    self.first_protection_end.into_iter().chain(first_end).min();
+                if cost.is_none() {
+                    let known = self.first_node_unprotected;
+                    let mut sooner = ends
+                        .into_iter()
+                        .take_while(|end| known.is_none_or(|(known, _)| *end < known));
+                    let end = sooner.find(|end| {
+                        estimate(node, &Policy { now: *end, ..*policy }, ledger, class).is_some()
+                    });
+                    self.first_node_unprotected = end.map(|end| (end, node)).or(known);
+                }
+                match cost {
                     Some(cost) => costs.push((node, cost)),
                     None if self.safeguarded.is_none() && self.purpose == Purpose::Preempt => {
                         let safeguard = safeguard_in_the_way(node, policy, ledger, class);
@@ -123,6 +152,30 @@ impl DryRun {
             }
         }
     }
+}
+
+/// The times at which pods on the node leave a minimum runtime that alone protects them, in order.
+fn protection_ends(
+    node: NodeId,
+    policy: &Policy<'_>,
+    ledger: &Ledger,
+    class: &EquivalenceClass,
+) -> Vec<Moment> {
+    let is_young = |holder: &&Holder| {
+        let reasons = [VictimReason::LowerPriority, VictimReason::BeyondShare];
+        reasons
+            .into_iter()
+            .any(|reason| protected_until(policy, ledger, (class, holder), reason).is_some())
+    };
+    let young = ledger.holders_on(node).map(|(_, holder)| holder).filter(is_young);
+    let mut ends =
+        Vec::from_iter(young.filter_map(|holder| policy.protection_ends(ledger, class, holder)));
+    if !ends.is_empty() && !class.shape.may_run_on(&ledger.node(node).object) {
+        ends.clear();
+    }
+    ends.sort_unstable();
+    ends.dedup();
+    ends
 }
 
 fn safeguard_in_the_way(

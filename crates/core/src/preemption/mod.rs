@@ -5,6 +5,8 @@
 //! constraint checked. Whole gangs and plans are the planner's business.
 
 mod dry_run;
+mod minimum_runtime;
+mod movable;
 mod node_victims;
 mod policy;
 mod records;
@@ -13,6 +15,8 @@ mod victim_search;
 mod victim_set;
 
 pub(crate) use dry_run::DryRun;
+pub(crate) use minimum_runtime::protected_until;
+pub(crate) use movable::Movable;
 pub(crate) use policy::{LONGEST_RECLAIM_GRACE, Policy, Preemptor, Victim, VictimReason};
 pub(crate) use records::VictimRecords;
 pub(crate) use safeguards::Safeguards;

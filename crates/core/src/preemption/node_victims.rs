@@ -12,6 +12,7 @@ use super::policy::{Policy, Victim, VictimReason};
 use super::victim_set::VictimSet;
 use crate::holder::{EquivalenceClass, Holder, HolderId, NodeId};
 use crate::ledger::{Ledger, NodeState};
+use crate::model::Amount;
 use crate::reason::Safeguard;
 
 /// A node from which holders can be removed for a try, and put back.
@@ -35,6 +36,8 @@ struct Candidate {
     /// Taking it would break a budget or a guarantee, or take its whole gang along.
     is_costly: bool,
     weight: Option<i64>,
+    /// What is lost with it, and with its gang if that must go too.
+    work: Amount,
     is_surplus: bool,
     card_memory: u64,
     cards: SmallVec<[(usize, usize); 2]>,
@@ -44,6 +47,7 @@ struct Candidate {
 /// Which of otherwise equal holders are put back first.
 #[derive(Clone, Copy)]
 enum SpareFirst {
+    MostWork,
     Small,
     Large,
     /// Those that do not use this card of this inventory.
@@ -69,6 +73,7 @@ impl Candidates {
                     safeguard: policy.broken_safeguard(holder),
                     is_costly: false,
                     weight: policy.weight(holder),
+                    work: policy.work_of(ledger, holder),
                     is_surplus: policy.surplus(ledger, holder) > 0,
                     card_memory: charges.clone().map(|charge| charge.amount.memory).sum(),
                     cards: charges
@@ -87,8 +92,13 @@ impl Candidates {
             other.is_costly = !set.add_alone(other.id);
         }
         // One that could not go even if it were the only victim must not be counted on.
-        others.retain(|other| {
-            !other.is_costly || VictimSet::new(policy, ledger, class, earlier).add(other.id)
+        others.retain_mut(|other| {
+            !other.is_costly || {
+                let mut set = VictimSet::new(policy, ledger, class, earlier);
+                let may_go = set.add(other.id);
+                other.work = set.cost.work;
+                may_go
+            }
         });
         Self { free, others }
     }
@@ -106,7 +116,7 @@ impl Candidates {
         if !node.pod_fits() {
             return Vec::new();
         }
-        let mut orders = vec![SpareFirst::Small, SpareFirst::Large];
+        let mut orders = vec![SpareFirst::MostWork, SpareFirst::Small, SpareFirst::Large];
         if thorough {
             let mut cards: Vec<_> =
                 self.others.iter().flat_map(|other| other.cards.clone()).collect();
@@ -119,7 +129,9 @@ impl Candidates {
         let mut sets = Vec::new();
         for order in orders {
             let victims = self.reprieve(node, order);
-            let cannot_be_smaller = victims.len() <= self.free.len() + 1;
+            let takes_others_along =
+                self.others.iter().any(|own| own.is_costly && victims.contains(&own.id));
+            let cannot_be_smaller = victims.len() <= self.free.len() + 1 && !takes_others_along;
             sets.push(victims);
             if cannot_be_smaller {
                 break;
@@ -131,13 +143,16 @@ impl Candidates {
     fn reprieve(&mut self, node: &mut impl NodeDryRun, order: SpareFirst) -> Vec<HolderId> {
         self.others.sort_by_key(|other| {
             let turn = match order {
+                SpareFirst::MostWork => u64::MAX - u64::try_from(other.work).unwrap_or(u64::MAX),
                 SpareFirst::Small => other.card_memory,
                 SpareFirst::Large => u64::MAX - other.card_memory,
                 SpareFirst::NotOnCard(inventory, card) => {
                     other.cards.contains(&(inventory, card)).into()
                 }
             };
-            let costliest_first = Reverse((other.safeguard, other.is_costly, other.weight));
+            // The work already counts the rest of a gang.
+            let is_costly = other.is_costly && !matches!(order, SpareFirst::MostWork);
+            let costliest_first = Reverse((other.safeguard, is_costly, other.weight));
             (costliest_first, other.is_surplus, turn, other.arrival)
         });
         let (mut victims, mut spared) = (Vec::new(), Vec::new());

@@ -2,19 +2,32 @@
 
 use std::time::Duration;
 
-use super::{Safeguards, VictimRecords};
+use foldhash::HashMap;
+
+use super::{Safeguards, VictimRecords, protected_until};
+use crate::device::WHOLE_CARD;
 use crate::gangs::Gangs;
-use crate::holder::{EquivalenceClass, Holder, HolderId, HolderState, Owner, ReservationId};
+use crate::holder::{
+    Allocation, EquivalenceClass, Holder, HolderId, HolderState, Owner, ReservationId,
+};
 use crate::ledger::Ledger;
-use crate::model::{Moment, ObjectKey, Protection};
+use crate::model::{Amount, Moment, Name, ObjectKey, PriorityClass, Protection, WallTime};
+use crate::primitives::{between, millis};
 use crate::reason::Safeguard;
 use crate::reservations::{Purpose, Reservations};
-use crate::settings::Settings;
+use crate::settings::{Order, Settings};
 
 /// The longest grace period that a reclaimed pod gets.
 pub(crate) const LONGEST_RECLAIM_GRACE: Duration = Duration::from_secs(300);
 /// A terminating pod that will not count as stuck within this time has a longer grace period.
 const SLOW_SHUTDOWN: Duration = Duration::from_secs(600);
+
+/// What an eviction costs even a pod that has only just started: it must queue, start and load again.
+const RESTART_TIME: Duration = Duration::from_secs(600);
+/// How long a pod that has only just started is taken to run.
+const USUAL_WAIT: Duration = Duration::from_secs(3600);
+/// So many CPUs that lose their work count as much as one card that does.
+const CPUS_PER_CARD: Amount = 32;
 
 /// The pod or gang for which capacity is wanted.
 #[derive(Default)]
@@ -33,7 +46,10 @@ pub(crate) struct Policy<'a> {
     pub preemptor: &'a Preemptor,
     pub settings: Settings,
     pub now: Moment,
+    /// The wall time of moment zero.
+    pub epoch: WallTime,
     pub gangs: &'a Gangs,
+    pub priority_classes: &'a HashMap<Name, PriorityClass>,
     pub reservations: &'a Reservations,
     pub records: &'a VictimRecords,
     /// Spare the pods that were placed by reclaim, and leave every other quota its whole guarantee.
@@ -52,6 +68,10 @@ pub(crate) enum VictimReason {
     Reclaim,
     /// Another member of its gang is reclaimed, and the gang cannot run without that one.
     GangIsReclaimed,
+    /// Its quota is beyond its share of the cluster, and the preemptor's is below its own.
+    BeyondShare,
+    /// Its replacement gets another place.
+    Moved,
     /// It is not evicted. The preemptor waits for it to end.
     Awaited,
 }
@@ -73,6 +93,18 @@ impl Victim {
         !matches!(self.reason, VictimReason::GoesAnyway | VictimReason::Awaited)
     }
 
+    /// What its replacement would hold in this place.
+    pub fn replacement_at(&self, place: Allocation) -> Holder {
+        let new = Holder {
+            verified: true,
+            initialised: false,
+            started_at: None,
+            is_movable: false,
+            ..self.holder.clone()
+        };
+        new.at(place)
+    }
+
     pub fn is_evicted(&self) -> bool {
         self.is_displaced() && self.holder.state() == HolderState::Active
     }
@@ -85,6 +117,35 @@ impl Policy<'_> {
         ledger: &Ledger,
         class: &EquivalenceClass,
         holder: &Holder,
+    ) -> Option<VictimReason> {
+        self.first_reason(ledger, class, holder, |reason| {
+            protected_until(self, ledger, (class, holder), reason).is_none()
+        })
+    }
+
+    /// When a pod of `class` may displace `holder`, if only a minimum runtime keeps it from that now.
+    pub(super) fn protection_ends(
+        &self,
+        ledger: &Ledger,
+        class: &EquivalenceClass,
+        holder: &Holder,
+    ) -> Option<Moment> {
+        let mut ends = None::<Moment>;
+        let allowed_now = self.first_reason(ledger, class, holder, |reason| {
+            let until = protected_until(self, ledger, (class, holder), reason);
+            ends = ends.into_iter().chain(until).min();
+            until.is_none()
+        });
+        ends.filter(|_| allowed_now.is_none())
+    }
+
+    /// The first reason that holds, and that `accept` accepts.
+    fn first_reason(
+        &self,
+        ledger: &Ledger,
+        class: &EquivalenceClass,
+        holder: &Holder,
+        mut accept: impl FnMut(VictimReason) -> bool,
     ) -> Option<VictimReason> {
         if let Some(stuck_at) = holder.stuck_at {
             // Nobody may cut such a shutdown short, and waiting for it could take days.
@@ -101,9 +162,17 @@ impl Policy<'_> {
             return None;
         }
         if self.purpose == Purpose::AwaitEnd {
-            let may_yet_end = self.records.awaited_until(holder).is_none_or(|end| self.now < end);
+            let may_yet_end =
+                self.records.may_await(holder, !self.preemptor.gangs.is_empty(), self.now);
             let is_awaited = holder.state() == HolderState::Active && may_yet_end;
             return is_awaited.then_some(VictimReason::Awaited);
+        }
+        let mut holds = |reason, applies: bool| (applies && accept(reason)).then_some(reason);
+        if self.purpose == Purpose::Consolidate {
+            return holds(
+                VictimReason::Moved,
+                self.records.movable.includes(holder) && self.may_move(class, holder),
+            );
         }
         if self.was_waiting_at_nomination(holder) && !self.reclaims_sooner(ledger, class, holder) {
             return None;
@@ -115,16 +184,83 @@ impl Policy<'_> {
             || (self.conservative && self.records.was_placed_by_reclaim(pod))
             || self.is_within_guarantee(ledger, holder, class, &[])
         {
-            None
-        } else if theirs.priority < own.priority
+            return None;
+        }
+        let is_outranked = theirs.priority < own.priority
             && (self.settings.preempt || is_only_reserved)
             && !self.heeds_label_of(holder)
-            && !self.records.has_displaced(pod, class)
-        {
-            Some(VictimReason::LowerPriority)
-        } else {
-            self.may_reclaim(ledger, class, holder).then_some(VictimReason::Reclaim)
+            && !self.records.has_displaced(pod, class);
+        holds(VictimReason::LowerPriority, is_outranked)
+            .or_else(|| holds(VictimReason::Reclaim, self.may_reclaim(ledger, class, holder)))
+            .or_else(|| {
+                let is_beyond = self.share_may_take(class, holder)
+                    && ledger.accounts.shares().allow(holder, class, &[]);
+                holds(VictimReason::BeyondShare, is_beyond)
+            })
+    }
+
+    /// Whether a pod of `class` may evict `holder`, provided that the quotas' shares say so. By
+    /// [`Order::Fair`] a team may hold more than its share for a while, to make up for earlier times.
+    pub fn share_may_take(&self, class: &EquivalenceClass, holder: &Holder) -> bool {
+        self.settings.reclaim
+            && self.settings.order != Order::Fair
+            && self.is_unprotected_from(class, holder)
+            && !self.records.has_displaced(holder.owner.pod(), class)
+    }
+
+    /// Whether `holder` may be moved for a pod of `class`, provided that it has a place to go.
+    pub fn may_move(&self, class: &EquivalenceClass, holder: &Holder) -> bool {
+        self.settings.consolidate
+            && holder.is_movable
+            && holder.class.attributes.gang.is_none()
+            && holder.claims.is_empty()
+            && self.is_unprotected_from(class, holder)
+            && !self.is_unevictable(holder)
+            && !self.records.was_moved_lately(holder.owner.pod(), self.now)
+    }
+
+    /// Whether the pod runs, with neither a label nor a priority that protects it from a pod of `class`.
+    fn is_unprotected_from(&self, class: &EquivalenceClass, holder: &Holder) -> bool {
+        let theirs = &holder.class.attributes;
+        holder.state() == HolderState::Active
+            && theirs.priority <= class.attributes.priority
+            && theirs.protection == Protection::None
+            && !theirs.is_system
+    }
+
+    /// False if only its quota's share lets `holder` be taken, and after those `chosen` it no longer does.
+    pub(super) fn leaves_share(
+        &self,
+        ledger: &Ledger,
+        class: &EquivalenceClass,
+        holder: &Holder,
+        chosen: &[&Holder],
+    ) -> bool {
+        chosen.is_empty()
+            || !ledger.accounts.shares().could_claim(class)
+            || self.reason(ledger, class, holder) != Some(VictimReason::BeyondShare)
+            || ledger.accounts.shares().allow(holder, class, chosen)
+    }
+
+    pub(super) fn wall_time(&self) -> WallTime {
+        self.epoch.saturating_add(millis(self.now))
+    }
+
+    /// The work that is lost if the holder is evicted, in seconds of a thousandth of a card. If it is waited
+    /// for instead, a guess at the seconds that this takes: jobs that have run long tend to run on.
+    pub fn work_of(&self, ledger: &Ledger, holder: &Holder) -> Amount {
+        let ran_for = holder.started_at.map_or(Duration::ZERO, |at| between(at, self.wall_time()));
+        if holder.state() != HolderState::Active {
+            return 0;
+        } else if self.purpose == Purpose::AwaitEnd {
+            return (USUAL_WAIT + ran_for / 10).as_secs().into();
         }
+        let cards: Amount =
+            holder.cards_on(&ledger.node(holder.node).object).map(|(.., part)| part).sum();
+        let claimed =
+            holder.claims.iter().map(|own| own.allocation.results.len() as Amount).sum::<Amount>();
+        let size = cards + WHOLE_CARD * claimed + holder.class.shape.requests.cpu / CPUS_PER_CARD;
+        size.max(1).saturating_mul((ran_for + RESTART_TIME).as_secs().into())
     }
 
     /// Whether a pod of `class`, which has no place yet, may reclaim what `holder` has borrowed.
@@ -178,6 +314,10 @@ impl Policy<'_> {
         class: &EquivalenceClass,
         chosen: &[&Holder],
     ) -> bool {
+        // A pod that is moved keeps what it is guaranteed.
+        if self.purpose == Purpose::Consolidate {
+            return false;
+        }
         ledger.accounts.guarantee_protects(holder, class, chosen)
             || (self.heeds_label_of(holder)
                 && ledger.accounts.guarantee_covers_label(holder, chosen))
@@ -186,7 +326,7 @@ impl Policy<'_> {
 
     /// Whether displacing the holder means evicting a pod.
     pub fn evicts(&self, holder: &Holder) -> bool {
-        self.purpose == Purpose::Preempt && holder.state() == HolderState::Active
+        self.purpose != Purpose::AwaitEnd && holder.state() == HolderState::Active
     }
 
     /// The safeguard that evicting `holder` would break if it were the only victim.
@@ -200,6 +340,7 @@ impl Policy<'_> {
         let end = |end: Moment| i64::try_from(end.as_secs()).unwrap_or(i64::MAX);
         let unknown_end = || i64::MAX - i64::from(!holder.class.attributes.restarts_always);
         (holder.state() == HolderState::Active).then(|| match self.purpose {
+            Purpose::Consolidate => 0,
             Purpose::Preempt => holder.class.attributes.priority.into(),
             Purpose::AwaitEnd => holder.ends_by.map_or_else(unknown_end, end),
         })

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
+use super::Movable;
 use crate::holder::{EquivalenceClass, Holder, PodId};
 use crate::model::{DisruptionBudget, Moment, Name, ObjectKey};
 
@@ -13,6 +14,11 @@ const HOUR: Duration = Duration::from_secs(3600);
 const WAIT_FOR_A_JOB: Duration = Duration::from_secs(24 * 3600);
 /// A deadline that is further away than this counts as none.
 const WAIT_FOR_A_DEADLINE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// A pod that single pods have waited for in vain is waited for again after this many times as long.
+const PAUSES_PER_VAIN_WAIT: u32 = 3;
+/// How long the replacement of a pod that was moved stays where it is.
+const REST_AFTER_MOVE: Duration = HOUR;
 
 /// A namespace and a priority. A victim's replacement is a new pod, but it has the same two.
 type Workload = (Name, i32);
@@ -26,8 +32,12 @@ pub(crate) struct VictimRecords {
     budgets: BTreeMap<ObjectKey, DisruptionBudget>,
     /// Pods whose eviction was refused a moment ago.
     backing_off: HashSet<PodId>,
-    /// When a gang first had capacity reserved to wait for each pod's end.
-    awaited_since: HashMap<PodId, Moment>,
+    pub movable: Movable,
+    /// The replacements of pods that were moved, and when each appeared.
+    moved: HashMap<PodId, Moment>,
+    /// When capacity was first reserved to wait for each pod's end: for a gang if true, and else for a
+    /// single pod.
+    awaited_since: HashMap<(PodId, bool), Moment>,
     /// For each pod whose place goes back to a reclaim: everyone who has lost that place since.
     ///
     /// Priority alone cannot evict in a circle, but priority and reclaim together can. So a workload
@@ -81,21 +91,43 @@ impl VictimRecords {
         self.backing_off.remove(&pod)
     }
 
-    pub fn note_awaited(&mut self, pod: PodId, now: Moment) {
-        self.awaited_since.entry(pod).or_insert(now);
+    pub fn note_awaited(&mut self, pod: &Holder, by_gang: bool, now: Moment) {
+        if self.awaited_until(pod, by_gang).is_none_or(|end| end <= now) {
+            self.awaited_since.insert((pod.owner.pod(), by_gang), now);
+        }
     }
 
-    /// When gangs stop waiting for the pod to end, for good. `None` if none has waited for it yet.
+    /// When the wait for the pod's end is given up. `None` if nobody has waited for it yet.
     ///
     /// Reserved capacity stands idle meanwhile. A pod that is always restarted ends only when
     /// somebody deletes it, so it gets the shortest wait.
-    pub fn awaited_until(&self, pod: &Holder) -> Option<Moment> {
-        let since = *self.awaited_since.get(&pod.owner.pod())?;
+    pub fn awaited_until(&self, pod: &Holder, by_gang: bool) -> Option<Moment> {
+        let since = *self.awaited_since.get(&(pod.owner.pod(), by_gang))?;
         Some(match pod.ends_by {
             Some(end) if end <= since + WAIT_FOR_A_DEADLINE => end.max(since) + HOUR,
             _ if pod.class.attributes.restarts_always => since + HOUR,
             _ => since + WAIT_FOR_A_JOB,
         })
+    }
+
+    /// Whether capacity may be reserved to wait for the pod's end.
+    ///
+    /// Gangs give up for good, as much stands idle for them. Single pods reserve often, and mostly find
+    /// another place soon, so that would leave no long job that they could still wait for.
+    pub fn may_await(&self, pod: &Holder, by_gang: bool, now: Moment) -> bool {
+        let since = self.awaited_since.get(&(pod.owner.pod(), by_gang));
+        since.zip(self.awaited_until(pod, by_gang)).is_none_or(|(since, end)| {
+            now < end || (!by_gang && now >= end + (end - *since) * PAUSES_PER_VAIN_WAIT)
+        })
+    }
+
+    pub fn note_moved(&mut self, replacement: PodId, now: Moment) {
+        self.moved.insert(replacement, now);
+    }
+
+    /// Whether the pod replaces one that was moved a short time ago.
+    pub fn was_moved_lately(&self, pod: PodId, now: Moment) -> bool {
+        self.moved.get(&pod).is_some_and(|at| now < *at + REST_AFTER_MOVE)
     }
 
     /// Whether the pod reclaimed its place, or took it from a pod that did.
@@ -122,7 +154,9 @@ impl VictimRecords {
 
     pub fn forget(&mut self, pod: PodId) {
         self.backing_off.remove(&pod);
-        self.awaited_since.remove(&pod);
+        self.moved.remove(&pod);
+        self.awaited_since.remove(&(pod, false));
+        self.awaited_since.remove(&(pod, true));
         self.displaced.remove(&pod);
     }
 }

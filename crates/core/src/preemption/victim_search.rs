@@ -11,7 +11,8 @@ use super::node_victims::{Candidates, NodeDryRun};
 use super::policy::{Policy, Victim, VictimReason};
 use super::victim_set::{Cost, VictimSet, cheapest};
 use crate::holder::{Allocation, Holder, HolderId, NodeId};
-use crate::ledger::Trial;
+use crate::ledger::{Ledger, Trial};
+use crate::model::Amount;
 use crate::reservations::Purpose;
 use crate::search::{Query, Search};
 
@@ -78,16 +79,25 @@ pub(crate) fn take_all_victims(
     nodes.sort_unstable_by_key(|(node, cost)| (*cost, *node));
     let mut step = OnePod { policy, trial, search, query, victims };
     for (node, _) in nodes.into_iter().take(MOST_NODES_CLEARED) {
-        let weighed =
-            step.trial.holders_on(node).map(|(id, holder)| (cheapest_first(policy, holder), id));
+        let weighed = step
+            .trial
+            .holders_on(node)
+            .map(|(id, holder)| (cheapest_first(policy, step.trial, holder), id));
         let mut holders: Vec<_> = weighed.collect();
         holders.sort_unstable();
         holders.into_iter().for_each(|(_, id)| step.take_out_if_allowed(id));
     }
 }
 
-fn cheapest_first(policy: &Policy<'_>, holder: &Holder) -> impl Ord + use<> {
-    (policy.broken_safeguard(holder), policy.weight(holder))
+fn cheapest_first(policy: &Policy<'_>, ledger: &Ledger, holder: &Holder) -> impl Ord + use<> {
+    let gang =
+        holder.class.attributes.gang.as_ref().filter(|_| policy.surplus(ledger, holder) == 0);
+    let going = gang.map_or(1, |gang| ledger.active_members(gang).len()) as Amount;
+    (
+        policy.broken_safeguard(holder),
+        policy.weight(holder),
+        policy.work_of(ledger, holder).saturating_mul(going),
+    )
 }
 
 struct OnePod<'a, 't> {
@@ -111,7 +121,9 @@ impl OnePod<'_, '_> {
                 self.trial.accounts.shares_a_limit(class, holder)
                     && policy.reason(self.trial, class, holder).is_some()
             })
-            .map(|(id, holder)| (cheapest_first(policy, holder), Reverse(holder.arrival), id))
+            .map(|(id, holder)| {
+                (cheapest_first(policy, self.trial, holder), Reverse(holder.arrival), id)
+            })
             .collect();
         candidates.sort_unstable();
         for (.., id) in candidates {

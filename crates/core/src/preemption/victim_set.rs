@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 
-use super::Safeguards;
-use super::policy::{Policy, Victim};
+use super::policy::{Policy, Victim, VictimReason};
+use super::{Safeguards, protected_until};
 use crate::holder::{EquivalenceClass, Holder, HolderId};
 use crate::ledger::Ledger;
+use crate::model::Amount;
 use crate::reason::Safeguard;
 use crate::reservations::Purpose;
 
@@ -16,23 +17,34 @@ pub(crate) struct Cost {
     pub(super) safeguard: Option<Safeguard>,
     /// The highest [`Policy::weight`].
     heaviest: Option<i64>,
+    /// The pods that are moved.
+    moves: u32,
+    /// The sum of [`Policy::work_of`].
+    pub(super) work: Amount,
     pods: u32,
     /// The pods that are not a gang's surplus.
     essential: u32,
-    /// The arrival of the oldest, which loses the most work.
+    /// The arrival of the oldest.
     oldest: Reverse<u64>,
 }
 
 impl Cost {
-    const NOTHING: Self =
-        Self { safeguard: None, heaviest: None, pods: 0, essential: 0, oldest: Reverse(u64::MAX) };
+    const NOTHING: Self = Self {
+        safeguard: None,
+        heaviest: None,
+        moves: 0,
+        work: 0,
+        pods: 0,
+        essential: 0,
+        oldest: Reverse(u64::MAX),
+    };
 
     /// The cost of a plan's victims, which are no longer in `ledger`.
     pub fn of(policy: &Policy<'_>, ledger: &Ledger, victims: &[Victim]) -> Self {
         victims.iter().fold(Self::NOTHING, |cost, Victim { holder, safeguard, .. }| {
             let gang = holder.class.attributes.gang.as_ref();
             let is_essential = gang.is_none_or(|gang| ledger.active_members(gang).is_empty());
-            cost.plus(policy, holder, *safeguard, is_essential)
+            cost.plus((policy, ledger), holder, *safeguard, is_essential)
         })
     }
 
@@ -43,14 +55,14 @@ impl Cost {
 
     /// Whether the holder is no better protected and weighs no more than the victims so far.
     pub fn covers(self, policy: &Policy<'_>, holder: &Holder) -> bool {
-        !Self::NOTHING
-            .plus(policy, holder, policy.broken_safeguard(holder), true)
-            .is_graver_than(self)
+        let weight = policy.weight(holder);
+        weight.is_none()
+            || (policy.broken_safeguard(holder) <= self.safeguard && weight <= self.heaviest)
     }
 
     fn plus(
         self,
-        policy: &Policy<'_>,
+        (policy, ledger): (&Policy<'_>, &Ledger),
         holder: &Holder,
         safeguard: Option<Safeguard>,
         is_essential: bool,
@@ -59,6 +71,8 @@ impl Cost {
         Self {
             safeguard: self.safeguard.max(safeguard),
             heaviest: self.heaviest.max(weight),
+            moves: self.moves + u32::from(policy.purpose == Purpose::Consolidate),
+            work: self.work.saturating_add(policy.work_of(ledger, holder)),
             pods: self.pods + 1,
             essential: self.essential + u32::from(is_essential),
             oldest: self.oldest.max(Reverse(holder.arrival)),
@@ -109,6 +123,7 @@ impl<'a> VictimSet<'a> {
         };
         let allowed = (gang.is_none() || is_surplus())
             && !self.policy.is_within_guarantee(self.ledger, holder, self.class, &self.holders)
+            && self.policy.leaves_share(self.ledger, self.class, holder, &self.holders)
             && (self.safeguards.budgets_allow(holder)
                 || (may_break_budget && self.overrules_safeguards(holder)));
         if allowed {
@@ -150,7 +165,7 @@ impl<'a> VictimSet<'a> {
             return false;
         }
         // Otherwise one member with no card, or with a label, would keep all that its gang has borrowed.
-        let is_reclaimed = self.policy.may_reclaim(self.ledger, self.class, holder);
+        let is_reclaimed = self.may_reclaim(holder);
         let (before, cost, safeguards) = (self.ids.len(), self.cost, self.safeguards.clone());
         for &id in self.ledger.active_members(gang) {
             let Some(member) = self.ledger.holder(id) else { continue };
@@ -161,6 +176,7 @@ impl<'a> VictimSet<'a> {
                 !self.policy.is_unevictable(member) && !member.class.attributes.is_system
             } else {
                 self.policy.reason(self.ledger, self.class, member).is_some()
+                    && self.policy.leaves_share(self.ledger, self.class, member, &self.holders)
                     && (self.policy.ignores_safeguards || self.safeguards.budgets_allow(member))
             };
             if !may_go {
@@ -178,11 +194,23 @@ impl<'a> VictimSet<'a> {
         let safeguard = self.safeguards.evict(holder);
         self.ids.push(id);
         self.holders.push(holder);
-        self.cost = self.cost.plus(self.policy, holder, safeguard, is_essential);
+        self.cost = self.cost.plus((self.policy, self.ledger), holder, safeguard, is_essential);
     }
 
     fn overrules_safeguards(&self, holder: &Holder) -> bool {
-        self.policy.ignores_safeguards || self.policy.may_reclaim(self.ledger, self.class, holder)
+        self.policy.ignores_safeguards || self.may_reclaim(holder)
+    }
+
+    fn may_reclaim(&self, holder: &Holder) -> bool {
+        self.policy.purpose != Purpose::Consolidate
+            && self.policy.may_reclaim(self.ledger, self.class, holder)
+            && protected_until(
+                self.policy,
+                self.ledger,
+                (self.class, holder),
+                VictimReason::Reclaim,
+            )
+            .is_none()
     }
 }
 

@@ -16,6 +16,19 @@ pub type Name = Arc<str>;
 /// Time since an origin of the shell's choosing. It never runs backwards.
 pub type Moment = Duration;
 
+/// Milliseconds since 1970. It is for times that outlast a scheduler, or that people read.
+pub type WallTime = i64;
+
+/// A duration as a difference of two wall times.
+pub(crate) fn millis(duration: Duration) -> WallTime {
+    duration.as_millis().try_into().unwrap_or(WallTime::MAX)
+}
+
+/// The time from `earlier` to `later`; zero if they are the other way round.
+pub(crate) fn between(earlier: WallTime, later: WallTime) -> Duration {
+    Duration::from_millis(later.saturating_sub(earlier).try_into().unwrap_or(0))
+}
+
 /// The namespace and name of an object.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectKey {

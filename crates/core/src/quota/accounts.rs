@@ -6,9 +6,10 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::mistakes::Supply;
+use super::share_claim::Shares;
 use super::tree::{ROOT, ResourceAccount, Tree};
 use super::{ElasticQuota, NamespaceCap, QuotaResource};
-use crate::device::{Catalog, KindId};
+use crate::device::{CardSize, Catalog, Grant, KindId};
 use crate::dra::UsedDevice;
 use crate::holder::{EquivalenceClass, Holder, HolderState, QuotaUsage};
 use crate::intern::Interned;
@@ -28,6 +29,12 @@ pub(crate) struct Accounts {
     largest_card: BTreeMap<KindId, u32>,
     /// The smallest card ever seen, by kind, which bounds what a percentage can cost from below.
     pub(super) smallest_card: BTreeMap<KindId, u32>,
+    /// The least and the most that any listed card has had of slots, memory and cores, by kind.
+    card_sizes: BTreeMap<KindId, [CardSize; 2]>,
+    /// For each resource, whether more was wanted than there is when the shares were last worked out.
+    pub(super) was_contended: Vec<bool>,
+    /// Some quota then held more than its share.
+    pub(super) was_uneven: bool,
     /// What all nodes have, by resource.
     pub(super) supplies: Vec<Supply>,
     /// Slices held or wanted, by resource. Each counts as a card, so each also adds one to the
@@ -64,6 +71,15 @@ impl Accounts {
     pub fn note_node(&mut self, node: &Node, only_counted: impl Iterator<Item = KindId>) {
         self.stale_capacity = true;
         self.smallest_card.extend(only_counted.map(|kind| (kind, 0)));
+        for inventory in &node.inventories {
+            for size in inventory.cards.iter().map(|card| card.size()) {
+                let before = self.card_sizes.get(&inventory.kind).copied();
+                let [smallest, largest] = before.unwrap_or([size; 2]);
+                let after = [smallest.combined(size, u32::min), largest.combined(size, u32::max)];
+                self.stale_tree |= before != Some(after) && !self.tree.accounts.is_empty();
+                self.card_sizes.insert(inventory.kind, after);
+            }
+        }
         let listed = node
             .inventories
             .iter()
@@ -115,9 +131,13 @@ impl Accounts {
                 self.tree.resources.iter().zip(&self.tree.resembles).map(supply).collect();
             self.stale_shares = true;
         }
-        if self.has_contention() {
+        let contended = (0..self.tree.resources.len()).map(|resource| self.is_contended(resource));
+        self.was_contended = contended.collect();
+        let has_contention = self.was_contended.contains(&true);
+        if has_contention {
             self.share_out();
         }
+        self.was_uneven = has_contention && self.shares().is_any_exceeded();
     }
 
     pub fn share_out(&mut self) {
@@ -153,7 +173,13 @@ impl Accounts {
     ) -> Box<QuotaUsage> {
         let resources = self.tree.resources.iter().map(|(_, resource)| resource);
         let cost = |resource: &QuotaResource| {
-            resource.held_by(holder, node) + resource.cost_of_claims(paid)
+            let cost = resource.held_by(holder, node) + resource.cost_of_claims(paid);
+            // Slices still count when their card has vanished, or nothing says which it is.
+            let is_lost = |grant: &Grant| !node.has_card(grant.kind, &grant.card);
+            let is_unknown = holder.claims.is_empty()
+                && (holder.grants.is_empty() || holder.grants.iter().any(is_lost));
+            let least = is_unknown.then(|| self.range_of_cards(resource, &holder.class)).flatten();
+            least.map_or(cost, |[least, _]| cost.max(least))
         };
         Box::new(QuotaUsage {
             account: self.tree.account_of(&holder.class),
@@ -202,8 +228,26 @@ impl Accounts {
         self.count_slices(class, &usage, pods);
     }
 
-    /// What a pod would cost on the largest cards.
+    /// See [`QuotaResource::range_of_cards`].
+    pub(super) fn range_of_cards(
+        &self,
+        resource: &QuotaResource,
+        class: &EquivalenceClass,
+    ) -> Option<[Amount; 2]> {
+        let sizes = self.card_sizes.get(&resource.kind()?).copied().unwrap_or_default();
+        resource.range_of_cards(&class.shape, sizes)
+    }
+
+    /// The rules by which a quota may evict for its share.
+    pub fn shares(&self) -> Shares<'_> {
+        Shares(self)
+    }
+
+    /// What a pod would cost on the cards where that is most.
     pub(super) fn most(&self, resource: &QuotaResource, class: &EquivalenceClass) -> Amount {
+        if let Some([_, most]) = self.range_of_cards(resource, class) {
+            return most;
+        }
         let card = resource.kind().and_then(|kind| self.largest_card.get(&kind).copied());
         resource.estimate(&class.shape, card.unwrap_or(0))
     }

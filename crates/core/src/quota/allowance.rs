@@ -71,7 +71,7 @@ impl Accounts {
         allowance
             .limits
             .extend(resources.filter_map(|resource| self.limit(class, leaf, resource, check)));
-        allowance.check(|resource| resource.estimate(&class.shape, 0)).map_err(Cause::Quota)?;
+        allowance.check(|resource| self.least_anywhere(resource, class)).map_err(Cause::Quota)?;
         Ok(allowance)
     }
 
@@ -110,9 +110,22 @@ impl Accounts {
     }
 
     /// The least that a pod could cost on any of the cards that have been seen.
-    fn least(&self, resource: &QuotaResource, class: &EquivalenceClass) -> Amount {
+    pub(super) fn least(&self, resource: &QuotaResource, class: &EquivalenceClass) -> Amount {
+        if let Some([least, _]) = self.range_of_cards(resource, class) {
+            return least;
+        }
         let smallest = resource.kind().and_then(|kind| self.smallest_card.get(&kind).copied());
         resource.estimate(&class.shape, smallest.unwrap_or(0)).min(self.most(resource, class))
+    }
+
+    /// Like [`Self::least`], but it takes the memory of a whole card to be unknown.
+    pub(super) fn least_anywhere(
+        &self,
+        resource: &QuotaResource,
+        class: &EquivalenceClass,
+    ) -> Amount {
+        self.range_of_cards(resource, class)
+            .map_or_else(|| resource.estimate(&class.shape, 0), |[least, _]| least)
     }
 
     fn limit(

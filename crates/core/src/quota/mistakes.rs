@@ -55,13 +55,20 @@ pub(super) fn first_mistake(
     let beyond_cluster = || {
         stated.clone().find_map(|(resource, (entry, supply))| {
             let (guaranteed, has) = (guarantees[resource], supply.capacity);
-            let resource = tree.resources[resource].0.clone();
+            let (resource, measured) = tree.resources[resource].clone();
+            let is_in_thousandths = measured.is_in_thousandths();
             // A cap of zero on something that the cluster lacks is a ban, and no mistake.
             if has == 0 && entry.finite_min().max(entry.max.unwrap_or(0)) > 0 {
                 return Some(QuotaProblem::NoNodeHas(resource));
             }
-            (entry.finite_min() > 0 && guaranteed > has)
-                .then_some(QuotaProblem::GuaranteesExceedCluster { resource, guaranteed, has })
+            (entry.finite_min() > 0 && guaranteed > has).then_some(
+                QuotaProblem::GuaranteesExceedCluster {
+                    resource,
+                    is_in_thousandths,
+                    guaranteed,
+                    has,
+                },
+            )
         })
     };
     typo.or_else(|| access().map(QuotaProblem::OpenToNobody)).or_else(beyond_cluster)

@@ -1,22 +1,26 @@
 //! Quotas: elastic ones in a tree, and plain caps on a namespace.
 //!
 //! A cap is never exceeded. A guarantee that has been lent is taken back by eviction. Between the
-//! two lies the *share*, which only decides who goes first: idle capacity is never refused to a pod
-//! because of it.
+//! two lies the *share*. It decides who goes first, and is taken back from pods that nothing
+//! protects. Idle capacity is never refused to a pod because of it.
 
 mod accounts;
 mod allowance;
 mod caps;
+pub(crate) mod fair_order;
 mod membership;
+pub(crate) mod minimum_runtime;
 mod mistakes;
 mod reclaim;
 mod report;
 mod share;
+mod share_claim;
 mod tree;
 
 pub(crate) use accounts::Accounts;
 pub(crate) use allowance::{Allowance, QuotaCheck};
 pub(crate) use caps::CapId;
+pub use minimum_runtime::MinimumRuntime;
 pub use tree::UNLIMITED;
 
 use crate::model::{Amount, Name, ObjectKey, SchedulingAttributes, Test};
@@ -30,7 +34,7 @@ pub struct QuotaAmount {
     pub name: Name,
     /// How it is measured.
     pub resource: QuotaResource,
-    /// In the resource's unit: millicores, bytes, cards, or MiB of device memory.
+    /// In the resource's unit: millicores, bytes, thousandths of a card, or MiB of device memory.
     pub amount: Amount,
     /// The resource that was probably meant, if it turns out that no node has this one.
     pub resembles: Option<(Name, QuotaResource)>,
@@ -82,6 +86,8 @@ pub struct ElasticQuota {
     pub unlent: Vec<QuotaAmount>,
     /// What it has borrowed cannot be taken back.
     pub is_unreclaimable: bool,
+    /// How long its pods run before they may be evicted.
+    pub minimum_runtime: MinimumRuntime,
     /// The guarantee: what its pods can always get, by reclaiming it if need be.
     pub min: Vec<QuotaAmount>,
     /// The cap. What it does not name is not limited.
@@ -165,6 +171,8 @@ pub struct CapReport {
 pub struct QuotaResourceReport {
     /// The resource's name in the quota.
     pub resource: Name,
+    /// The amounts are thousandths of a card.
+    pub is_in_thousandths: bool,
     /// The guarantee; zero if there is none.
     pub min: Amount,
     /// The cap, if there is one.

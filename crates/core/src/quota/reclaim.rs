@@ -31,9 +31,9 @@ enum Counted {
 }
 
 /// Where the paths of a pod and a victim through the tree part.
-struct Branches {
-    own: Branch,
-    theirs: Branch,
+pub(super) struct Branches {
+    pub own: Branch,
+    pub theirs: Branch,
     common: usize,
 }
 
@@ -184,7 +184,7 @@ impl Accounts {
             let Some(min) = entry.min.filter(|_| resource.applies_to(&class.shape)) else {
                 continue;
             };
-            let each = resource.estimate(&class.shape, 0);
+            let each = self.least_anywhere(resource, class);
             let is_another_model = matches!(resource, QuotaResource::Device { model: Some(_), .. })
                 && each == 0
                 && usage.is_none_or(|usage| usage.held(position) == 0);
@@ -282,7 +282,7 @@ impl Accounts {
     }
 
     /// The accounts from each of the two up to their common ancestor. `None` without quotas.
-    fn branches(&self, class: &EquivalenceClass, victim: &Holder) -> Option<Branches> {
+    pub(super) fn branches(&self, class: &EquivalenceClass, victim: &Holder) -> Option<Branches> {
         let other = victim.charged.quota.as_ref()?.account;
         let one = self.tree.account_of(class);
         let is_shared = |id: &usize| self.tree.path(other).any(|own| own == *id);

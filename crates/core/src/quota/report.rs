@@ -49,10 +49,11 @@ impl Accounts {
     }
 
     fn resource_reports(&self, account: &Account) -> Vec<QuotaResourceReport> {
-        let report = |((resource, _), entry): (&(Name, QuotaResource), &ResourceAccount)| {
+        let report = |((name, resource), entry): (&(Name, QuotaResource), &ResourceAccount)| {
             entry.is_stated.then_some(())?;
             Some(QuotaResourceReport {
-                resource: resource.clone(),
+                resource: name.clone(),
+                is_in_thousandths: resource.is_in_thousandths(),
                 min: entry.finite_min(),
                 max: entry.max,
                 used: entry.active + entry.terminating,

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use super::membership::Membership;
-use super::{ElasticQuota, NamespaceCap, QuotaAmount, QuotaProblem, QuotaResource, Scope};
+use super::{
+    ElasticQuota, MinimumRuntime, NamespaceCap, QuotaAmount, QuotaProblem, QuotaResource, Scope,
+};
 use crate::holder::EquivalenceClass;
 use crate::model::{Amount, Name, ObjectKey};
 
@@ -43,6 +45,7 @@ pub(super) struct Account {
     pub children: Vec<usize>,
     pub is_parent: bool,
     pub is_unreclaimable: bool,
+    pub minimum_runtime: MinimumRuntime,
     pub problem: Option<QuotaProblem>,
     /// A problem that leaves it in the tree.
     pub remark: Option<QuotaProblem>,
@@ -195,6 +198,7 @@ impl Tree {
             name: quota.name.clone(),
             is_parent: quota.is_parent,
             is_unreclaimable: quota.is_unreclaimable,
+            minimum_runtime: quota.minimum_runtime,
             remark: quota.problem.clone(),
             problem,
             by_resource,

@@ -12,13 +12,13 @@ use super::context::Context;
 use super::nominations::{broken_nomination, nomination_relied_on};
 use super::pods::SchedulingState;
 use super::state::State;
-use super::{Action, Eviction};
+use super::{Action, Eviction, EvictionCause, replacements};
 use crate::holder::{Holder, HolderId, HolderState, Owner, PodId};
 use crate::model::{ClaimDemand, HeldClaim, Moment, ObjectKey, PlacedClaim, Placement};
 use crate::observer::{Note, Phase};
-use crate::plan::{Plan, Request, Violation, reclaimable, verify};
+use crate::plan::{Plan, Request, Violation, reclaimable, verify, verify_moves};
 use crate::preemption::{LONGEST_RECLAIM_GRACE, Victim, VictimReason};
-use crate::queue::{ClusterEvent, EntryId};
+use crate::queue::{ClusterEvent, EntryId, Tier};
 use crate::reservations::{NewReservation, Purpose};
 
 /// An eviction sets off a burst of changes: the victim ends, its replacement arrives, and other pods
@@ -118,6 +118,12 @@ impl Applier {
             return Applied::Rejected(violation);
         }
         let borrowed = reclaimable(&trial, request, plan, &policy);
+        if let Err(violation) = verify_moves(&mut trial, search, plan) {
+            return Applied::Rejected(violation);
+        }
+        let moved =
+            plan.moves.iter().filter_map(|(victim, _)| trial.holder(plan.victims[*victim].id));
+        let moved = Vec::from_iter(moved.cloned());
         let may_evict = request.members.iter().any(|own| !own.class().attributes.never_preempts);
         let must_hurry = |victim: &Victim| {
             may_evict && purpose == Purpose::Preempt && policy.shuts_down_slowly(&victim.holder)
@@ -141,7 +147,17 @@ impl Applier {
             // The plan counts on the pods that are held back, so they cannot be withdrawn any more.
             self.release_binds(context.state, context.now);
             to_evict.into_iter().for_each(|victim| self.evict(context, victim, request));
-            return Applied::Reserved(reserve(context, (purpose, entry), reserved, awaited));
+            let entry = reserve(context, (purpose, entry), reserved, awaited.clone());
+            for place in moved {
+                replacements::keep_place(context.state, place, awaited.clone(), context.now);
+            }
+            return Applied::Reserved(entry);
+        }
+        if let Some(member) =
+            request.members.first().filter(|_| context.state.queue.contains(entry))
+        {
+            let rank = context.state.queue.rank(entry, Tier::Normal);
+            context.state.starts.note(rank, member.class(), context.now);
         }
         start(context, &pods);
         // The plan has used up what was reserved, also for members that it has left out.
@@ -213,13 +229,19 @@ impl Applier {
             context.records.adjust_budgets(&victim.holder, -1);
         }
         let grace_period = victim.holder.class.attributes.grace_period.min(LONGEST_RECLAIM_GRACE);
-        let priority_is_enough =
-            victim.reason == VictimReason::LowerPriority && victim.safeguard.is_none();
+        let cause = match victim.reason {
+            VictimReason::Moved => EvictionCause::Consolidation,
+            VictimReason::LowerPriority if victim.safeguard.is_none() => EvictionCause::Priority,
+            _ if has_borrowed => EvictionCause::Reclaim,
+            _ => EvictionCause::Share,
+        };
+        let pod = &mut context.state.pods[victim.holder.owner.pod()];
+        pod.was_evicted = true;
         self.actions.push(Action::Evict(Eviction {
-            uid: context.state.pods[victim.holder.owner.pod()].uid.clone(),
+            uid: pod.uid.clone(),
             beneficiary: request.name(),
-            reclaimed: has_borrowed && !priority_is_enough,
-            grace_period: has_borrowed.then_some(grace_period),
+            cause,
+            grace_period: (has_borrowed || cause == EvictionCause::Share).then_some(grace_period),
         }));
     }
 }
@@ -264,9 +286,10 @@ fn displace_reservations(context: &mut Context<'_>, pods: &[PodId], victims: &[V
         victim.is_displaced() && !matches!(victim.holder.owner, Owner::Reservation(..))
     };
     let losers = victims.iter().filter(lose_their_place);
-    let reclaimed = losers
-        .clone()
-        .any(|victim| victim.reason != VictimReason::LowerPriority || victim.safeguard.is_some());
+    let reclaimed = losers.clone().any(|victim| {
+        matches!(victim.reason, VictimReason::Reclaim | VictimReason::GangIsReclaimed)
+            || victim.safeguard.is_some()
+    });
     let losers: Vec<&Holder> = losers.map(|victim| &victim.holder).collect();
     context.records.note_preemption(pods, &losers, reclaimed);
 }
@@ -302,7 +325,10 @@ fn reserve(
     awaited: Vec<HolderId>,
 ) -> EntryId {
     let state = &mut *context.state;
-    let overtaken = state.reservations.awaiting_end().filter(|_| purpose == Purpose::AwaitEnd);
+    let is_for_gang = holders.iter().any(|holder| holder.class.attributes.gang.is_some());
+    // Only one gang has capacity reserved at a time.
+    let overtaken = state.reservations.awaiting_end().filter(|(_, own)| own.is_for_gang);
+    let overtaken = overtaken.filter(|_| purpose == Purpose::AwaitEnd && is_for_gang);
     let mut replaced = Vec::from_iter(overtaken.map(|(id, _)| id));
     for pod in holders.iter().map(|holder| holder.owner.pod()) {
         replaced.extend(state.reservations.id_of(pod));
@@ -312,7 +338,7 @@ fn reserve(
     replaced.into_iter().for_each(|id| state.release_reservation(id));
     if purpose == Purpose::AwaitEnd {
         for holder in awaited.iter().filter_map(|id| state.ledger.holder(*id)) {
-            context.records.note_awaited(holder.owner.pod(), context.now);
+            context.records.note_awaited(holder, is_for_gang, context.now);
         }
     }
     let (since, last_arrival) = (context.now, state.pods.last_arrival());

@@ -23,14 +23,16 @@ impl Context<'_> {
         purpose: Purpose,
         preemptor: &'p Preemptor,
     ) -> (&'p mut Ledger, &'p mut Search, Policy<'p>) {
-        let State { ledger, gangs, reservations, .. } = &mut *self.state;
+        let State { ledger, gangs, reservations, priority_classes, epoch, .. } = &mut *self.state;
         let (records, settings, now) = (&*self.records, self.settings, self.now);
         let policy = Policy {
             purpose,
             preemptor,
             settings,
             now,
+            epoch: *epoch,
             gangs,
+            priority_classes,
             reservations,
             records,
             conservative: false,

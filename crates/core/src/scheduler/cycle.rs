@@ -9,7 +9,7 @@ use super::post_filter::{Pacing, PostFilter, Verdict, advance_dry_run, may_have_
 use super::report::Reporter;
 use super::timers::Timer;
 use super::waiting::{Preemption, WaitState, Waiting};
-use super::{requests, reserved_capacity};
+use super::{order, replacements, requests, reserved_capacity, reserving};
 use crate::holder::{HolderState, NodeId, PodId};
 use crate::model::NodePolicy;
 use crate::observer::{Note, Phase, Work};
@@ -19,6 +19,7 @@ use crate::quota::QuotaCheck;
 use crate::reason::{Cause, GangWait};
 use crate::reservations::Purpose;
 use crate::search::{NoFit, Search};
+use crate::settings::Order;
 
 /// How far a step goes beyond its budget while a pod that is still to be tried could have a claim
 /// to the capacity of a bind that is held back.
@@ -55,7 +56,9 @@ impl Cycle<'_> {
                 Timer::EvictionBackoff(_) | Timer::ClaimRelease(_) => {}
             }
         }
+        replacements::expire(self.context.state, self.context.now);
         self.context.state.queue.activate_due(self.context.now);
+        order::update(self.context.state, &self.context.settings);
         let mut spent = 0;
         while (spent < budget
             || (spent < budget.saturating_add(MOST_EXTRA_ATTEMPTS) && self.are_binds_contested()))
@@ -127,7 +130,8 @@ impl Cycle<'_> {
             state.queue.make_ready(entry, tier);
         } else {
             let essential = request.essential();
-            let is_needed = (request.minimum() > 0 && !request.is_optional)
+            let is_needed = request.gangs().next().is_none()
+                || (request.minimum() > 0 && !request.is_optional)
                 || request.gangs().any(|gang| state.is_broken(gang));
             let post_filter = PostFilter {
                 context: &mut self.context,
@@ -165,7 +169,9 @@ impl Cycle<'_> {
                 && class.mounts.is_empty()
                 && class.attributes.deadline.is_none()
                 && state.pods[pod].recorded.is_none()
+                && !self.context.settings.consolidate
                 && !may_have_victims(&self.context, pod)
+                && !reserving::is_due(&self.context, entry, None)
                 && Search::is_still_full(&state.ledger, &class.shape, since);
         if is_hopeless {
             self.context.state.queue[entry].waiting.full_at = Some(state.ledger.journal.now());
@@ -179,10 +185,11 @@ impl Cycle<'_> {
         tier: Tier,
         request: &Request,
     ) -> Result<Plan, NoFit> {
-        let Context { state, search, .. } = &mut self.context;
+        let Context { state, search, settings, .. } = &mut self.context;
         let has_reservation = request.members.iter().any(|member| member.reserved.is_some());
-        // The share only decides the order, which no longer matters once capacity is reserved.
-        let quota = if tier == Tier::Normal && !has_reservation {
+        // The share only decides the order, which no longer matters once capacity is reserved. The fair
+        // order takes its place.
+        let quota = if tier == Tier::Normal && !has_reservation && settings.order != Order::Fair {
             QuotaCheck::Share
         } else {
             QuotaCheck::Max
@@ -220,6 +227,10 @@ impl Cycle<'_> {
         let applied =
             self.applier.apply(&mut self.context, (entry, request), plan, Intent::Start(purpose));
         let state = &mut *self.context.state;
+        if !plan.moves.is_empty() && matches!(applied, Applied::Reserved(_)) {
+            request.members.iter().for_each(|member| state.pods[member.pod()].consolidations += 1);
+        }
+        order::update(state, &self.context.settings);
         match applied {
             Applied::Placed if request.gangs().next().is_some() => {
                 // The members that are left over get an attempt, and a reason, of their own.
@@ -239,7 +250,7 @@ impl Cycle<'_> {
                 let waiting = &mut state.queue[entry].waiting;
                 waiting.reason = None;
                 let wait_state = match purpose {
-                    Purpose::Preempt => WaitState::AwaitingVictims,
+                    Purpose::Consolidate | Purpose::Preempt => WaitState::AwaitingVictims,
                     Purpose::AwaitEnd => {
                         waiting.may_reserve = true;
                         WaitState::Reserving(preemption)

@@ -10,6 +10,7 @@ use crate::model::{
 };
 use crate::quota::{ElasticQuota, NamespaceCap};
 use crate::reason::{Other, Reason};
+use crate::usage::{CardActivity, UsageRecord};
 
 /// A change in the cluster. Objects may come in any order, and repeating an event is harmless.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +47,10 @@ pub enum Event {
     NamespaceCap(ObjectKey, Option<NamespaceCap>),
     /// A disruption budget; `None` when it is gone.
     Budget(ObjectKey, Option<DisruptionBudget>),
+    /// How busy the pods on the node of this name keep their cards.
+    Activity(Name, Vec<CardActivity>),
+    /// What an earlier scheduler had counted. It takes the place of what this one has.
+    Usage(Box<UsageRecord>),
     /// A bind failed, and it is *certain* that no request for it can still succeed. While the
     /// outcome is unknown the caller sends nothing, and the pod stays assumed on its node.
     BindRefused {
@@ -101,11 +106,39 @@ pub struct Eviction {
     pub uid: Name,
     /// The pod or gang that preempts it.
     pub beneficiary: Other,
-    /// A quota takes back capacity that it lent. Otherwise the preemptor has a higher priority.
-    pub reclaimed: bool,
+    /// What allows it.
+    pub cause: EvictionCause,
     /// The most time that the victim gets to shut down, if its capacity was borrowed. This also
     /// holds for a victim that is shutting down already.
     pub grace_period: Option<Duration>,
+}
+
+/// Why a pod is evicted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EvictionCause {
+    /// The preemptor has a higher priority.
+    Priority,
+    /// A quota takes back what it lent of its guarantee.
+    Reclaim,
+    /// Its quota is beyond its share of the cluster, and the preemptor's is below its own.
+    Share,
+    /// It is moved: another place is reserved for its replacement.
+    Consolidation,
+}
+
+impl EvictionCause {
+    /// Every cause.
+    pub const ALL: [Self; 4] = [Self::Priority, Self::Reclaim, Self::Share, Self::Consolidation];
+
+    /// Its name in metrics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Priority => "priority",
+            Self::Reclaim => "reclaim",
+            Self::Share => "share",
+            Self::Consolidation => "consolidation",
+        }
+    }
 }
 
 /// How many unbound pods are in each state.

@@ -8,7 +8,7 @@ use super::claims::{self, Resolved};
 use super::pods::SchedulingState;
 use super::state::State;
 use super::timers::{Timer, Timers};
-use super::{Event, member_settings};
+use super::{Event, member_settings, replacements};
 use crate::gangs::{Gang, Origin};
 use crate::holder::{EquivalenceClass, Holder, HolderState, PodId};
 use crate::intern::Interned;
@@ -19,9 +19,11 @@ use crate::model::{
 };
 use crate::packing::Packing;
 use crate::preemption::VictimRecords;
+use crate::primitives::between;
 use crate::queue::ClusterEvent;
 use crate::reason::Cause;
 use crate::reservations::Purpose;
+use crate::usage::{cards_asked, team_of};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
@@ -49,6 +51,17 @@ impl Intake<'_> {
             Event::PodGone(uid) => return self.pod_gone(&uid),
             Event::BindRefused { uid, message } => return self.bind_refused(&uid, message),
             Event::EvictionRefused(uid) => return self.eviction_refused(&uid),
+            Event::Activity(node, cards) => {
+                let known = cards
+                    .into_iter()
+                    .filter_map(|own| Some((self.state.pods.find(&own.pod)?, own)));
+                let (known, now) = (known.collect(), self.state.wall_time(self.now));
+                return self.state.usage.note_activity(node, known, now);
+            }
+            Event::Usage(record) => {
+                let now = self.state.wall_time(self.now);
+                return self.state.usage.restore(*record, now);
+            }
             Event::Dra(change) => {
                 return self
                     .claims()
@@ -157,6 +170,8 @@ impl Intake<'_> {
             attributes,
             gang_spec,
             membership,
+            workload,
+            created_at,
             state: reported,
         } = pod;
         let known = self.state.pods.find(&uid);
@@ -176,9 +191,12 @@ impl Intake<'_> {
             self.packing.observe(&class.shape);
             let id =
                 self.state.pods.add(uid, key, class.clone(), self.state.ledger.new_holder_id());
+            let now = self.state.wall_time(self.now);
+            self.state.pods[id].created_at = created_at.map_or(now, |at| at.min(now));
             self.join_gang(id);
             id
         });
+        self.state.pods[id].workload = workload;
         match (reported, &self.state.pods[id].state) {
             (_, Gone) => return,
             (PodState::Bound(bound), _) => {
@@ -188,6 +206,7 @@ impl Intake<'_> {
             }
             (PodState::Succeeded, known) => {
                 let was_running = *known != Succeeded && self.state.holder_of(id).is_some();
+                self.note_run_time(id);
                 if !self.keep_until_released(id) {
                     self.release(id);
                 }
@@ -243,6 +262,9 @@ impl Intake<'_> {
             self.release_and_set(id, class, Changing);
             self.state.pods[id].claims = claims;
             self.state.enqueue(id);
+            if replacements::hand_over(self.state, id, self.now) {
+                self.records.note_moved(id, self.now);
+            }
         }
     }
 
@@ -291,7 +313,12 @@ impl Intake<'_> {
                 || held.grants.iter().map(|g| &g.card).eq(bound.grants.iter().map(|g| &g.card));
             held.node == node && (was_bound || (same_cards() && held.cpus == bound.cpus))
         });
+        let now = state.wall_time(self.now);
         let holder = Holder {
+            started_at: before
+                .and_then(|held| held.started_at)
+                .or(Some(bound.started_at.map_or(now, |at| at.min(now)))),
+            is_movable: bound.is_movable,
             class: class.clone(),
             node,
             claims,
@@ -328,9 +355,36 @@ impl Intake<'_> {
 
     fn pod_gone(&mut self, uid: &str) {
         let Some(id) = self.state.pods.find(uid) else { return };
+        self.note_run_time(id);
         match self.keep_until_released(id) {
             true => self.state.pods[id].state = SchedulingState::Gone,
             false => self.forget(id),
+        }
+    }
+
+    /// Learns from a pod that is ending how long jobs like it take. A gang is one job, which ends with
+    /// the first of its members that has cards.
+    fn note_run_time(&mut self, id: PodId) {
+        let (state, pod) = (&*self.state, &self.state.pods[id]);
+        let started_at = state.holder_of(id).and_then(|held| held.started_at);
+        let Some(started_at) =
+            started_at.filter(|_| pod.state == SchedulingState::Bound && !pod.was_evicted)
+        else {
+            return;
+        };
+        let members = pod.class.attributes.gang.as_ref().map_or(Some(1), |key| {
+            let gang = state.gangs.get(key)?;
+            let present = gang.members().len() - gang.succeeded();
+            (present >= gang.minimum()).then_some(present)
+        });
+        let cards = cards_asked(&pod.class.shape)
+            .saturating_mul(members.unwrap_or(0).try_into().unwrap_or(0));
+        if cards > 0 {
+            let (team, ran_for) = (
+                team_of(&state.ledger, &pod.class).clone(),
+                between(started_at, state.wall_time(self.now)),
+            );
+            self.state.usage.run_times.note(&team, cards, ran_for);
         }
     }
 
@@ -429,6 +483,7 @@ impl Intake<'_> {
             self.records.adjust_budgets(holder, 1);
         }
         self.state.ledger.edit(self.state.pods[id].holder, |holder| holder.stuck_at = None);
+        self.state.pods[id].was_evicted = false;
         self.records.start_backoff(id);
         self.timers.add(EVICTION_BACKOFF, Timer::EvictionBackoff(id));
         self.state.queue.notify(ClusterEvent::VictimsChanged);

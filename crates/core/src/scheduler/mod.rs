@@ -23,12 +23,15 @@ mod extender;
 mod intake;
 mod member_settings;
 mod nominations;
+mod order;
 mod pods;
 mod post_filter;
+mod replacements;
 mod report;
 mod requests;
 mod reserved_capacity;
 mod reserved_for_others;
+mod reserving;
 mod restore;
 mod snapshot;
 mod state;
@@ -38,7 +41,7 @@ mod waiting;
 
 use std::sync::Arc;
 
-pub use event::{Action, Backlog, Event, Eviction};
+pub use event::{Action, Backlog, Event, Eviction, EvictionCause};
 
 use self::apply::Applier;
 use self::context::Context;
@@ -56,7 +59,7 @@ use crate::device::Catalog;
 use crate::holder::HolderState;
 use crate::ledger::Ledger;
 use crate::model::{
-    ClaimAllocation, DeviceResult, Moment, Name, Node, ObjectKey, Placement, Pod, Shape,
+    ClaimAllocation, DeviceResult, Moment, Name, Node, ObjectKey, Placement, Pod, Shape, WallTime,
 };
 use crate::observer::Observer;
 use crate::preemption::VictimRecords;
@@ -66,12 +69,13 @@ use crate::search::Search;
 use crate::settings::Settings;
 use crate::snapshot::explanation::{Explanation, Restate};
 use crate::snapshot::{NodeReport, Snapshot};
+use crate::usage::UsageRecord;
 
 /// The placement engine.
 #[derive(Default)]
 pub struct Scheduler {
     settings: Settings,
-    /// The time of the last step.
+    /// The latest time that it has been told.
     now: Moment,
     state: State,
     search: Search,
@@ -86,7 +90,29 @@ pub struct Scheduler {
 impl Scheduler {
     /// A scheduler for an empty cluster.
     pub fn new(catalog: Catalog, settings: Settings) -> Self {
-        Self { settings, state: State::new(catalog), ..Self::default() }
+        Self { settings, state: State::new(catalog, settings.order), ..Self::default() }
+    }
+
+    /// Says what the wall time is at moment zero. Without this it is the start of 1970.
+    #[must_use]
+    pub fn with_epoch(mut self, epoch: WallTime) -> Self {
+        self.state.epoch = epoch;
+        self
+    }
+
+    /// Lets time pass, and counts what the teams have held meanwhile. Call it before handing over the
+    /// events of a new moment.
+    pub fn advance_to(&mut self, now: Moment) {
+        self.now = now.max(self.now);
+        let now = self.state.wall_time(self.now);
+        self.state.usage.advance(&self.state.ledger, now, self.settings.usage_half_life);
+    }
+
+    /// The GPU time that each team has used.
+    pub fn usage(&mut self) -> UsageRecord {
+        let now = self.state.wall_time(self.now);
+        self.state.ledger.update_quotas();
+        self.state.usage.record(&self.state.ledger, now)
     }
 
     /// Has `observer` told of the work in every step from now on.
@@ -108,7 +134,7 @@ impl Scheduler {
 
     /// Makes about `budget` attempts, and returns what is to be done.
     pub fn step(&mut self, now: Moment, budget: usize) -> Vec<Action> {
-        self.now = now.max(self.now);
+        self.advance_to(now);
         let due = self.timers.take_due(self.now);
         for timer in &due {
             if let Timer::ClaimRelease(pod) = timer {
@@ -131,7 +157,15 @@ impl Scheduler {
     /// When [`Self::step`] next has something to do if no event comes first.
     pub fn next_wake(&self) -> Option<Moment> {
         let refresh = self.reporter.next_refresh(&self.state);
-        [self.timers.next_due(), self.state.queue.next_due(), refresh].into_iter().flatten().min()
+        [
+            self.timers.next_due(),
+            self.state.queue.next_due(),
+            self.state.placeholders.next_expiry(),
+            refresh,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// While paused, a waiting pod is told its first reason and no later one.
@@ -191,6 +225,8 @@ impl Scheduler {
         written: Option<Shape>,
         restate: Restate<'_>,
     ) -> Option<Explanation> {
+        self.state.ledger.update_quotas();
+        order::update(&mut self.state, &self.settings);
         Explainer::new(&mut self.state, &mut self.search, self.now).pod(key, written, restate)
     }
 

@@ -22,7 +22,7 @@ use crate::holder::{Charged, EquivalenceClass, Holder, HolderId, NodeId, Owner, 
 use crate::intern::{Interned, Interner};
 use crate::model::{
     Blocker, HeldClaim, InterPod, Moment, Mount, Name, ObjectKey, PodClaims, SchedulingAttributes,
-    Shape,
+    Shape, WallTime,
 };
 use crate::queue::{EntryId, Position};
 use crate::reason::Reason;
@@ -40,6 +40,8 @@ pub(super) enum SchedulingState {
     Succeeded,
     /// The pod is gone, and stays in the ledger until its claims are no longer reserved for it.
     Gone,
+    /// It stands for a pod that is yet to be created. See the `replacements` module.
+    Placeholder,
 }
 
 pub(super) struct TrackedPod {
@@ -47,6 +49,9 @@ pub(super) struct TrackedPod {
     pub key: ObjectKey,
     /// Its position in the order in which pods were first seen.
     pub arrival: u64,
+    pub created_at: WallTime,
+    /// What would replace it.
+    pub workload: Option<Name>,
     pub class: Interned<EquivalenceClass>,
     pub state: SchedulingState,
     pub named_claims: PodClaims,
@@ -63,6 +68,10 @@ pub(super) struct TrackedPod {
     pub refused_binds: u32,
     /// How often it has given up waiting for a victim that was far past its grace period.
     pub stuck_victims: u8,
+    /// How often other pods have been moved for it.
+    pub consolidations: u8,
+    /// This scheduler has evicted it.
+    pub was_evicted: bool,
     /// The reason that it was last told.
     pub told: Option<Arc<Reason>>,
 }
@@ -169,6 +178,8 @@ impl Pods {
             uid: uid.clone(),
             key,
             arrival: self.arrivals,
+            created_at: 0,
+            workload: None,
             class,
             state: SchedulingState::Changing,
             named_claims: PodClaims::default(),
@@ -179,6 +190,8 @@ impl Pods {
             recorded: None,
             refused_binds: 0,
             stuck_victims: 0,
+            consolidations: 0,
+            was_evicted: false,
             told: None,
         });
         self.by_uid.insert(uid, id);
@@ -203,6 +216,7 @@ impl Pods {
             priority: Reverse(self[id].class.attributes.priority),
             arrival: self[id].arrival,
             pod: id,
+            created_at: self[id].created_at,
         }
     }
 
@@ -222,6 +236,8 @@ impl Pods {
             verified: true,
             initialised: false,
             ends_by: pod.class.attributes.deadline.map(|limit| now.saturating_add(limit)),
+            started_at: None,
+            is_movable: false,
             stuck_at: None,
             charged: Charged::default(),
         }

@@ -1,20 +1,21 @@
-//! Decides what happens to a pod or gang that does not fit: it preempts, it has capacity reserved as
-//! other pods end, or it just waits.
+//! Decides what happens to a pod or gang that does not fit: other pods are moved or evicted for it,
+//! it has capacity reserved as they end, or it just waits.
 
 use std::time::Duration;
 
 use super::competitors::find_competitor;
 use super::context::Context;
-use super::requests;
 use super::waiting::{Preemption, WaitState};
+use super::{requests, reserving};
 use crate::holder::PodId;
-use crate::model::Moment;
+use crate::model::{Amount, Moment};
 use crate::observer::{Note, Phase};
-use crate::plan::{self, Plan, Request};
+use crate::plan::{self, Member, Plan, Request};
 use crate::preemption::DryRun;
 use crate::queue::{EntryId, Tier};
 use crate::reservations::{Purpose, Reservation};
 use crate::search::NoFit;
+use crate::settings::Order;
 
 /// The pause before an entry looks for victims again, after a long search that found none.
 const PAUSE_AFTER_FUTILE_SEARCH: Duration = Duration::from_secs(1);
@@ -22,6 +23,11 @@ const PAUSE_AFTER_FUTILE_SEARCH: Duration = Duration::from_secs(1);
 const TIME_BETWEEN_FUTILE_SEARCHES: Duration = Duration::from_millis(200);
 /// How many plans are made, each on other nodes, while a competitor would take their capacity.
 const MOST_CONTESTED_PLANS: usize = 4;
+
+/// The pause before an entry looks for pods to move again.
+const PAUSE_BETWEEN_CONSOLIDATIONS: Duration = Duration::from_secs(10);
+/// How often pods are moved for one waiting pod, in case it keeps losing the place.
+const MOST_CONSOLIDATIONS: u8 = 3;
 
 /// Spaces out the long searches that find nothing, so that they leave time for those that do.
 #[derive(Default)]
@@ -55,8 +61,8 @@ pub(super) struct PostFilter<'a, 'c> {
 }
 
 impl PostFilter<'_, '_> {
-    /// `is_needed` says that a gang cannot run without these members, so that capacity may stand
-    /// idle for them.
+    /// `is_needed` is false for members that their gang can run without. No capacity stands idle for
+    /// those, and no pod is moved.
     pub fn run(mut self, no_fit: NoFit, is_needed: bool) -> Verdict {
         self.context.search.probe.enter(Phase::PostFilter);
         let (entry, now) = (self.entry, self.context.now);
@@ -70,7 +76,7 @@ impl PostFilter<'_, '_> {
             }
         }
         let queue = &mut self.context.state.queue;
-        let since = *queue[entry].waiting.since.get_or_insert(now);
+        queue[entry].waiting.since.get_or_insert(now);
         let (mut begun, mut preemption) = match std::mem::take(&mut queue[entry].waiting.state) {
             WaitState::FindingVictims { dry_run, events_seen, preemption } => {
                 (Some((dry_run, events_seen)), preemption)
@@ -96,16 +102,30 @@ impl PostFilter<'_, '_> {
         if !may_preempt {
             preemption = Preemption::NotTried;
         }
-        let may_reserve = could_fit
-            && is_needed
-            && no_fit != NoFit::OverQuota
-            && self.is_due_to_reserve(since, reserved.map(|(_, since, _)| since));
-        // A dry run for a reservation begins only after preemption has failed.
-        let preemption_is_done =
-            begun.as_ref().is_some_and(|(dry_run, _)| dry_run.purpose() == Purpose::AwaitEnd);
+        let lacks_capacity =
+            could_fit && is_needed && !matches!(no_fit, NoFit::OverQuota | NoFit::Claim);
+        let reserved_at = reserved.map(|(_, since, _)| since);
+        let due = reserving::first_due(self.context, entry);
+        if lacks_capacity && now < due && reserved_at.is_none() {
+            self.context.state.queue.activate_at(entry, due);
+        }
+        // Each search begins only after those before it have failed.
+        let stage = begun.as_ref().map(|(dry_run, _)| dry_run.purpose());
+        let is_begun = |purpose| stage == Some(purpose);
         let purposes = [
-            (Purpose::Preempt, may_preempt && !preemption_is_done),
-            (Purpose::AwaitEnd, may_reserve),
+            (
+                Purpose::Consolidate,
+                lacks_capacity
+                    && (is_begun(Purpose::Consolidate)
+                        || (stage.is_none() && self.may_consolidate())),
+            ),
+            (Purpose::Preempt, may_preempt && !is_begun(Purpose::AwaitEnd)),
+            (
+                Purpose::AwaitEnd,
+                lacks_capacity
+                    && (is_begun(Purpose::AwaitEnd)
+                        || reserving::is_due(self.context, entry, reserved_at)),
+            ),
         ];
         let mut purposes = purposes
             .into_iter()
@@ -126,10 +146,16 @@ impl PostFilter<'_, '_> {
                     return Verdict::StillLooking;
                 }
             }
-            match self.uncontested_plan(&mut dry_run) {
-                Ok(plan) => return Verdict::Displace(plan, (purpose, preemption)),
+            match self.uncontested_plan(&mut dry_run, no_fit) {
+                Ok(plan) => {
+                    return Verdict::Displace(plan, (purpose.max(Purpose::Preempt), preemption));
+                }
                 Err(outcome) if purpose == Purpose::Preempt => preemption = outcome,
                 Err(_) => {}
+            }
+            // No event says that a minimum runtime is over.
+            if let Some((end, _)) = dry_run.first_protection_end {
+                self.context.state.queue.activate_at(entry, end);
             }
             self.pause_if_long(events_seen);
         }
@@ -182,26 +208,30 @@ impl PostFilter<'_, '_> {
         }
     }
 
-    /// Whether the gang has waited long enough, and no gang ahead of it has. A reservation that it
-    /// has had since `reserved_at` is planned again now and then, in case others will end sooner.
-    fn is_due_to_reserve(&mut self, waiting_since: Moment, reserved_at: Option<Moment>) -> bool {
-        let Context { state, settings, now, .. } = self.context;
-        let due = match reserved_at {
-            Some(time) => {
-                time.saturating_add(settings.reserve_after.max(PAUSE_AFTER_FUTILE_SEARCH))
-            }
-            None if state.queue[self.entry].waiting.may_reserve => *now,
-            None => waiting_since.saturating_add(settings.reserve_after),
+    /// Whether a search for pods to move is allowed, is due, and could find any.
+    fn may_consolidate(&mut self) -> bool {
+        let Context { state, records, settings, now, .. } = self.context;
+        // A pod that was itself moved moves nobody, so that one move cannot lead to the next.
+        let is_allowed = |member: &Member| {
+            !(member.class().attributes.never_preempts
+                || member.depends_on_order()
+                || state.pods[member.pod()].consolidations >= MOST_CONSOLIDATIONS
+                || records.was_moved_lately(member.pod(), *now))
         };
-        if *now < due && reserved_at.is_none() {
-            state.queue.activate_at(self.entry, due);
+        if !settings.consolidate || !self.request.members.iter().all(is_allowed) {
+            return false;
         }
-        let rank = |entry| state.queue.rank(entry, Tier::Normal);
-        let other = state.reservations.awaiting_end().map(|(_, reservation)| reservation.entry);
-        *now >= due
-            && other
-                .filter(|other| state.queue.contains(*other))
-                .is_none_or(|other| rank(self.entry) <= rank(other))
+        let due = state.queue[self.entry].waiting.consolidate_again_at;
+        let surveyed = if *now < due {
+            Err(due)
+        } else {
+            records.movable.refresh(&state.ledger, state.queue.events_seen(), *now)
+        };
+        let demands = self.request.members.iter().flat_map(|member| &member.class().shape.devices);
+        let whole_cards =
+            demands.filter(|demand| demand.whole).map(|demand| Amount::from(demand.count));
+        surveyed.map_err(|time| state.queue.activate_at(self.entry, time)).is_ok()
+            && records.movable.could_free(whole_cards.sum())
     }
 
     fn may_begin_search(&mut self) -> bool {
@@ -213,24 +243,47 @@ impl PostFilter<'_, '_> {
         self.context.now >= search_after
     }
 
-    fn begin_dry_run(&self, purpose: Purpose) -> (Box<DryRun>, u64) {
+    fn begin_dry_run(&mut self, purpose: Purpose) -> (Box<DryRun>, u64) {
+        match purpose {
+            Purpose::Consolidate => {
+                self.context.state.queue[self.entry].waiting.consolidate_again_at =
+                    self.context.now + PAUSE_BETWEEN_CONSOLIDATIONS;
+            }
+            Purpose::Preempt => {}
+            Purpose::AwaitEnd => reserving::note_search(self.context, self.entry),
+        }
         let classes = self.request.members.iter().map(|member| member.class());
         (Box::new(DryRun::new(purpose, classes)), self.context.state.queue.events_seen())
     }
 
-    fn uncontested_plan(&mut self, dry_run: &mut DryRun) -> Result<Plan, Preemption> {
+    fn uncontested_plan(
+        &mut self,
+        dry_run: &mut DryRun,
+        no_fit: NoFit,
+    ) -> Result<Plan, Preemption> {
         if dry_run.purpose() == Purpose::Preempt {
             self.context.search.probe.note(Note::Preempting);
         }
-        let ledger = &self.context.state.ledger;
-        let safeguarded =
-            dry_run.safeguarded.map(|(node, why)| (ledger.node(node).object.name.clone(), why));
-        let (preemptor, mut outcome) = (self.request.preemptor(), Preemption::Futile(safeguarded));
+        let (state, purpose) = (&*self.context.state, dry_run.purpose());
+        let name = |node| state.ledger.node(node).object.name.clone();
+        // Under a cap, the victims need not be on a node that is full.
+        let protected = dry_run
+            .first_node_unprotected
+            .or(dry_run.first_protection_end.filter(|_| no_fit == NoFit::OverQuota));
+        let mut outcome = match protected {
+            Some((end, node)) => Preemption::TooSoon(name(node), state.wall_time(end)),
+            None => Preemption::Futile(dry_run.safeguarded.map(|(node, why)| (name(node), why))),
+        };
+        let preemptor = self.request.preemptor();
         for _ in 0..MOST_CONTESTED_PLANS {
-            let (ledger, search, policy) = self.context.for_planner(dry_run.purpose(), &preemptor);
-            let Some(plan) = plan::preempt(ledger, search, self.request, &policy, dry_run) else {
-                break;
+            let (ledger, search, policy) = self.context.for_planner(purpose, &preemptor);
+            let plan = match purpose {
+                Purpose::Consolidate => {
+                    plan::consolidate(ledger, search, self.request, &policy, dry_run)
+                }
+                _ => plan::preempt(ledger, search, self.request, &policy, dry_run),
             };
+            let Some(plan) = plan else { break };
             let Some(competitor) = find_competitor(self.context, self.request, &plan) else {
                 return Ok(plan);
             };
@@ -261,6 +314,9 @@ pub(super) fn may_have_victims(context: &Context<'_>, pod: PodId) -> bool {
     pod.recorded.as_ref().is_some_and(|(purpose, _)| *purpose == Purpose::Preempt)
         || ledger.lowest_priority().is_some_and(|lowest| lowest < pod.class.attributes.priority)
         || (context.settings.reclaim && ledger.accounts.is_within_any_guarantee(&pod.class))
+        || (context.settings.reclaim
+            && context.settings.order != Order::Fair
+            && ledger.accounts.shares().could_claim(&pod.class))
 }
 
 /// Takes the dry run of an entry in the background a little further. After the last node the entry

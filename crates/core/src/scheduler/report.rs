@@ -172,7 +172,7 @@ fn tell_reservation(state: &mut State, id: PodId, actions: &mut Vec<Action>) {
             _ if node == node_in(&recorded) => {}
             // Neither mark means anything on a pod that has been bound.
             _ if entry.is_none() => {}
-            Purpose::Preempt => actions.push(Action::Nominate { uid, node }),
+            Purpose::Consolidate | Purpose::Preempt => actions.push(Action::Nominate { uid, node }),
             Purpose::AwaitEnd => actions.push(Action::Reserve { uid, node }),
         }
     }

@@ -6,22 +6,25 @@ use crate::model::Moment;
 use crate::plan::{self, Plan, Request};
 use crate::queue::EntryId;
 use crate::quota::QuotaCheck;
-use crate::reservations::Purpose;
+use crate::reservations::{Purpose, Reservation};
 
-/// A place in the capacity that is reserved for a gang, for a pod that must end before the gang
-/// can use it.
+/// A place in the capacity that is reserved while pods run to their end, for a pod that must end before
+/// that capacity can be used.
 pub(super) fn backfill(
     context: &mut Context<'_>,
     request: &Request,
     quota: QuotaCheck,
 ) -> Option<Plan> {
-    let Context { state, search, .. } = context;
     let ends_by = request.members.first()?.holder.ends_by?;
-    let (_, reservation) = state.reservations.awaiting_end()?;
-    let ends = reservation.still_running(&state.ledger).map(|awaited| awaited.ends_by);
-    let free_by = ends.collect::<Option<Vec<_>>>()?.into_iter().max()?;
-    let overlapped: Vec<_> = reservation.holders().iter().map(|(_, id)| *id).collect();
-    let mut trial = (ends_by <= free_by).then(|| state.ledger.trial())?;
+    let is_free_later = |reservation: &Reservation| {
+        let ends = reservation.still_running(&context.state.ledger).map(|awaited| awaited.ends_by);
+        ends.collect::<Option<Vec<_>>>()
+            .is_some_and(|ends| ends.into_iter().any(|end| ends_by <= end))
+    };
+    let usable = context.state.reservations.awaiting_end().filter(|(_, own)| is_free_later(own));
+    let overlapped = Vec::from_iter(usable.flat_map(|(_, own)| own.holders()).map(|(_, id)| *id));
+    let Context { state, search, .. } = context;
+    let mut trial = (!overlapped.is_empty()).then(|| state.ledger.trial())?;
     overlapped.iter().for_each(|id| trial.release(*id));
     let plan = plan::place(trial.ledger(), search, request, quota).ok()?;
     Some(Plan { overlapped, ..plan })
@@ -52,13 +55,21 @@ pub(super) fn end_of_wait(
     entry: EntryId,
 ) -> Option<(ReservationId, Moment)> {
     let state = &*context.state;
-    let (id, reservation) = state.reservations.awaiting_end().filter(|own| own.1.entry == entry)?;
+    let (id, reservation) = state.reservations.awaiting_end().find(|own| own.1.entry == entry)?;
     let running = reservation.still_running(&state.ledger);
-    Some((id, running.filter_map(|pod| context.records.awaited_until(pod)).min()?))
+    Some((
+        id,
+        running
+            .filter_map(|pod| context.records.awaited_until(pod, reservation.is_for_gang))
+            .min()?,
+    ))
 }
 
 pub(super) fn release_if_waited_in_vain(context: &mut Context<'_>, entry: EntryId) {
     if let Some((id, _)) = end_of_wait(context, entry).filter(|(_, end)| *end <= context.now) {
+        if context.state.reservations.get(id).is_some_and(|own| !own.is_for_gang) {
+            context.state.starts.note_vain_wait();
+        }
         context.state.release_reservation(id);
     }
 }

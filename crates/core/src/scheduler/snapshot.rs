@@ -55,6 +55,7 @@ impl Snapshots {
                 .flat_map(published)
                 .collect(),
             caps: ledger.accounts.cap_reports(),
+            usage: state.usage.counters(),
         }
     }
 }

@@ -5,16 +5,22 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::claims::ClaimUsers;
+use super::order::Cohorts;
 use super::pods::{Classes, Pods, SchedulingState};
+use super::replacements::Placeholders;
+use super::reserving::Starts;
 use super::waiting::Waiting;
 use crate::device::Catalog;
 use crate::gangs::Gangs;
 use crate::holder::{Holder, PodId, ReservationId};
 use crate::ledger::Ledger;
-use crate::model::{ClaimAllocation, Name, ObjectKey, PriorityClass};
+use crate::model::{ClaimAllocation, Moment, Name, ObjectKey, PriorityClass, WallTime};
+use crate::primitives::millis;
 use crate::queue::{ClusterEvent, EntryId, EntryKey, Queue, Tier};
 use crate::reason::{Cause, Reason};
 use crate::reservations::{Purpose, Reservations};
+use crate::settings::Order;
+use crate::usage::Meter;
 
 #[derive(Default)]
 pub(super) struct State {
@@ -25,12 +31,22 @@ pub(super) struct State {
     pub gangs: Gangs,
     pub priority_classes: HashMap<Name, PriorityClass>,
     pub queue: Queue<Waiting>,
+    pub cohorts: Cohorts,
     pub reservations: Reservations,
+    pub placeholders: Placeholders,
+    pub starts: Starts,
+    pub usage: Meter,
+    /// The wall time of moment zero.
+    pub epoch: WallTime,
 }
 
 impl State {
-    pub fn new(catalog: Catalog) -> Self {
-        Self { ledger: Ledger::new(catalog), ..Self::default() }
+    pub fn new(catalog: Catalog, order: Order) -> Self {
+        Self { ledger: Ledger::new(catalog), queue: Queue::new(order), ..Self::default() }
+    }
+
+    pub fn wall_time(&self, moment: Moment) -> WallTime {
+        self.epoch.saturating_add(millis(moment))
     }
 
     /// What the pod holds on a node, if it has been placed.
@@ -111,11 +127,13 @@ impl State {
             return entry;
         }
         let position = self.pods.position(id);
-        let blocks_preemption = self.queue[entry].waiting.blocks_preemption;
+        let Waiting { blocks_preemption, since, .. } = self.queue[entry].waiting;
+        // The next pod of the entry may have to wait for a reservation too.
+        self.queue[entry].waiting.reserve_again_at = Moment::ZERO;
         self.queue.make_ready(entry, Tier::Normal);
         self.queue.remove(entry, position);
         let own = self.queue.add(EntryKey::Pod(id), position);
-        self.queue[own].waiting.blocks_preemption = blocks_preemption;
+        self.queue[own].waiting = Waiting { blocks_preemption, since, ..Waiting::default() };
         self.pods[id].state = SchedulingState::Queued(own);
         own
     }

@@ -3,7 +3,7 @@
 //! ```text
 //!                              ┌── victims are evicted ──▶ AwaitingVictims
 //!                              │
-//! Untried ──▶ FindingVictims ──┼── a gang has waited long, and
+//! Untried ──▶ FindingVictims ──┼── it has waited long, and
 //!    │                         │   others will run to their end ──▶ Reserving
 //!    │                         │
 //!    │                         └── nobody can be displaced ──┐
@@ -19,7 +19,7 @@
 use std::sync::Arc;
 
 use crate::ledger::Revision;
-use crate::model::{Moment, Name};
+use crate::model::{Moment, Name, WallTime};
 use crate::preemption::DryRun;
 use crate::reason::{Other, Outlook, Reason, Safeguard};
 
@@ -49,8 +49,21 @@ pub(super) enum Preemption {
     NotTried,
     /// There may be a node on which only a safeguard is in the way.
     Futile(Option<(Name, Safeguard)>),
+    /// Pods on this node are within their minimum runtime until then.
+    TooSoon(Name, WallTime),
     /// There are victims, but this waiting pod or gang would take their capacity.
     Contested(Other),
+}
+
+impl Preemption {
+    fn outlook(&self) -> Option<Outlook> {
+        match self {
+            Self::NotTried => None,
+            Self::Futile(why) => Some(Outlook::PreemptionFutile(why.clone())),
+            Self::TooSoon(node, until) => Some(Outlook::MinimumRuntime(node.clone(), *until)),
+            Self::Contested(by) => Some(Outlook::Contested(by.clone())),
+        }
+    }
 }
 
 impl WaitState {
@@ -59,14 +72,10 @@ impl WaitState {
             Self::Untried => None,
             Self::AwaitingVictims => Some(Outlook::AwaitingEvictions),
             Self::Reserving(preemption) => {
-                Some(Outlook::Reserving { preemption_futile: *preemption != Preemption::NotTried })
+                Some(Outlook::Reserving(preemption.outlook().map(Box::new)))
             }
             Self::Parked(preemption) | Self::FindingVictims { preemption, .. } => {
-                match preemption {
-                    Preemption::NotTried => None,
-                    Preemption::Futile(why) => Some(Outlook::PreemptionFutile(why.clone())),
-                    Preemption::Contested(by) => Some(Outlook::Contested(by.clone())),
-                }
+                preemption.outlook()
             }
         }
     }
@@ -87,7 +96,11 @@ pub(super) struct Waiting {
     pub full_at: Option<Revision>,
     /// No new search for victims begins before this.
     pub search_after: Moment,
-    /// The gang has waited long enough to have capacity reserved.
+    /// No new search for pods to move begins before this.
+    pub consolidate_again_at: Moment,
+    /// No new search for a single pod's reservation begins before this.
+    pub reserve_again_at: Moment,
+    /// It has waited long enough to have capacity reserved.
     pub may_reserve: bool,
     /// Another entry evicts nobody because of this one, and must be tried again when it leaves.
     pub blocks_preemption: bool,

@@ -16,6 +16,7 @@ pub(super) enum Tab {
     Waiting,
     Gangs,
     Quotas,
+    Usage,
     Search,
     Shadow,
 }
@@ -28,6 +29,7 @@ impl Tab {
             Self::Waiting => ("Waiting", "/waiting", "waiting"),
             Self::Gangs => ("Gangs", "/gangs", "gangs"),
             Self::Quotas => ("Quotas", "/quotas", "quotas"),
+            Self::Usage => ("Usage", "/usage", "usage"),
             Self::Search => ("Search", "/search", "search"),
             Self::Shadow => ("Shadow", "/shadow", "shadow"),
         }
@@ -129,6 +131,9 @@ fn header(context: PageContext<'_>, role: Role, current: Option<Tab>, search: &M
                         (tab.names().0) " "
                         span.count.warn[tab == Tab::Waiting && count > 0] { (figure(count)) }
                     }
+                }
+                @if context.links.is_served() {
+                    a href=(target(Tab::Usage)) aria-current=[(current == Some(Tab::Usage)).then_some("page")] { (Tab::Usage.names().0) }
                 }
             }
             (search)

@@ -9,6 +9,7 @@ use axum::routing::get;
 use axum::{Json, Router, middleware};
 use maud::Markup;
 use serde::{Deserialize, Serialize};
+use stowage_core::Scheduler;
 use stowage_core::model::ObjectKey;
 use tokio::sync::Semaphore;
 
@@ -17,7 +18,7 @@ use super::links::Links;
 use super::pages::{self, Filter, PageContext};
 use super::summary::FleetSummary;
 use super::{LOGO, SCRIPT, STYLE, guard};
-use crate::report::{self, PodExplanation};
+use crate::report::{self, Period, PodExplanation, UsageReport};
 use crate::{Closed, Role, SnapshotChannel};
 
 /// The console. It answers to `localhost`, to IP addresses, and to `allowed_hosts`.
@@ -34,6 +35,8 @@ pub fn router(channel: SnapshotChannel, allowed_hosts: Vec<String>) -> Router {
         .route("/waiting", get(waiting))
         .route("/gangs", get(gangs))
         .route("/quotas", get(quotas))
+        .route("/usage", get(usage))
+        .route("/usage.csv", get(usage_csv))
         .route("/search", get(search))
         .route("/shadow", get(shadow))
         .route("/api/nodes", get(node_rows))
@@ -41,6 +44,7 @@ pub fn router(channel: SnapshotChannel, allowed_hosts: Vec<String>) -> Router {
         .route("/api/claims", get(claim_rows))
         .route("/api/quotas", get(quota_rows))
         .route("/api/gangs", get(gang_rows))
+        .route("/api/usage", get(usage_rows))
         .route("/api/explain", get(explanation))
         .route("/console.css", asset("text/css; charset=utf-8", STYLE))
         .route("/live.js", asset("text/javascript; charset=utf-8", SCRIPT))
@@ -69,6 +73,13 @@ struct Parameters {
     team: Option<String>,
     model: Option<String>,
     page: usize,
+    days: Option<u16>,
+}
+
+impl Parameters {
+    fn days(&self) -> u16 {
+        self.days.unwrap_or(30).max(1)
+    }
 }
 
 impl IntoResponse for Closed {
@@ -122,6 +133,11 @@ impl Console {
         self.render(move |summary| Json(report::titled(name, rows(summary))).into_response()).await
     }
 
+    async fn usage(&self, days: u16) -> Result<UsageReport, Closed> {
+        let record = self.channel.ask(Scheduler::usage).await?;
+        Ok(report::usage(&record, Period { since: None, until: None, days }))
+    }
+
     async fn explain(&self, pod: ObjectKey) -> Result<Option<PodExplanation>, Closed> {
         let translator = self.channel.translator().clone();
         let found = self.channel.ask(move |scheduler| {
@@ -167,6 +183,24 @@ async fn quotas(State(console): Shared, Query(asked): Query<Parameters>) -> Answ
     console
         .page(Tab::Quotas.titled(), move |context| Some(pages::quotas(context, asked.page)))
         .await
+}
+
+async fn usage(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
+    let report = console.usage(asked.days()).await?;
+    console
+        .page(Tab::Usage.titled(), move |context| {
+            Some(pages::usage(context, &report, asked.days(), asked.page))
+        })
+        .await
+}
+
+async fn usage_csv(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
+    let text = console.usage(asked.days()).await?.to_csv();
+    Ok(([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], text).into_response())
+}
+
+async fn usage_rows(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
+    Ok(Json(console.usage(asked.days()).await?).into_response())
 }
 
 async fn search(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {

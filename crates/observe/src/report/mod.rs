@@ -6,6 +6,7 @@ mod explanation;
 mod gangs;
 mod nodes;
 mod quotas;
+mod usage;
 
 use serde::Serialize;
 use stowage_core::model::Amount;
@@ -18,6 +19,7 @@ pub use explanation::{
 pub use gangs::{GangRow, GangState, LevelRow, gangs};
 pub use nodes::{DeviceRow, NodeRow, SliceRow, card_status, devices, nodes, sorted_nodes};
 pub use quotas::{QuotaKind, QuotaResourceRow, QuotaRow, quotas};
+pub use usage::{IdlePodRow, Period, UsageReport, UsageRow, usage};
 
 /// The cards that device plugins list, and the devices that DRA drivers publish.
 #[derive(Clone, Debug, Serialize)]

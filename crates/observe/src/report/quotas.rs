@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
 use stowage_api::wording;
+use stowage_core::device::WHOLE_CARD;
 use stowage_core::model::{Amount, Name};
 use stowage_core::quota::{QuotaProblem, QuotaReport, QuotaResourceReport};
 use stowage_core::snapshot::Snapshot;
@@ -37,8 +39,9 @@ pub enum QuotaKind {
     ResourceQuota,
 }
 
-/// One resource of one quota: millicores of CPU, MiB of card memory, otherwise bytes or pieces.
-#[derive(Clone, Debug, Serialize)]
+/// One resource of one quota: millicores of CPU, MiB of card memory, thousandths of a card, otherwise bytes
+/// or pieces. JSON has cards as whole or decimal numbers.
+#[derive(Clone, Debug)]
 pub struct QuotaResourceRow {
     /// The resource's name, such as `nvidia.com/gpu`.
     pub resource: Name,
@@ -50,6 +53,29 @@ pub struct QuotaResourceRow {
     pub min: Amount,
     /// The most that the quota may use, borrowing included; `None` for no limit.
     pub max: Option<Amount>,
+    is_in_thousandths: bool,
+}
+
+impl Serialize for QuotaResourceRow {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let mut row = to.serialize_map(None)?;
+        row.serialize_entry("resource", &self.resource)?;
+        let unit = if self.is_in_thousandths { WHOLE_CARD } else { 1 };
+        for (key, amount) in [
+            ("used", Some(self.used)),
+            ("wanted", Some(self.wanted)),
+            ("min", Some(self.min)),
+            ("max", self.max),
+        ] {
+            match amount {
+                Some(amount) if amount % unit != 0 => {
+                    row.serialize_entry(key, &(amount as f64 / unit as f64))?
+                }
+                whole => row.serialize_entry(key, &whole.map(|amount| amount / unit))?,
+            }
+        }
+        row.end()
+    }
 }
 
 /// The elastic quotas, each followed by its children, and then the caps on namespaces.
@@ -96,6 +122,7 @@ fn resources(reports: &[QuotaResourceReport]) -> Vec<QuotaResourceRow> {
         wanted: report.request,
         min: report.min,
         max: report.max,
+        is_in_thousandths: report.is_in_thousandths,
     };
     reports.iter().map(resource).collect()
 }

@@ -8,7 +8,6 @@ mod arrivals;
 mod baseline;
 mod capacity;
 mod claims;
-mod csv_file;
 mod engine;
 mod results;
 mod trace;

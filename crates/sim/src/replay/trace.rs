@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use stowage_api::file::{FileError, Source};
 
 use super::Protocol;
-use super::csv_file::{Columns, Row, read_rows};
+use crate::csv_file::{Columns, Row, read_rows};
 
 /// The largest list, in bytes.
 pub const SIZE_LIMIT: u64 = 64 << 20;

@@ -183,7 +183,7 @@ impl Run {
         self.0.quotas.iter().find(|quota| *quota.name == *name).unwrap()
     }
 
-    /// What a quota uses of its first resource.
+    /// What a quota uses of its first resource. Cards are in thousandths.
     pub fn used(&self, quota: &str) -> i128 {
         self.quota(quota).resources[0].used
     }

@@ -117,7 +117,7 @@ fn a_running_pod_stays_in_its_queue_when_its_group_is_edited() {
         |queue| run.quota(queue).resources.iter().find(|own| own.resource.contains("gpu")).unwrap();
     assert_eq!(
         (gpus("volcano:a").used, gpus("volcano:b").used, gpus("volcano:b").request),
-        (2, 0, 1)
+        (2000, 0, 1000)
     );
 }
 

@@ -60,7 +60,7 @@ fn a_contended_cluster_is_shared_by_guarantee_and_then_by_weight() {
     assert_eq!(rows.map(|(name, ..)| run.count(name, Running)), [8, 15, 33, 30, 2]);
     assert_eq!(
         run.0.quotas.iter().map(|quota| quota.resources[0].runtime).collect::<Vec<_>>(),
-        [8, 15, 33, 30, 10]
+        [8000, 15_000, 32_693, 30_307, 10_000]
     );
     assert_eq!(run.names(Evicted), "");
     run.assert_says("c-69", "quotas that do not lend");

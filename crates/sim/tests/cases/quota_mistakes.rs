@@ -91,7 +91,7 @@ fn a_resource_that_is_named_like_a_model_is_capped_too() {
     const SHARED: &str = "nvidia.com/gpu.shared";
     let node = bare_node("n").with("status/allocatable", json!({SHARED: 4}));
     let run = run([node, cap(json!({SHARED: 2})), pod("p").limit(SHARED, 1).times(4)]);
-    assert_eq!((run.count("p", Running), run.used("default")), (2, 2));
+    assert_eq!((run.count("p", Running), run.used("default")), (2, 2000));
 }
 
 fn resource_quota(spec: Value) -> Manifest {

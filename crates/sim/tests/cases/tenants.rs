@@ -43,7 +43,7 @@ fn a_pod_may_name_only_a_quota_that_is_open_to_its_namespace() {
         vec![quota("root", 1, 1).annotate(OPEN_TO, "*"), child],
     ] {
         let open = run(opened.into_iter().chain([cards(1), asking()]));
-        assert_eq!((open.names(Running), open.used("b")), ("a".to_owned(), 1));
+        assert_eq!((open.names(Running), open.used("b")), ("a".to_owned(), 1000));
     }
     let unreadable = run([cards(1), quota("b", 1, 1).annotate(OPEN_TO, "a"), asking()]);
     unreadable.assert_says("a", "is not open to namespace a");
@@ -54,7 +54,7 @@ fn a_pod_may_name_only_a_quota_that_is_open_to_its_namespace() {
 fn a_pod_that_something_else_has_bound_is_charged_to_its_namespace() {
     let thief = of_team("a", 1).label(QUOTA, "b").running("n", "g0,NVIDIA,16000,100:;");
     let run = run([cards(2), quota("a", 1, 1), quota("b", 1, 1), thief, of_team("b", 1)]);
-    assert_eq!((run.used("a"), run.used("b"), run.count("", Running)), (1, 1, 2));
+    assert_eq!((run.used("a"), run.used("b"), run.count("", Running)), (1000, 1000, 2));
 }
 
 #[test]

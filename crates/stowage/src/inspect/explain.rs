@@ -13,6 +13,7 @@ use stowage_sim::State;
 
 use super::InspectArgs;
 use crate::failure::Failure;
+use crate::format::Format;
 use crate::service::object_name;
 use crate::simulate;
 use crate::table;
@@ -26,13 +27,16 @@ pub struct Args {
     namespace: Option<String>,
     #[command(flatten)]
     inspect: InspectArgs,
+    /// How to print the result
+    #[arg(short, long, value_enum, default_value_t = Format::Table)]
+    output: Format,
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
     let translator = Arc::new(args.inspect.engine.translator()?);
     let find = if args.inspect.paths.is_empty() { in_cluster } else { in_files };
     let explained = find(args, &translator)?;
-    args.inspect.print(&explained, |out| print(out, &explained))
+    super::print(args.output, &explained, |out| print(out, &explained))
 }
 
 impl Args {

@@ -2,6 +2,7 @@
 
 pub mod explain;
 pub mod top;
+mod usage;
 
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::path::PathBuf;
@@ -18,7 +19,7 @@ use crate::failure::Failure;
 use crate::format::Format;
 use crate::service::{Connection, object_name};
 
-/// What to look at, and how to print it.
+/// What to look at.
 #[derive(clap::Args)]
 struct InspectArgs {
     /// Simulate these files or folders instead of reading a cluster; `-` for standard input
@@ -36,9 +37,6 @@ struct InspectArgs {
     scheduler_names: Vec<String>,
     #[command(flatten)]
     engine: EngineArgs,
-    /// How to print the result
-    #[arg(short, long, value_enum, default_value_t = Format::Table)]
-    output: Format,
 }
 
 type Out = BufWriter<StdoutLock<'static>>;
@@ -63,22 +61,22 @@ impl InspectArgs {
         }
         Ok(core)
     }
+}
 
-    fn print(
-        &self,
-        json: &impl Serialize,
-        table: impl FnOnce(&mut Out) -> io::Result<()>,
-    ) -> Result<(), Failure> {
-        let mut out = BufWriter::new(io::stdout().lock());
-        match self.output {
-            Format::Table => table(&mut out)?,
-            Format::Json => {
-                serde_json::to_writer_pretty(&mut out, json).map_err(io::Error::from)?;
-                writeln!(out)?;
-            }
+fn print(
+    format: Format,
+    json: &impl Serialize,
+    table: impl FnOnce(&mut Out) -> io::Result<()>,
+) -> Result<(), Failure> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match format {
+        Format::Table => table(&mut out)?,
+        Format::Json => {
+            serde_json::to_writer_pretty(&mut out, json).map_err(io::Error::from)?;
+            writeln!(out)?;
         }
-        Ok(out.flush()?)
     }
+    Ok(out.flush()?)
 }
 
 impl From<ReadError> for Failure {

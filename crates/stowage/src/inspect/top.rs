@@ -7,11 +7,12 @@ use stowage_api::Profile;
 use stowage_api::wording::{Figure, amount, listed, quota_amount};
 use stowage_core::Scheduler;
 use stowage_observe::report::{
-    self, ClaimRow, DeviceRow, GangRow, NodeRow, PublishedRow, QuotaRow, Usage, titled,
+    self, ClaimRow, DeviceRow, GangRow, NodeRow, Period, PublishedRow, QuotaRow, Usage, titled,
 };
 
-use super::InspectArgs;
+use super::{InspectArgs, usage};
 use crate::failure::Failure;
+use crate::format::Format;
 use crate::{simulate, table};
 
 #[derive(clap::Args)]
@@ -21,6 +22,18 @@ pub struct Args {
     what: What,
     #[command(flatten)]
     inspect: InspectArgs,
+    /// How to print the result; csv is for usage
+    #[arg(short, long, value_enum, default_value_t = TopFormat::Table)]
+    output: TopFormat,
+    #[command(flatten)]
+    usage: usage::Args,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum TopFormat {
+    Table,
+    Json,
+    Csv,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -35,25 +48,41 @@ enum What {
     Quotas,
     #[value(alias = "gang")]
     Gangs,
+    Usage,
 }
 
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let inspect = &args.inspect;
-    let translator = Arc::new(inspect.engine.translator()?);
-    if inspect.paths.is_empty() {
-        let mut core = inspect.read_cluster(&inspect.connect()?, &translator, None)?;
-        show(args, &mut core, translator.profiles())
-    } else {
-        let mut outcome = simulate::outcome(&translator, simulate::read(&inspect.paths)?)?;
-        show(args, &mut outcome.scheduler, translator.profiles())
+    let (inspect, is_usage) = (&args.inspect, matches!(args.what, What::Usage));
+    let format = match args.output {
+        TopFormat::Table => Some(Format::Table),
+        TopFormat::Json => Some(Format::Json),
+        TopFormat::Csv => None,
+    };
+    if !is_usage && (format.is_none() || args.usage.is_given()) {
+        return Err(Failure::Input(
+            "-o csv, --days, --since, --until and --lease are for `top usage`".to_owned(),
+        ));
     }
+    let period = args.usage.period()?;
+    let translator = Arc::new(inspect.engine.translator()?);
+    let mut core = match inspect.paths.is_empty() {
+        true if is_usage => {
+            return usage::print(&args.usage.read_stored(&inspect.connect()?)?, period, format);
+        }
+        true => inspect.read_cluster(&inspect.connect()?, &translator, None)?,
+        false => simulate::outcome(&translator, simulate::read(&inspect.paths)?)?.scheduler,
+    };
+    show((args.what, period), format, &mut core, translator.profiles())
 }
 
+/// `chosen` is `None` for CSV.
 fn show(
-    Args { what, inspect }: &Args,
+    (what, period): (What, Period),
+    chosen: Option<Format>,
     core: &mut Scheduler,
     profiles: &[Profile],
 ) -> Result<(), Failure> {
+    let format = chosen.unwrap_or(Format::Table);
     let mut snapshot = core.snapshot();
     let count = |title: &str, rows: usize| {
         if rows == 0 {
@@ -64,32 +93,33 @@ fn show(
         What::Nodes => {
             let rows = report::nodes(&snapshot, profiles);
             count("nodes", rows.len());
-            inspect.print(&titled("nodes", &rows), |out| nodes(out, &rows))
+            super::print(format, &titled("nodes", &rows), |out| nodes(out, &rows))
         }
         What::Devices => {
             let all = report::all_devices(&snapshot);
             count("nodes that list their cards", all.devices.len() + all.dra_devices.len());
-            inspect.print(&all, |out| {
+            super::print(format, &all, |out| {
                 devices(out, &all.devices).and_then(|()| published_devices(out, &all.dra_devices))
             })
         }
         What::Claims => {
             let rows = report::claims(&snapshot);
             count("allocated ResourceClaims", rows.len());
-            inspect.print(&titled("claims", &rows), |out| claims(out, &rows))
+            super::print(format, &titled("claims", &rows), |out| claims(out, &rows))
         }
         What::Quotas => {
             let rows = report::quotas(&snapshot);
             count("quotas", rows.len());
-            inspect.print(&titled("quotas", &rows), |out| quotas(out, &rows, profiles))
+            super::print(format, &titled("quotas", &rows), |out| quotas(out, &rows, profiles))
         }
+        What::Usage => usage::print(&core.usage(), period, chosen),
         What::Gangs => {
             for gang in snapshot.gangs.iter_mut().filter(|gang| gang.reason.is_none()) {
                 gang.reason = core.explain_gang(&gang.key).map(Arc::new);
             }
             let rows = report::gangs(&snapshot, profiles);
             count("gangs", rows.len());
-            inspect.print(&titled("gangs", &rows), |out| gangs(out, &rows))
+            super::print(format, &titled("gangs", &rows), |out| gangs(out, &rows))
         }
     }
 }

@@ -1,46 +1,40 @@
 //! `stowage replay`
 
+mod jobs;
+mod packing;
 mod plot;
+mod wait_plot;
 
-use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use serde_json::json;
-use stowage_api::file::Source;
-use stowage_api::wording::counted;
-use stowage_api::wording::printable;
-use stowage_sim::replay::{Policy, Protocol, SIZE_LIMIT, Statistic, Summary, Trace, WHOLE, replay};
 
 use crate::failure::Failure;
 use crate::format::Format;
-use crate::output_file::OutputFile;
-use crate::table;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
-    /// The nodes, with columns cpu_milli, memory_mib, gpu and perhaps model
-    #[arg(long, value_name = "CSV")]
-    nodes: PathBuf,
-    /// The pods, with columns cpu_milli, memory_mib, num_gpu, gpu_milli and perhaps gpu_spec
-    #[arg(long, value_name = "CSV")]
-    pods: PathBuf,
-    /// The policies to run, with commas; fgd, best-fit and first-fit are there for comparison only
-    #[arg(long = "policy", value_name = "POLICY", value_delimiter = ',', value_parser = policy())]
-    #[arg(default_value = "fragmentation,binpack,spread")]
-    policies: Vec<Policy>,
-    /// The first seed
-    #[arg(long, value_name = "N", default_value_t = 42)]
-    seed: u64,
-    /// How many seeds to average
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    #[arg(value_parser = clap::value_parser!(u64).range(1..=1000))]
-    seeds: u64,
-    /// Go on to 300% arrived, with pods ending so that demand stays at 100%
-    #[arg(long)]
-    departures: bool,
-    /// Also draw the unallocated GPUs against the arrived demand
+    /// Jobs to replay in time: Philly's or ITP's columns, or the output of sacct --parsable2
+    #[arg(long, value_name = "CSV", conflicts_with = "pods", required_unless_present = "pods")]
+    jobs: Option<PathBuf>,
+    /// Pods to pack, with columns cpu_milli, memory_mib, num_gpu, gpu_milli and perhaps gpu_spec
+    #[arg(long, value_name = "CSV", requires = "nodes")]
+    pods: Option<PathBuf>,
+    /// With --pods, a file with columns cpu_milli, memory_mib, gpu and perhaps model; with --jobs, a number [default: 80]
+    #[arg(long, value_name = "CSV|N")]
+    nodes: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    in_time: jobs::Args,
+    #[command(flatten)]
+    packing: packing::Args,
+}
+
+#[derive(clap::Args)]
+struct Output {
+    /// Also draw the waits by job size, or the unallocated GPUs against the arrived demand
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
     /// How to print the result
@@ -48,83 +42,17 @@ pub struct Args {
     output: Format,
 }
 
-fn policy() -> impl TypedValueParser<Value = Policy> {
-    PossibleValuesParser::new(Policy::ALL.map(Policy::name)).try_map(|name| {
-        Policy::ALL.into_iter().find(|policy| policy.name() == name).ok_or("no such policy")
-    })
-}
-
 pub fn run(args: &Args) -> Result<(), Failure> {
-    let check = |path| OutputFile::check(path, &plot::FORMAT, [&*args.nodes, &*args.pods]);
-    let plot_file = args.plot.as_deref().map(check).transpose()?;
-    let (nodes, pods) =
-        (Source::open(&args.nodes, SIZE_LIMIT)?, Source::open(&args.pods, SIZE_LIMIT)?);
-    let trace = Trace::read(&nodes, &pods)?;
-    for warning in trace.warnings() {
-        eprintln!("warning: {}", printable(warning));
+    match (&args.jobs, &args.nodes, &args.pods) {
+        (Some(jobs), nodes, _) => jobs::run(&args.in_time, jobs, nodes.as_deref(), &args.output),
+        (_, Some(nodes), Some(pods)) => packing::run(&args.packing, [nodes, pods], &args.output),
+        _ => Err(Failure::Input("give --jobs, or --pods with --nodes".to_owned())),
     }
-    for model in trace.unknown_models() {
-        eprintln!("warning: pods name the model {}, which no node has", printable(model));
-    }
-    let protocol = if args.departures { Protocol::Departures } else { Protocol::Fill };
-    let summaries = run_all(args, &trace, protocol)?;
-
-    // The result is worth having even if the plot cannot be written, and the other way round.
-    let plotted = plot_file.map_or(Ok(()), |file| file.write(&plot::draw(&summaries, protocol)?));
-    let printed = print(args, &trace, protocol, &summaries);
-    plotted.and(printed.map_err(Failure::from))
 }
 
-fn run_all(args: &Args, trace: &Trace, protocol: Protocol) -> Result<Vec<Summary>, Failure> {
-    let per_run = protocol.last_percent();
+fn progress_bar(length: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg:14} {wide_bar} {percent:>3}%  {eta} left");
-    let bar = ProgressBar::new(args.policies.len() as u64 * args.seeds * per_run)
+    ProgressBar::new(length)
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-        .with_finish(ProgressFinish::AndClear);
-    let (mut summaries, mut done) = (Vec::new(), 0);
-    for &policy in &args.policies {
-        bar.set_message(policy.name());
-        let mut runs = Vec::new();
-        for seed in (0..args.seeds).map(|number| args.seed.wrapping_add(number)) {
-            let progress = |percent: u64| bar.set_position(done + percent.min(per_run));
-            let run = replay(trace, protocol, policy, seed, progress);
-            runs.push(run.map_err(|violation| Failure::Other(violation.to_string()))?);
-            done += per_run;
-        }
-        summaries.push(Summary::new(policy, runs));
-    }
-    Ok(summaries)
-}
-
-fn print(args: &Args, trace: &Trace, protocol: Protocol, summaries: &[Summary]) -> io::Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    let (nodes, pods) = (trace.machines().len(), trace.jobs().len());
-    let gpus = trace.capacity() / u64::from(WHOLE);
-    if let Format::Json = args.output {
-        let result = json!({
-            "nodes": nodes, "gpus": gpus, "pods": pods,
-            "departures": args.departures, "policies": summaries,
-        });
-        serde_json::to_writer_pretty(&mut out, &result)?;
-        writeln!(out)?;
-        return out.flush();
-    }
-    let percent = |Statistic { mean, deviation }| match deviation {
-        Some(deviation) => format!("{mean:.2}% ±{deviation:.2}"),
-        None => format!("{mean:.2}%"),
-    };
-    let row = |summary: &Summary| {
-        let in_use = format!("{:.1}", summary.at_100.mean / 100.0 * gpus as f64);
-        [summary.policy.name().to_owned(), percent(summary.at_100), in_use, percent(summary.at_end)]
-    };
-    let end = match protocol.last_stretch().into_inner() {
-        (from, to) if from < to => format!("FROM {from}% TO {to}%"),
-        (_, last) => format!("AT {last}%"),
-    };
-    let headings = ["POLICY", "ALLOCATED AT 100% ARRIVED", "IN GPUS", &end];
-    table::print(&mut out, headings, summaries.iter().map(row))?;
-    let (pods, nodes) = (counted(pods as u64, "pod"), counted(nodes as u64, "node"));
-    let (gpus, seeds) = (counted(gpus, "GPU"), counted(args.seeds, "seed"));
-    writeln!(out, "a list of {pods} on {nodes} with {gpus}; {seeds} from {}", args.seed)?;
-    out.flush()
+        .with_finish(ProgressFinish::AndClear)
 }

@@ -12,7 +12,7 @@ const SIZE: (u32, u32) = (760, 440);
 /// The plot starts here, because until then nearly every pod fits under any policy.
 const FIRST_PERCENT: usize = 75;
 /// Okabe and Ito's palette, which colour-blind readers can tell apart.
-const COLOURS: [RGBColor; 5] = [
+pub const COLOURS: [RGBColor; 5] = [
     RGBColor(0, 114, 178),
     RGBColor(230, 159, 0),
     RGBColor(204, 121, 167),

@@ -3,12 +3,15 @@
 use super::cluster::{Cluster, Phase, Pod};
 use super::fit::{self, Need};
 use super::{Rule, Violation, quotas};
-use crate::scenario::{Budget, Gang, Quota, Resource, Workload};
+use crate::scenario::{Budget, Gang, Kind, MINIMUM_RUNTIME, Order, Quota, Resource, Workload};
 use crate::trace::Event;
 
 /// A pod that has been shutting down for this many seconds is no longer waited for: its grace
 /// period, and five minutes.
-const STUCK_AFTER: u64 = 330;
+pub(super) const STUCK_AFTER: u64 = 330;
+/// The causes that the scheduler gives for an eviction, where they say which rules must hold.
+pub(super) const MOVED: &str = "consolidation";
+pub(super) const FOR_SHARE: &str = "share";
 
 /// The preemptions whose preemptor has not been bound yet.
 #[derive(Default)]
@@ -64,14 +67,17 @@ impl<'a> Preemptions<'a> {
         &mut self,
         cluster: &Cluster<'a>,
         beneficiary: &'a str,
-        victims: &[usize],
+        (victims, causes): (&[usize], &[&str]),
     ) -> Result<u64, Violation> {
         let plan =
             Plan { cluster, beneficiary, preemptors: preemptors(cluster, beneficiary), victims };
         let mut reclaimed = 0;
-        for &victim in victims {
+        for (&victim, &cause) in victims.iter().zip(causes) {
             plan.check_evictable(victim)?;
-            reclaimed += u64::from(plan.check_outranked(victim)?);
+            match cause {
+                MOVED => plan.check_movable(victim)?,
+                _ => reclaimed += u64::from(plan.check_outranked(victim, cause == FOR_SHARE)?),
+            }
         }
         plan.check_needed()?;
         let (preemptors, victims) = (plan.preemptors, victims.to_vec());
@@ -153,10 +159,43 @@ impl<'a> Plan<'_, 'a> {
         };
         let was_running = matches!(phase, Phase::Running { since } if *since < cluster.now);
         require(was_running, "it was not running before this instant")?;
+        require(self.has_had_minimum_runtime(victim), "it is within its minimum runtime")?;
         let Some(gang) = cluster.gang_of(victim) else { return Ok(()) };
         let left = self.survivors().filter(|pod| pod.is_in(gang)).count();
         require(gang.name != self.beneficiary, "it is a member of that gang")?;
         require(left == 0 || left >= cluster.minimum(gang), "its gang is left below its minimum")
+    }
+
+    fn has_had_minimum_runtime(&self, victim: usize) -> bool {
+        let (cluster, own) = (self.cluster, &self.cluster.pods[victim]);
+        let mut quotas = quotas::path(cluster.scenario, &own.workload.namespace).into_iter();
+        let of_config = if cluster.scenario.has_minimum_runtime { MINIMUM_RUNTIME } else { 0 };
+        let runtime = quotas.find_map(|quota| quota.minimum_runtime).unwrap_or(of_config);
+        let mates = cluster
+            .pods
+            .iter()
+            .filter(|pod| cluster.gang_of(victim).is_some_and(|gang| pod.is_in(gang)));
+        mates.chain([own]).any(
+            |pod| matches!(pod.phase, Phase::Running { since } if since + runtime <= cluster.now),
+        )
+    }
+
+    fn check_movable(&self, victim: usize) -> Result<(), Violation> {
+        let theirs = self.cluster.pods[victim].workload;
+        let require =
+            |holds: bool, problem: &str| self.require(Rule::MoveIsSafe, holds, victim, problem);
+        let mut preemptors = self.preemptors.iter().map(|pod| self.cluster.pods[*pod].workload);
+        let safeguard = self.broken_safeguard(victim);
+        require(self.cluster.scenario.consolidates, "consolidation is off")?;
+        require(
+            theirs.kind != Kind::Pod && theirs.gang.is_none(),
+            "it has no controller, or is in a gang",
+        )?;
+        require(safeguard.is_none(), safeguard.unwrap_or(""))?;
+        require(
+            preemptors.any(|own| !own.never_preempts && own.priority >= theirs.priority),
+            "it is more important",
+        )
     }
 
     /// The label or the budget of the victim that its eviction breaks.
@@ -174,7 +213,7 @@ impl<'a> Plan<'_, 'a> {
     }
 
     /// Returns whether only reclaim explains the eviction.
-    fn check_outranked(&self, victim: usize) -> Result<bool, Violation> {
+    fn check_outranked(&self, victim: usize, is_for_share: bool) -> Result<bool, Violation> {
         let (cluster, theirs) = (self.cluster, self.cluster.pods[victim].workload);
         let preemptors = self.preemptors.iter().map(|pod| cluster.pods[*pod].workload);
         let preemptors: Vec<&Workload> = preemptors.filter(|own| !own.never_preempts).collect();
@@ -195,7 +234,11 @@ impl<'a> Plan<'_, 'a> {
             |pod: usize| their_branch.iter().any(|quota| self.is_guaranteed_by(quota, pod));
         let safeguard = self.broken_safeguard(victim);
         let is_outranked = preemptors.iter().any(|own| own.priority > theirs.priority);
-        if is_outranked && safeguard.is_none() && !is_guaranteed(victim) {
+        let may_be_beyond_share = is_for_share
+            && cluster.scenario.order != Order::Fair
+            && !(own_branch.is_empty() || their_branch.is_empty())
+            && preemptors.iter().any(|own| own.priority >= theirs.priority);
+        if (is_outranked || may_be_beyond_share) && safeguard.is_none() && !is_guaranteed(victim) {
             return Ok(false);
         }
         let has_claim = own_branch
@@ -288,9 +331,7 @@ impl<'a> Plan<'_, 'a> {
             quota.min.iter().filter(|(own, _)| quotas::highest_cost(pod, **own) > 0).peekable();
         wanted.peek().is_some()
             && wanted.all(|(&resource, &min)| {
-                // Whole cards cost no memory on a node that only counts them.
-                let is_unknown = resource == Resource::CardMemory && pod.slice.is_none();
-                let least = if is_unknown { 0 } else { quotas::highest_cost(pod, resource) };
+                let least = quotas::lowest_cost(self.cluster.scenario, pod, resource);
                 self.held_by_survivors(quota, resource) + least <= min
             })
     }

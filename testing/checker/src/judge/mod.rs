@@ -9,6 +9,7 @@ mod evictions;
 mod fit;
 mod gangs;
 mod guarantees;
+mod moves;
 mod placement;
 mod quotas;
 mod reasons;
@@ -18,8 +19,9 @@ use std::fmt;
 use std::ops::AddAssign;
 
 use self::cluster::{Cluster, Phase};
-use self::evictions::Preemptions;
+use self::evictions::{FOR_SHARE, MOVED, Preemptions};
 use self::gangs::GangRuns;
+use self::moves::Moves;
 use crate::scenario::Scenario;
 use crate::trace::{Event, Step, Trace};
 
@@ -44,10 +46,12 @@ pub enum Rule {
     Gathering,
     /// A gang starts with its minimum, and with the gangs linked to it.
     GangMinimum,
-    /// A victim has not just been bound and leaves its gang whole. Only reclaim gets past its label or budget.
+    /// A victim has had its minimum runtime and leaves its gang whole. Only reclaim gets past its label or budget.
     VictimUnprotected,
-    /// The preemptor has a higher priority or takes back its guarantee, and spares other guarantees.
+    /// The preemptor has a higher priority or takes back its guarantee or share, and spares other guarantees.
     VictimOutranked,
+    /// A pod that is moved has a controller and no protection, and its replacement is bound.
+    MoveIsSafe,
     /// The preemptor would not fit with any one of its victims left running.
     EvictionNeeded,
     /// The preemptor is bound once its victims are gone, unless the cluster changed meanwhile.
@@ -98,6 +102,10 @@ pub struct Coverage {
     pub evictions: u64,
     /// Those of them that no higher priority explains.
     pub reclaims: u64,
+    /// Those of them whose quota was beyond its share.
+    pub for_share: u64,
+    /// Those of them that were moved.
+    pub moves: u64,
     /// Those of them that had preempted others for their place, and had it for a second at most.
     pub short_lived: u64,
     /// Pods that had capacity reserved while others ran to their end.
@@ -112,6 +120,8 @@ impl AddAssign for Coverage {
         self.gang_binds += other.gang_binds;
         self.evictions += other.evictions;
         self.reclaims += other.reclaims;
+        self.for_share += other.for_share;
+        self.moves += other.moves;
         self.short_lived += other.short_lived;
         self.reservations += other.reservations;
         self.left_waiting += other.left_waiting;
@@ -125,6 +135,8 @@ impl fmt::Display for Coverage {
             gang_binds,
             evictions,
             reclaims,
+            for_share,
+            moves,
             short_lived,
             reservations,
             left_waiting,
@@ -132,6 +144,7 @@ impl fmt::Display for Coverage {
         write!(
             f,
             "{binds} binds ({gang_binds} in gangs), {evictions} evictions ({reclaims} by reclaim, \
+             {for_share} for a share, {moves} moves, \
              {short_lived} of pods that had just preempted), {reservations} reservations, \
              {left_waiting} pods left waiting"
         )
@@ -144,6 +157,7 @@ pub fn judge(scenario: &Scenario, trace: &Trace) -> Result<Coverage, Violation> 
         cluster: Cluster::new(scenario, trace)?,
         gang_runs: GangRuns::default(),
         preemptions: Preemptions::default(),
+        moves: Moves::default(),
         coverage: Coverage::default(),
     };
     for (position, step) in trace.steps.iter().enumerate() {
@@ -164,6 +178,7 @@ struct Judge<'a> {
     cluster: Cluster<'a>,
     gang_runs: GangRuns<'a>,
     preemptions: Preemptions<'a>,
+    moves: Moves,
     coverage: Coverage,
 }
 
@@ -172,11 +187,11 @@ impl<'a> Judge<'a> {
         self.cluster.now = step.at;
         // Nominations are reported at the end of a step, but the plans before that counted on them.
         self.cluster.add_reservations(&step.events);
-        let is_one_plan = |a: &Event, b: &Event| matches!((a, b), (Event::Evicted(_, a), Event::Evicted(_, b)) if a == b);
+        let is_one_plan = |a: &Event, b: &Event| matches!((a, b), (Event::Evicted(_, a, _), Event::Evicted(_, b, _)) if a == b);
         let mut bound = Vec::new();
         for events in step.events.chunk_by(is_one_plan) {
             match &events[0] {
-                Event::Evicted(_, beneficiary) => {
+                Event::Evicted(_, beneficiary, _) => {
                     // The binds of a plan are never split by the evictions of another.
                     self.gang_runs.check_binds(&self.cluster, &std::mem::take(&mut bound))?;
                     self.evict(beneficiary, events)?;
@@ -192,6 +207,7 @@ impl<'a> Judge<'a> {
         self.cluster.update_reservations(&step.events);
         if is_last_of_instant {
             self.preemptions.check_preemptors_ran(&self.cluster)?;
+            self.moves.check_replacements_ran(&self.cluster)?;
             waiting::check_nobody_fits(&self.cluster)?;
         }
         Ok(())
@@ -199,6 +215,7 @@ impl<'a> Judge<'a> {
 
     fn note(&mut self, event: &Event) {
         self.preemptions.note(&self.cluster, event);
+        self.moves.note(&self.cluster, event);
         match *event {
             Event::Arrived(pod) => self.cluster.pods[pod].phase = Phase::Waiting,
             Event::Finished(pod) => {
@@ -219,18 +236,26 @@ impl<'a> Judge<'a> {
         }
         self.cluster.place(pod, place);
         self.preemptions.note(&self.cluster, &Event::Bound(pod));
+        self.moves.note(&self.cluster, &Event::Bound(pod));
         self.coverage.binds += 1;
         self.coverage.gang_binds += u64::from(self.cluster.pods[pod].workload.gang.is_some());
         Ok(())
     }
 
     fn evict(&mut self, beneficiary: &'a str, events: &[Event]) -> Result<(), Violation> {
-        let victim =
-            |event: &Event| if let Event::Evicted(pod, _) = event { Some(*pod) } else { None };
-        let victims: Vec<usize> = events.iter().filter_map(victim).collect();
-        self.coverage.reclaims += self.preemptions.check(&self.cluster, beneficiary, &victims)?;
+        let victim = |event: &Event| {
+            if let Event::Evicted(pod, _, cause) = event { Some((*pod, *cause)) } else { None }
+        };
+        let (victims, causes): (Vec<usize>, Vec<&str>) = events.iter().filter_map(victim).unzip();
+        self.coverage.reclaims +=
+            self.preemptions.check(&self.cluster, beneficiary, (&victims, &causes))?;
         self.coverage.evictions += victims.len() as u64;
-        for victim in victims {
+        for (victim, cause) in victims.into_iter().zip(causes) {
+            self.coverage.for_share += u64::from(cause == FOR_SHARE);
+            if cause == MOVED {
+                self.coverage.moves += 1;
+                self.moves.add(victim, self.cluster.now);
+            }
             let (pod, now) = (&mut self.cluster.pods[victim], self.cluster.now);
             let is_new = matches!(pod.phase, Phase::Running { since } if now <= since + 1);
             self.coverage.short_lived += u64::from(is_new && pod.nominated_to.is_some());

@@ -2,7 +2,9 @@
 
 use super::cluster::{Cluster, Place};
 use super::placement::share;
-use crate::scenario::{Protection, Quota, Resource, Scenario, Workload};
+use crate::scenario::{
+    Protection, Quota, Resource, SLOTS_PER_CARD, Scenario, Slice, WHOLE_CARD, Workload,
+};
 
 /// The namespace's quota and that quota's ancestors, upwards.
 pub(super) fn path<'a>(scenario: &'a Scenario, namespace: &str) -> Vec<&'a Quota> {
@@ -24,17 +26,38 @@ pub(super) fn cost(
     let cards = place.cards.iter().map(|card| &cluster.node(place).cards[*card]);
     match resource {
         Resource::CardMemory => cards.map(|card| share(workload, card).0).sum(),
+        Resource::Cards if workload.slice.is_some() => {
+            cards.map(|card| fraction(cluster.scenario, workload, card.memory())).sum()
+        }
         _ => highest_cost(workload, resource),
     }
 }
 
-/// What a pod costs on the largest cards.
+/// The thousandths of a card of this memory that one of the pod's slices takes. A claim's share uses no slot.
+fn fraction(scenario: &Scenario, workload: &Workload, memory: u64) -> u64 {
+    let slot = if scenario.uses_claims { 0 } else { WHOLE_CARD / SLOTS_PER_CARD as u64 };
+    let parts = |own: &Slice| {
+        (WHOLE_CARD * own.memory / memory).max(WHOLE_CARD * own.cores / 100).max(slot)
+    };
+    workload.slice.as_ref().map_or(WHOLE_CARD, parts).min(WHOLE_CARD)
+}
+
+/// What a pod costs on the cards where that is most.
 pub(super) fn highest_cost(workload: &Workload, resource: Resource) -> u64 {
     let memory = workload.slice.as_ref().map_or(16_000, |slice| slice.memory);
     match resource {
-        Resource::Cards => workload.cards as u64,
+        Resource::Cards => workload.cards as u64 * fraction(&Scenario::default(), workload, 8_000),
         Resource::CardMemory => workload.cards as u64 * memory,
         Resource::Cpu => workload.cpu.into(),
+    }
+}
+
+/// What it costs where that is least. Whole cards cost no memory on a node that only counts them.
+pub(super) fn lowest_cost(scenario: &Scenario, workload: &Workload, resource: Resource) -> u64 {
+    match resource {
+        Resource::Cards => workload.cards as u64 * fraction(scenario, workload, 16_000),
+        Resource::CardMemory if workload.slice.is_none() => 0,
+        _ => highest_cost(workload, resource),
     }
 }
 
@@ -137,7 +160,7 @@ fn capacity(cluster: &Cluster<'_>, resource: Resource) -> u64 {
     let per_node = nodes.map(|node| {
         let healthy = (0..node.cards.len()).filter(|card| cluster.is_healthy(node, *card));
         match resource {
-            Resource::Cards => healthy.count() as u64,
+            Resource::Cards => WHOLE_CARD * healthy.count() as u64,
             Resource::CardMemory if node.only_counts => 0,
             Resource::CardMemory => healthy.map(|card| node.cards[card].memory()).sum(),
             Resource::Cpu => node.cpu.into(),

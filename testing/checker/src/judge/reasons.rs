@@ -2,7 +2,7 @@
 
 use super::cluster::Cluster;
 use super::{Rule, Violation, quotas};
-use crate::scenario::{Resource, Workload};
+use crate::scenario::{Resource, WHOLE_CARD, Workload};
 
 /// For the end of the run.
 pub(super) fn check_reasons(cluster: &Cluster<'_>) -> Result<(), Violation> {
@@ -59,6 +59,7 @@ impl Message<'_, '_> {
         let mut gangs =
             cluster.gang_of(self.pod).into_iter().flat_map(|gang| cluster.with_linked(gang));
         !self.text.contains("reserved for it")
+            || !cluster.pods[self.pod].reserved_on.is_empty()
             || gangs
                 .any(|gang| cluster.reserved().any(|(it, _)| it.gang.as_ref() == Some(&gang.name)))
     }
@@ -89,9 +90,11 @@ impl Message<'_, '_> {
                     let prefix = if cluster.scenario.quotas_are_queues { "volcano:" } else { "" };
                     let start = format!("quota {prefix}{} has used ", quota.name);
                     let said = self.between(&start, &format!(" of {name} and"));
-                    let Some(said) = said.and_then(|said| said.parse::<u64>().ok()) else {
-                        return true;
+                    let unit = if *resource == Resource::Cards { WHOLE_CARD } else { 1 };
+                    let amount = |text: &str| {
+                        text.parse::<f64>().ok().map(|own| (own * unit as f64).round() as u64)
                     };
+                    let Some(said) = said.and_then(amount) else { return true };
                     if own.gang.is_some()
                         || !self.text.starts_with(&start)
                         || !self.text.contains("its cap")
@@ -100,17 +103,20 @@ impl Message<'_, '_> {
                     }
                     let is_under =
                         |other: &Workload| quotas::is_under(cluster.scenario, other, quota);
-                    let (held, asked) = (
-                        quotas::held(cluster, *resource, is_under),
-                        quotas::highest_cost(own, *resource),
-                    );
-                    quota.max.get(resource).is_some_and(|cap| {
+                    let held = quotas::held(cluster, *resource, is_under);
+                    let costs = quotas::lowest_cost(cluster.scenario, own, *resource)
+                        ..=quotas::highest_cost(own, *resource);
+                    // Of a claim for a share, nothing is known before it has a device but that it costs something.
+                    let is_unknown = cluster.scenario.uses_claims && own.slice.is_some();
+                    let asked = self
+                        .between("asks for ", ", but")
+                        .and_then(amount)
+                        .filter(|own| is_unknown || costs.contains(own));
+                    quota.max.get(resource).zip(asked).is_some_and(|(cap, asked)| {
                         (held..=held + quotas::reserved(cluster, *resource, is_under))
                             .contains(&said)
                             && said + asked > *cap
-                            && self
-                                .text
-                                .contains(&format!("asks for {asked}, but its cap is {cap}"))
+                            && self.text.contains(&format!("but its cap is {}", cap / unit))
                     })
                 },
             )

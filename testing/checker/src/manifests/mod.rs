@@ -34,7 +34,15 @@ pub(crate) fn objects(scenario: &Scenario) -> Vec<Value> {
     if scenario.workloads.iter().any(|workload| workload.volume.is_some()) {
         objects.extend(storage(scenario));
     }
-    objects.extend(scenario.quotas.iter().map(|quota| elastic_quota(scenario, quota)));
+    for quota in &scenario.quotas {
+        let mut object = elastic_quota(scenario, quota);
+        annotate(
+            &mut object,
+            "stowage.dev/minimum-runtime",
+            quota.minimum_runtime.map(|time| format!("{time}s")),
+        );
+        objects.push(object);
+    }
     for cap in &scenario.namespace_caps {
         let spec = json!({"hard": {"limits.nvidia.com/gpumem": cap.memory}});
         objects.push(object(("v1", "ResourceQuota"), (&cap.namespace, "cap"), spec));
@@ -169,7 +177,8 @@ fn elastic_quota(scenario: &Scenario, quota: &Quota) -> Value {
             Resource::CardMemory => "nvidia.com/gpumem",
             Resource::Cpu => "cpu",
         };
-        amounts.iter().map(|(resource, amount)| (name(resource), *amount)).collect()
+        let unit = |resource: &Resource| if *resource == Resource::Cards { "m" } else { "" };
+        amounts.iter().map(|(own, amount)| (name(own), format!("{amount}{}", unit(own)))).collect()
     };
     if scenario.quotas_are_queues {
         return peers::queue(quota, list(&quota.min), list(&quota.max));

@@ -75,7 +75,10 @@ impl QuotaStatus {
             let field = |entry: &QuotaResourceReport| match gpu {
                 // KAI counts in cards, of which a percent is ten thousandths.
                 Some(names) if names.memory_percent.as_deref() == Some(&entry.resource) => {
-                    (names.count.clone(), quantity::format("cpu", 10 * column(entry)))
+                    (names.count.clone(), quantity::format_thousandths(10 * column(entry)))
+                }
+                _ if entry.is_in_thousandths => {
+                    (entry.resource.to_string(), quantity::format_thousandths(column(entry)))
                 }
                 _ => (entry.resource.to_string(), quantity::format(&entry.resource, column(entry))),
             };

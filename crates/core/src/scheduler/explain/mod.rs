@@ -16,7 +16,6 @@ use super::{report, requests, reserved_for_others, snapshot};
 use crate::holder::{EquivalenceClass, Holder, NodeId, PodId};
 use crate::ledger::Ledger;
 use crate::model::{Moment, Name, ObjectKey, Shape};
-use crate::queue::EntryKey;
 use crate::quota::QuotaCheck;
 use crate::reason::{Cause, Reason, Rejection};
 use crate::search::{NodeResult, Query, Search};
@@ -40,11 +39,10 @@ impl<'a> Explainer<'a> {
         written: Option<Shape>,
         restate: Restate<'_>,
     ) -> Option<Explanation> {
-        let (id, pod) = self
-            .state
-            .pods
-            .iter()
-            .find(|(_, pod)| pod.key == *key && pod.state != SchedulingState::Gone)?;
+        let (id, pod) = self.state.pods.iter().find(|(_, pod)| {
+            pod.key == *key
+                && !matches!(pod.state, SchedulingState::Gone | SchedulingState::Placeholder)
+        })?;
         let (finding, results) = match (&pod.state, self.state.holder_of(id).cloned()) {
             (SchedulingState::Succeeded, _) => (Finding::Succeeded, Vec::new()),
             (SchedulingState::Blocked(blocker), _) => {
@@ -183,10 +181,8 @@ impl<'a> Explainer<'a> {
     }
 
     fn pods_ahead_of(&self, id: PodId) -> usize {
-        let own_gang = self.state.pods[id].class.attributes.gang.clone().map(EntryKey::Gang);
-        let others =
-            self.state.queue.entries().filter(|(_, entry)| Some(entry.key()) != own_gang.as_ref());
-        others.map(|(_, entry)| entry.pods_before(self.state.pods.position(id))).sum()
+        let position = self.state.pods.position(id);
+        self.state.entry_of(id).map_or(0, |entry| self.state.queue.pods_before(entry, position))
     }
 }
 

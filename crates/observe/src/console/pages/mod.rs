@@ -9,6 +9,7 @@ mod pod;
 mod quotas;
 mod search;
 mod shadow;
+mod usage;
 mod waiting;
 
 use maud::{Markup, html};
@@ -20,6 +21,7 @@ pub(super) use self::pod::pod;
 pub(super) use self::quotas::quotas;
 pub(super) use self::search::search;
 pub(super) use self::shadow::shadow;
+pub(super) use self::usage::usage;
 pub(super) use self::waiting::{waiting, waiting_groups};
 use super::drawing::figure;
 use super::links::Links;

@@ -21,6 +21,7 @@ use std::time::Duration;
 
 use prometheus::Result;
 use stowage_core::Backlog;
+use stowage_core::EvictionCause;
 use stowage_core::model::{Moment, Name};
 use stowage_core::reason::{Blocker, Cause, Reason};
 
@@ -60,8 +61,8 @@ pub enum Milestone {
     Gone,
     /// The pod was running, and has been evicted.
     Evicted {
-        /// Whether it was evicted for a quota's guarantee, and not for a pod of higher priority.
-        reclaimed: bool,
+        /// What allowed that.
+        cause: EvictionCause,
         /// Whether the preemptor is a gang.
         for_gang: bool,
     },
@@ -124,7 +125,7 @@ impl PodLatencyTracker {
     pub fn record(&mut self, uid: &Name, milestone: Milestone, at: Moment, now: Moment) {
         let series = &self.series;
         match (milestone, self.by_uid.get_mut(uid)) {
-            (Milestone::Evicted { reclaimed, for_gang }, _) => series.evicted(reclaimed, for_gang),
+            (Milestone::Evicted { cause, for_gang }, _) => series.evicted(cause, for_gang),
             (Milestone::Seen { scheduler, gated, placing }, _) => {
                 let tracked = self.by_uid.entry(uid.clone());
                 let tracked = tracked.or_insert_with(|| TrackedPod::new(scheduler, at));

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use prometheus::{GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec, Result};
 use stowage_core::Backlog;
+use stowage_core::EvictionCause;
 use stowage_core::model::Name;
 
 use super::PendingWork;
@@ -187,8 +188,9 @@ impl Series {
         for attempts in 1..=MOST_ATTEMPTS {
             self.time_to_bind(attempts);
         }
-        for (reclaimed, for_gang) in [(false, false), (false, true), (true, false), (true, true)] {
-            self.evictions(reclaimed, for_gang);
+        for cause in EvictionCause::ALL {
+            self.evictions(cause, false);
+            self.evictions(cause, true);
         }
         for reason_label in REASON_LABELS {
             self.waits.with_label_values(&[reason_label]);
@@ -223,8 +225,8 @@ impl Series {
         self.waits.with_label_values(&[reason_label]).observe(time.as_secs_f64());
     }
 
-    pub fn evicted(&self, reclaimed: bool, for_gang: bool) {
-        self.evictions(reclaimed, for_gang).inc();
+    pub fn evicted(&self, cause: EvictionCause, for_gang: bool) {
+        self.evictions(cause, for_gang).inc();
     }
 
     pub fn set_waiting(&self, reason_label: &str, pods: u32, longest: Duration) {
@@ -269,8 +271,7 @@ impl Series {
         self.time_to_bind.with_label_values(&[attempts])
     }
 
-    fn evictions(&self, reclaimed: bool, for_gang: bool) -> IntCounter {
-        let cause = if reclaimed { "reclaim" } else { "priority" };
-        self.evictions.with_label_values(&[cause, if for_gang { "gang" } else { "pod" }])
+    fn evictions(&self, cause: EvictionCause, for_gang: bool) -> IntCounter {
+        self.evictions.with_label_values(&[cause.name(), if for_gang { "gang" } else { "pod" }])
     }
 }

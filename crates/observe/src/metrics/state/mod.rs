@@ -5,6 +5,7 @@ mod claims;
 mod fleet;
 mod gangs;
 mod quotas;
+mod usage;
 mod writer;
 
 use std::sync::Arc;
@@ -32,6 +33,7 @@ pub fn gauges(
         gangs::write_each(&mut summary, &snapshot);
     }
     quotas::write(&mut summary, &snapshot);
+    usage::write(&mut summary, &snapshot);
 
     // The format wants all the lines of one metric together.
     let starts = (0..snapshot.nodes.len()).step_by(NODES_PER_PIECE);

@@ -61,8 +61,14 @@ fn write_fields(
                     ("parent", &parent),
                     ("field", field),
                 ];
-                if let Some(amount) = amount(entry) {
-                    writer.add(labels, amount.saturating_mul(unit(&entry.resource)));
+                match amount(entry) {
+                    Some(amount) if entry.is_in_thousandths => {
+                        writer.add(labels, amount as f64 / 1000.0)
+                    }
+                    Some(amount) => {
+                        writer.add(labels, amount.saturating_mul(unit(&entry.resource)))
+                    }
+                    None => {}
                 }
             }
         }

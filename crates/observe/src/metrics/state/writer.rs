@@ -17,7 +17,16 @@ pub(super) struct GaugeWriter {
 impl GaugeWriter {
     /// Declares the gauge that the following series belong to.
     pub fn begin(&mut self, metric: &'static str, help: &str) {
-        self.text.extend(["# HELP ", metric, " ", help, "\n# TYPE ", metric, " gauge\n"]);
+        self.declare(metric, help, "gauge");
+    }
+
+    /// Declares a counter instead.
+    pub fn begin_counter(&mut self, metric: &'static str, help: &str) {
+        self.declare(metric, help, "counter");
+    }
+
+    fn declare(&mut self, metric: &'static str, help: &str, kind: &str) {
+        self.text.extend(["# HELP ", metric, " ", help, "\n# TYPE ", metric, " ", kind, "\n"]);
         self.resume(metric);
     }
 

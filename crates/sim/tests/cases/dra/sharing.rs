@@ -81,7 +81,7 @@ fn a_quota_caps_devices_and_capacities_whichever_way_it_names_them() {
     let rows = [
         (DEVICES, json!(2), 2),
         (MEMORY, json!("35Gi"), 3),
-        ("nvidia.com/gpu", json!(2), 2),
+        ("nvidia.com/gpu", json!("750m"), 3),
         ("nvidia.com/gpumem", json!(20_480), 2),
     ];
     for (resource, cap, running) in rows {

@@ -7,7 +7,7 @@ use csv::{ReaderBuilder, StringRecord, StringRecordsIntoIter, Trim};
 use stowage_api::file::{FileError, Source};
 use stowage_api::spelling;
 
-const SEPARATORS: [u8; 3] = [b',', b';', b'\t'];
+const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// The header is looked for among this many rows.
 const HEADER_WITHIN: usize = 50;
 /// How many characters of a cell a message shows.
@@ -25,20 +25,20 @@ struct CsvFile<'a> {
 }
 
 /// One row below the header.
-pub(super) struct Row<'a> {
+pub(crate) struct Row<'a> {
     file: &'a CsvFile<'a>,
     cells: &'a StringRecord,
 }
 
 /// The columns that are read from a file. Any others are ignored.
-pub(super) struct Columns {
+pub(crate) struct Columns {
     pub required: &'static [&'static str],
     pub optional: &'static [&'static str],
 }
 
 /// What `read` makes of each of at most `most` rows. A heading that is probably meant as an
 /// optional column is reported in `warnings`.
-pub(super) fn read_rows<T>(
+pub(crate) fn read_rows<T>(
     source: &Source,
     &Columns { required, optional }: &Columns,
     most: usize,
@@ -73,6 +73,14 @@ pub(super) fn read_rows<T>(
     Ok(values)
 }
 
+/// How many of `columns` the file's header has.
+pub(crate) fn count_columns(source: &Source, columns: &[&str]) -> usize {
+    let start = source.text[..source.text.floor_char_boundary(1 << 16)].replace('\r', "\n");
+    let counts = CsvFile::candidates("", &start)
+        .map(|(file, _)| columns.iter().filter(|own| file.position(own).is_some()).count());
+    counts.max().unwrap_or(0)
+}
+
 fn records(text: &str, separator: u8) -> StringRecordsIntoIter<&[u8]> {
     let mut builder = ReaderBuilder::new();
     builder.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All);
@@ -85,16 +93,21 @@ fn normalised(heading: &str) -> String {
 }
 
 impl<'a> CsvFile<'a> {
-    /// Takes the separator and the row that give the most required columns.
-    fn find(name: &'a str, text: &'a str, required: &[&str]) -> Result<(Self, usize), FileError> {
-        let candidates = SEPARATORS.into_iter().flat_map(|separator| {
+    /// Each separator with each row that could be the header, and that row's position.
+    fn candidates(name: &'a str, text: &'a str) -> impl Iterator<Item = (Self, usize)> {
+        SEPARATORS.into_iter().flat_map(move |separator| {
             let rows = records(text, separator).take(HEADER_WITHIN).enumerate();
             rows.filter_map(move |(at, cells)| {
                 let headings = cells.ok()?;
                 let columns = headings.iter().map(normalised).collect();
                 Some((Self { name, text, separator, headings, columns }, at))
             })
-        });
+        })
+    }
+
+    /// Takes the separator and the row that give the most required columns.
+    fn find(name: &'a str, text: &'a str, required: &[&str]) -> Result<(Self, usize), FileError> {
+        let candidates = Self::candidates(name, text);
         let lacking = |file: &Self| -> Vec<&str> {
             required.iter().copied().filter(|column| file.position(column).is_none()).collect()
         };
@@ -125,7 +138,8 @@ impl<'a> CsvFile<'a> {
     }
 
     fn position(&self, column: &str) -> Option<usize> {
-        let letters = || column.chars().filter(|letter| *letter != '_');
+        let letters =
+            || column.chars().filter(|letter| *letter != '_').map(|own| own.to_ascii_lowercase());
         self.columns.iter().position(|heading| heading.chars().eq(letters()))
     }
 }
@@ -144,8 +158,13 @@ impl Row<'_> {
             let within = u32::try_from(number).ok().filter(|number| *number <= most);
             within.ok_or_else(|| format!("is over the limit of {most}"))
         });
-        let quoted = || text.chars().take(LONGEST_QUOTE).collect::<String>();
-        number.map_err(|cause| self.error(column, format_args!("{:?} {cause}", quoted())))
+        number.map_err(|cause| self.bad_cell(column, cause))
+    }
+
+    /// An error that quotes the cell, and goes on with `cause`.
+    pub fn bad_cell(&self, column: &str, cause: impl Display) -> FileError {
+        let quoted: String = self.text(column).chars().take(LONGEST_QUOTE).collect();
+        self.error(column, format_args!("{quoted:?} {cause}"))
     }
 
     pub fn error(&self, column: &str, cause: impl Display) -> FileError {

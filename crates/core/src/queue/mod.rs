@@ -3,6 +3,8 @@
 //! Interchangeable pods share one entry, so when the first of ten thousand replicas does not fit,
 //! the rest are not tried. The members of a gang share one too.
 
+mod ready;
+
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
@@ -10,8 +12,10 @@ use std::ops::{Index, IndexMut};
 use foldhash::HashMap;
 use slotmap::{SlotMap, new_key_type};
 
+use self::ready::Ready;
 use crate::holder::PodId;
-use crate::model::{Moment, ObjectKey};
+use crate::model::{Moment, ObjectKey, WallTime};
+use crate::settings::Order;
 
 /// What the pods of an entry have in common.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -55,12 +59,13 @@ pub(crate) enum ClusterEvent {
 
 const EVENTS: usize = ClusterEvent::GangChanged as usize + 1;
 
-/// A pod's position in the queue: the least goes first.
+/// A pod's position in its entry: the least goes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Position {
     pub priority: Reverse<i32>,
     pub arrival: u64,
     pub pod: PodId,
+    pub created_at: WallTime,
 }
 
 /// An entry's position in the queue: the least goes first.
@@ -69,8 +74,21 @@ pub(crate) struct Rank {
     tier: Tier,
     priority: Reverse<i32>,
     urgent: Reverse<bool>,
+    /// What the [`Order`] makes of it.
+    turn: i64,
     arrival: u64,
     entry: EntryId,
+}
+
+impl Rank {
+    fn delayed_by(self, turn: i64) -> Self {
+        Self { turn: self.turn.saturating_add(turn), ..self }
+    }
+
+    /// Whether its priority and the order put it before `other`, whatever their tiers and urgency.
+    pub fn goes_before(self, other: Self) -> bool {
+        (self.priority, self.turn, self.arrival) < (other.priority, other.turn, other.arrival)
+    }
 }
 
 /// Which of the queue's lists an entry is on.
@@ -78,6 +96,7 @@ pub(crate) struct Rank {
 enum List {
     /// It is being tried.
     None,
+    /// The rank is without the turn of its cohort.
     Ready(Rank),
     /// It has work that is done a little in each step.
     Background(Rank),
@@ -91,6 +110,7 @@ pub(crate) struct Entry<T> {
     pods: BTreeSet<Position>,
     /// It goes first among entries of equal priority.
     urgent: bool,
+    cohort: usize,
     list: List,
     /// When it is tried again even if no event comes.
     retry_at: Option<Moment>,
@@ -101,13 +121,8 @@ impl<T> Entry<T> {
         &self.key
     }
 
-    pub fn pods(&self) -> impl ExactSizeIterator<Item = PodId> + Clone {
+    pub fn pods(&self) -> impl ExactSizeIterator<Item = PodId> + DoubleEndedIterator + Clone {
         self.pods.iter().map(|position| position.pod)
-    }
-
-    /// How many of its pods go before `position`.
-    pub fn pods_before(&self, position: Position) -> usize {
-        self.pods.range(..position).count()
     }
 
     pub fn is_ready(&self) -> bool {
@@ -118,7 +133,10 @@ impl<T> Entry<T> {
 pub(crate) struct Queue<T> {
     entries: SlotMap<EntryId, Entry<T>>,
     by_key: HashMap<EntryKey, EntryId>,
-    ready: BTreeSet<Rank>,
+    order: Order,
+    ready: Ready,
+    /// The entries whose cohort must be worked out. By age there is only one cohort.
+    unsorted: BTreeSet<EntryId>,
     background: BTreeSet<Rank>,
     parked: [BTreeSet<EntryId>; EVENTS],
     /// Events that have not been acted on yet, so that a burst of them costs as much as one.
@@ -129,8 +147,26 @@ pub(crate) struct Queue<T> {
 
 impl<T> Default for Queue<T> {
     fn default() -> Self {
-        let (entries, by_key, ready, background, parked, pending, retries) = Default::default();
-        Self { entries, by_key, ready, background, parked, pending, retries, events_seen: 0 }
+        Self::new(Order::Age)
+    }
+}
+
+impl<T> Queue<T> {
+    pub fn new(order: Order) -> Self {
+        let (entries, by_key, ready, unsorted, background, parked, pending, retries) =
+            Default::default();
+        Self {
+            entries,
+            by_key,
+            order,
+            ready,
+            unsorted,
+            background,
+            parked,
+            pending,
+            retries,
+            events_seen: 0,
+        }
     }
 }
 
@@ -147,6 +183,10 @@ impl<T: Default> Queue<T> {
         self.entries.iter()
     }
 
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
@@ -155,6 +195,9 @@ impl<T: Default> Queue<T> {
     pub fn add(&mut self, key: EntryKey, pod: Position) -> EntryId {
         if let Some(id) = self.find(&key) {
             self[id].pods.insert(pod);
+            if matches!(key, EntryKey::Gang(_)) {
+                self.sort_again(id);
+            }
             self.rank_again(id);
             return id;
         }
@@ -163,10 +206,12 @@ impl<T: Default> Queue<T> {
             key: key.clone(),
             pods: BTreeSet::from([pod]),
             urgent: false,
+            cohort: 0,
             list: List::None,
             retry_at: None,
         });
         self.by_key.insert(key, id);
+        self.sort_again(id);
         self.make_ready(id, Tier::Normal);
         id
     }
@@ -180,20 +225,54 @@ impl<T: Default> Queue<T> {
         self.take_off_list(id);
         if let Some(Entry { key, retry_at, .. }) = self.entries.remove(id) {
             self.by_key.remove(&key);
+            self.unsorted.remove(&id);
             retry_at.inspect(|at| _ = self.retries.remove(&(*at, id)));
         }
     }
 
     pub fn rank(&self, id: EntryId, tier: Tier) -> Rank {
-        let Position { priority, arrival, .. } = self[id].pods.first().copied().unwrap_or_default();
-        Rank { tier, priority, urgent: Reverse(self[id].urgent), arrival, entry: id }
+        self.rank_in_cohort(id, tier).delayed_by(self.ready.turn_of(self[id].cohort))
+    }
+
+    /// How many pods of other gangs, or of none, go before the pod at `position` in entry `id`.
+    pub fn pods_before(&self, id: EntryId, position: Position) -> usize {
+        let rank = |id: EntryId, position: &Position| {
+            self.rank_at(id, *position, Tier::Normal)
+                .delayed_by(self.ready.turn_of(self[id].cohort))
+        };
+        let (own, is_gang) = (rank(id, &position), matches!(self[id].key, EntryKey::Gang(_)));
+        let others = self.entries.iter().filter(|(other, _)| *other != id || !is_gang);
+        let before = |(other, entry): (EntryId, &Entry<T>)| {
+            entry.pods.iter().take_while(|position| rank(other, position).goes_before(own)).count()
+        };
+        others.map(before).sum()
     }
 
     pub fn make_ready(&mut self, id: EntryId, tier: Tier) {
         self.take_off_list(id);
-        let rank = self.rank(id, tier);
-        self.ready.insert(rank);
+        let rank = self.rank_in_cohort(id, tier);
+        self.ready.insert(self.entries[id].cohort, rank);
         self[id].list = List::Ready(rank);
+    }
+
+    /// The entries that are new or have grown since the last call, and so need [`Self::set_cohort`].
+    pub fn take_unsorted(&mut self) -> BTreeSet<EntryId> {
+        std::mem::take(&mut self.unsorted)
+    }
+
+    pub fn set_cohort(&mut self, id: EntryId, cohort: usize) {
+        let entry = &mut self.entries[id];
+        if let List::Ready(rank) = entry.list {
+            self.ready.remove(entry.cohort, rank);
+            self.ready.insert(cohort, rank);
+        }
+        entry.cohort = cohort;
+    }
+
+    /// Among equal priorities, a cohort with a lower turn goes first. Under [`Order::Shortest`] a turn
+    /// is milliseconds, and is added to the time at which each pod was created.
+    pub fn set_turn(&mut self, cohort: usize, turn: i64) {
+        self.ready.set_turn(cohort, turn);
     }
 
     pub fn set_urgent(&mut self, id: EntryId, urgent: bool) {
@@ -273,7 +352,7 @@ impl<T: Default> Queue<T> {
     }
 
     pub fn has_work(&self) -> bool {
-        !self.ready.is_empty() || !self.background.is_empty() || self.pending.contains(&true)
+        self.ready.first().is_some() || !self.background.is_empty() || self.pending.contains(&true)
     }
 
     /// Borrowers wait for the entries in the background, which may need the same capacity.
@@ -287,12 +366,28 @@ impl<T: Default> Queue<T> {
         }
         let borrowers_wait =
             self.background.first().is_some_and(|rank| rank.tier < Tier::Borrowing);
-        self.ready.first().filter(|rank| !borrowers_wait || rank.tier < Tier::Borrowing).copied()
+        self.ready.first().filter(|rank| !borrowers_wait || rank.tier < Tier::Borrowing)
+    }
+
+    fn rank_in_cohort(&self, id: EntryId, tier: Tier) -> Rank {
+        self.rank_at(id, self[id].pods.first().copied().unwrap_or_default(), tier)
+    }
+
+    fn rank_at(&self, id: EntryId, position: Position, tier: Tier) -> Rank {
+        let Position { priority, arrival, created_at, .. } = position;
+        let turn = if self.order == Order::Shortest { created_at } else { 0 };
+        Rank { tier, priority, urgent: Reverse(self[id].urgent), turn, arrival, entry: id }
+    }
+
+    fn sort_again(&mut self, id: EntryId) {
+        if self.order != Order::Age {
+            self.unsorted.insert(id);
+        }
     }
 
     fn rank_again(&mut self, id: EntryId) {
         if let List::Ready(rank) = self[id].list
-            && rank != self.rank(id, rank.tier)
+            && rank != self.rank_in_cohort(id, rank.tier)
         {
             self.make_ready(id, rank.tier);
         }
@@ -301,7 +396,7 @@ impl<T: Default> Queue<T> {
     fn take_off_list(&mut self, id: EntryId) {
         match std::mem::replace(&mut self[id].list, List::None) {
             List::None => {}
-            List::Ready(rank) => drop(self.ready.remove(&rank)),
+            List::Ready(rank) => self.ready.remove(self.entries[id].cohort, rank),
             List::Background(rank) => drop(self.background.remove(&rank)),
             List::Parked => {
                 for entries in &mut self.parked {

@@ -1,0 +1,41 @@
+//! What replaces a pod once it is gone, and whether that makes it safe to move.
+
+use stowage_core::model::Name;
+
+use crate::objects::{Meta, Pod};
+
+/// Controllers whose pods belong to their node.
+const TIED_TO_A_NODE: [&str; 2] = ["DaemonSet", "Node"];
+/// Annotations and values with which a pod asks autoscalers and deschedulers to leave it alone.
+const DO_NOT_MOVE: [(&str, &str); 3] = [
+    ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
+    ("karpenter.sh/do-not-disrupt", "true"),
+    ("scheduling.koordinator.sh/eviction-cost", "2147483647"),
+];
+
+/// The kind and name of the pod's controller. For a Deployment's ReplicaSet it is the Deployment, which
+/// stays the same through a rollout.
+fn owner(meta: &Meta) -> Option<(&str, &str)> {
+    let owner = meta.controller().filter(|own| !TIED_TO_A_NODE.contains(&&*own.kind))?;
+    let hash = meta.labels.get("pod-template-hash").filter(|_| &*owner.kind == "ReplicaSet");
+    let deployment = hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-'));
+    Some(deployment.map_or((&owner.kind, &owner.name), |name| ("Deployment", name)))
+}
+
+/// `NAMESPACE/KIND/NAME`, if something would replace the pod.
+pub(super) fn id(meta: &Meta) -> Option<Name> {
+    owner(meta).map(|(kind, name)| format!("{}/{kind}/{name}", meta.namespace).into())
+}
+
+/// A pod that must be near others, or spread among them, stays: its replacement would be judged by
+/// pods that come and go while it is moved.
+pub(super) fn is_movable(pod: &Pod) -> bool {
+    let (meta, spec) = (&pod.metadata, &pod.spec);
+    owner(meta).is_some()
+        && !DO_NOT_MOVE.iter().any(|(key, value)| meta.annotations.get(key) == Some(value))
+        && spec.affinity.as_ref().is_none_or(|own| own.pod_affinity.required.is_empty())
+        && spec
+            .topology_spread_constraints
+            .iter()
+            .all(|own| &*own.when_unsatisfiable == "ScheduleAnyway")
+}
