@@ -121,8 +121,8 @@ pub(crate) struct Holder {
     pub ends_by: Option<Moment>,
     /// `None` until the pod is seen bound.
     pub started_at: Option<WallTime>,
-    /// It may be evicted so that its replacement runs elsewhere.
-    pub is_movable: bool,
+    /// The class of its replacement, if it may be evicted so that this runs elsewhere.
+    pub replacement: Option<Interned<EquivalenceClass>>,
     /// Set while the pod terminates: the time after which nobody should wait for it any more.
     pub stuck_at: Option<Moment>,
     /// The ledger fills this in.

@@ -20,9 +20,9 @@ const PHILLY: &str = "philly_2017-09_10";
 /// rest is halved. Only the first half was used to choose the constants of the orders.
 const PARTS: [(&str, &str, [u32; 2], &[u32]); 4] = [
     ("philly-first", PHILLY, [0, 36], &[83, 86]),
-    ("philly-second", PHILLY, [36, 99], &[40, 48]),
-    ("philly", PHILLY, [0, 99], &[64, 72]),
-    ("itp", "itp_cluster04", [0, 99], &[64, 72]),
+    ("philly-second", PHILLY, [36, 99], &[48, 52]),
+    ("philly", PHILLY, [0, 99], &[80, 84]),
+    ("itp", "itp_cluster04", [0, 99], &[68, 72]),
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -94,3 +94,31 @@ fn bad_usage_and_unreadable_input_exit_with_2_and_print_no_result() {
         assert!(message.contains(expected), "{message}");
     }
 }
+
+#[test]
+fn jobs_are_replayed_as_the_docs_show_and_plotted() {
+    let page = fs::read_to_string(repository().join("docs/waits.md")).unwrap();
+    let block = page.split("```console\n$ stowage replay ").nth(1).unwrap();
+    let (command, shown) = block.split("```").next().unwrap().split_once('\n').unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let plot = folder.path().join("waits.svg");
+    let arguments = Vec::from_iter(command.split(' ').chain(["--plot", plot.to_str().unwrap()]));
+    assert_eq!(replay(&arguments), (0, shown.to_owned(), String::new()));
+    let svg = fs::read_to_string(&plot).unwrap();
+    assert!(["shortest", "5-8", "99th percentile"].iter().all(|part| svg.contains(part)), "{svg}");
+}
+
+#[test]
+fn flags_that_do_not_suit_jobs_are_refused() {
+    for (flags, part) in [
+        (["--nodes", NODES], "--nodes is a number"),
+        (["--seeds", "3"], "cannot be used with"),
+        (["--order", "fifo"], "is not age, fair or shortest"),
+        (["--guarantee", "nobody=8"], "no job is of the team"),
+        (["--first-day", "400"], "no job is left"),
+    ] {
+        let (status, _, said) =
+            replay(&[&["--jobs", "examples/replay/jobs.csv"], &flags[..]].concat());
+        assert!(status == 2 && said.contains(part), "{said}");
+    }
+}

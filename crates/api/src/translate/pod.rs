@@ -108,7 +108,7 @@ impl Translator {
         let mut plain = pod.clone();
         let spec = &mut plain.spec;
         (spec.affinity, spec.tolerations, spec.node_selector) = Default::default();
-        Bound { is_movable: false, ..self.bound(&plain, context, shape) }
+        Bound { replacement: None, ..self.bound(&plain, context, shape) }
     }
 
     fn attributes(&self, pod: &Pod, gang: Option<ObjectKey>) -> SchedulingAttributes {
@@ -150,13 +150,6 @@ impl Translator {
         shape.cpus = cpus::demand(&pod.metadata, &shape.requests)
             .map_err(|cause| Blocker::Invalid(cause.into()))?;
         shape.exclusives = exclusives(pod);
-        self.read_placement_rules(pod, shape);
-        let nominated = pod.status.nominated_node_name.filled();
-        Ok(PodState::Pending { nominated, reserved: reservation::node_of(pod) })
-    }
-
-    /// Which nodes the pod may use, and which of them it prefers.
-    fn read_placement_rules(&self, pod: &Pod, shape: &mut Shape) {
         read_reach(pod, shape);
         shape.node_selector.0.extend_from_slice(&self.pool.0);
         if let Some(affinity) = pod.spec.affinity.as_ref().map(|affinity| &affinity.node_affinity) {
@@ -166,6 +159,16 @@ impl Translator {
         }
         let own_policy = pod.metadata.annotations.get(keys::NODE_POLICY).map(policy::node_policy);
         shape.node_policy = own_policy.and_then(Result::ok).unwrap_or(self.node_policy);
+        let nominated = pod.status.nominated_node_name.filled();
+        Ok(PodState::Pending { nominated, reserved: reservation::node_of(pod) })
+    }
+
+    /// What the replacement of a bound pod would ask for, if the pod may be moved.
+    fn replacement(&self, pod: &Pod, context: Context) -> Option<Shape> {
+        let is_movable = self.settings.consolidate && context.ours && workload::is_movable(pod);
+        let (mut unbound, mut shape) = (is_movable.then(|| pod.clone())?, Shape::default());
+        (unbound.spec.node_name, unbound.status) = Default::default();
+        self.pending(&unbound, context, &mut shape).ok().map(|_| shape)
     }
 
     fn bound(&self, pod: &Pod, context: Context, shape: &mut Shape) -> Bound {
@@ -176,10 +179,7 @@ impl Translator {
         cpus::round_up_for_sidecars(pod, &mut shape.requests);
         shape.cpus = cpus::demand(&pod.metadata, &shape.requests).unwrap_or_default();
         shape.exclusives = exclusives(pod);
-        let is_movable = self.settings.consolidate && context.ours && workload::is_movable(pod);
-        if is_movable {
-            self.read_placement_rules(pod, shape);
-        } else if !(shape.devices.is_empty() && pod.spec.resource_claims.is_empty()) {
+        if !(shape.devices.is_empty() && pod.spec.resource_claims.is_empty()) {
             // Running pods teach a new scheduler which cards are scarce.
             read_reach(pod, shape);
         }
@@ -199,7 +199,7 @@ impl Translator {
             stuck_at: pod.metadata.deletion_timestamp.map(|time| after(time, STUCK_AFTER)),
             ends_by,
             started_at: pod.status.start_time.map(Timestamp::as_millisecond),
-            is_movable,
+            replacement: self.replacement(pod, context).map(Box::new),
         }
     }
 }

@@ -235,8 +235,8 @@ pub struct Bound {
     pub ends_by: Option<Moment>,
     /// When its kubelet accepted it.
     pub started_at: Option<WallTime>,
-    /// It would be replaced by a pod of the same shape that we place, and its owner does not mind.
-    pub is_movable: bool,
+    /// What its replacement would ask for. `None` unless we would place that, and may move this pod.
+    pub replacement: Option<Box<Shape>>,
 }
 
 /// The decision for one pod.

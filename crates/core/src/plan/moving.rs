@@ -46,10 +46,10 @@ fn add_moves(
     let mut moved = Vec::from_iter(
         plan.victims.iter().enumerate().filter(|(_, own)| own.reason == VictimReason::Moved),
     );
-    moved.sort_by_cached_key(|(_, victim)| Reverse(size(&victim.holder.class.shape)));
+    moved.sort_by_cached_key(|(_, victim)| Reverse(size(&victim.replacement_class().shape)));
     for (position, victim) in moved {
         let place = search
-            .best(&trial, Query::anywhere(&victim.holder.class))
+            .best(&trial, Query::anywhere(victim.replacement_class()))
             .map_err(|_| victim.holder.node)?;
         trial.hold(victim.id, victim.replacement_at(place.clone()));
         plan.moves.push((position, place));

@@ -104,8 +104,8 @@ pub(crate) fn verify_moves(
 ) -> Result<(), Violation> {
     for (victim, planned) in &plan.moves {
         let victim = &plan.victims[*victim];
-        let place =
-            check_place(trial, search, &victim.holder.class, planned).ok_or(Violation::Move)?;
+        let place = check_place(trial, search, victim.replacement_class(), planned)
+            .ok_or(Violation::Move)?;
         trial.hold(victim.id, victim.replacement_at(place));
     }
     let mut moved = plan.victims.iter().filter(|victim| victim.reason == VictimReason::Moved);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use crate::device::WHOLE_CARD;
-use crate::holder::{Holder, HolderState};
+use crate::holder::Holder;
 use crate::ledger::{Ledger, NodeState};
 use crate::model::{Amount, Moment};
 use crate::search::fit::fits;
@@ -42,8 +42,8 @@ impl Movable {
         let nodes = ledger.nodes().map(|(_, node)| (node, free_cards(node)));
         let nodes = Vec::from_iter(nodes);
         let (mut has_place, mut fits_left) = (HashMap::default(), MOST_FITS);
-        for (_, holder) in ledger.holders().filter(|(_, own)| own.is_movable) {
-            let shape = &holder.class.shape;
+        for class in ledger.holders().filter_map(|(_, own)| own.replacement.as_ref()) {
+            let shape = &class.shape;
             has_place.entry(shape.id()).or_insert_with(|| {
                 let open = nodes.iter().filter(|(_, free)| *free > 0 || shape.devices.is_empty());
                 open.take(fits_left).any(|(node, _)| {
@@ -71,9 +71,7 @@ impl Movable {
     }
 
     pub fn includes(&self, holder: &Holder) -> bool {
-        holder.is_movable
-            && holder.state() == HolderState::Active
-            && self.shapes.contains(&holder.class.shape.id())
+        holder.replacement.as_ref().is_some_and(|class| self.shapes.contains(&class.shape.id()))
     }
 }
 

@@ -10,6 +10,7 @@ use crate::gangs::Gangs;
 use crate::holder::{
     Allocation, EquivalenceClass, Holder, HolderId, HolderState, Owner, ReservationId,
 };
+use crate::intern::Interned;
 use crate::ledger::Ledger;
 use crate::model::{Amount, Moment, Name, ObjectKey, PriorityClass, Protection, WallTime};
 use crate::primitives::{between, millis};
@@ -93,13 +94,18 @@ impl Victim {
         !matches!(self.reason, VictimReason::GoesAnyway | VictimReason::Awaited)
     }
 
+    pub fn replacement_class(&self) -> &Interned<EquivalenceClass> {
+        self.holder.replacement.as_ref().unwrap_or(&self.holder.class)
+    }
+
     /// What its replacement would hold in this place.
     pub fn replacement_at(&self, place: Allocation) -> Holder {
         let new = Holder {
             verified: true,
             initialised: false,
             started_at: None,
-            is_movable: false,
+            class: self.replacement_class().clone(),
+            replacement: None,
             ..self.holder.clone()
         };
         new.at(place)
@@ -211,7 +217,7 @@ impl Policy<'_> {
     /// Whether `holder` may be moved for a pod of `class`, provided that it has a place to go.
     pub fn may_move(&self, class: &EquivalenceClass, holder: &Holder) -> bool {
         self.settings.consolidate
-            && holder.is_movable
+            && holder.replacement.is_some()
             && holder.class.attributes.gang.is_none()
             && holder.claims.is_empty()
             && self.is_unprotected_from(class, holder)

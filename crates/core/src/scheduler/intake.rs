@@ -300,6 +300,7 @@ impl Intake<'_> {
         self.claims().observe(id, &class);
         let state = &mut *self.state;
         let node = state.ledger.node_id_for(&bound.node);
+        let replacement = bound.replacement.map(|shape| state.classes.with_shape(&class, *shape));
         let pod = &mut state.pods[id];
         if pod.state == SchedulingState::Binding {
             pod.placed_as = Some(pod.class.shape.clone());
@@ -318,7 +319,7 @@ impl Intake<'_> {
             started_at: before
                 .and_then(|held| held.started_at)
                 .or(Some(bound.started_at.map_or(now, |at| at.min(now)))),
-            is_movable: bound.is_movable,
+            replacement,
             class: class.clone(),
             node,
             claims,

@@ -237,7 +237,7 @@ impl Pods {
             initialised: false,
             ends_by: pod.class.attributes.deadline.map(|limit| now.saturating_add(limit)),
             started_at: None,
-            is_movable: false,
+            replacement: None,
             stuck_at: None,
             charged: Charged::default(),
         }

@@ -83,13 +83,18 @@ pub(super) fn is_due(context: &Context<'_>, entry: EntryId, reserved_at: Option<
             _ => {
                 let class = &state.pods[pod].class;
                 let is_large = has_waited_its_turn() && cards_asked(&class.shape) > 1;
-                // If pods have come into the way since it was made, it is planned again at once.
-                let is_outdated = reserved_at.is_none() && state.reservations.id_of(pod).is_some();
-                is_outdated
-                    || now >= waiting.reserve_again_at.max(state.starts.next_search)
-                        && !state.starts.is_at_a_standstill
-                        && (reserved_at.is_some() || is_large || is_overtaken(state, entry))
-                        && (reserved_at.is_some() || is_one_left(context, pod))
+                let may_search = now >= waiting.reserve_again_at.max(state.starts.next_search)
+                    && !state.starts.is_at_a_standstill;
+                // A reservation that is no longer worth waiting for is planned again at once.
+                match (reserved_at, state.reservations.id_of(pod)) {
+                    (Some(_), _) => may_search,
+                    (None, Some(_)) => true,
+                    (None, None) => {
+                        may_search
+                            && (is_large || is_overtaken(state, entry))
+                            && is_one_left(context, pod)
+                    }
+                }
             }
         }
 }

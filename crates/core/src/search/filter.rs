@@ -1,6 +1,8 @@
 //! The third layer of the search: every hard constraint of one pod, checked on one node at a time.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::claims::{Affordable, ClaimNeeds};
@@ -142,6 +144,33 @@ impl Filter<'_> {
 
     /// Chooses the cards, the CPUs, the claims' devices and the volumes on one node.
     pub(super) fn allocate(&self, id: NodeId, choice: Choice<'_>) -> Result<Allocation, Rejection> {
+        self.allocate_among(id, choice, None).or_else(|rejection| {
+            // The allocator does not go back on a card. On a node with cards of several sizes, the first
+            // may have used up the quota that the cheaper ones would have left.
+            let inventories = self
+                .ledger
+                .node(id)
+                .object
+                .inventories
+                .iter()
+                .filter(|_| matches!(rejection, Rejection::Quota(_)));
+            let sizes =
+                BTreeSet::from_iter(inventories.flat_map(|own| &own.cards).map(|card| card.memory));
+            let larger = sizes.iter().skip(1).map(|size| *size..=u32::MAX);
+            let mut ranges = larger.chain(sizes.iter().rev().skip(1).map(|size| 0..=*size));
+            ranges
+                .find_map(|sizes| self.allocate_among(id, choice, Some(sizes)).ok())
+                .ok_or(rejection)
+        })
+    }
+
+    /// `sizes` are the MiB that its cards may have.
+    fn allocate_among(
+        &self,
+        id: NodeId,
+        choice: Choice<'_>,
+        sizes: Option<RangeInclusive<u32>>,
+    ) -> Result<Allocation, Rejection> {
         let node = self.ledger.node(id);
         let mut vetoed = None;
         let mut affordable = |charges: &[Charge]| {
@@ -149,8 +178,11 @@ impl Filter<'_> {
             verdict.map_err(|why| vetoed = Some(why)).is_ok()
         };
         let veto = self.allowance.depends_on_cards().then_some(&mut affordable as fit::Veto<'_>);
-        let is_open = |card: &Card| choice.allows_card(card);
-        let is_limited = matches!(choice, Choice::Except(_) | Choice::Exactly(_));
+        let is_open = |card: &Card| {
+            choice.allows_card(card) && sizes.as_ref().is_none_or(|own| own.contains(&card.memory))
+        };
+        let is_limited =
+            sizes.is_some() || matches!(choice, Choice::Except(_) | Choice::Exactly(_));
         let open = is_limited.then_some(&is_open as &dyn Fn(&Card) -> bool);
         let requested = self.claims.requested_on(node);
         let fit = numa::fit(&self.ledger.catalog, self.shape, node, &requested, open, veto);

@@ -226,7 +226,7 @@ impl Replay<'_> {
         };
         let state = PodState::Bound(Bound {
             node,
-            is_movable: true,
+            replacement: Some(Box::new(live.pods[member].shape.clone())),
             initialised: true,
             ..Bound::default()
         });

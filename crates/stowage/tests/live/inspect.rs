@@ -11,7 +11,7 @@ use stowage_lab::*;
 use crate::cluster::*;
 
 /// The exit status, standard output and standard error of `kubectl stowage`.
-fn plugin(kubeconfig: &Path, arguments: &str) -> (i32, String, String) {
+pub fn plugin(kubeconfig: &Path, arguments: &str) -> (i32, String, String) {
     let plugins = tempfile::tempdir().unwrap();
     symlink(stowage(), plugins.path().join("kubectl-stowage")).unwrap();
     let mut kubectl = Command::new(programs::folder().unwrap().join("kubectl"));
@@ -22,7 +22,7 @@ fn plugin(kubeconfig: &Path, arguments: &str) -> (i32, String, String) {
 }
 
 #[track_caller]
-fn json_of(kubeconfig: &Path, arguments: &str) -> Value {
+pub fn json_of(kubeconfig: &Path, arguments: &str) -> Value {
     let (status, out, said) = plugin(kubeconfig, &format!("{arguments} -o json"));
     assert_eq!(status, 0, "{said}");
     serde_json::from_str(&out).unwrap()

@@ -32,4 +32,5 @@ mod reporting;
 mod schema;
 mod trial;
 mod volumes;
+mod waits;
 mod webhook;

@@ -68,6 +68,7 @@ impl<'a> Preemptions<'a> {
         cluster: &Cluster<'a>,
         beneficiary: &'a str,
         (victims, causes): (&[usize], &[&str]),
+        are_places_kept: bool,
     ) -> Result<u64, Violation> {
         let plan =
             Plan { cluster, beneficiary, preemptors: preemptors(cluster, beneficiary), victims };
@@ -79,7 +80,10 @@ impl<'a> Preemptions<'a> {
                 _ => reclaimed += u64::from(plan.check_outranked(victim, cause == FOR_SHARE)?),
             }
         }
-        plan.check_needed()?;
+        // The places that are kept for the replacements of moved pods do not show in a run.
+        if !are_places_kept {
+            plan.check_needed()?;
+        }
         let (preemptors, victims) = (plan.preemptors, victims.to_vec());
         self.0.push(Preemption { beneficiary, at: cluster.now, preemptors, victims });
         Ok(reclaimed)

@@ -247,8 +247,12 @@ impl<'a> Judge<'a> {
             if let Event::Evicted(pod, _, cause) = event { Some((*pod, *cause)) } else { None }
         };
         let (victims, causes): (Vec<usize>, Vec<&str>) = events.iter().filter_map(victim).unzip();
-        self.coverage.reclaims +=
-            self.preemptions.check(&self.cluster, beneficiary, (&victims, &causes))?;
+        self.coverage.reclaims += self.preemptions.check(
+            &self.cluster,
+            beneficiary,
+            (&victims, &causes),
+            !self.moves.is_empty(),
+        )?;
         self.coverage.evictions += victims.len() as u64;
         for (victim, cause) in victims.into_iter().zip(causes) {
             self.coverage.for_share += u64::from(cause == FOR_SHARE);

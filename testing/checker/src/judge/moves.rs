@@ -10,6 +10,10 @@ use crate::trace::Event;
 pub(super) struct Moves(Vec<(usize, u64)>);
 
 impl Moves {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn add(&mut self, victim: usize, now: u64) {
         self.0.push((victim, now));
     }

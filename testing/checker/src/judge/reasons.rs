@@ -2,7 +2,7 @@
 
 use super::cluster::Cluster;
 use super::{Rule, Violation, quotas};
-use crate::scenario::{Resource, WHOLE_CARD, Workload};
+use crate::scenario::{Node, Resource, WHOLE_CARD, Workload};
 
 /// For the end of the run.
 pub(super) fn check_reasons(cluster: &Cluster<'_>) -> Result<(), Violation> {
@@ -106,8 +106,13 @@ impl Message<'_, '_> {
                     let held = quotas::held(cluster, *resource, is_under);
                     let costs = quotas::lowest_cost(cluster.scenario, own, *resource)
                         ..=quotas::highest_cost(own, *resource);
-                    // Of a claim for a share, nothing is known before it has a device but that it costs something.
-                    let is_unknown = cluster.scenario.uses_claims && own.slice.is_some();
+                    // Until there is a card to measure it on, a slice is only known to cost something.
+                    let has_cards = |node: &Node| {
+                        !node.only_counts && !node.cards.is_empty() && cluster.exists(node)
+                    };
+                    let is_unknown = own.slice.is_some()
+                        && (cluster.scenario.uses_claims
+                            || !cluster.scenario.nodes.iter().any(has_cards));
                     let asked = self
                         .between("asks for ", ", but")
                         .and_then(amount)

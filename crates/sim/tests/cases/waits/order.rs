@@ -123,22 +123,18 @@ fn a_long_job_is_passed_for_a_limited_time_whatever_its_size() {
             .with("spec/activeDeadlineSeconds", 4200)
             .after(&minutes(30 * at))
     };
-    for large in [whole("long", 2), whole("long", 1).gang("g", 2)] {
-        let large = large.with("spec/activeDeadlineSeconds", 30 * 86_400).lasts("1h").after("1m");
-        let pods = if large.0["metadata"]["annotations"]
-            .get("gang.scheduling.koordinator.sh/name")
-            .is_some()
-        {
-            2
-        } else {
-            1
-        };
+    for (large, pods, hours) in [
+        (whole("long", 1), 1, 50..130),
+        (whole("long", 2), 1, 36..40),
+        (whole("long", 1).gang("g", 2), 2, 1..4),
+    ] {
+        let large = large.with("spec/activeDeadlineSeconds", 30 * 86_400).lasts("1h").after("31m");
         let run = run_with(
             SHORTEST,
-            [nodes(1, 2), vec![large.times(pods)], (0..400).map(short).collect()].concat(),
+            [nodes(1, 2), vec![large.times(pods)], (0..600).map(short).collect()].concat(),
         );
-        let hours = run.bound_at("long-0").unwrap() / 3600;
-        assert!((24..100).contains(&hours), "{hours}");
+        let waited = run.bound_at("long-0").unwrap() / 3600;
+        assert!(hours.contains(&waited), "{waited}");
     }
 }
 
