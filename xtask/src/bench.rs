@@ -5,22 +5,23 @@ use std::{env, io};
 use crate::cargo::{self, cargo};
 use crate::programs;
 
-const CORE: &str = "core";
+/// The benchmarks of `crates/sim`.
+const SIMULATED: [&str; 2] = ["core", "waits"];
 /// Those of `testing/lab/benches/peers`.
 const LIVE: [&str; 9] =
     ["decisions", "small", "large", "agent", "lock", "claims", "latency", "start", "simulate"];
 
 /// Runs the named parts, or all.
 pub fn run(parts: &[&str]) -> io::Result<()> {
-    if let Some(unknown) = parts.iter().find(|part| **part != CORE && !LIVE.contains(part)) {
-        let known = LIVE.join(", ");
-        return Err(io::Error::other(format!(
-            "no part is called {unknown}; choose from {CORE}, {known}"
-        )));
+    if let Some(unknown) =
+        parts.iter().find(|part| !SIMULATED.contains(part) && !LIVE.contains(part))
+    {
+        let known = [&SIMULATED[..], &LIVE].concat().join(", ");
+        return Err(io::Error::other(format!("no part is called {unknown}; choose from {known}")));
     }
     let is_chosen = |part: &&str| parts.is_empty() || parts.contains(part);
-    if is_chosen(&CORE) {
-        programs::run(cargo().args(["bench", "--package=stowage-sim", "--bench=core"]))?;
+    for part in SIMULATED.into_iter().filter(is_chosen) {
+        programs::run(cargo().args(["bench", "--package=stowage-sim", "--bench", part]))?;
     }
     let live: Vec<&str> = LIVE.into_iter().filter(is_chosen).collect();
     if live.is_empty() {

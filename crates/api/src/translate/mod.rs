@@ -40,7 +40,7 @@ pub(crate) use kai::QUEUE as KAI_QUEUE;
 pub use layout::layout;
 pub use network::switch;
 pub use quota::quota_id;
-pub(crate) use quota::quota_resource;
+pub use quota::quota_resource;
 pub use resources::pod_requests;
 
 use crate::cel_selector::Selectors;

@@ -204,7 +204,7 @@ impl Translator {
 }
 
 /// A device's resource may be followed by a dot and a model: `example.com/gpu.X100`.
-pub(crate) fn quota_resource(profiles: &[Profile], name: &str) -> QuotaResource {
+pub fn quota_resource(profiles: &[Profile], name: &str) -> QuotaResource {
     if let Some((class, counted)) = name.split_once(keys::DEVICE_CLASS_QUOTA) {
         let capacity = (counted != "devices").then(|| counted.into());
         return QuotaResource::Claimed { class: class.into(), capacity };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use stowage_api::protocol::cpus::CpuSet;
+use stowage_api::translate::quota_resource;
 use stowage_api::{Profile, wording};
 use stowage_core::Scheduler;
 use stowage_core::model::{Amount, Name, ObjectKey, Shape};
@@ -11,6 +12,8 @@ use stowage_core::snapshot::AssignmentState;
 use stowage_core::snapshot::explanation::{Change, Explanation, Finding, NodeGroup, Remedy};
 
 use super::{ClaimRow, LevelRow, SliceRow};
+
+use super::quotas::QuotaAmount;
 
 /// Why a pod waits or is where it is: the JSON of `stowage explain`.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -145,7 +148,7 @@ pub enum Action {
 pub struct RaisedCap {
     quota: Name,
     resource: Name,
-    max: Amount,
+    max: QuotaAmount,
 }
 
 /// The core's part of an explanation, which must run on the scheduler's thread.
@@ -233,9 +236,12 @@ fn advice(profiles: &[Profile], remedy: Remedy) -> Advice {
         Change::NoInterPodRules => Action::DropPodAffinity,
         Change::Caps(shortages) => {
             let caps = shortages.into_iter().map(|own| RaisedCap {
+                max: QuotaAmount {
+                    amount: own.cap + own.lacking,
+                    is_in_thousandths: quota_resource(profiles, &own.resource).is_in_thousandths(),
+                },
                 quota: own.quota,
                 resource: own.resource,
-                max: own.cap + own.lacking,
             });
             Action::RaiseQuota { caps: caps.collect() }
         }

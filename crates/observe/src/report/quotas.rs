@@ -60,21 +60,37 @@ impl Serialize for QuotaResourceRow {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let mut row = to.serialize_map(None)?;
         row.serialize_entry("resource", &self.resource)?;
-        let unit = if self.is_in_thousandths { WHOLE_CARD } else { 1 };
+        let is_in_thousandths = self.is_in_thousandths;
         for (key, amount) in [
             ("used", Some(self.used)),
             ("wanted", Some(self.wanted)),
             ("min", Some(self.min)),
             ("max", self.max),
         ] {
-            match amount {
-                Some(amount) if amount % unit != 0 => {
-                    row.serialize_entry(key, &(amount as f64 / unit as f64))?
-                }
-                whole => row.serialize_entry(key, &whole.map(|amount| amount / unit))?,
-            }
+            row.serialize_entry(
+                key,
+                &amount.map(|amount| QuotaAmount { amount, is_in_thousandths }),
+            )?;
         }
         row.end()
+    }
+}
+
+/// An amount in JSON, where cards are whole or decimal numbers, as in a quota's manifest.
+#[derive(Clone, Debug)]
+pub(super) struct QuotaAmount {
+    pub amount: Amount,
+    pub is_in_thousandths: bool,
+}
+
+impl Serialize for QuotaAmount {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let unit = if self.is_in_thousandths { WHOLE_CARD } else { 1 };
+        if self.amount % unit == 0 {
+            (self.amount / unit).serialize(to)
+        } else {
+            (self.amount as f64 / unit as f64).serialize(to)
+        }
     }
 }
 

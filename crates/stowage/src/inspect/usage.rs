@@ -57,7 +57,9 @@ impl Args {
     pub fn read_stored(&self, reader: &ClusterReader) -> Result<UsageRecord, Failure> {
         let found = match &self.lease {
             Some(path) => reader.get(path).map(|lease| vec![lease]),
-            None => reader.items(ALL_LEASES, Some(("labelSelector", KEY))),
+            None => reader
+                .get(&format!("{ALL_LEASES}?labelSelector={KEY}"))
+                .map(|list| list["items"].as_array().cloned().unwrap_or_default()),
         };
         let leases = found.map_err(|error| {
             Failure::Other(format!("cannot read the Lease with the usage: {error}"))

@@ -83,7 +83,7 @@ fn usage_that_a_newer_release_has_stored_is_left_alone() {
     cluster.api.create(
         json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata}),
     );
-    let mut scheduler = configured(&cluster, json!({}));
+    let mut scheduler = configured(&cluster, json!({"order": "age"}));
     cluster.run(pod("job", Ask::cards(1)));
     scheduler.terminate();
     scheduler.wait_for_exit();
