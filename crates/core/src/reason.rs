@@ -72,6 +72,8 @@ pub enum Cause {
         /// What the API server said.
         message: Name,
     },
+    /// What is free of its quota is reserved for this pod or gang of its team, which has waited long.
+    QuotaReserved(Other),
     /// Placing it now would break the pod affinity or the spread of this pod, for which other pods
     /// are being preempted.
     NominationFirst(ObjectKey),

@@ -9,6 +9,8 @@ use crate::objects::{Meta, PriorityClass, Queue};
 use crate::{duration, keys};
 
 const VOLCANO_COOLDOWN: &str = "volcano.sh/cooldown-time";
+/// Any tenant can write a cooldown, and it holds against every priority.
+const LONGEST_COOLDOWN: Duration = Duration::from_secs(3600);
 const TOLERATION_SECONDS: &str = "preemption-toleration.scheduling.x-k8s.io/toleration-seconds";
 const OVERRULED_FROM: &str =
     "preemption-toleration.scheduling.x-k8s.io/minimum-preemptable-priority";
@@ -33,7 +35,7 @@ pub(super) fn of_queue(Queue { metadata, spec, .. }: &Queue) -> Result<MinimumRu
 /// As in Volcano, a value that cannot be read gives no protection.
 pub(super) fn of_pod(meta: &Meta) -> Duration {
     let text = meta.labels.get(VOLCANO_COOLDOWN).or(meta.annotations.get(VOLCANO_COOLDOWN));
-    text.and_then(|text| duration::parse(text).ok()).unwrap_or_default()
+    text.and_then(|text| duration::parse(text).ok()).unwrap_or_default().min(LONGEST_COOLDOWN)
 }
 
 /// A negative number of seconds stands for ever. Without the second annotation, every higher priority

@@ -118,6 +118,12 @@ fn cause(reader: Reader<'_>, profiles: &[Profile], own: &Cause) -> String {
             "it would fit on {node}, but the free capacity there is reserved for {}",
             reader.name(holder)
         ),
+        Cause::QuotaReserved(first) => {
+            format!(
+                "its quota is reserved for {}, which is larger and has waited long",
+                reader.name(first)
+            )
+        }
         Cause::InvalidQuota(name, problem) => {
             format!("quota {name} cannot be used: {}", quota_problem(problem))
         }

@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::device::WHOLE_CARD;
 use crate::holder::Holder;
-use crate::ledger::{Ledger, NodeState};
+use crate::ledger::{Ledger, NodeState, Requested};
 use crate::model::{Amount, Moment};
 use crate::search::fit::fits;
 
@@ -39,7 +39,13 @@ impl Movable {
         } else if now < self.kept_until {
             return Err(self.kept_until);
         }
-        let nodes = ledger.nodes().map(|(_, node)| (node, free_cards(node)));
+        // What is only reserved counts as free, since it may be the waiting pod's own.
+        let reserved =
+            ledger.nodes_with_reservations().map(|id| (id, ledger.requested_by_pods(id)));
+        let reserved = HashMap::from_iter(reserved);
+        let nodes = ledger.nodes().map(|(id, node)| {
+            (node, free_cards(node, reserved.get(&id).unwrap_or(&node.requested)))
+        });
         let nodes = Vec::from_iter(nodes);
         let (mut has_place, mut fits_left) = (HashMap::default(), MOST_FITS);
         for class in ledger.holders().filter_map(|(_, own)| own.replacement.as_ref()) {
@@ -76,13 +82,13 @@ impl Movable {
 }
 
 /// By memory alone, so that it is never too little.
-fn free_cards(node: &NodeState) -> Amount {
+fn free_cards(node: &NodeState, requested: &Requested) -> Amount {
     let cards = node.object.inventories.iter().flat_map(|inventory| &inventory.cards);
-    let listed = cards.zip(node.requested.cards.iter().flatten()).map(|(card, used)| {
+    let listed = cards.zip(requested.cards.iter().flatten()).map(|(card, used)| {
         let taken = (WHOLE_CARD * Amount::from(used.memory)).checked_div(card.memory.into());
         (WHOLE_CARD - taken.unwrap_or(0)).max(0)
     });
     let counted =
-        node.only_counted.iter().map(|&(kind, all)| (all - node.requested.counted(kind)).max(0));
+        node.only_counted.iter().map(|&(kind, all)| (all - requested.counted(kind)).max(0));
     listed.sum::<Amount>() + WHOLE_CARD * counted.sum::<Amount>()
 }

@@ -207,6 +207,26 @@ impl Accounts {
         });
         if holder.state() == HolderState::Active {
             self.count_slices(&holder.class, usage, times);
+            self.count_cards(holder, usage, times);
+        }
+    }
+
+    fn count_cards(&mut self, holder: &Holder, usage: &QuotaUsage, times: Amount) {
+        let path = SmallVec::<[usize; 4]>::from_iter(self.tree.path(usage.account));
+        for (resource, (_, measured)) in self.tree.resources.iter().enumerate() {
+            for id in
+                path.iter().filter(|_| measured.is_in_thousandths() && usage.amounts[resource] > 0)
+            {
+                let entry = &mut self.tree.accounts[*id].by_resource[resource];
+                for charge in holder.charged.charges.iter().filter(|_| entry.min > Some(0)) {
+                    let card = (holder.node, charge.inventory, charge.card);
+                    let pods = entry.pods_by_card.entry(card).or_default();
+                    *pods += times;
+                    if *pods == 0 {
+                        entry.pods_by_card.remove(&card);
+                    }
+                }
+            }
         }
     }
 

@@ -14,11 +14,12 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::Accounts;
-use super::tree::ROOT;
-use crate::device::Demand;
+use super::tree::{CardAddress, ROOT};
+use crate::device::{Demand, WHOLE_CARD};
 use crate::holder::{EquivalenceClass, Holder, HolderState};
 use crate::model::{Amount, DeviceClass};
 use crate::quota_resource::QuotaResource;
@@ -75,11 +76,40 @@ impl Accounts {
         chosen: &[&Holder],
     ) -> bool {
         let Some(Branches { theirs, .. }) = self.branches(class, victim) else { return false };
+        let is_scattered = |id: usize| {
+            class.shape.devices.iter().any(|demand| demand.whole)
+                && victim.class.shape.devices.iter().any(|demand| !demand.whole)
+                && self.is_on_too_many_cards(id, victim, chosen)
+                && self.may_reclaim(victim, class, true)
+        };
         !class.attributes.is_system
             && theirs.iter().any(|id| {
                 self.tree.accounts[*id].is_unreclaimable
-                    || !self.borrows(*id, victim, chosen, Counted::All)
+                    || !(self.borrows(*id, victim, chosen, Counted::All) || is_scattered(*id))
             })
+    }
+
+    /// Whether the account's pods are on more cards than it is guaranteed, once `chosen` are gone. Small
+    /// slices cost little, and one on each card would keep every other team from its whole cards.
+    fn is_on_too_many_cards(&self, account: usize, victim: &Holder, chosen: &[&Holder]) -> bool {
+        let is_counted = |holder: &&&Holder| {
+            let mut path =
+                holder.charged.quota.iter().flat_map(|usage| self.tree.path(usage.account));
+            holder.state() == HolderState::Active && path.any(|id| id == account)
+        };
+        let mut leaving = HashMap::<CardAddress, Amount>::default();
+        for holder in chosen.iter().filter(is_counted) {
+            for charge in &holder.charged.charges {
+                *leaving.entry((holder.node, charge.inventory, charge.card)).or_default() += 1;
+            }
+        }
+        let amounts = victim.charged.quota.iter().flat_map(|usage| &usage.amounts);
+        self.tree.accounts[account].by_resource.iter().zip(amounts).any(|(entry, held)| {
+            let freed =
+                leaving.iter().filter(|(card, pods)| entry.pods_by_card.get(card) == Some(pods));
+            let cards = (entry.pods_by_card.len() - freed.count()) as Amount;
+            *held > 0 && cards > 1 && Some((cards - 1) * WHOLE_CARD) >= entry.min
+        })
     }
 
     /// Whether all the labelled pods of the victim's own quota fit in its guarantee, once those

@@ -8,7 +8,7 @@ use super::membership::Membership;
 use super::{
     ElasticQuota, MinimumRuntime, NamespaceCap, QuotaAmount, QuotaProblem, QuotaResource, Scope,
 };
-use crate::holder::EquivalenceClass;
+use crate::holder::{EquivalenceClass, NodeId};
 use crate::model::{Amount, Name, ObjectKey};
 
 /// The account above all elastic quotas, and that of pods with neither a quota nor a device.
@@ -54,6 +54,9 @@ pub(super) struct Account {
     pub by_resource: Vec<ResourceAccount>,
 }
 
+/// A node, and the positions of an inventory in it and of a card in that.
+pub(super) type CardAddress = (NodeId, usize, usize);
+
 /// One resource of one account. Sums cover the account's whole subtree.
 #[derive(Clone, Debug, Default)]
 pub(super) struct ResourceAccount {
@@ -71,6 +74,8 @@ pub(super) struct ResourceAccount {
     pub protected: Amount,
     /// What the running pods hold that have a protective label of either kind.
     pub labelled: Amount,
+    /// For a guarantee of cards: how many running pods each card has.
+    pub pods_by_card: HashMap<CardAddress, Amount>,
     pub waiting: Amount,
     /// The idle guarantees of the quotas below this account that do not lend.
     pub unlent: Amount,

@@ -9,7 +9,7 @@ use super::post_filter::{Pacing, PostFilter, Verdict, advance_dry_run, may_have_
 use super::report::Reporter;
 use super::timers::Timer;
 use super::waiting::{Preemption, WaitState, Waiting};
-use super::{order, replacements, requests, reserved_capacity, reserving};
+use super::{order, quota_reservations, replacements, requests, reserved_capacity, reserving};
 use crate::holder::{HolderState, NodeId, PodId};
 use crate::model::NodePolicy;
 use crate::observer::{Note, Phase, Work};
@@ -57,6 +57,7 @@ impl Cycle<'_> {
             }
         }
         replacements::expire(self.context.state, self.context.now);
+        quota_reservations::expire(self.context.state, self.context.now);
         self.context.state.queue.activate_due(self.context.now);
         order::update(self.context.state, &self.context.settings);
         let mut spent = 0;
@@ -84,6 +85,10 @@ impl Cycle<'_> {
 
     /// Returns how much of the step's budget it used.
     fn attempt(&mut self, entry: EntryId, tier: Tier) -> usize {
+        if let Some(cause) = quota_reservations::cause(self.context.state, entry) {
+            self.park_with_reason(entry, cause);
+            return 1;
+        }
         if self.is_still_hopeless(entry) {
             self.park(
                 entry,
@@ -172,6 +177,7 @@ impl Cycle<'_> {
                 && !self.context.settings.consolidate
                 && !may_have_victims(&self.context, pod)
                 && !reserving::is_due(&self.context, entry, None)
+                && !quota_reservations::is_due(&self.context, entry)
                 && Search::is_still_full(&state.ledger, &class.shape, since);
         if is_hopeless {
             self.context.state.queue[entry].waiting.full_at = Some(state.ledger.journal.now());
@@ -288,9 +294,11 @@ impl Cycle<'_> {
     /// For an entry that fits, so that looking at the nodes would give it no reason.
     fn park_with_reason(&mut self, entry: EntryId, cause: Cause) {
         let state = &mut *self.context.state;
-        state.queue[entry].waiting.reason =
-            Some((Arc::new(cause.into()), state.queue.events_seen()));
-        state.queue[entry].pods().for_each(|pod| state.pods.note_reason_changed(pod));
+        let (reason, events_seen) = (Arc::new(cause.into()), state.queue.events_seen());
+        let before = state.queue[entry].waiting.reason.replace((Arc::clone(&reason), events_seen));
+        if before.is_none_or(|(before, _)| before != reason) {
+            state.queue[entry].pods().for_each(|pod| state.pods.note_reason_changed(pod));
+        }
         self.park(entry, WaitState::Parked(Preemption::NotTried), ANY_EVENT);
     }
 

@@ -26,6 +26,7 @@ mod nominations;
 mod order;
 mod pods;
 mod post_filter;
+mod quota_reservations;
 mod replacements;
 mod report;
 mod requests;
@@ -161,6 +162,7 @@ impl Scheduler {
             self.timers.next_due(),
             self.state.queue.next_due(),
             self.state.placeholders.next_expiry(),
+            self.state.quota_reservations.next_expiry(),
             refresh,
         ]
         .into_iter()

@@ -70,6 +70,8 @@ pub(super) struct TrackedPod {
     pub stuck_victims: u8,
     /// How often other pods have been moved for it.
     pub consolidations: u8,
+    /// Its team's quota is reserved for it, or has been.
+    pub has_reserved_quota: bool,
     /// This scheduler has evicted it.
     pub was_evicted: bool,
     /// The reason that it was last told.
@@ -191,6 +193,7 @@ impl Pods {
             refused_binds: 0,
             stuck_victims: 0,
             consolidations: 0,
+            has_reserved_quota: false,
             was_evicted: false,
             told: None,
         });

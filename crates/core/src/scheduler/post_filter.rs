@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::competitors::find_competitor;
 use super::context::Context;
 use super::waiting::{Preemption, WaitState};
-use super::{requests, reserving};
+use super::{quota_reservations, requests, reserving};
 use crate::holder::PodId;
 use crate::model::{Amount, Moment};
 use crate::observer::{Note, Phase};
@@ -159,8 +159,13 @@ impl PostFilter<'_, '_> {
             }
             self.pause_if_long(events_seen);
         }
+        if (may_search || !may_preempt) && !matches!(preemption, Preemption::TooSoon(..)) {
+            quota_reservations::release_if_useless(self.context.state, self.request);
+        }
         if reserved.is_some() {
             return Verdict::Wait(WaitState::Reserving(preemption));
+        } else if could_fit && is_needed {
+            quota_reservations::reserve(self.context, entry, self.request);
         }
         self.release_useless_reservations();
         Verdict::Wait(WaitState::Parked(preemption))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::state::State;
-use super::{Action, requests, reserved_for_others};
+use super::{Action, quota_reservations, requests, reserved_for_others};
 use crate::holder::{Owner, PodId};
 use crate::ledger::Ledger;
 use crate::model::Moment;
@@ -120,6 +120,9 @@ pub(super) fn reason_of_entry(
     entry: EntryId,
     now: Moment,
 ) -> Option<Reason> {
+    if let Some(cause) = quota_reservations::cause(state, entry) {
+        return Some(cause.into());
+    }
     match requests::for_entry(state, entry, now) {
         Ok(request) => diagnose(&mut state.ledger, search, &request),
         Err(cause) => Some(cause.into()),

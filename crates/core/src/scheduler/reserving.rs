@@ -102,8 +102,12 @@ pub(super) fn is_due(context: &Context<'_>, entry: EntryId, reserved_at: Option<
 /// From when a pod with several cards, or a gang, may reserve although nobody has passed it out of turn.
 /// By the other orders than age, that would let it get ahead of those that the order puts first.
 fn due_without_being_passed(context: &Context<'_>, entry: EntryId) -> Option<Moment> {
-    let delay = match (context.settings.order, context.state.queue[entry].key()) {
+    let state = &*context.state;
+    let is_guaranteed = |pod| state.ledger.accounts.is_within_any_guarantee(&state.pods[pod].class);
+    let delay = match (context.settings.order, state.queue[entry].key()) {
         (Order::Age, _) => Duration::ZERO,
+        // Otherwise each new borrower would begin a minimum runtime of its own.
+        _ if state.queue[entry].pods().next().is_some_and(is_guaranteed) => Duration::ZERO,
         (Order::Fair, _) => return None,
         (Order::Shortest, EntryKey::Gang(_)) => DELAY_OF_GANG_BY_SHORTEST,
         (Order::Shortest, _) => DELAY_OF_POD_BY_SHORTEST,
@@ -133,7 +137,7 @@ pub(super) fn note_search(context: &mut Context<'_>, entry: EntryId) {
 }
 
 /// Whether a pod of another shape that is behind it in the queue has been placed while it waited.
-fn is_overtaken(state: &State, entry: EntryId) -> bool {
+pub(super) fn is_overtaken(state: &State, entry: EntryId) -> bool {
     let (rank, entry) = (state.queue.rank(entry, Tier::Normal), &state.queue[entry]);
     let mut ends = entry.pods().next().into_iter().chain(entry.pods().next_back());
     ends.any(|pod| {
@@ -156,13 +160,16 @@ fn is_first_gang(state: &State, entry: EntryId) -> bool {
         .all(|other| rank(entry) <= rank(other))
 }
 
-/// Whether one more single pod may have a reservation. Those of lower priorities do not count.
+/// Whether one more single pod may have a reservation. Those of lower priorities do not count, nor do
+/// those on nodes that the pod cannot use.
 fn is_one_left(context: &Context<'_>, pod: PodId) -> bool {
     let (state, class) = (&*context.state, &context.state.pods[pod].class);
     let singles = state.reservations.awaiting_end().filter(|(_, own)| !own.is_for_gang);
-    let others = singles.filter_map(|(_, own)| state.pods.get(own.holders().first()?.0));
-    let others =
-        others.filter(|other| other.class.attributes.priority >= class.attributes.priority);
+    let others = singles.filter_map(|(_, own)| state.ledger.holder(own.holders().first()?.1));
+    let others = others.filter(|other| {
+        other.class.attributes.priority >= class.attributes.priority
+            && class.shape.may_run_on(&state.ledger.node(other.node).object)
+    });
     let most = (state.ledger.node_id_limit() / NODES_PER_SINGLE_POD).clamp(1, MOST_SINGLE_PODS);
     others.count() < most
         && (context.settings.order == Order::Fair

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::claims::ClaimUsers;
 use super::order::Cohorts;
 use super::pods::{Classes, Pods, SchedulingState};
+use super::quota_reservations::{self, QuotaReservations};
 use super::replacements::Placeholders;
 use super::reserving::Starts;
 use super::waiting::Waiting;
@@ -33,6 +34,7 @@ pub(super) struct State {
     pub queue: Queue<Waiting>,
     pub cohorts: Cohorts,
     pub reservations: Reservations,
+    pub quota_reservations: QuotaReservations,
     pub placeholders: Placeholders,
     pub starts: Starts,
     pub usage: Meter,
@@ -102,6 +104,9 @@ impl State {
         let class = self.pods[id].class.clone();
         self.pods[id].state = SchedulingState::Changing;
         self.ledger.accounts.count_waiting(&class, -1);
+        if self.pods[id].has_reserved_quota || class.attributes.gang.is_some() {
+            quota_reservations::release(self, id);
+        }
         if std::mem::take(&mut self.queue[entry].waiting.blocks_preemption) {
             self.queue.notify(ClusterEvent::VictimsChanged);
         }

@@ -100,6 +100,8 @@ pub(super) struct Waiting {
     pub consolidate_again_at: Moment,
     /// No new search for a single pod's reservation begins before this.
     pub reserve_again_at: Moment,
+    /// Its team's quota is not reserved for it before this.
+    pub reserve_quota_again_at: Moment,
     /// It has waited long enough to have capacity reserved.
     pub may_reserve: bool,
     /// Another entry evicts nobody because of this one, and must be tried again when it leaves.

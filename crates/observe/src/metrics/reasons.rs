@@ -44,6 +44,7 @@ pub(super) fn reason_label(reason: &Reason) -> &'static str {
             | GangWait::ConflictingTopologies,
         ) => "invalid",
         Cause::Reserved { .. } => "reserved",
+        Cause::QuotaReserved(_) => "quota",
         Cause::NominationFirst(_) => "constraints",
         Cause::Claim(..) => "volumes",
         Cause::Quota(_) => "quota",
@@ -77,6 +78,7 @@ pub(super) fn plugins(cause: &Cause) -> Vec<&'static str> {
         Cause::Quota(_)
         | Cause::InvalidQuota(..)
         | Cause::UnknownQuota(_)
+        | Cause::QuotaReserved(_)
         | Cause::ClosedQuota(_) => vec!["ElasticQuota"],
         Cause::Reserved { .. } => vec!["Reservation"],
         Cause::NominationFirst(_) => vec!["InterPodAffinity"],

@@ -7,13 +7,12 @@ use stowage_api::protocol::cpus::CpuSet;
 use stowage_api::translate::quota_resource;
 use stowage_api::{Profile, wording};
 use stowage_core::Scheduler;
-use stowage_core::model::{Amount, Name, ObjectKey, Shape};
+use stowage_core::model::{Name, ObjectKey, Shape};
 use stowage_core::snapshot::AssignmentState;
 use stowage_core::snapshot::explanation::{Change, Explanation, Finding, NodeGroup, Remedy};
 
-use super::{ClaimRow, LevelRow, SliceRow};
-
 use super::quotas::QuotaAmount;
+use super::{ClaimRow, LevelRow, SliceRow};
 
 /// Why a pod waits or is where it is: the JSON of `stowage explain`.
 #[derive(Clone, Debug, Default, Serialize)]

@@ -47,13 +47,20 @@ pub(super) fn from_columns(text: &str) -> Option<String> {
 
 pub(super) fn entry(row: &Row<'_>) -> Result<Entry, FileError> {
     // The steps of a job have rows of their own, and run in its allocation.
-    if ["JobID", "JobIDRaw"].iter().any(|column| row.text(column).contains('.')) {
-        return Ok(Entry::Step);
+    let id = Some(row.text("JobID"))
+        .filter(|id| !id.is_empty())
+        .unwrap_or(row.text("JobIDRaw"))
+        .to_owned();
+    if id.contains('.') {
+        return Ok(Entry::Step(id));
     }
     if let Some(column) = ["AllocTRES", "Account"].iter().find(|own| row.text(own).ends_with('+')) {
         return Err(row.bad_cell(column, "is cut short: run sacct with --parsable2"));
     }
     let (gpus, duration) = (gpus(row)?, elapsed(row)?);
+    if row.text("AllocTRES").is_empty() && duration.is_some_and(|own| !own.is_zero()) {
+        return Err(row.error("AllocTRES", "is empty, although the job has run"));
+    }
     let minutes = row
         .text("TimelimitRaw")
         .parse::<u32>()
@@ -67,7 +74,7 @@ pub(super) fn entry(row: &Row<'_>) -> Result<Entry, FileError> {
         limit,
         ..Job::default()
     };
-    Ok(Entry::Job(submitted(row, "Submit")?, job))
+    Ok(Entry::Job(submitted(row, "Submit")?, job, id))
 }
 
 /// `gres/gpu=4` is the total. Beside it or in its place there can be `gres/gpu:a100=4` for each model.
@@ -116,7 +123,7 @@ fn elapsed(row: &Row<'_>) -> Result<Option<Duration>, FileError> {
     }
 }
 
-/// Reads `[DAYS-][HOURS:]MINUTES:SECONDS`.
+/// Reads `[DAYS-]HOURS:MINUTES:SECONDS`. Two numbers could be minutes and seconds, or a spreadsheet's hours and minutes.
 fn length(row: &Row<'_>, column: &str) -> Result<Option<Duration>, FileError> {
     let text = row.text(column);
     if NO_TIME.iter().any(|own| own.eq_ignore_ascii_case(text)) || text.starts_with("Partition") {
@@ -131,7 +138,6 @@ fn length(row: &Row<'_>, column: &str) -> Result<Option<Duration>, FileError> {
         Some([days, hours, minutes, seconds]) => {
             ((days * 24 + hours) * 60 + minutes) * 60 + seconds
         }
-        Some([0, minutes, seconds]) => minutes * 60 + seconds,
         _ => return Err(row.bad_cell(column, "is not a time such as 1-02:30:00")),
     };
     Ok(Some(Duration::from_secs(seconds)))

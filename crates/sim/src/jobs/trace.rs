@@ -1,5 +1,6 @@
 //! A history of jobs, from Microsoft's Philly or ITP trace or from Slurm.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -18,10 +19,12 @@ const MOST_ROWS: usize = 1_000_000;
 /// The team of the jobs that name none.
 const ONLY_TEAM: &str = "all";
 
+const SECONDS_FROM_THE_START: &str = "submission_time";
+
 const PHILLY: Columns =
     Columns { required: &["timestamp", "duration", "num_gpus"], optional: &["cluster", "team"] };
 const ITP: Columns = Columns {
-    required: &["submission_time", "duration", "num_gpu"],
+    required: &[SECONDS_FROM_THE_START, "duration", "num_gpu"],
     optional: &["cluster", "team"],
 };
 
@@ -29,7 +32,7 @@ type Read = fn(&Row<'_>) -> Result<Entry, FileError>;
 
 const FORMATS: [(Columns, Read); 3] = [
     (PHILLY, |row| entry(row, "timestamp", "num_gpus")),
-    (ITP, |row| entry(row, "submission_time", "num_gpu")),
+    (ITP, |row| entry(row, SECONDS_FROM_THE_START, "num_gpu")),
     (sacct::COLUMNS, sacct::entry),
 ];
 
@@ -50,9 +53,10 @@ pub struct Job {
 
 /// One row of a file.
 pub(super) enum Entry {
-    Job(Readings, Job),
-    /// A part of a job that has a row of its own.
-    Step,
+    /// With its id, which may be empty.
+    Job(Readings, Job, String),
+    /// The id of a part of a job that has a row of its own.
+    Step(String),
 }
 
 /// Jobs in order of submission.
@@ -85,10 +89,7 @@ impl JobTrace {
         let entries = read_rows(source, columns, MOST_ROWS, &mut warnings, read)?;
         // `sacct` has many columns with similar names, and none of them is a typo.
         warnings.retain(|_| columns.required != sacct::COLUMNS.required);
-        let jobs = entries
-            .into_iter()
-            .filter_map(|own| if let Entry::Job(at, job) = own { Some((at, job)) } else { None });
-        let (times, jobs): (Vec<_>, Vec<_>) = jobs.unzip();
+        let (times, jobs) = distinct_jobs(source, entries, &mut warnings)?;
         let (times, rows) = (
             dates::resolve(&times).map_err(|cause| FileError::new(&source.name, cause))?,
             jobs.len(),
@@ -119,6 +120,42 @@ impl JobTrace {
     }
 }
 
+/// Leaves out steps, and the jobs that overlapping exports have repeated.
+fn distinct_jobs(
+    source: &Source,
+    entries: Vec<Entry>,
+    warnings: &mut Vec<String>,
+) -> Result<(Vec<Readings>, Vec<Job>), FileError> {
+    let (mut seen, mut jobs, mut steps, mut repeated) =
+        (HashSet::new(), Vec::new(), Vec::new(), 0_u64);
+    for entry in entries {
+        match entry {
+            Entry::Job(at, job, id) if id.is_empty() || seen.insert((id.clone(), at.0)) => {
+                jobs.push((at, job))
+            }
+            Entry::Job(..) => repeated += 1,
+            Entry::Step(id) => steps.push(id),
+        }
+    }
+    let ids = HashSet::<&str>::from_iter(seen.iter().map(|(id, _)| id.as_str()));
+    if let Some(id) =
+        steps.iter().find(|id| id.split('.').next().is_some_and(|job| !ids.contains(job)))
+    {
+        let cause = format_args!(
+            "{id:?} is a step of a job that has no row: was its id saved as a decimal number?"
+        );
+        return Err(FileError::new(&source.name, cause));
+    }
+    if repeated > 0 {
+        warnings.push(format!(
+            "{}: left out {} of jobs that are there twice",
+            source.name,
+            counted(repeated, "row")
+        ));
+    }
+    Ok(jobs.into_iter().unzip())
+}
+
 fn entry(row: &Row<'_>, time: &str, gpus: &str) -> Result<Entry, FileError> {
     let team = Some(row.text("team")).filter(|own| !own.is_empty()).unwrap_or(row.text("cluster"));
     let job = Job {
@@ -127,7 +164,7 @@ fn entry(row: &Row<'_>, time: &str, gpus: &str) -> Result<Entry, FileError> {
         team: team.into(),
         ..Job::default()
     };
-    Ok(Entry::Job(submitted(row, time)?, job))
+    Ok(Entry::Job(submitted(row, time)?, job, String::new()))
 }
 
 /// A date with a time, or a number of seconds.
@@ -138,6 +175,12 @@ pub(super) fn submitted(row: &Row<'_>, column: &str) -> Result<Readings, FileErr
     match is_date {
         true => Readings::of(text)
             .ok_or_else(|| row.bad_cell(column, "is not a date such as 2017-09-04 10:30:00")),
-        false => row.number(column, u32::MAX).map(|seconds| Readings::certain(seconds.into())),
+        false => match row.number(column, u32::MAX)? {
+            // A spreadsheet's count of days, or 20170904, is no number of seconds since 1970.
+            ..100_000_000 if column != SECONDS_FROM_THE_START => {
+                Err(row.bad_cell(column, "is not a date such as 2017-09-04 10:30:00"))
+            }
+            seconds => Ok(Readings::certain(seconds.into())),
+        },
     }
 }

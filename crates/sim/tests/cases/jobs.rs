@@ -47,7 +47,7 @@ fn every_format_gives_the_same_jobs() {
     ] {
         assert_eq!(read(text).map(|trace| trace.jobs), Ok(expected.clone()), "{text}");
     }
-    let trace = read("Submit|Elapsed|Timelimit|AllocTRES\n1506247200|10:00|1-00:00:00|gres/gpu=1\n1506247200|10:00|UNLIMITED|cpu=1\n").unwrap();
+    let trace = read("Submit|Elapsed|Timelimit|AllocTRES\n1506247200|00:10:00|1-00:00:00|gres/gpu=1\n1506247200|00:10:00|UNLIMITED|cpu=1\n").unwrap();
     assert_eq!(trace.jobs[0].limit, Some(Duration::from_secs(86_400)));
     assert_eq!(trace.warnings, ["jobs.csv: left out 1 job that had no GPU or never ran"]);
 }
@@ -66,7 +66,7 @@ fn a_bad_row_is_named_by_its_line() {
         (PHILLY.replace("3600.0", "-5"), "row 3, column duration"),
         (PHILLY.replace("duration", "time"), "the header has no column duration"),
         (
-            "Submit|Elapsed|AllocTRES\n\n1|10:00|billing=8+\n".to_owned(),
+            "Submit|Elapsed|AllocTRES\n\n1|00:10:00|billing=8+\n".to_owned(),
             "row 3, column AllocTRES: \"billing=8+\" is cut short",
         ),
         ("a,b\n1,2\n".to_owned(), "not a list of jobs"),
@@ -112,4 +112,20 @@ fn the_order_does_not_know_how_long_a_job_will_run() {
             .mean_wait_hours
     };
     assert_eq!(waits([60, 90_000]), waits([90_000, 60]));
+}
+
+#[test]
+fn what_a_spreadsheet_has_made_ambiguous_is_refused() {
+    let sacct = |rows: &str| read(&format!("JobID|Submit|Elapsed|AllocTRES\n{rows}\n"));
+    for (row, cause) in [
+        ("1.0|2017-09-24T10:00:00|02:00:00|gres/gpu=1", "saved as a decimal number"),
+        ("1|2017-09-24T10:00:00|2:00|gres/gpu=1", "is not a time"),
+        ("1|42982|02:00:00|gres/gpu=1", "is not a date"),
+        ("1|20170904|02:00:00|gres/gpu=1", "is not a date"),
+        ("1|2017-09-24T10:00:00|02:00:00", "is empty, although the job has run"),
+    ] {
+        assert!(sacct(row).unwrap_err().contains(cause), "{row}");
+    }
+    let twice = sacct(&"1|2017-09-24T10:00:00|02:00:00|gres/gpu=1\n".repeat(2)).unwrap();
+    assert!(twice.jobs.len() == 1 && twice.warnings[0].contains("twice"));
 }

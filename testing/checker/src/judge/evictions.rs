@@ -1,9 +1,13 @@
 //! Checks that each eviction was allowed, was needed, and led to its preemptor running.
 
+use std::collections::BTreeSet;
+
 use super::cluster::{Cluster, Phase, Pod};
 use super::fit::{self, Need};
 use super::{Rule, Violation, quotas};
-use crate::scenario::{Budget, Gang, Kind, MINIMUM_RUNTIME, Order, Quota, Resource, Workload};
+use crate::scenario::{
+    Budget, Gang, Kind, MINIMUM_RUNTIME, Order, Quota, Resource, WHOLE_CARD, Workload,
+};
 use crate::trace::Event;
 
 /// A pod that has been shutting down for this many seconds is no longer waited for: its grace
@@ -234,8 +238,13 @@ impl<'a> Plan<'_, 'a> {
         };
         let (own_branch, their_branch) =
             (branch(preemptors[0], theirs), branch(theirs, preemptors[0]));
-        let is_guaranteed =
-            |pod: usize| their_branch.iter().any(|quota| self.is_guaranteed_by(quota, pod));
+        let wants_whole_cards = preemptors.iter().any(|own| own.cards > 0 && own.slice.is_none());
+        let is_guaranteed = |pod: usize| {
+            let yields = wants_whole_cards && cluster.pods[pod].workload.slice.is_some();
+            their_branch.iter().any(|quota| {
+                self.is_guaranteed_by(quota, pod) && !(yields && self.is_scattered(quota))
+            })
+        };
         let safeguard = self.broken_safeguard(victim);
         let is_outranked = preemptors.iter().any(|own| own.priority > theirs.priority);
         let may_be_beyond_share = is_for_share
@@ -290,6 +299,21 @@ impl<'a> Plan<'_, 'a> {
         pod.place
             .as_ref()
             .map_or(0, |place| quotas::cost(self.cluster, pod.workload, place, resource))
+    }
+
+    /// Whether the quota's pods are on more cards than it is guaranteed.
+    fn is_scattered(&self, quota: &Quota) -> bool {
+        let own = self
+            .cluster
+            .running()
+            .filter(|(pod, _)| quotas::is_under(self.cluster.scenario, pod.workload, quota));
+        let cards = BTreeSet::from_iter(
+            own.flat_map(|(_, place)| place.cards.iter().map(|card| (place.node, card))),
+        );
+        quota
+            .min
+            .get(&Resource::Cards)
+            .is_some_and(|min| cards.len() as u64 > min.div_ceil(WHOLE_CARD))
     }
 
     fn held_by_survivors(&self, quota: &Quota, resource: Resource) -> u64 {

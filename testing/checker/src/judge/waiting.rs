@@ -6,6 +6,8 @@ use super::{Rule, Violation, placement};
 use crate::scenario::{Gang, Level, Workload};
 
 pub(super) const CONTESTED: &str = "would then";
+const RESERVE_AFTER: u64 = 300;
+const ABOUT_A_DAY: u64 = 26 * 3600;
 
 /// What each waiting pod or gang needs in order to go on.
 fn all_needs(cluster: &Cluster<'_>) -> Vec<Vec<Need>> {
@@ -27,12 +29,34 @@ pub(super) fn check_nobody_fits(cluster: &Cluster<'_>) -> Result<(), Violation> 
     };
     let mut needs = all_needs(cluster);
     needs.retain(|needs| !needs.iter().flat_map(|need| &need.pods).any(awaits_domains));
+    needs.retain(|needs| {
+        !needs
+            .iter()
+            .flat_map(|need| &need.pods)
+            .any(|pod| may_be_behind_a_larger_pod(cluster, *pod))
+    });
     match needs.iter().find_map(|needs| fit::find(cluster, needs)) {
         Some(way) => {
             Err(Rule::NobodyWaitsInVain.broken(format_args!("there is a place for {way}")))
         }
         None => Ok(()),
     }
+}
+
+/// Whether the quota of the pod's team could be reserved for another of its pods. A run does not show that.
+fn may_be_behind_a_larger_pod(cluster: &Cluster<'_>, pod: usize) -> bool {
+    let (own, scenario) = (cluster.pods[pod].workload, cluster.scenario);
+    let has_quota = scenario.quota(&own.namespace).is_some()
+        || scenario.namespace_caps.iter().any(|cap| cap.namespace == own.namespace);
+    let is_first = |other: &Workload| {
+        (other.namespace == own.namespace && other.name != own.name)
+            && other.priority >= own.priority
+            && other.cards > usize::from(other.gang.is_none())
+            && (RESERVE_AFTER..ABOUT_A_DAY).contains(&(cluster.now - other.arrives_at))
+    };
+    has_quota
+        && own.cards > 0
+        && cluster.waiting().any(|other| is_first(cluster.pods[other].workload))
 }
 
 /// For the end of the run. It leaves out what the manual leaves to the scheduler's judgement:

@@ -301,6 +301,7 @@ fn condition_reason(cause: &Cause) -> &'static str {
         Cause::Gang(_, GangWait::DoesNotFit { cause, .. }) => condition_reason(cause),
         Cause::Gang(..) => "WaitingForGang",
         Cause::Claim(..) => "WaitingForVolume",
+        Cause::QuotaReserved(_) => "WaitingForQuota",
         Cause::NominationFirst(_) => "WaitingForPreemption",
         Cause::Blocked(Blocker::Claim(..)) => "WaitingForResourceClaim",
         Cause::Blocked(_) => "InvalidRequest",

@@ -4,6 +4,7 @@ mod consolidation;
 mod defaults;
 mod minimum_runtime;
 mod order;
+mod starvation;
 mod usage;
 
 use crate::cluster::{Manifest, node};
