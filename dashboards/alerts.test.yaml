@@ -130,3 +130,15 @@ tests:
           - exp_labels: {job: a, node: n1, result: refused, severity: warning}
             exp_annotations: {summary: "The agent on n1 has turned a container away: refused."}
       - {alertname: StowageAllocationsFailing, eval_time: 25m}
+
+  - name: pods that are not evicted from a failed card are an alarm
+    interval: 1m
+    input_series:
+      - {series: 'stowage_pods_on_failed_cards{job="s", node="n1", device_uuid="GPU-1", namespace="ml"}', values: 2x10}
+    alert_rule_test:
+      - {alertname: StowagePodsOnFailedCard, eval_time: 4m}
+      - alertname: StowagePodsOnFailedCard
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: s, node: n1, device_uuid: GPU-1, namespace: ml, severity: warning}
+            exp_annotations: {summary: "Pods of ml run on GPU-1 of n1, which is out of service."}

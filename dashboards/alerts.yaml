@@ -56,6 +56,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.node }} has cards that take no pods: {{ $value }} {{ $labels.reason }}."
+      - alert: StowagePodsOnFailedCard
+        expr: max by (job, node, device_uuid, namespace) (stowage_pods_on_failed_cards)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pods of {{ $labels.namespace }} run on {{ $labels.device_uuid }} of {{ $labels.node }}, which is out of service."
       - alert: StowageGangStarving
         expr: max by (job, namespace, gang) (stowage_gang_wait_seconds) > 3600
         labels: {severity: warning}

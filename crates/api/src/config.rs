@@ -91,6 +91,19 @@ pub struct Scheduling {
     /// After this long, a GPU-hour counts half as much towards a team's recent usage.
     #[serde(deserialize_with = "half_life")]
     pub usage_half_life: Duration,
+    /// How long a pod that has a controller stays on a card that needs a reset.
+    #[serde(deserialize_with = "timeout")]
+    pub failed_card_timeout: Option<Duration>,
+    /// How long a gang below its minimum keeps cards that another pod needs.
+    #[serde(deserialize_with = "timeout")]
+    pub broken_gang_timeout: Option<Duration>,
+}
+
+/// A duration, or `never`.
+fn timeout<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    let text = Text::deserialize(from)?;
+    let time = (!text.trim().eq_ignore_ascii_case("never")).then(|| crate::duration::parse(&text));
+    time.transpose().map_err(|cause| de::Error::custom(format_args!("{cause}, nor is it `never`")))
 }
 
 fn order<'de, D: Deserializer<'de>>(from: D) -> Result<Order, D::Error> {
@@ -115,6 +128,8 @@ impl Default for Scheduling {
             minimum_runtime: defaults.minimum_runtime,
             order: defaults.order,
             usage_half_life: defaults.usage_half_life,
+            failed_card_timeout: defaults.failed_card_timeout,
+            broken_gang_timeout: defaults.broken_gang_timeout,
         }
     }
 }
@@ -130,6 +145,8 @@ impl Scheduling {
             minimum_runtime: self.minimum_runtime,
             order: self.order,
             usage_half_life: self.usage_half_life,
+            failed_card_timeout: self.failed_card_timeout,
+            broken_gang_timeout: self.broken_gang_timeout,
         }
     }
 }

@@ -8,7 +8,9 @@ use slotmap::new_key_type;
 use smallvec::SmallVec;
 
 use crate::cpu::CpuGrant;
-use crate::device::{Card, CardUse, Catalog, Grant, KindId, Role, Take, Takes, WHOLE_CARD, peak};
+use crate::device::{
+    Card, CardFault, CardUse, Catalog, Grant, KindId, Role, Take, Takes, WHOLE_CARD, peak,
+};
 use crate::intern::Interned;
 use crate::model::{
     Amount, ClaimAllocation, HeldClaim, InterPod, Moment, Mount, Name, Node, ObjectKey,
@@ -125,6 +127,8 @@ pub(crate) struct Holder {
     pub replacement: Option<Interned<EquivalenceClass>>,
     /// Set while the pod terminates: the time after which nobody should wait for it any more.
     pub stuck_at: Option<Moment>,
+    /// Its node is lost and its grace period is over, so it counts against no quota.
+    pub is_abandoned: bool,
     /// The ledger fills this in.
     pub charged: Charged,
 }
@@ -180,6 +184,21 @@ impl Holder {
             volumes: volumes.clone(),
             claims: self.claims.iter().map(|held| held.allocation.clone()).collect(),
         }
+    }
+
+    /// The gravest outage among the cards of `node` that it is charged for.
+    pub fn card_fault(&self, node: &Node) -> Option<CardFault> {
+        let fault = |charge: &Charge| {
+            let card = node.inventories.get(charge.inventory)?.cards.get(charge.card)?;
+            Some(CardFault { outage: card.outage.clone()?, card: card.id.clone() })
+        };
+        self.charged.charges.iter().filter_map(fault).max_by_key(|own| own.outage.kind)
+    }
+
+    /// The ids of its cards, and the names of the devices of its claims.
+    pub fn device_names(&self) -> impl Iterator<Item = &Name> {
+        let claimed = self.claims.iter().flat_map(|held| &held.allocation.results);
+        self.grants.iter().map(|grant| &grant.card).chain(claimed.map(|result| &result.device))
     }
 
     pub fn shares_a_claim_with(&self, other: &Self) -> bool {

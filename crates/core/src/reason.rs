@@ -203,6 +203,8 @@ pub enum Outlook {
     /// It has waited long, so capacity is reserved for it as other pods end. If preemption was tried,
     /// this is why that does not help.
     Reserving(Option<Box<Outlook>>),
+    /// It is the first new pod of a rollout, and no old pod goes until it runs.
+    RolloutStuck,
     /// Its gang would not fit even if the cluster were empty.
     ExceedsCluster {
         /// The resource that the cluster has too little of.
@@ -283,6 +285,8 @@ pub enum QuotaProblem {
         /// What all nodes have.
         has: Amount,
     },
+    /// Its running pods hold more of this resource than its cap, as after that was lowered.
+    AboveCap(Name),
 }
 
 impl QuotaProblem {
@@ -290,7 +294,10 @@ impl QuotaProblem {
     pub(crate) fn keeps_pods_waiting(&self) -> bool {
         !matches!(
             self,
-            Self::NotRead(_) | Self::NoNodeHas(_) | Self::GuaranteesExceedCluster { .. }
+            Self::NotRead(_)
+                | Self::NoNodeHas(_)
+                | Self::AboveCap(_)
+                | Self::GuaranteesExceedCluster { .. }
         )
     }
 }

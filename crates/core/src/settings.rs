@@ -19,6 +19,10 @@ pub struct Settings {
     pub order: Order,
     /// After this long, a GPU-hour counts half as much towards a team's recent usage.
     pub usage_half_life: Duration,
+    /// How long a pod that has a controller stays on a card that needs a reset. `None` for ever.
+    pub failed_card_timeout: Option<Duration>,
+    /// How long a gang below its minimum keeps cards that another pod needs. `None` for ever.
+    pub broken_gang_timeout: Option<Duration>,
 }
 
 /// Who goes first among pods of equal priority.
@@ -57,6 +61,8 @@ impl Default for Settings {
             minimum_runtime: Duration::ZERO,
             order: Order::Age,
             usage_half_life: Duration::from_secs(24 * 3600),
+            failed_card_timeout: Some(Duration::from_secs(120)),
+            broken_gang_timeout: Some(Duration::from_secs(300)),
         }
     }
 }

@@ -5,11 +5,11 @@ pub mod explanation;
 use std::sync::Arc;
 
 use crate::cpu::{CpuGrant, Layout};
-use crate::device::{Card, CardUse, Grant, Inventory, KindId, Role};
+use crate::device::{Card, CardFault, CardUse, Grant, Inventory, KindId, Role};
 use crate::holder::{Charges, EquivalenceClass};
 use crate::intern::Interned;
 use crate::model::{
-    Amount, Device, GangSpec, HeldClaim, Moment, Name, Node, ObjectKey, Resources,
+    Amount, Device, GangSpec, HeldClaim, Moment, Name, Node, ObjectKey, Replica, Resources,
     SchedulingAttributes, Shape,
 };
 use crate::quota::{CapReport, QuotaReport};
@@ -120,6 +120,8 @@ pub struct AssignedPod {
     pub initialised: bool,
     /// It uses cards, but has no record of which ones.
     pub unaccounted: bool,
+    /// One of its cards is out of service.
+    pub card_fault: Option<CardFault>,
     pub(crate) charges: Charges,
 }
 
@@ -254,6 +256,11 @@ impl PodView {
     /// Its priority, quota and gang.
     pub fn attributes(&self) -> &SchedulingAttributes {
         &self.class.attributes
+    }
+
+    /// Its place in its service, if it is part of one.
+    pub fn replica(&self) -> Option<&Replica> {
+        self.class.inter_pod.replica.as_deref()
     }
 
     /// Its quota, or its namespace if it has none.

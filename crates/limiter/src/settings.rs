@@ -10,11 +10,15 @@ use stowage_limiter_files::{LIMITS, MAX_CARDS, STATE};
 use crate::sys::{self, File, OsError};
 
 const MEMORY_VARIABLE: &str = "CUDA_DEVICE_MEMORY_LIMIT";
+const PRIORITY_VARIABLE: &str = "CUDA_TASK_PRIORITY";
+const USUAL_PRIORITY: u64 = 1;
 const SHARE_VARIABLE: &str = "CUDA_DEVICE_SM_LIMIT";
 
 #[derive(Debug, PartialEq)]
 pub struct Settings {
     pub policy: Policy,
+    /// A lower number is more urgent.
+    pub priority: u64,
     pub limits: Vec<Limit>,
     /// The UUID that goes with each limit. Without them, limits go by NVML's index.
     pub cards: Option<Vec<String>>,
@@ -52,6 +56,7 @@ impl Settings {
         let limit = |it: &limits::Slice| Limit::new(it.mib.saturating_mul(1 << 20), it.percent);
         Ok(Some(Self {
             policy: policy_from(policy, sys::variable),
+            priority: priority(sys::variable),
             limits: slices.iter().map(limit).collect(),
             cards: Some(slices.into_iter().map(|slice| slice.card).collect()),
             state_file: format!("{folder}/{STATE}"),
@@ -85,6 +90,7 @@ impl Settings {
         let cache = variable("CUDA_DEVICE_MEMORY_SHARED_CACHE");
         Ok(Some(Self {
             policy: own_policy(variable),
+            priority: priority(variable),
             limits,
             cards,
             state_file: format!("{}.stowage", cache.as_deref().unwrap_or("/tmp/cudevshr.cache")),
@@ -104,6 +110,10 @@ fn policy_from(cluster: Policy, variable: impl Fn(&str) -> Option<String>) -> Po
 
 fn own_policy(variable: impl Fn(&str) -> Option<String>) -> Policy {
     variable(Policy::VARIABLE).and_then(|name| Policy::named(&name)).unwrap_or(Policy::Default)
+}
+
+fn priority(variable: impl Fn(&str) -> Option<String>) -> u64 {
+    variable(PRIORITY_VARIABLE).and_then(|text| text.trim().parse().ok()).unwrap_or(USUAL_PRIORITY)
 }
 
 fn read_limits(file: File) -> Result<Limits, String> {

@@ -70,7 +70,11 @@ impl Budget {
         };
         let allowed =
             needed.map_or(0, |needed| (self.healthy - needed.max(0)).try_into().unwrap_or(0));
-        let budget = model::DisruptionBudget { selector: self.selector.clone(), allowed };
+        let budget = model::DisruptionBudget {
+            selector: self.selector.clone(),
+            allowed,
+            lets_unready_pods_go: false,
+        };
         Some(Event::Budget(self.key.clone(), Some(budget)))
     }
 

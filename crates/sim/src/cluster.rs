@@ -137,6 +137,7 @@ impl<'a> Cluster<'a> {
                         cause: eviction.cause,
                     }
                 }
+                Action::ReportCard { .. } => continue,
                 Action::Nominate { uid, node } => Decision::Nominate(self.by_uid[&uid], node),
                 Action::Reserve { uid, node } => Decision::Reserve(self.by_uid[&uid], node),
             };

@@ -114,7 +114,20 @@ impl Generator {
             self.use_claims();
         }
         self.add_queue_policies();
+        self.add_serving();
         self.scenario
+    }
+
+    fn add_serving(&mut self) {
+        for node in 0..self.scenario.nodes.len() {
+            self.scenario.nodes[node].card_needs_reset = self.chance(70);
+        }
+        for at in 0..self.scenario.workloads.len() {
+            let is_suited =
+                self.scenario.workloads[at].slice.is_some() && !self.scenario.uses_claims;
+            self.scenario.workloads[at].keeps_cards_apart =
+                is_suited && self.uses(Feature::PodRules, 40);
+        }
     }
 
     fn add_queue_policies(&mut self) {
@@ -216,6 +229,7 @@ impl Generator {
             joins_at: if self.uses(Feature::Failures, 25) { self.pick(&TIMES) } else { 0 },
             leaves_after: leaves_after.map(|time| time + card_fails_after.unwrap_or(0)),
             card_fails_after,
+            card_needs_reset: false,
         }
     }
 
@@ -361,6 +375,7 @@ impl Generator {
             affinity,
             anti_affinity,
             spread: self.uses(Feature::PodRules, 20).then(|| self.pick(&LEVELS)),
+            keeps_cards_apart: false,
             priority,
             never_preempts: self.uses(Feature::Protection, 15),
             protection: self

@@ -56,6 +56,8 @@ parts! {
         pub leaves_after: Option<u64>,
         /// How long after the node has joined its first card becomes unhealthy.
         pub card_fails_after: Option<u64>,
+        /// The node then says that the card needs a reset.
+        pub card_needs_reset: bool,
     }
 
     pub struct Card {
@@ -126,6 +128,8 @@ parts! {
         pub anti_affinity: Option<Term>,
         /// Its own app is spread over this level, with a skew of one.
         pub spread: Option<Level>,
+        /// It has an anti-affinity to its own app, for which each card is a domain.
+        pub keeps_cards_apart: bool,
         pub priority: i32,
         pub never_preempts: bool,
         pub protection: Option<Protection>,
@@ -283,7 +287,8 @@ impl Scenario {
                 && own.gang.as_ref().is_none_or(|gang| self.gang(gang).is_some_and(is_beside))
         };
         let suits_claims = |own: &Workload| {
-            (own.cards == 0 || !own.is_pinned)
+            !own.keeps_cards_apart
+                && (own.cards == 0 || !own.is_pinned)
                 && own.slice.as_ref().is_none_or(|slice| slice.cores > 0)
         };
         !self.nodes.is_empty()

@@ -19,7 +19,10 @@ fn check(seeds: Range<u64>) {
     }
     let counts = [total.gang_binds, total.evictions, total.reclaims, total.reservations];
     assert!(
-        counts.iter().all(|count| *count >= 40) && total.for_share >= 5 && total.moves >= 5,
+        counts.iter().all(|count| *count >= 40)
+            && [total.for_share, total.moves, total.released, total.off_failed_cards]
+                .iter()
+                .all(|count| *count >= 5),
         "too little happened to prove anything: {total}"
     );
 }

@@ -106,10 +106,13 @@ slim! {
         selector: Option<LabelSelector>,
         min_available: Option<Text>,
         max_unavailable: Option<Text>,
+        unhealthy_pod_eviction_policy: Text,
     }
 
     struct DisruptionBudgetStatus {
         observed_generation: i64,
         disruptions_allowed: u32,
+        current_healthy: i64,
+        desired_healthy: i64,
     }
 }

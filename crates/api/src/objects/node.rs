@@ -23,6 +23,12 @@ slim! {
     struct NodeStatus {
         capacity: TextMap,
         allocatable: TextMap,
+        images: Vec<NodeImage>,
+    }
+
+    struct NodeImage {
+        names: Option<Vec<Text>>,
+        size_bytes: i64,
     }
 
     struct Lease {

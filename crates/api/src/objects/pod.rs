@@ -52,6 +52,7 @@ slim! {
 
     struct Container {
         name: Text,
+        image: Text,
         restart_policy: Text,
         resources: Requirements,
         ports: Vec<Port>,

@@ -10,6 +10,12 @@ pub const MARK: &str = "stowage.dev/agent";
 /// The node annotation that maps the id of each card that is out of service to the reason.
 pub const FAULTS: &str = "stowage.dev/card-faults";
 
+/// The node annotation in which an operator lists the ids of the cards whose pods are to be evicted.
+pub const DRAIN: &str = "stowage.dev/drain-cards";
+/// The condition of a pod that is on a card which is out of service.
+pub const POD_CONDITION: &str = "stowage.dev/CardOutOfService";
+/// One of these is in the reason of every fault that only a reset or a reboot cures.
+const SIGNS_OF_A_RESET: [&str; 5] = ["reset", "reboot", "off the bus", "double-bit", "uncorrected"];
 const VERSION: u32 = 1;
 
 /// Says which devices the agent serves. They need neither lock nor handshake, and are open only
@@ -42,4 +48,9 @@ impl Mark {
 /// Whether the agent is the device plugin of these cards.
 pub fn serves(inventory: &Inventory) -> bool {
     inventory.facts.get(MARK).is_some()
+}
+
+/// Whether a reason in [`FAULTS`] says that the card cannot recover while pods are on it.
+pub fn needs_reset(reason: &str) -> bool {
+    SIGNS_OF_A_RESET.iter().any(|sign| reason.contains(sign))
 }

@@ -180,6 +180,7 @@ impl From<&Registered> for Card {
             mode: card.mode.as_str().into(),
             healthy: card.health,
             cordoned: false,
+            outage: None,
             details: card.custominfo.iter().filter_map(detail).collect(),
             partitions: partitions::offered(&card.partitions),
         }

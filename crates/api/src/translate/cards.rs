@@ -1,9 +1,10 @@
 //! A node's cards of one kind, from wherever its profile says that they are listed.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
-use stowage_core::device::{Card, Inventory, KindId};
+use stowage_core::device::{Card, Inventory, KindId, Outage, OutageKind};
 use stowage_core::model::{Amount, Name};
 
 use crate::objects::Node;
@@ -14,6 +15,8 @@ use crate::protocol::{boolean, list, partitions};
 use crate::quantity::{self, Quantity};
 use crate::request::mebibytes;
 
+/// In bytes, so that it fits into an event.
+const LONGEST_FAULT: usize = 200;
 /// The mode of cards on a node that does not offer its profile's soft mode.
 const FIXED_SIZES: &str = "fixed-sizes";
 
@@ -43,8 +46,13 @@ pub(super) fn inventory(
         let offered = annotations.get(&soft.node_annotation).and_then(boolean);
         Name::from(if offered.unwrap_or(soft.by_default) { &soft.name } else { FIXED_SIZES })
     });
+    let faults = annotations.get(agent::FAULTS).and_then(|text| serde_json::from_str(text).ok());
+    let (faults, drained) =
+        (faults.unwrap_or_default(), annotations.get(agent::DRAIN).unwrap_or_default());
     for card in &mut inventory.cards {
-        card.cordoned = list(cordoned).any(|id| *id == *card.id);
+        let is_drained = list(drained).any(|id| *id == *card.id);
+        card.cordoned = is_drained || list(cordoned).any(|id| *id == *card.id);
+        card.outage = outage(card, is_drained, &faults).map(Arc::new);
         if let Some(mode) = &mode {
             card.mode = mode.clone();
         }
@@ -78,6 +86,17 @@ pub(super) fn inventory(
         inventory.closed.get_or_insert_with(|| format!("the kubelet reports no {count}").into());
     }
     Some(inventory)
+}
+
+fn outage(card: &Card, is_drained: bool, faults: &HashMap<Name, String>) -> Option<Outage> {
+    let cause = faults.get(&card.id).map(|text| &text[..text.floor_char_boundary(LONGEST_FAULT)]);
+    let kind = match card.healthy {
+        _ if is_drained => OutageKind::Drained,
+        true => return None,
+        false if cause.is_some_and(agent::needs_reset) => OutageKind::NeedsReset,
+        false => OutageKind::Unhealthy,
+    };
+    Some(Outage { kind, cause: cause.map(Name::from) })
 }
 
 /// Notes whether our own agent serves the cards, and closes them if that cannot be told.

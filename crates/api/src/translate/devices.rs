@@ -210,11 +210,14 @@ fn read_asks(
             slots: request.slots,
         };
         let has_record = || pod.metadata.annotations.get(&profile.record.allocated).is_some();
-        if bound && context.offline && has_record() {
-            // In a file that the user gave us, the record takes precedence over the profile's
-            // defaults.
-            ask.cores = written.cores.map_or(0, |cores| cores.min(ask.cores));
-            if written.memory.or(written.percent).is_none() {
+        if bound && has_record() {
+            // The defaults may have changed since the pod was placed, so its record takes precedence. But a
+            // tenant can edit that, so in a cluster a pod that asks for a whole card is charged for one.
+            if context.offline || !admitted.is_whole(profile) {
+                ask.cores = written.cores.map_or(0, |cores| cores.min(ask.cores));
+            }
+            let is_default_size = context.offline || matches!(ask.memory, Memory::Mib(_));
+            if written.memory.or(written.percent).is_none() && is_default_size {
                 ask.memory = Memory::Mib(0);
             }
         }

@@ -1,6 +1,8 @@
 //! Pod affinity, anti-affinity and spread constraints.
 
-use stowage_core::model::{AffinityTerm, InterPod, Name, Requirement, Selector, Spread, Test};
+use stowage_core::model::{
+    AffinityTerm, CARD_TOPOLOGY, InterPod, Name, Requirement, Selector, Spread, Test,
+};
 
 use super::selector;
 use crate::objects::{LabelSelector, Meta, Pod, PodAffinityTerm, SpreadConstraint, Text};
@@ -25,8 +27,9 @@ pub(super) fn inter_pod(pod: &Pod) -> InterPod {
         }
     }
     if pod.spec.node_name.is_empty() {
-        inter_pod.spread =
-            pod.spec.topology_spread_constraints.iter().map(|own| spread(own, meta)).collect();
+        let all = pod.spec.topology_spread_constraints.iter().map(|own| spread(own, meta));
+        (inter_pod.card_spread, inter_pod.spread) =
+            all.partition(|own| &*own.topology_key == CARD_TOPOLOGY);
     }
     inter_pod
 }

@@ -6,6 +6,7 @@ mod devices;
 pub mod dra;
 mod extras;
 mod gang;
+mod images;
 mod inter_pod;
 mod kai;
 mod layout;
@@ -178,7 +179,13 @@ impl Translator {
                 let current = own.status.observed_generation >= own.metadata.generation;
                 let allowed = if current { own.status.disruptions_allowed } else { 0 };
                 let selector = selector::labels(own.spec.selector.as_ref());
-                Event::Budget(key, Some(DisruptionBudget { selector, allowed }))
+                let is_met = (1..=own.status.current_healthy).contains(&own.status.desired_healthy);
+                let lets_unready_pods_go =
+                    is_met || &*own.spec.unhealthy_pod_eviction_policy == "AlwaysAllow";
+                Event::Budget(
+                    key,
+                    Some(DisruptionBudget { selector, allowed, lets_unready_pods_go }),
+                )
             }
             Object::ResourceQuota(own) => Event::NamespaceCap(key, self.namespace_cap(own)),
             Object::PodGroup(api, own) => {

@@ -46,6 +46,7 @@ impl Translator {
             allocatable,
             inventories,
             counted_cards,
+            images: super::images::of_node(node),
             cpu_rules: super::layout::rules(&node.metadata.labels, &mut warnings),
         };
         (node, warnings)

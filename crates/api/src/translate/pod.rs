@@ -7,17 +7,17 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stowage_core::Event;
 use stowage_core::model::{
-    self, Bound, Exclusive, InterPod, Name, ObjectKey, PodScopes, PodState, Protection, Resources,
-    SchedulingAttributes, Selector, Shape, Toleration,
+    self, Bound, BoundStatus, Exclusive, InterPod, Name, ObjectKey, PodScopes, PodState,
+    Protection, Resources, SchedulingAttributes, Selector, Shape, Toleration,
 };
 use stowage_core::reason::Blocker;
 
 use super::{
-    Context, Translator, cpus, dra, gang, inter_pod, kai, minimum_runtime, node, policy, queue,
-    quota, resources, selector, storage, workload,
+    Context, Translator, cpus, dra, gang, images, inter_pod, kai, minimum_runtime, node, policy,
+    queue, quota, resources, selector, storage, workload,
 };
 use crate::objects::{self, Pod};
-use crate::protocol::reservation;
+use crate::protocol::{agent, reservation};
 use crate::{keys, limits, peers};
 
 /// A deletion timestamp is the end of the pod's grace period. A pod that is still there this much
@@ -61,7 +61,7 @@ impl Translator {
             attributes: self.attributes(pod, member.gang),
             gang_spec: member.spec,
             membership: member.membership,
-            workload: self.settings.consolidate.then(|| workload::id(meta)).flatten(),
+            workload: context.ours.then(|| workload::id(meta)).flatten(),
             created_at: meta.creation_timestamp.map(Timestamp::as_millisecond),
             ..model::Pod::default()
         };
@@ -81,6 +81,7 @@ impl Translator {
             return Event::Pod(Box::new(own));
         }
         (own.inter_pod, own.mounts) = (inter_pod::inter_pod(pod), storage::mounts(pod));
+        own.inter_pod.replica = workload::replica(pod, own.attributes.gang.as_ref()).map(Box::new);
         own.claims = dra::pod_claims(pod);
         own.state = match (unbound, problem.or(member.problem)) {
             (true, None) => {
@@ -135,6 +136,7 @@ impl Translator {
                 grace_period.clamp(0, u32::MAX.into()).unsigned_abs(),
             ),
             scopes: scopes(pod),
+            images: images::of_pod(pod),
         }
     }
 
@@ -189,6 +191,8 @@ impl Translator {
                 seconds.saturating_add(delay.as_secs() as i64).try_into().unwrap_or(0),
             )
         };
+        let has_condition =
+            |kind, status: &str| pod.condition(kind).is_some_and(|own| *own.status == *status);
         let ends_by =
             pod.status.start_time.zip(deadline(pod)).map(|(start, limit)| after(start, limit));
         Bound {
@@ -200,6 +204,15 @@ impl Translator {
             ends_by,
             started_at: pod.status.start_time.map(Timestamp::as_millisecond),
             replacement: self.replacement(pod, context).map(Box::new),
+            status: BoundStatus {
+                grace_ends_at: pod
+                    .metadata
+                    .deletion_timestamp
+                    .map(|time| after(time, Duration::from_secs(1))),
+                is_unready: has_condition("Ready", "False"),
+                is_disrupted: has_condition("DisruptionTarget", "True"),
+                has_card_fault: has_condition(agent::POD_CONDITION, "True"),
+            },
         }
     }
 }

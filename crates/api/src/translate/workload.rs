@@ -1,9 +1,11 @@
-//! What replaces a pod once it is gone, and whether that makes it safe to move.
+//! What replaces a pod once it is gone, whether that makes it safe to move, and the service that it is part of.
 
-use stowage_core::model::Name;
+use stowage_core::model::{Name, ObjectKey, Replica};
 
+use super::gang::{LWS_NAME, LWS_REPLICA};
 use crate::objects::{Meta, Pod};
 
+const REVISION: &str = "pod-template-hash";
 /// Controllers whose pods belong to their node.
 const TIED_TO_A_NODE: [&str; 2] = ["DaemonSet", "Node"];
 /// Annotations and values with which a pod asks autoscalers and deschedulers to leave it alone.
@@ -17,7 +19,7 @@ const DO_NOT_MOVE: [(&str, &str); 3] = [
 /// stays the same through a rollout.
 fn owner(meta: &Meta) -> Option<(&str, &str)> {
     let owner = meta.controller().filter(|own| !TIED_TO_A_NODE.contains(&&*own.kind))?;
-    let hash = meta.labels.get("pod-template-hash").filter(|_| &*owner.kind == "ReplicaSet");
+    let hash = meta.labels.get(REVISION).filter(|_| &*owner.kind == "ReplicaSet");
     let deployment = hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-'));
     Some(deployment.map_or((&owner.kind, &owner.name), |name| ("Deployment", name)))
 }
@@ -25,6 +27,21 @@ fn owner(meta: &Meta) -> Option<(&str, &str)> {
 /// `NAMESPACE/KIND/NAME`, if something would replace the pod.
 pub(super) fn id(meta: &Meta) -> Option<Name> {
     owner(meta).map(|(kind, name)| format!("{}/{kind}/{name}", meta.namespace).into())
+}
+
+/// The pod's place in its service. The members of one gang are one replica.
+pub(super) fn replica(pod: &Pod, gang: Option<&ObjectKey>) -> Option<Replica> {
+    let (meta, labels) = (&pod.metadata, &pod.metadata.labels);
+    let (kind, name) =
+        labels.get(LWS_NAME).map(|name| ("LeaderWorkerSet", name)).or_else(|| owner(meta))?;
+    let scales_by_cost = matches!(kind, "Deployment" | "ReplicaSet");
+    let is_service = scales_by_cost || matches!(kind, "StatefulSet" | "LeaderWorkerSet");
+    (is_service && matches!(&*pod.spec.restart_policy, "" | "Always")).then(|| Replica {
+        service: format!("{}/{kind}/{name}", meta.namespace).into(),
+        revision: labels.get(REVISION).filter(|_| kind == "Deployment").map(Name::from),
+        group: labels.get(LWS_REPLICA).map(Name::from).or(gang.map(|gang| gang.name.clone())),
+        heeds_deletion_cost: scales_by_cost && gang.is_none(),
+    })
 }
 
 /// A pod that must be near others, or spread among them, stays: its replacement would be judged by

@@ -22,7 +22,7 @@ pub use claims::capacity;
 pub use figure::{Figure, amount, cards, counted, listed, quota_amount, time};
 pub use gang::{gang_level, switch_problem};
 pub use nodes::verdict;
-pub use pod::{needs, placement};
+pub use pod::{card_fault, needs, placement};
 pub use quota::quota_problem;
 pub use reader::{Reader, printable};
 
@@ -92,6 +92,10 @@ pub fn eviction(reader: Reader<'_>, Eviction { beneficiary, cause, .. }: &Evicti
                 "preempted by {other}, whose quota has less than its share of the cluster while this one has more"
             )
         }
+        EvictionCause::BrokenGang => {
+            format!("preempted by {other}, as its gang has long been below its minimum")
+        }
+        EvictionCause::Card => "evicted because one of its cards is out of service".to_owned(),
         EvictionCause::Consolidation => {
             format!("moved so that {other} fits; another place is reserved for its replacement")
         }
@@ -159,6 +163,11 @@ fn outlook(reader: Reader<'_>, profiles: &[Profile], outlook: &Outlook) -> Strin
     match outlook {
         Outlook::AwaitingEvictions => {
             "capacity is reserved for it while preempted pods shut down".to_owned()
+        }
+        Outlook::RolloutStuck => {
+            "the rollout is stuck, as it would fit in the place of an old pod and none \
+            goes until it runs: set the Deployment's `maxUnavailable` to at least 1"
+                .to_owned()
         }
         Outlook::Reserving(None) => RESERVING.to_owned(),
         Outlook::Reserving(Some(why)) => {

@@ -1,6 +1,6 @@
 //! What a pod asks for, and why it is where it is.
 
-use stowage_core::device::{Ask, Memory};
+use stowage_core::device::{Ask, CardFault, Memory, OutageKind};
 use stowage_core::model::{Amount, NodePolicy, Shape};
 use stowage_core::snapshot::explanation::Review;
 
@@ -71,4 +71,15 @@ pub fn placement(node: &str, review: &Review, fitting: &[&str]) -> String {
             "{node} is one of {nodes} that can take it; as they are now, {choice} comes first {ranked}"
         ),
     }
+}
+
+/// What is the matter with a pod's card.
+pub fn card_fault(CardFault { card, outage }: &CardFault) -> String {
+    let state = match outage.kind {
+        OutageKind::Unhealthy => "is unhealthy",
+        OutageKind::NeedsReset => "has failed",
+        OutageKind::Drained => "is being drained",
+    };
+    let cause = outage.cause.as_ref().map(|cause| format!(" ({cause})")).unwrap_or_default();
+    super::printable(&format!("card {card} {state}{cause}")).into_owned()
 }

@@ -27,6 +27,11 @@ pub fn quota_problem(problem: &QuotaProblem) -> String {
         QuotaProblem::NotRead(field) => format!("its {field} is not supported, and has no effect"),
         QuotaProblem::OpenToNobody(cause) => format!("{cause}, so it opens the quota to nobody"),
         QuotaProblem::NoNodeHas(resource) => format!("no node has {resource}"),
+        QuotaProblem::AboveCap(resource) => {
+            format!(
+                "its pods hold more {resource} than its max; they go on running, and no more start until enough have ended"
+            )
+        }
         QuotaProblem::GuaranteesExceedCluster { resource, is_in_thousandths, guaranteed, has } => {
             let figure = |own| if *is_in_thousandths { cards(own) } else { amount(resource, own) };
             let (guaranteed, has) = (figure(*guaranteed), figure(*has));

@@ -87,6 +87,7 @@ const POD_SPEC: Type = Message(&[
 
 const CONTAINER: Type = Message(&[
     Field(1, "name", Text),
+    Field(2, "image", Text),
     Field(6, "ports", List(&PORT)),
     Field(8, "resources", REQUIREMENTS),
     Field(15, "securityContext", Message(&[Field(2, "privileged", Bool)])),

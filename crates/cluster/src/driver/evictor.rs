@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use stowage_api::objects::ObjectKind;
+use stowage_api::objects::{ObjectKind, OwnerKind};
 use stowage_api::wording::{self, Reader};
 use stowage_core::model::Name;
 use stowage_core::reason::Other;
-use stowage_core::{Event, Eviction};
+use stowage_core::{Event, Eviction, EvictionCause};
 use tracing::info;
 
 use super::events::Occurrence;
@@ -24,8 +24,13 @@ use crate::protocol::{Call, Condition, Failure, ObjectRef, Outcome};
 /// After this many failures the core decides again, as its reason may no longer hold.
 const MAX_FAILURES: u32 = 5;
 
+/// Jobs are not watched, so this cannot say whether the Job has such a rule.
+const ADVICE_TO_JOB: &str = "a pod of this Job was evicted, which counts against its backoffLimit unless its \
+    podFailurePolicy has the rule {action: Ignore, onPodConditions: [{type: DisruptionTarget}]}";
+
 struct Victim {
     pod: ObjectRef,
+    job: Option<ObjectRef>,
     message: String,
     has_condition: bool,
     /// `None` leaves the pod its own.
@@ -57,7 +62,14 @@ impl Evictor {
         let Eviction { beneficiary, cause, grace_period, .. } = eviction.clone();
         let for_gang = matches!(beneficiary, Other::Gang(_));
         let progress = PodProgress::Evicted { cause, for_gang };
-        let victim = Victim { pod, message, has_condition: false, grace_period, progress };
+        let victim = Victim {
+            job: pods.job_of(&pod.uid),
+            pod,
+            message,
+            has_condition: false,
+            grace_period,
+            progress,
+        };
         self.victims.insert(eviction.uid.clone(), victim);
         handle.enqueue(Job::Evict(eviction.uid.clone()));
     }
@@ -125,11 +137,23 @@ impl Evictor {
     /// Ends the pod's eviction, if it has one. The watch can show the deletion before the reply.
     pub fn victim_left(&mut self, uid: &Name, handle: &mut Handle) {
         let Some(victim) = self.victims.remove(uid).filter(|it| it.has_condition) else { return };
+        let is_for_card =
+            matches!(victim.progress, PodProgress::Evicted { cause: EvictionCause::Card, .. });
         handle.record_progress(uid, victim.progress);
+        if let Some(object) = victim.job {
+            let (kind, message) = (ObjectKind::Owner(OwnerKind::Job), ADVICE_TO_JOB.to_owned());
+            handle.warning_event(Occurrence {
+                kind,
+                object,
+                reason: "PodEvicted",
+                dedup_key: "",
+                message,
+            });
+        }
         handle.normal_event(Occurrence {
             kind: ObjectKind::Pod,
             object: victim.pod,
-            reason: "Preempted",
+            reason: if is_for_card { "Evicted" } else { "Preempted" },
             dedup_key: "",
             message: victim.message,
         });

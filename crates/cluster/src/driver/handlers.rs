@@ -9,6 +9,7 @@ use tracing::warn;
 
 use super::binder::Binder;
 use super::claims::ClaimCache;
+use super::deletion_costs::DeletionCostWriter;
 use super::evictor::Evictor;
 use super::handle::{Handle, Reporter};
 use super::informer::InformerCache;
@@ -35,6 +36,7 @@ pub(super) struct WatchHandlers<'a> {
     pub locks: &'a mut NodeLocks,
     pub evictor: &'a mut Evictor,
     pub marks: &'a mut PodMarks,
+    pub deletion_costs: &'a mut DeletionCostWriter,
     pub pod_status: &'a mut PodStatusWriter,
     pub group_status: &'a mut GroupStatusWriter,
     pub quota_status: &'a mut QuotaStatusWriter,
@@ -211,6 +213,7 @@ impl WatchHandlers<'_> {
             self.pod_status.pod_updated(uid, self.handle);
         }
         self.marks.pod_updated(&pod, self.handle);
+        self.deletion_costs.pod_updated(&pod, self.handle);
         self.pods.store(pod, list, self.handle);
     }
 
@@ -221,6 +224,7 @@ impl WatchHandlers<'_> {
         self.evictor.victim_left(uid, self.handle);
         let Some((key, node)) = self.pods.remove(uid) else { return };
         self.marks.pod_deleted(uid);
+        self.deletion_costs.pod_deleted(uid, self.handle);
         self.group_status.pod_deleted(uid, self.handle);
         if let Some(node) = &node {
             self.locks.pod_finished_admission(node, uid, &key, self.handle);

@@ -17,6 +17,7 @@
 
 mod binder;
 mod claims;
+mod deletion_costs;
 mod events;
 mod evictor;
 mod fence;
@@ -47,6 +48,7 @@ use tracing::warn;
 
 use self::binder::Binder;
 use self::claims::ClaimCache;
+use self::deletion_costs::DeletionCostWriter;
 use self::evictor::Evictor;
 use self::front_end::Backend;
 pub use self::front_end::{Extender, ExtenderRequest, FilterResult, FrontEnd, Scheduling};
@@ -60,7 +62,9 @@ use self::nodes::Nodes;
 pub(crate) use self::nodes::node_of_lease;
 use self::pods::PodCache;
 pub use self::progress::{InProgress, PodProgress, ProgressEntry};
-use self::status::{GroupStatusWriter, PodStatusWriter, ProblemReporter, QuotaStatusWriter};
+use self::status::{
+    CardConditionWriter, GroupStatusWriter, PodStatusWriter, ProblemReporter, QuotaStatusWriter,
+};
 pub use self::takeover::Handover;
 use self::takeover::Takeover;
 use self::work_queue::{Job, Requeue, Step};
@@ -101,6 +105,8 @@ pub struct Driver<F = Scheduling> {
     locks: NodeLocks,
     evictor: Evictor,
     marks: PodMarks,
+    deletion_costs: DeletionCostWriter,
+    card_conditions: CardConditionWriter,
     pod_status: PodStatusWriter,
     group_status: GroupStatusWriter,
     quota_status: QuotaStatusWriter,
@@ -124,6 +130,8 @@ impl<F: FrontEnd> Driver<F> {
             locks: NodeLocks::default(),
             evictor: Evictor::default(),
             marks: PodMarks::default(),
+            deletion_costs: DeletionCostWriter::default(),
+            card_conditions: CardConditionWriter::default(),
             pod_status: PodStatusWriter::default(),
             group_status: GroupStatusWriter::default(),
             quota_status: QuotaStatusWriter::default(),
@@ -157,6 +165,7 @@ impl<F: FrontEnd> Driver<F> {
             locks: &mut self.locks,
             evictor: &mut self.evictor,
             marks: &mut self.marks,
+            deletion_costs: &mut self.deletion_costs,
             pod_status: &mut self.pod_status,
             group_status: &mut self.group_status,
             quota_status: &mut self.quota_status,
@@ -219,6 +228,8 @@ impl<F: FrontEnd> Driver<F> {
             Job::GroupStatus(api, key) => self.group_status.reply(*api, key, &call, &outcome),
             Job::QuotaStatus(id) => self.quota_status.reply(id, &call, &outcome),
             Job::Label(uid) => self.marks.label_reply(uid, &outcome),
+            Job::DeletionCosts => self.deletion_costs.reply(&call, &outcome),
+            Job::CardCondition(uid) => self.card_conditions.reply(uid, &call, &outcome),
             Job::Event(id) => handle.event_reply(*id, &outcome),
             Job::RecountQuotas | Job::RollBackClaim(_) => {}
         }
@@ -249,6 +260,7 @@ impl<F: FrontEnd> Driver<F> {
             locks: &mut self.locks,
             evictor: &mut self.evictor,
             pod_status: &mut self.pod_status,
+            card_conditions: &mut self.card_conditions,
         });
         while let Some((job, waited)) = self.handle.queue_mut().start(now.moment) {
             let requeue = match self.advance(&job).unwrap_or(Step::Sleep(None)) {
@@ -353,6 +365,8 @@ impl<F: FrontEnd> Driver<F> {
             + self.locks.footprint()
             + self.evictor.count()
             + self.marks.footprint()
+            + self.deletion_costs.footprint()
+            + self.card_conditions.footprint()
             + self.pod_status.footprint()
             + self.group_status.footprint()
             + self.quota_status.footprint()
@@ -399,6 +413,8 @@ impl<F: FrontEnd> Driver<F> {
             Job::RecountQuotas => self.quota_status.recount(handle),
             Job::QuotaStatus(id) => self.quota_status.advance(id, handle.now()),
             Job::Label(uid) => self.marks.advance_label(uid, pods),
+            Job::DeletionCosts => self.deletion_costs.advance(pods, handle),
+            Job::CardCondition(uid) => self.card_conditions.advance(uid, pods),
             Job::Event(id) => handle.advance_event(*id),
         }
     }
@@ -410,6 +426,7 @@ impl<F: FrontEnd> Driver<F> {
             .chain(self.group_status.jobs())
             .chain([Job::RecountQuotas]);
         jobs.for_each(|job| self.handle.enqueue(job));
+        self.deletion_costs.rank_soon(&mut self.handle);
         self.problems.report_all(&mut self.handle);
     }
 

@@ -19,6 +19,8 @@ struct CachedPod {
     /// The generation of the last list that contained the pod.
     list_generation: u32,
     pending: Option<Box<PendingPod>>,
+    /// The name and uid of its controller, if that is a Job.
+    job: Option<Box<(Name, Name)>>,
 }
 
 /// A pod of ours that has yet to be bound. Only these pods are kept whole.
@@ -90,6 +92,12 @@ impl PodCache {
         Some(ObjectRef { key, uid: uid.clone(), version: None })
     }
 
+    pub fn job_of(&self, uid: &Name) -> Option<ObjectRef> {
+        let pod = self.by_uid.get(uid)?;
+        let (name, uid) = (**pod.job.as_ref()?).clone();
+        Some(ObjectRef { key: ObjectKey::new(pod.key.namespace.clone(), name), uid, version: None })
+    }
+
     pub fn node_of(&self, uid: &Name) -> Option<&Name> {
         self.by_uid.get(uid)?.node.as_ref()
     }
@@ -137,6 +145,9 @@ impl PodCache {
             node: None,
             list_generation: 0,
             pending: None,
+            job: (pod.metadata.controller())
+                .filter(|owner| (&*owner.api_version, &*owner.kind) == ("batch/v1", "Job"))
+                .map(|owner| Box::new((owner.name.0.clone(), owner.uid.0.clone()))),
         });
         (cached.node, cached.list_generation) = (pod.spec.node_name.filled(), list.generation);
         let confirmed = cached.pending.take().map(|pending| pending.version).unwrap_or_default();

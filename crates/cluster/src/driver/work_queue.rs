@@ -35,11 +35,13 @@ pub(super) enum Job {
     Evict(Name),
     RollBackClaim(ObjectKey),
     PodStatus(Name),
+    CardCondition(Name),
     Handshake(Name),
     GroupStatus(GroupApi, ObjectKey),
     RecountQuotas,
     QuotaStatus(Name),
     Label(Name),
+    DeletionCosts,
     Event(u64),
 }
 
@@ -60,8 +62,8 @@ impl Job {
             Self::Takeover | Self::Fence(_) | Self::Bind(_) | Self::Lock(_) => URGENT,
             Self::MarkFailed(_) | Self::Evict(_) | Self::RollBackClaim(_) => URGENT,
             Self::PodStatus(_) | Self::Handshake(_) | Self::GroupStatus(..) => STATUS,
-            Self::RecountQuotas | Self::QuotaStatus(_) => STATUS,
-            Self::Label(_) | Self::Event(_) => LOW_PRIORITY,
+            Self::RecountQuotas | Self::QuotaStatus(_) | Self::CardCondition(_) => STATUS,
+            Self::Label(_) | Self::DeletionCosts | Self::Event(_) => LOW_PRIORITY,
         }
     }
 

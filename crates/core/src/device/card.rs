@@ -59,10 +59,41 @@ pub struct Card {
     pub healthy: bool,
     /// An operator has closed it to new pods.
     pub cordoned: bool,
+    /// Why the pods that are on it should know, or leave. It is also unhealthy or cordoned then.
+    pub outage: Option<Arc<Outage>>,
     /// Facts about the card that the kind's rules read.
     pub details: Labels,
     /// The only sizes in which it can be given out, smallest first. Empty if any will do.
     pub partitions: Arc<[Partition]>,
+}
+
+/// Why a card is out of service.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outage {
+    /// What follows from it for the card's pods.
+    pub kind: OutageKind,
+    /// What the node says of the card, if anything.
+    pub cause: Option<Name>,
+}
+
+/// What an outage means for the pods on the card, the mildest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum OutageKind {
+    /// It may recover under its pods, so they stay.
+    Unhealthy,
+    /// It will not work again while pods are on it. They are evicted after a time.
+    NeedsReset,
+    /// An operator has asked for its pods to be evicted.
+    Drained,
+}
+
+/// A pod's card that is out of service.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CardFault {
+    /// The card's id.
+    pub card: Name,
+    /// What is the matter with it.
+    pub outage: Arc<Outage>,
 }
 
 /// A size that the hardware can cut from a card.
@@ -132,6 +163,7 @@ impl Card {
             mode,
             healthy,
             cordoned,
+            outage: _,
             details,
             partitions,
         } = self;

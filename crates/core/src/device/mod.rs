@@ -13,7 +13,9 @@ pub mod rules;
 pub use allocate::{CardCheck, CardRejections, Take, Takes, allocate};
 pub(crate) use allocate::{OpenCards, allocate_among, can_serve, most_served};
 pub(crate) use card::CardSize;
-pub use card::{Card, CardUse, Grant, Inventory, Partition, Slice, WHOLE_CARD};
+pub use card::{
+    Card, CardFault, CardUse, Grant, Inventory, Outage, OutageKind, Partition, Slice, WHOLE_CARD,
+};
 pub use demand::{Ask, CardFilter, Demand, Memory, Role};
 pub use kind::{Candidate, Catalog, Checks, Kind, KindId, Rule, RuleContext};
 pub(crate) use order::free_share;

@@ -4,11 +4,13 @@
 //! and pod labels cannot disagree with each other.
 
 mod claims;
+mod images;
 mod journal;
 mod label_index;
 mod node;
 mod pools;
 mod requested;
+mod services;
 mod storage;
 mod trial;
 
@@ -26,9 +28,11 @@ pub(crate) use storage::{Storage, put};
 pub(crate) use trial::{Mark, Trial};
 
 use self::claims::Claims;
+use self::images::Images;
 use self::pools::Pools;
+use self::services::Services;
 use crate::cpu::Layout;
-use crate::device::Catalog;
+use crate::device::{Card, Catalog};
 use crate::dra::{PoolView, UsedDevice};
 use crate::holder::{Holder, HolderId, HolderState, NodeId, QuotaUsage};
 use crate::model::{
@@ -44,6 +48,8 @@ pub(crate) struct Ledger {
     pub catalog: Catalog,
     pub journal: Journal,
     pub label_index: PodLabelIndex,
+    pub services: Services,
+    pub images: Images,
     pub storage: Storage,
     pub claims: Claims,
     pub pools: Pools,
@@ -308,6 +314,17 @@ impl Ledger {
                     pod.grants.iter().all(|grant| object.has_card(grant.kind, &grant.card));
             }
         }
+        // A share of a card is charged by the card's present size, as a new leader would charge it.
+        if !holders.is_empty()
+            && object.cards().map(Card::size).ne(node.object.cards().map(Card::size))
+        {
+            let pods = holders.iter_mut().filter_map(|(_, holder)| holder.as_mut());
+            for pod in pods.filter(|own| own.state() != HolderState::Reserved) {
+                pod.verified &=
+                    !pod.grants.iter().all(|grant| object.has_card(grant.kind, &grant.card));
+            }
+        }
+        self.images.replace(id, &node.object, &object);
         node.reset(object, exists, &self.catalog);
         node.requested.pools = self.pools.reached_by(&node.object);
         self.accounts.note_node(&node.object, node.only_counted.iter().map(|(kind, _)| *kind));
@@ -363,6 +380,7 @@ impl Ledger {
     fn count(&mut self, id: HolderId, holder: &Holder, change: i32) {
         self.journal.touch(holder.node);
         self.label_index.count(holder, change);
+        self.services.count(id, holder, change);
         self.storage.count(holder, change);
         self.accounts.count(holder, change.into());
         let attributes = &holder.class.attributes;
@@ -435,8 +453,7 @@ impl Ledger {
     fn quota_usage(&self, id: HolderId, holder: &Holder) -> Option<Box<QuotaUsage>> {
         let devices = |is_paid| self.devices_paid_by(id, holder, is_paid);
         let node = &self.node(holder.node).object;
-        self.accounts
-            .is_in_use()
+        (self.accounts.is_in_use() && !holder.is_abandoned)
             .then(|| self.accounts.usage_of(holder, node, (&devices(true), &devices(false))))
     }
 
@@ -493,7 +510,7 @@ impl Ledger {
             self.holders().map(|(id, holder)| (id, holder.clone())).collect::<Vec<_>>(),
             (self.label_index.clone(), self.storage.clone(), self.accounts.reports()),
             (self.priorities.clone(), self.reserved.clone(), self.gangs.clone()),
-            (self.claims.clone(), self.pools.clone()),
+            (self.claims.clone(), self.pools.clone(), self.services.clone()),
         )
     }
 }

@@ -139,4 +139,6 @@ pub struct DisruptionBudget {
     pub selector: Selector,
     /// The budget's `status.disruptionsAllowed`.
     pub allowed: u32,
+    /// A pod that is not ready may be evicted even if `allowed` is zero.
+    pub lets_unready_pods_go: bool,
 }

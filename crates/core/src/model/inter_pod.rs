@@ -17,6 +17,33 @@ pub struct InterPod {
     pub preferred: Vec<(i32, AffinityTerm)>,
     /// The pod's `topologySpreadConstraints`.
     pub spread: Vec<Spread>,
+    /// Those of them whose key is [`CARD_TOPOLOGY`]. They are not in `spread`.
+    pub card_spread: Vec<Spread>,
+    /// The service that it is part of.
+    pub replica: Option<Box<Replica>>,
+}
+
+/// The topology key under which each card is a domain.
+pub const CARD_TOPOLOGY: &str = "stowage.dev/card";
+
+/// A pod's place in a *service*: a workload whose replicas run until they are deleted.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Replica {
+    /// `NAMESPACE/KIND/NAME`.
+    pub service: Name,
+    /// Tells the old pods of a Deployment's rollout from the new ones.
+    pub revision: Option<Name>,
+    /// Pods with the same value are one replica, and serve only together.
+    pub group: Option<Name>,
+    /// Its controller heeds the pods' deletion costs when it scales down.
+    pub heeds_deletion_cost: bool,
+}
+
+impl Replica {
+    /// Whether a pod with `other` is of the same service, and could serve without this one.
+    pub(crate) fn is_beside(&self, other: &Self) -> bool {
+        self.service == other.service && (self.group.is_none() || self.group != other.group)
+    }
 }
 
 /// A pod affinity term: which pods, and what counts as being near them.
@@ -52,8 +79,15 @@ pub struct Spread {
 }
 
 impl InterPod {
+    /// Whether it says itself which pods it is to be kept apart from.
+    pub(crate) fn has_own_spreading(&self) -> bool {
+        !(self.spread.is_empty() && self.card_spread.is_empty() && self.anti_affinity.is_empty())
+            || self.preferred.iter().any(|(weight, _)| *weight < 0)
+    }
+
     /// Whether a hard rule of the pod could fail for the lack of another pod somewhere.
     pub(crate) fn needs_other_pods(&self) -> bool {
-        !self.affinity.is_empty() || self.spread.iter().any(|spread| spread.required)
+        !self.affinity.is_empty()
+            || self.spread.iter().chain(&self.card_spread).any(|spread| spread.required)
     }
 }

@@ -13,14 +13,17 @@ pub use gang::{
     DisruptionBudget, GangSpec, MOST_LINKED_GANGS, MOST_SUBGROUPS, MatchPolicy, MemberSettings,
     Membership, PreemptionToleration, PriorityClass, Subgroup,
 };
-pub use inter_pod::{AffinityTerm, InterPod, Spread};
+pub use inter_pod::{AffinityTerm, CARD_TOPOLOGY, InterPod, Replica, Spread};
 pub use network::{
     Network, NetworkLevel, NetworkRef, NodeMatch, Segments, Switch, TopologyConstraint,
 };
-pub use node::{CountedCards, Node, NodeSelector, NodeTerm, Taint, TaintEffect, Toleration};
+pub use node::{
+    CountedCards, ImageId, Node, NodeSelector, NodeTerm, Taint, TaintEffect, Toleration,
+};
 pub(crate) use pod::CORDON_TAINT;
 pub use pod::{
-    Blocker, Bound, Placement, Pod, PodScopes, PodState, Protection, SchedulingAttributes, Shape,
+    Blocker, Bound, BoundStatus, Placement, Pod, PodScopes, PodState, Protection,
+    SchedulingAttributes, Shape,
 };
 pub use resource_claim::{
     Alternative, ClaimAllocation, ClaimBlocker, ClaimDemand, ClaimSpec, DeviceClass,

@@ -2,7 +2,7 @@
 
 use super::{Labels, Name, Resources, Selector, Test};
 use crate::cpu::CpuRules;
-use crate::device::{Inventory, KindId};
+use crate::device::{Card, Inventory, KindId};
 
 /// What scheduling needs to know of a node.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -23,7 +23,16 @@ pub struct Node {
     pub counted_cards: Vec<CountedCards>,
     /// The CPU binding and NUMA alignment that it imposes on every pod.
     pub cpu_rules: CpuRules,
+    /// The large images that it has pulled, each with its MiB, in order of id.
+    pub images: Vec<(ImageId, u32)>,
 }
+
+/// A hash of an image's full name.
+pub type ImageId = u64;
+
+/// The taints of a node whose kubelet does not report, or reports that it cannot run pods.
+const TAINTS_OF_A_LOST_NODE: [&str; 2] =
+    ["node.kubernetes.io/unreachable", "node.kubernetes.io/not-ready"];
 
 /// What is known of the cards of one kind on a node that does not list them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,6 +46,14 @@ pub struct CountedCards {
 }
 
 impl Node {
+    pub(crate) fn is_lost(&self) -> bool {
+        self.taints.iter().any(|taint| TAINTS_OF_A_LOST_NODE.contains(&&*taint.key))
+    }
+
+    pub(crate) fn cards(&self) -> impl Iterator<Item = &Card> {
+        self.inventories.iter().flat_map(|inventory| &inventory.cards)
+    }
+
     pub(crate) fn has_card(&self, kind: KindId, id: &str) -> bool {
         self.inventory(kind).is_some_and(|(_, own)| own.cards.iter().any(|card| *card.id == *id))
     }

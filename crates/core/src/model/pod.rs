@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    ClaimBlocker, ClaimDemand, Exclusive, GangSpec, InterPod, Membership, Moment, Mount, Name,
-    Node, NodePolicy, NodeSelector, NodeTerm, ObjectKey, PlacedClaim, PodClaims, Resources,
+    ClaimBlocker, ClaimDemand, Exclusive, GangSpec, ImageId, InterPod, Membership, Moment, Mount,
+    Name, Node, NodePolicy, NodeSelector, NodeTerm, ObjectKey, PlacedClaim, PodClaims, Resources,
     Selector, Taint, TaintEffect, Toleration, VolumeBinding, WallTime,
 };
 use crate::cpu::{CpuDemand, CpuGrant};
@@ -82,6 +82,12 @@ impl Shape {
             && node.allocatable.get(resource) == 0
     }
 
+    /// Whether other pods could be on the same cards.
+    pub(crate) fn may_share_cards(&self) -> bool {
+        self.devices.iter().any(|demand| !demand.whole)
+            || self.claims.iter().any(|claim| !claim.spec.is_for_extended_resources)
+    }
+
     pub(crate) fn has_init_devices(&self) -> bool {
         self.devices.iter().flat_map(|demand| &demand.asks).any(|ask| ask.role == Role::Init)
     }
@@ -146,6 +152,8 @@ pub struct SchedulingAttributes {
     pub grace_period: Duration,
     /// What the scopes of a resource quota select it by.
     pub scopes: PodScopes,
+    /// The images of its containers.
+    pub images: Vec<ImageId>,
 }
 
 /// What the scopes of a resource quota can ask about a pod, beside whether it has a deadline.
@@ -237,6 +245,21 @@ pub struct Bound {
     pub started_at: Option<WallTime>,
     /// What its replacement would ask for. `None` unless we would place that, and may move this pod.
     pub replacement: Option<Box<Shape>>,
+    /// What matters only if its card or its node fails, or it is deleted.
+    pub status: BoundStatus,
+}
+
+/// The part of a bound pod's status that no placement depends on.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct BoundStatus {
+    /// Set once it has been deleted: the end of its grace period.
+    pub grace_ends_at: Option<Moment>,
+    /// Its `Ready` condition is false.
+    pub is_unready: bool,
+    /// It has the `DisruptionTarget` condition: somebody wants it away from its place.
+    pub is_disrupted: bool,
+    /// A condition on it says that one of its cards is out of service.
+    pub has_card_fault: bool,
 }
 
 /// The decision for one pod.

@@ -36,7 +36,10 @@ pub(super) fn spare_unneeded_victims(draft: &mut Draft<'_>, policy: &Policy<'_>)
     // Costliest first, as each victim that is spared makes the others more necessary.
     units.sort_by_key(|unit| {
         let safeguard = unit.iter().map(|(_, victim)| victim.safeguard).max();
-        let work = unit.iter().map(|(_, own)| policy.work_of(&draft.trial, &own.holder));
+        let work = unit.iter().map(|(_, own)| {
+            let ends_service = draft.trial.services.running_beside(&own.holder) == Some(0);
+            policy.loss_with(&draft.trial, &own.holder, ends_service)
+        });
         let work = work.fold(0, Amount::saturating_add);
         Reverse((safeguard, policy.weight(&unit[0].1.holder), work, unit.len()))
     });

@@ -222,7 +222,10 @@ fn remove_victims(
             if is_moved && (broken.is_some() || !may_move()) {
                 return Err(Violation::Victim);
             }
-            needs_reclaim.push(!priority_is_enough && !is_moved);
+            let is_released = victim.reason == VictimReason::BrokenGang
+                && broken.is_none()
+                && request.members.iter().any(|own| policy.may_release(own.class(), holder));
+            needs_reclaim.push(!priority_is_enough && !is_moved && !is_released);
         } else {
             needs_reclaim.push(victim.reason == VictimReason::Reclaim);
         }

@@ -42,7 +42,9 @@ fn minimum_runtime(
 ) -> Duration {
     let (accounts, theirs) = (&ledger.accounts, &holder.class.attributes);
     let of_quota = match reason {
-        VictimReason::GoesAnyway | VictimReason::Awaited => return Duration::ZERO,
+        VictimReason::GoesAnyway | VictimReason::Awaited | VictimReason::BrokenGang => {
+            return Duration::ZERO;
+        }
         VictimReason::LowerPriority | VictimReason::Moved => against_preemption(accounts, holder),
         _ => against_reclaim(accounts, holder, class),
     };

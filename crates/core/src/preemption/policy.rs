@@ -27,6 +27,14 @@ const SLOW_SHUTDOWN: Duration = Duration::from_secs(600);
 const RESTART_TIME: Duration = Duration::from_secs(600);
 /// How long a pod that has only just started is taken to run.
 const USUAL_WAIT: Duration = Duration::from_secs(3600);
+/// The most work that a service's pod can lose, as it keeps none.
+const LONGEST_WARM_UP: Duration = Duration::from_secs(24 * 3600);
+/// What the end of a service counts for, beside the work of its last pod.
+const OUTAGE: Duration = Duration::from_secs(30 * 24 * 3600);
+/// The preemptor waits for its victims, so each second of a longer grace period than the usual counts
+/// for a hundred seconds of work.
+const USUAL_GRACE_PERIOD: Duration = Duration::from_secs(30);
+const WORK_PER_WAIT: u32 = 100;
 /// So many CPUs that lose their work count as much as one card that does.
 const CPUS_PER_CARD: Amount = 32;
 
@@ -71,6 +79,8 @@ pub(crate) enum VictimReason {
     GangIsReclaimed,
     /// Its quota is beyond its share of the cluster, and the preemptor's is below its own.
     BeyondShare,
+    /// Its gang has long been below its minimum.
+    BrokenGang,
     /// Its replacement gets another place.
     Moved,
     /// It is not evicted. The preemptor waits for it to end.
@@ -180,6 +190,9 @@ impl Policy<'_> {
                 self.records.movable.includes(holder) && self.may_move(class, holder),
             );
         }
+        if self.may_release(class, holder) {
+            return Some(VictimReason::BrokenGang);
+        }
         if self.was_waiting_at_nomination(holder) && !self.reclaims_sooner(ledger, class, holder) {
             return None;
         }
@@ -212,6 +225,22 @@ impl Policy<'_> {
             && self.settings.order != Order::Fair
             && self.is_unprotected_from(class, holder)
             && !self.records.has_displaced(holder.owner.pod(), class)
+    }
+
+    /// Whether a pod of `class` may evict `holder` because that one's gang does no work.
+    pub fn may_release(&self, class: &EquivalenceClass, holder: &Holder) -> bool {
+        self.is_in_broken_gang(holder)
+            && class.shape.has_devices()
+            && !class.attributes.never_preempts
+            && !self.is_unevictable(holder)
+    }
+
+    fn is_in_broken_gang(&self, holder: &Holder) -> bool {
+        let theirs = &holder.class.attributes;
+        theirs.gang.as_ref().is_some_and(|gang| self.records.broken_gangs.contains(gang))
+            && holder.state() == HolderState::Active
+            && theirs.protection == Protection::None
+            && !theirs.is_system
     }
 
     /// Whether `holder` may be moved for a pod of `class`, provided that it has a place to go.
@@ -255,6 +284,11 @@ impl Policy<'_> {
     /// The work that is lost if the holder is evicted, in seconds of a thousandth of a card. If it is waited
     /// for instead, a guess at the seconds that this takes: jobs that have run long tend to run on.
     pub fn work_of(&self, ledger: &Ledger, holder: &Holder) -> Amount {
+        self.loss_with(ledger, holder, ledger.services.running_beside(holder) == Some(1))
+    }
+
+    /// [`Self::work_of`] for a caller that knows whether the holder's service ends with it.
+    pub fn loss_with(&self, ledger: &Ledger, holder: &Holder, ends_service: bool) -> Amount {
         let ran_for = holder.started_at.map_or(Duration::ZERO, |at| between(at, self.wall_time()));
         if holder.state() != HolderState::Active {
             return 0;
@@ -266,7 +300,13 @@ impl Policy<'_> {
         let claimed =
             holder.claims.iter().map(|own| own.allocation.results.len() as Amount).sum::<Amount>();
         let size = cards + WHOLE_CARD * claimed + holder.class.shape.requests.cpu / CPUS_PER_CARD;
-        size.max(1).saturating_mul((ran_for + RESTART_TIME).as_secs().into())
+        let lost = match holder.class.inter_pod.replica {
+            Some(_) if ends_service => OUTAGE,
+            Some(_) => ran_for.min(LONGEST_WARM_UP),
+            None => ran_for,
+        };
+        let wait = holder.class.attributes.grace_period.saturating_sub(USUAL_GRACE_PERIOD);
+        size.max(1).saturating_mul((lost + RESTART_TIME + wait * WORK_PER_WAIT).as_secs().into())
     }
 
     /// Whether a pod of `class`, which has no place yet, may reclaim what `holder` has borrowed.
@@ -320,8 +360,8 @@ impl Policy<'_> {
         class: &EquivalenceClass,
         chosen: &[&Holder],
     ) -> bool {
-        // A pod that is moved keeps what it is guaranteed.
-        if self.purpose == Purpose::Consolidate {
+        // A pod that is moved keeps what it is guaranteed, and a broken gang makes no use of it.
+        if self.purpose == Purpose::Consolidate || self.may_release(class, holder) {
             return false;
         }
         ledger.accounts.guarantee_protects(holder, class, chosen)
@@ -347,6 +387,7 @@ impl Policy<'_> {
         let unknown_end = || i64::MAX - i64::from(!holder.class.attributes.restarts_always);
         (holder.state() == HolderState::Active).then(|| match self.purpose {
             Purpose::Consolidate => 0,
+            Purpose::Preempt if self.is_in_broken_gang(holder) => i64::MIN,
             Purpose::Preempt => holder.class.attributes.priority.into(),
             Purpose::AwaitEnd => holder.ends_by.map_or_else(unknown_end, end),
         })

@@ -33,6 +33,8 @@ pub(crate) struct VictimRecords {
     /// Pods whose eviction was refused a moment ago.
     backing_off: HashSet<PodId>,
     pub movable: Movable,
+    /// The gangs that have been below their minimum for so long that any pod may have their cards.
+    pub broken_gangs: HashSet<ObjectKey>,
     /// The replacements of pods that were moved, and when each appeared.
     moved: HashMap<PodId, Moment>,
     /// When capacity was first reserved to wait for each pod's end: for a gang if true, and else for a

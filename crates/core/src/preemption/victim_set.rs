@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::policy::{Policy, Victim, VictimReason};
 use super::{Safeguards, protected_until};
-use crate::holder::{EquivalenceClass, Holder, HolderId};
+use crate::holder::{EquivalenceClass, Holder, HolderId, HolderState};
 use crate::ledger::Ledger;
 use crate::model::Amount;
 use crate::reason::Safeguard;
@@ -44,7 +44,9 @@ impl Cost {
         victims.iter().fold(Self::NOTHING, |cost, Victim { holder, safeguard, .. }| {
             let gang = holder.class.attributes.gang.as_ref();
             let is_essential = gang.is_none_or(|gang| ledger.active_members(gang).is_empty());
-            cost.plus((policy, ledger), holder, *safeguard, is_essential)
+            let work =
+                policy.loss_with(ledger, holder, ledger.services.running_beside(holder) == Some(0));
+            cost.plus(policy, (holder, work), *safeguard, is_essential)
         })
     }
 
@@ -62,8 +64,8 @@ impl Cost {
 
     fn plus(
         self,
-        (policy, ledger): (&Policy<'_>, &Ledger),
-        holder: &Holder,
+        policy: &Policy<'_>,
+        (holder, work): (&Holder, Amount),
         safeguard: Option<Safeguard>,
         is_essential: bool,
     ) -> Self {
@@ -72,7 +74,7 @@ impl Cost {
             safeguard: self.safeguard.max(safeguard),
             heaviest: self.heaviest.max(weight),
             moves: self.moves + u32::from(policy.purpose == Purpose::Consolidate),
-            work: self.work.saturating_add(policy.work_of(ledger, holder)),
+            work: self.work.saturating_add(work),
             pods: self.pods + 1,
             essential: self.essential + u32::from(is_essential),
             oldest: self.oldest.max(Reverse(holder.arrival)),
@@ -194,7 +196,19 @@ impl<'a> VictimSet<'a> {
         let safeguard = self.safeguards.evict(holder);
         self.ids.push(id);
         self.holders.push(holder);
-        self.cost = self.cost.plus((self.policy, self.ledger), holder, safeguard, is_essential);
+        let service =
+            |own: &'a Holder| own.class.inter_pod.replica.as_ref().map(|replica| &replica.service);
+        let leaving = self
+            .holders
+            .iter()
+            .filter(|own| own.state() == HolderState::Active && service(own) == service(holder));
+        let ends_service = self
+            .ledger
+            .services
+            .running_beside(holder)
+            .is_some_and(|running| running == leaving.count());
+        let work = self.policy.loss_with(self.ledger, holder, ends_service);
+        self.cost = self.cost.plus(self.policy, (holder, work), safeguard, is_essential);
     }
 
     fn overrules_safeguards(&self, holder: &Holder) -> bool {

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::mistakes::Supply;
 use super::share_claim::Shares;
-use super::tree::{ROOT, ResourceAccount, Tree};
+use super::tree::{ROOT, ResourceAccount, Tree, importance};
 use super::{ElasticQuota, NamespaceCap, QuotaResource};
 use crate::device::{CardSize, Catalog, Grant, KindId};
 use crate::dra::UsedDevice;
@@ -208,6 +208,13 @@ impl Accounts {
         if holder.state() == HolderState::Active {
             self.count_slices(&holder.class, usage, times);
             self.count_cards(holder, usage, times);
+            for (entry, amount) in
+                self.tree.accounts[usage.account].by_resource.iter_mut().zip(&usage.amounts)
+            {
+                if entry.min > Some(0) {
+                    add_to(&mut entry.by_importance, importance(holder), amount * times);
+                }
+            }
         }
     }
 
@@ -220,11 +227,7 @@ impl Accounts {
                 let entry = &mut self.tree.accounts[*id].by_resource[resource];
                 for charge in holder.charged.charges.iter().filter(|_| entry.min > Some(0)) {
                     let card = (holder.node, charge.inventory, charge.card);
-                    let pods = entry.pods_by_card.entry(card).or_default();
-                    *pods += times;
-                    if *pods == 0 {
-                        entry.pods_by_card.remove(&card);
-                    }
+                    add_to(&mut entry.pods_by_card, card, times);
                 }
             }
         }
@@ -309,6 +312,15 @@ impl Accounts {
                 }
             }
         }
+    }
+}
+
+/// Leaves no entry for a sum of zero.
+fn add_to<K: Ord + Copy>(sums: &mut BTreeMap<K, Amount>, key: K, change: Amount) {
+    let sum = sums.entry(key).or_default();
+    *sum += change;
+    if *sum == 0 {
+        sums.remove(&key);
     }
 }
 

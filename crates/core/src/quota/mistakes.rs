@@ -71,5 +71,13 @@ pub(super) fn first_mistake(
             )
         })
     };
-    typo.or_else(|| access().map(QuotaProblem::OpenToNobody)).or_else(beyond_cluster)
+    let above_cap = || {
+        let (resource, _) = stated
+            .clone()
+            .find(|(_, (entry, _))| entry.max.is_some_and(|max| entry.active > max))?;
+        Some(QuotaProblem::AboveCap(tree.resources[resource].0.clone()))
+    };
+    typo.or_else(|| access().map(QuotaProblem::OpenToNobody))
+        .or_else(above_cap)
+        .or_else(beyond_cluster)
 }

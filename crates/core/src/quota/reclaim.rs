@@ -18,7 +18,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::Accounts;
-use super::tree::{CardAddress, ROOT};
+use super::tree::{CardAddress, ROOT, importance};
 use crate::device::{Demand, WHOLE_CARD};
 use crate::holder::{EquivalenceClass, Holder, HolderState};
 use crate::model::{Amount, DeviceClass};
@@ -29,6 +29,8 @@ use crate::quota_resource::QuotaResource;
 enum Counted {
     All,
     Labelled,
+    /// Those that run, and are no less important than the victim.
+    AsImportant,
 }
 
 /// Where the paths of a pod and a victim through the tree part.
@@ -76,6 +78,18 @@ impl Accounts {
         chosen: &[&Holder],
     ) -> bool {
         let Some(Branches { theirs, .. }) = self.branches(class, victim) else { return false };
+        // Priorities mean the same only within one team, so a parent's guarantee covers all alike.
+        let counted = |id: usize| {
+            let is_own = victim
+                .charged
+                .quota
+                .as_ref()
+                .is_some_and(|usage| usage.account == id && usage.shared.is_empty());
+            let is_ranked = is_own
+                && self.tree.accounts[id].children.is_empty()
+                && victim.state() == HolderState::Active;
+            if is_ranked { Counted::AsImportant } else { Counted::All }
+        };
         let is_scattered = |id: usize| {
             class.shape.devices.iter().any(|demand| demand.whole)
                 && victim.class.shape.devices.iter().any(|demand| !demand.whole)
@@ -85,7 +99,7 @@ impl Accounts {
         !class.attributes.is_system
             && theirs.iter().any(|id| {
                 self.tree.accounts[*id].is_unreclaimable
-                    || !(self.borrows(*id, victim, chosen, Counted::All) || is_scattered(*id))
+                    || !(self.borrows(*id, victim, chosen, counted(*id)) || is_scattered(*id))
             })
     }
 
@@ -280,6 +294,9 @@ impl Accounts {
             (Counted::Labelled, own) => {
                 own == HolderState::Active && holder.class.attributes.protection.is_label()
             }
+            (Counted::AsImportant, own) => {
+                own == HolderState::Active && importance(holder) >= importance(victim)
+            }
             (Counted::All, own) => own == HolderState::Active || own == state,
         };
         let gone = move |resource: usize| -> Amount {
@@ -303,6 +320,10 @@ impl Accounts {
                     (Counted::All, HolderState::Active) => entry.active,
                     (Counted::All, HolderState::Reserved) => entry.used_after_evictions(),
                     (Counted::All, HolderState::Terminating) => entry.active + entry.terminating,
+                    (Counted::AsImportant, _) if entry.min > Some(0) => {
+                        entry.by_importance.range(importance(victim)..).map(|(_, held)| held).sum()
+                    }
+                    (Counted::AsImportant, _) => entry.active,
                     (Counted::Labelled, HolderState::Active) => entry.labelled,
                     (Counted::Labelled, _) => entry.labelled + held,
                 };

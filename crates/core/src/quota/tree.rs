@@ -8,7 +8,7 @@ use super::membership::Membership;
 use super::{
     ElasticQuota, MinimumRuntime, NamespaceCap, QuotaAmount, QuotaProblem, QuotaResource, Scope,
 };
-use crate::holder::{EquivalenceClass, NodeId};
+use crate::holder::{EquivalenceClass, Holder, NodeId};
 use crate::model::{Amount, Name, ObjectKey};
 
 /// The account above all elastic quotas, and that of pods with neither a quota nor a device.
@@ -57,6 +57,14 @@ pub(super) struct Account {
 /// A node, and the positions of an inventory in it and of a card in that.
 pub(super) type CardAddress = (NodeId, usize, usize);
 
+/// Whether a pod has a protective label, and its priority. A guarantee covers the greatest first. Labelled
+/// pods come before any priority, or a team could have its guarantee once for each of the two.
+pub(super) type Importance = (bool, i32);
+
+pub(super) fn importance(holder: &Holder) -> Importance {
+    (holder.class.attributes.protection.is_label(), holder.class.attributes.priority)
+}
+
 /// One resource of one account. Sums cover the account's whole subtree.
 #[derive(Clone, Debug, Default)]
 pub(super) struct ResourceAccount {
@@ -74,8 +82,10 @@ pub(super) struct ResourceAccount {
     pub protected: Amount,
     /// What the running pods hold that have a protective label of either kind.
     pub labelled: Amount,
+    /// What its running pods hold at each level of importance, if it is a leaf with a guarantee.
+    pub by_importance: BTreeMap<Importance, Amount>,
     /// For a guarantee of cards: how many running pods each card has.
-    pub pods_by_card: HashMap<CardAddress, Amount>,
+    pub pods_by_card: BTreeMap<CardAddress, Amount>,
     pub waiting: Amount,
     /// The idle guarantees of the quotas below this account that do not lend.
     pub unlent: Amount,

@@ -26,7 +26,7 @@ use crate::reservations::{NewReservation, Purpose};
 /// eviction is planned on the result and not in the middle of it.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 /// How long a victim is waited for until the watch shows its real grace period.
-const ASSUMED_TIME_TO_END: Duration = Duration::from_secs(600);
+pub(super) const ASSUMED_TIME_TO_END: Duration = Duration::from_secs(600);
 /// Two pods can each have a claim against the other. After this many withdrawals, binds go out.
 const MOST_WITHDRAWALS: u8 = 3;
 
@@ -230,6 +230,7 @@ impl Applier {
         }
         let grace_period = victim.holder.class.attributes.grace_period.min(LONGEST_RECLAIM_GRACE);
         let cause = match victim.reason {
+            VictimReason::BrokenGang if victim.safeguard.is_none() => EvictionCause::BrokenGang,
             VictimReason::Moved => EvictionCause::Consolidation,
             VictimReason::LowerPriority if victim.safeguard.is_none() => EvictionCause::Priority,
             _ if has_borrowed => EvictionCause::Reclaim,

@@ -9,7 +9,7 @@ use super::post_filter::{Pacing, PostFilter, Verdict, advance_dry_run, may_have_
 use super::report::Reporter;
 use super::timers::Timer;
 use super::waiting::{Preemption, WaitState, Waiting};
-use super::{order, quota_reservations, replacements, requests, reserved_capacity, reserving};
+use super::{order, quota_reservations, requests, reserved_capacity, reserving};
 use crate::holder::{HolderState, NodeId, PodId};
 use crate::model::NodePolicy;
 use crate::observer::{Note, Phase, Work};
@@ -56,7 +56,6 @@ impl Cycle<'_> {
                 Timer::EvictionBackoff(_) | Timer::ClaimRelease(_) => {}
             }
         }
-        replacements::expire(self.context.state, self.context.now);
         quota_reservations::expire(self.context.state, self.context.now);
         self.context.state.queue.activate_due(self.context.now);
         order::update(self.context.state, &self.context.settings);

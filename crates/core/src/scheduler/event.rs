@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::cpu::Layout;
+use crate::device::CardFault;
 use crate::model::{
     DisruptionBudget, DraChange, GangSpec, Labels, Name, Network, Node, ObjectKey, Placement, Pod,
     PriorityClass, StorageChange, Switch,
@@ -82,6 +83,13 @@ pub enum Action {
     },
     /// Evict a pod. The answer is the pod seen gone, or [`Event::EvictionRefused`].
     Evict(Eviction),
+    /// Tell a running pod that one of its cards is out of service.
+    ReportCard {
+        /// The uid of the pod.
+        uid: Name,
+        /// `None` when all its cards are in service again.
+        fault: Option<CardFault>,
+    },
     /// Record on a waiting pod the node on which pods were preempted for it.
     Nominate {
         /// The uid of the preemptor.
@@ -124,11 +132,22 @@ pub enum EvictionCause {
     Share,
     /// It is moved: another place is reserved for its replacement.
     Consolidation,
+    /// Its gang has long been below its minimum.
+    BrokenGang,
+    /// One of its cards needs a reset or is being drained. The pod is its own beneficiary.
+    Card,
 }
 
 impl EvictionCause {
     /// Every cause.
-    pub const ALL: [Self; 4] = [Self::Priority, Self::Reclaim, Self::Share, Self::Consolidation];
+    pub const ALL: [Self; 6] = [
+        Self::Priority,
+        Self::Reclaim,
+        Self::Share,
+        Self::Consolidation,
+        Self::BrokenGang,
+        Self::Card,
+    ];
 
     /// Its name in metrics.
     pub fn name(self) -> &'static str {
@@ -137,6 +156,8 @@ impl EvictionCause {
             Self::Reclaim => "reclaim",
             Self::Share => "share",
             Self::Consolidation => "consolidation",
+            Self::BrokenGang => "broken_gang",
+            Self::Card => "card",
         }
     }
 }

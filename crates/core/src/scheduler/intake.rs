@@ -14,8 +14,8 @@ use crate::holder::{EquivalenceClass, Holder, HolderState, PodId};
 use crate::intern::Interned;
 use crate::ledger::put;
 use crate::model::{
-    Bound, GangSpec, Membership, Moment, Name, Pod, PodClaims, PodState, SchedulingAttributes,
-    Supply,
+    Bound, GangSpec, Membership, Moment, Name, Node, Pod, PodClaims, PodState,
+    SchedulingAttributes, Supply,
 };
 use crate::packing::Packing;
 use crate::preemption::VictimRecords;
@@ -43,8 +43,12 @@ pub(super) struct Intake<'a> {
 impl Intake<'_> {
     pub fn handle(&mut self, event: Event) {
         use ClusterEvent::{ConfigurationChanged, StorageChanged, VictimsChanged};
-        let is_about_a_node =
-            matches!(event, Event::Node(_) | Event::NodeGone(_) | Event::Layout(..));
+        let node = match &event {
+            Event::Node(Node { name, .. }) | Event::NodeGone(name) | Event::Layout(name, _) => {
+                Some(name.clone())
+            }
+            _ => None,
+        };
         let ledger = &mut self.state.ledger;
         let (changed, effect) = match event {
             Event::Pod(pod) => return self.pod_changed(*pod),
@@ -105,8 +109,10 @@ impl Intake<'_> {
         };
         if changed {
             self.state.queue.notify(effect);
-            if is_about_a_node {
+            if let Some(name) = node {
                 self.packing.note_change();
+                let State { ledger, failures, .. } = &mut *self.state;
+                ledger.find_node(&name).inspect(|id| failures.node_changed(ledger, *id, self.now));
             }
         }
     }
@@ -305,6 +311,10 @@ impl Intake<'_> {
         if pod.state == SchedulingState::Binding {
             pod.placed_as = Some(pod.class.shape.clone());
         }
+        pod.status = bound.status;
+        if pod.status.has_card_fault != pod.card_fault.is_some() {
+            state.failures.check_soon(node);
+        }
         let (holder_id, was_bound) = (pod.holder, pod.state == SchedulingState::Bound);
         let before = state.ledger.holder(holder_id);
         // Our own decision stands if the pod shows it. A record that was seen once stands whatever
@@ -325,6 +335,7 @@ impl Intake<'_> {
             claims,
             // The watch may not show our own eviction yet.
             stuck_at: bound.stuck_at.or(before.and_then(|held| held.stuck_at)),
+            is_abandoned: before.is_some_and(|held| held.is_abandoned),
             verified: known.is_some_and(|held| held.verified),
             initialised: bound.initialised,
             ends_by: bound.ends_by.or(known.and_then(|held| held.ends_by)),
@@ -339,6 +350,7 @@ impl Intake<'_> {
         }
         let holds_the_same = known.is_some_and(|held| holds_the_same(held, &holder));
         let starts = before.is_none() && holder.state() == HolderState::Active;
+        let is_deleted = was_bound && before.is_some_and(|held| held.state() < holder.state());
         // The holder goes in first, so that the node's id stays in use while the old state is undone.
         let replaced = state.ledger.replace(holder_id, Some(holder));
         self.set_state(id, class.clone(), SchedulingState::Bound);
@@ -352,11 +364,17 @@ impl Intake<'_> {
             state.queue.notify(ClusterEvent::AssignedPodAdded);
             replaced.inspect(|replaced| state.note_freed(replaced));
         }
+        if is_deleted {
+            replacements::keep_for_service(state, id, self.now);
+        }
     }
 
     fn pod_gone(&mut self, uid: &str) {
         let Some(id) = self.state.pods.find(uid) else { return };
         self.note_run_time(id);
+        if self.state.holder_of(id).is_some_and(|held| held.state() == HolderState::Active) {
+            replacements::keep_for_service(self.state, id, self.now);
+        }
         match self.keep_until_released(id) {
             true => self.state.pods[id].state = SchedulingState::Gone,
             false => self.forget(id),

@@ -12,14 +12,17 @@
 //! read the same state and leave no trace in it.
 
 mod apply;
+mod broken_gangs;
 mod claim_intake;
 mod claims;
 mod competitors;
 mod context;
 mod cycle;
+mod deletion_costs;
 mod event;
 mod explain;
 mod extender;
+mod failures;
 mod intake;
 mod member_settings;
 mod nominations;
@@ -34,6 +37,7 @@ mod reserved_capacity;
 mod reserved_for_others;
 mod reserving;
 mod restore;
+mod rollouts;
 mod snapshot;
 mod state;
 mod subgroups;
@@ -47,6 +51,7 @@ pub use event::{Action, Backlog, Event, Eviction, EvictionCause};
 use self::apply::Applier;
 use self::context::Context;
 use self::cycle::Cycle;
+use self::deletion_costs::DeletionCosts;
 use self::explain::Explainer;
 use self::intake::Intake;
 use self::pods::SchedulingState;
@@ -86,6 +91,7 @@ pub struct Scheduler {
     applier: Applier,
     reporter: Reporter,
     snapshots: Snapshots,
+    deletion_costs: DeletionCosts,
 }
 
 impl Scheduler {
@@ -105,6 +111,7 @@ impl Scheduler {
     /// events of a new moment.
     pub fn advance_to(&mut self, now: Moment) {
         self.now = now.max(self.now);
+        replacements::expire(&mut self.state, self.now);
         let now = self.state.wall_time(self.now);
         self.state.usage.advance(&self.state.ledger, now, self.settings.usage_half_life);
     }
@@ -142,8 +149,11 @@ impl Scheduler {
                 self.intake().release_ended(*pod);
             }
         }
-        self.cycle().run(due, budget);
-        let mut actions = self.applier.take_actions();
+        let mut cycle = self.cycle();
+        let mut actions = failures::check(&mut cycle.context);
+        broken_gangs::update(&mut cycle.context);
+        cycle.run(due, budget);
+        actions.append(&mut self.applier.take_actions());
         // A reason costs a look at every node, so reasons get what placing leaves over.
         let reasons = if self.state.queue.has_work() { 1 } else { budget.div_ceil(16) };
         self.reporter.report(&mut self.state, &mut self.search, (self.now, reasons), &mut actions);
@@ -162,6 +172,8 @@ impl Scheduler {
             self.timers.next_due(),
             self.state.queue.next_due(),
             self.state.placeholders.next_expiry(),
+            self.state.failures.next_check(),
+            self.state.broken_gangs.next_timeout(),
             self.state.quota_reservations.next_expiry(),
             refresh,
         ]
@@ -178,6 +190,7 @@ impl Scheduler {
     /// Reserves again the capacity that waiting pods' statuses say is set aside for them. This binds
     /// and evicts nothing, so a reader of the cluster may call it too.
     pub fn restore_reservations(&mut self) {
+        failures::discount_abandoned_pods(&mut self.state, self.now);
         let Cycle { mut context, applier, .. } = self.cycle();
         restore::restore_reservations(&mut context, applier);
     }
@@ -247,6 +260,12 @@ impl Scheduler {
     pub fn snapshot(&mut self) -> Snapshot {
         let quotas = self.quota_reports();
         self.snapshots.take(&self.state, quotas, self.now)
+    }
+
+    /// The uids of the Deployments' pods whose `pod-deletion-cost` may have changed since the last call, each
+    /// with its cost. The second value is false if there are more.
+    pub fn deletion_costs(&mut self) -> (Vec<(Name, i32)>, bool) {
+        self.deletion_costs.update(&self.state)
     }
 
     /// How many unbound pods are in each state.

@@ -18,11 +18,12 @@ use std::time::Duration;
 use foldhash::HashMap;
 use slotmap::SlotMap;
 
+use crate::device::CardFault;
 use crate::holder::{Charged, EquivalenceClass, Holder, HolderId, NodeId, Owner, PodId};
 use crate::intern::{Interned, Interner};
 use crate::model::{
-    Blocker, HeldClaim, InterPod, Moment, Mount, Name, ObjectKey, PodClaims, SchedulingAttributes,
-    Shape, WallTime,
+    Blocker, BoundStatus, HeldClaim, InterPod, Moment, Mount, Name, ObjectKey, PodClaims,
+    SchedulingAttributes, Shape, WallTime,
 };
 use crate::queue::{EntryId, Position};
 use crate::reason::Reason;
@@ -72,6 +73,9 @@ pub(super) struct TrackedPod {
     pub consolidations: u8,
     /// Its team's quota is reserved for it, or has been.
     pub has_reserved_quota: bool,
+    pub status: BoundStatus,
+    /// What it was last told of its cards.
+    pub card_fault: Option<CardFault>,
     /// This scheduler has evicted it.
     pub was_evicted: bool,
     /// The reason that it was last told.
@@ -194,6 +198,8 @@ impl Pods {
             stuck_victims: 0,
             consolidations: 0,
             has_reserved_quota: false,
+            status: BoundStatus::default(),
+            card_fault: None,
             was_evicted: false,
             told: None,
         });
@@ -242,6 +248,7 @@ impl Pods {
             started_at: None,
             replacement: None,
             stuck_at: None,
+            is_abandoned: false,
             charged: Charged::default(),
         }
     }

@@ -317,6 +317,7 @@ pub(super) fn may_have_victims(context: &Context<'_>, pod: PodId) -> bool {
     let (ledger, pod) = (&context.state.ledger, &context.state.pods[pod]);
     // The victims of an earlier nomination may still be terminating.
     pod.recorded.as_ref().is_some_and(|(purpose, _)| *purpose == Purpose::Preempt)
+        || !context.records.broken_gangs.is_empty()
         || ledger.lowest_priority().is_some_and(|lowest| lowest < pod.class.attributes.priority)
         || (context.settings.reclaim && ledger.accounts.is_within_any_guarantee(&pod.class))
         || (context.settings.reclaim

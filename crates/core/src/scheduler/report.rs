@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::state::State;
-use super::{Action, quota_reservations, requests, reserved_for_others};
+use super::waiting::WaitState;
+use super::{Action, quota_reservations, requests, reserved_for_others, rollouts};
 use crate::holder::{Owner, PodId};
 use crate::ledger::Ledger;
 use crate::model::Moment;
 use crate::plan::{self, Request, Shortfall};
 use crate::queue::{EntryId, Tier};
-use crate::reason::{Cause, GangWait, Reason};
+use crate::reason::{Cause, GangWait, Outlook, Reason};
 use crate::reservations::Purpose;
 use crate::search::Search;
 
@@ -124,7 +125,15 @@ pub(super) fn reason_of_entry(
         return Some(cause.into());
     }
     match requests::for_entry(state, entry, now) {
-        Ok(request) => diagnose(&mut state.ledger, search, &request),
+        Ok(request) => {
+            let mut reason = diagnose(&mut state.ledger, search, &request)?;
+            let is_nominated =
+                matches!(state.queue[entry].waiting.state, WaitState::AwaitingVictims);
+            if !is_nominated && rollouts::is_stuck(state, search, &request) {
+                reason.outlook = Some(Outlook::RolloutStuck);
+            }
+            Some(reason)
+        }
         Err(cause) => Some(cause.into()),
     }
 }

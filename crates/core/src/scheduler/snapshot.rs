@@ -134,6 +134,7 @@ pub(super) fn assigned_pod(state: &State, holder: &Holder) -> AssignedPod {
             .collect(),
         initialised: holder.initialised,
         unaccounted: !holder.charged.unaccounted.is_empty(),
+        card_fault: holder.card_fault(&state.ledger.node(holder.node).object),
         charges: holder.charged.charges.clone(),
     }
 }

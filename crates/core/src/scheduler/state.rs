@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::broken_gangs::BrokenGangs;
 use super::claims::ClaimUsers;
+use super::failures::Failures;
 use super::order::Cohorts;
 use super::pods::{Classes, Pods, SchedulingState};
 use super::quota_reservations::{self, QuotaReservations};
@@ -36,6 +38,8 @@ pub(super) struct State {
     pub reservations: Reservations,
     pub quota_reservations: QuotaReservations,
     pub placeholders: Placeholders,
+    pub failures: Failures,
+    pub broken_gangs: BrokenGangs,
     pub starts: Starts,
     pub usage: Meter,
     /// The wall time of moment zero.
@@ -88,6 +92,7 @@ impl State {
         let class = self.pods[id].class.clone();
         let key = class.attributes.gang.clone().map_or(EntryKey::Class(class.id()), EntryKey::Gang);
         self.ledger.accounts.count_waiting(&class, 1);
+        self.placeholders.note_waiting(&self.pods, id, true);
         let entry = self.queue.add(key, self.pods.position(id));
         self.pods[id].state = SchedulingState::Queued(entry);
         if self.queue[entry].waiting.reason.is_some() {
@@ -104,6 +109,7 @@ impl State {
         let class = self.pods[id].class.clone();
         self.pods[id].state = SchedulingState::Changing;
         self.ledger.accounts.count_waiting(&class, -1);
+        self.placeholders.note_waiting(&self.pods, id, false);
         if self.pods[id].has_reserved_quota || class.attributes.gang.is_some() {
             quota_reservations::release(self, id);
         }
@@ -191,6 +197,10 @@ impl State {
     /// Has a gang, and any gang that waits for it, tried again.
     pub fn activate_gang(&mut self, key: &ObjectKey) {
         self.queue.notify(ClusterEvent::GangChanged);
+        match self.is_broken(key) {
+            true => self.broken_gangs.suspect(key),
+            false => self.broken_gangs.forget(key),
+        }
         if let Some(entry) = self.entry_of_gang(key) {
             self.update_urgency(entry);
             self.queue.activate(entry, Tier::Normal);

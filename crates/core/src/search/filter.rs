@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use super::card_rules::{CardRules, Strength};
 use super::claims::{Affordable, ClaimNeeds};
 use super::inter_pod::InterPodCounts;
 use super::volumes::VolumeNeeds;
@@ -76,6 +77,7 @@ pub(crate) struct Filter<'a> {
     pub(super) volumes: VolumeNeeds<'a>,
     pub(super) claims: ClaimNeeds<'a>,
     pub(super) inter_pod: InterPodCounts,
+    pub(super) card_rules: Option<CardRules<'a>>,
 }
 
 impl Filter<'_> {
@@ -110,13 +112,13 @@ impl Filter<'_> {
         &self,
         node: &NodeState,
         cards: &fit::Fit,
-        choice: Choice<'_>,
+        (choice, closed): (Choice<'_>, &[Name]),
     ) -> Result<Vec<Arc<ClaimAllocation>>, Rejection> {
         let affordable = |devices: &[UsedDevice<'_>]| {
             self.allowance.check_placement(self.shape, &node.object, (&charges_for(cards), devices))
         };
         let is_open = |claim, alternative: &Alternative, device: &Device| {
-            choice.allows_device(claim, alternative, device)
+            choice.allows_device(claim, alternative, device) && !closed.contains(&device.name)
         };
         let affordable = self.allowance.depends_on_cards().then_some(&affordable as Affordable<'_>);
         self.claims.check(node, Some(&is_open), affordable)
@@ -144,6 +146,17 @@ impl Filter<'_> {
 
     /// Chooses the cards, the CPUs, the claims' devices and the volumes on one node.
     pub(super) fn allocate(&self, id: NodeId, choice: Choice<'_>) -> Result<Allocation, Rejection> {
+        let Some(rules) = &self.card_rules else { return self.allocate_open(id, (choice, &[])) };
+        self.allocate_open(id, (choice, &rules.closed(id, Strength::Required)))
+            .or_else(|_| self.allocate_open(id, (choice, &[])).and(Err(rules.rejection())))
+    }
+
+    /// Beside the choice are the names of cards and devices that are closed to the pod.
+    fn allocate_open(
+        &self,
+        id: NodeId,
+        choice: (Choice<'_>, &[Name]),
+    ) -> Result<Allocation, Rejection> {
         self.allocate_among(id, choice, None).or_else(|rejection| {
             // The allocator does not go back on a card. On a node with cards of several sizes, the first
             // may have used up the quota that the cheaper ones would have left.
@@ -168,7 +181,7 @@ impl Filter<'_> {
     fn allocate_among(
         &self,
         id: NodeId,
-        choice: Choice<'_>,
+        (choice, closed): (Choice<'_>, &[Name]),
         sizes: Option<RangeInclusive<u32>>,
     ) -> Result<Allocation, Rejection> {
         let node = self.ledger.node(id);
@@ -179,10 +192,13 @@ impl Filter<'_> {
         };
         let veto = self.allowance.depends_on_cards().then_some(&mut affordable as fit::Veto<'_>);
         let is_open = |card: &Card| {
-            choice.allows_card(card) && sizes.as_ref().is_none_or(|own| own.contains(&card.memory))
+            choice.allows_card(card)
+                && !closed.contains(&card.id)
+                && sizes.as_ref().is_none_or(|own| own.contains(&card.memory))
         };
-        let is_limited =
-            sizes.is_some() || matches!(choice, Choice::Except(_) | Choice::Exactly(_));
+        let is_limited = sizes.is_some()
+            || !closed.is_empty()
+            || matches!(choice, Choice::Except(_) | Choice::Exactly(_));
         let open = is_limited.then_some(&is_open as &dyn Fn(&Card) -> bool);
         let requested = self.claims.requested_on(node);
         let fit = numa::fit(&self.ledger.catalog, self.shape, node, &requested, open, veto);
@@ -198,7 +214,7 @@ impl Filter<'_> {
         if fit.cards.len() < self.shape.devices.len() {
             self.check_quota(node, &fit.cards)?;
         }
-        let claims = self.allocate_claims(node, &fit.cards, choice)?;
+        let claims = self.allocate_claims(node, &fit.cards, (choice, closed))?;
         let volumes = self.volumes.check(id, &|volume| choice.allows_volume(volume))?;
         let grants = fit::grants(&fit.cards, &node.object);
         Ok(Allocation { node: id, grants, cpus: fit.cpus, volumes, claims })

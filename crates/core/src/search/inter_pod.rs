@@ -4,7 +4,7 @@ use super::domains::{DomainCache, DomainCounts};
 use super::ranking::Ranking;
 use crate::holder::NodeId;
 use crate::ledger::{Ledger, PodCount, SimilarPods};
-use crate::model::{AffinityTerm, InterPod, Name, Spread};
+use crate::model::{AffinityTerm, CARD_TOPOLOGY, InterPod, Name, Spread};
 use crate::reason::Rejection;
 
 /// Where the pods that matter to one pod are, counted once for a whole search.
@@ -165,6 +165,9 @@ impl<'a> Counter<'a> {
         group: &SimilarPods,
         weigh: impl Fn(PodCount) -> i32,
     ) {
+        if &*term.topology_key == CARD_TOPOLOGY {
+            return;
+        }
         let known =
             all_counts.iter().position(|by_domain| by_domain.domains.label == term.topology_key);
         let at = known.unwrap_or_else(|| {

@@ -4,8 +4,10 @@
 //! 2. Each node's fit and score are stored per shape, and worked out again only when it changes.
 //! 3. What depends on other nodes (pod affinity, volumes, shared claims, quota) is checked afresh, best node first.
 
+mod card_rules;
 mod claims;
 mod domains;
+mod feasible;
 mod filter;
 pub(crate) mod fit;
 mod inter_pod;
@@ -13,6 +15,7 @@ pub(crate) mod numa;
 mod preference;
 mod ranking;
 pub(crate) mod score;
+mod separation;
 mod tournament;
 mod volumes;
 
@@ -24,8 +27,10 @@ pub(crate) use domains::Domains;
 pub(crate) use filter::{Choice, Filter};
 pub(crate) use ranking::Rankings;
 
+use self::card_rules::CardRules;
 use self::claims::ClaimNeeds;
 use self::domains::DomainCache;
+use self::feasible::FeasibleNodes;
 use self::inter_pod::InterPodCounts;
 use self::ranking::Ranking;
 use self::score::Key;
@@ -105,7 +110,7 @@ impl Search {
             return Err(if ranking.allowed.is_clear() { NoFit::Excluded } else { NoFit::Full });
         }
         let mut no_fit = NoFit::Constrained;
-        let mut accept = |node: NodeId| {
+        let accept = |node: NodeId| {
             filter.inter_pod.check(node).ok()?;
             let allocation = filter.allocate(node, Choice::Any).inspect_err(|rejection| {
                 if let Rejection::Quota(over) = rejection
@@ -117,12 +122,9 @@ impl Search {
             allocation.ok()
         };
         let has_preferences = preference::has_any(filter.shape, &filter.inter_pod);
-        let allocation = if query.within.is_none() && !has_preferences {
-            ranking.tournament.best(accept)
-        } else {
-            ranked(&filter, ranking, query.within).find_map(&mut accept)
-        };
-        allocation.ok_or(no_fit)
+        let nodes = FeasibleNodes { filter: &filter, ranking, query, has_preferences };
+        let packed = nodes.first(accept).ok_or(no_fit)?;
+        Ok(separation::keep_apart(&nodes, packed))
     }
 
     /// The nodes that have the capacity and meet the pod's rules about other pods, best first.
@@ -145,7 +147,16 @@ impl Search {
         let ranking = (!class.inter_pod.spread.is_empty())
             .then(|| self.rankings.current(ledger, &self.packing, &class.shape));
         let inter_pod = InterPodCounts::new(ledger, &class.inter_pod, ranking, &mut self.domains);
-        Ok(Filter { ledger, shape: &class.shape, allowance, volumes, claims, inter_pod })
+        let card_rules = CardRules::of(ledger, class);
+        Ok(Filter {
+            ledger,
+            shape: &class.shape,
+            allowance,
+            volumes,
+            claims,
+            inter_pod,
+            card_rules,
+        })
     }
 
     /// What stands in the pod's way, summed over all nodes. `None` if it fits somewhere.
@@ -220,8 +231,20 @@ impl Search {
         self.probe.enter(Phase::InterPod);
         let inter_pod =
             InterPodCounts::new(ledger, &class.inter_pod, Some(ranking), &mut self.domains);
+        let card_rules = CardRules::of(ledger, class);
         self.probe.enter(Phase::Choice);
-        Ok((Filter { ledger, shape: &class.shape, allowance, volumes, claims, inter_pod }, ranking))
+        Ok((
+            Filter {
+                ledger,
+                shape: &class.shape,
+                allowance,
+                volumes,
+                claims,
+                inter_pod,
+                card_rules,
+            },
+            ranking,
+        ))
     }
 }
 

@@ -40,6 +40,11 @@ impl Key {
         Self(cleanliness << (SCORE_BITS + NODE_BITS) | (score as u64) << NODE_BITS | order)
     }
 
+    /// Whether the two differ only in their nodes.
+    pub fn ties_with(self, other: Self) -> bool {
+        self.0 >> NODE_BITS == other.0 >> NODE_BITS
+    }
+
     pub fn soft_taints(self) -> u64 {
         1 + MOST_SOFT_TAINTS - (self.0 >> (SCORE_BITS + NODE_BITS))
     }

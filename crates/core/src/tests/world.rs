@@ -121,6 +121,7 @@ impl World {
         let counted = Amount::from(if only_counted { 4 } else { 0 });
         let effect = self.pick([TaintEffect::NoSchedule, TaintEffect::PreferNoSchedule]);
         let node = Node {
+            images: Vec::new(),
             counted_cards: Vec::new(),
             labels: Labels::from_iter([
                 ("host", name.clone()),
@@ -271,7 +272,10 @@ impl World {
                 match &action {
                     Action::Bind { uid, placement } => self.bind(uid, placement),
                     Action::Evict(eviction) => self.leaving.push(eviction.uid.clone()),
-                    Action::Wait { .. } | Action::Nominate { .. } | Action::Reserve { .. } => {}
+                    Action::Wait { .. }
+                    | Action::Nominate { .. }
+                    | Action::Reserve { .. }
+                    | Action::ReportCard { .. } => {}
                 }
                 history.push(action);
             }

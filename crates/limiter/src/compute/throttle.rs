@@ -34,6 +34,9 @@ const SLACK: Nanos = 100 * MICROSECOND;
 /// refunded some time.
 const DEBT_POLL_INTERVAL: Nanos = 5 * MILLISECOND;
 
+/// The longest that a tenant waits for a more urgent one before it takes a turn. Any tenant can claim to
+/// be urgent, so nobody is stopped for good.
+const LONGEST_YIELD: Nanos = 200 * MILLISECOND;
 /// A thread that wakes too late for its turn books another, at most this many times in a row.
 const MOST_MISSED: u32 = 3;
 
@@ -75,6 +78,9 @@ struct Turn {
 pub struct Throttle {
     policy: Policy,
     percent: Option<u32>,
+    priority: u64,
+    /// Since when it has been waiting for a more urgent tenant.
+    yields_since: Option<Nanos>,
     budget: Budget,
     turn_path: String,
     tenant: u64,
@@ -106,6 +112,8 @@ impl Throttle {
         Self {
             policy: settings.policy,
             percent,
+            priority: settings.priority,
+            yields_since: None,
             budget: Budget::new(state, place),
             turn_path: format!("{}/{}", settings.turn_folder, turn_file(uuid)),
             tenant: state.tenant(),
@@ -137,7 +145,7 @@ impl Throttle {
         if self.turn.opens > now + SLACK {
             return LaunchDecision::Wait(self.turn.opens - now);
         }
-        self.turn.unused_bookings = 0;
+        (self.turn.unused_bookings, self.yields_since) = (0, None);
         if self.pacing != Pacing::Free {
             self.turn.work_ends = self.turn.work_ends.max(now) + cost;
         }
@@ -203,7 +211,15 @@ impl Throttle {
         let has_share = self.percent.is_some() && self.policy != Policy::Disable;
         let contention = self.turns().map(|turns| turns.mark_active(has_share, now));
         let contended = contention.as_ref().is_some_and(|it| it.contended);
-        self.pacing = self.pacing_for(contention);
+        let priority = self.priority;
+        let is_outranked = self.turns().is_some_and(|turns| turns.is_outranked(priority, now));
+        // A share is a promise, so only a tenant without one gives way.
+        let gives_way = is_outranked && self.percent.is_none() && self.policy != Policy::Disable;
+        if gives_way && now < *self.yields_since.get_or_insert(now) + LONGEST_YIELD {
+            return Some(DEBT_POLL_INTERVAL);
+        }
+        self.yields_since = self.yields_since.filter(|_| gives_way);
+        self.pacing = if gives_way { Pacing::InTurns } else { self.pacing_for(contention) };
         self.contended = contended && self.pacing != Pacing::Free;
         self.settle(now);
         if self.pacing == Pacing::Free {

@@ -20,6 +20,11 @@ const BOOKING: usize = 0;
 /// The offset of four words: the tenant that was seen last, when that was, when two tenants were
 /// last seen together, and when one with a limit was last seen.
 const PRESENCE: usize = 16;
+/// The offset of two words: the most urgent priority that has launched lately, and when it did.
+/// Limiters that know nothing of priorities leave them alone.
+const URGENCY: usize = 48;
+/// How long after its last launch a tenant still goes before less urgent ones.
+const URGENT_FOR: Nanos = 100 * MILLISECOND;
 
 pub struct Turns {
     file: File,
@@ -58,6 +63,18 @@ impl Turns {
         }
         self.write(PRESENCE, [self.tenant, now, contended_at, share_at]);
         Contention { contended: recent(contended_at), any_share: recent(share_at) }
+    }
+
+    /// Records that a tenant of this priority wants to launch, and returns whether a more urgent one does
+    /// too. A lower number is more urgent.
+    pub fn is_outranked(&self, priority: u64, now: Nanos) -> bool {
+        let [most_urgent, seen_at] = self.read(URGENCY);
+        let is_outranked =
+            most_urgent < priority && seen_at != 0 && now.abs_diff(seen_at) < URGENT_FOR;
+        if !is_outranked {
+            self.write(URGENCY, [priority, now]);
+        }
+        is_outranked
     }
 
     /// Books the next free time slice. The rest of this process's own last turn is reused from the

@@ -213,3 +213,25 @@ fn a_debt_from_before_the_machine_restarted_is_forgotten() {
     fs::write(container.file("state"), state).unwrap();
     assert_eq!(container.tenant("linked").ask("launch 10"), Ok(vec![]));
 }
+
+#[test]
+fn a_tenant_without_a_share_gives_way_to_an_urgent_one_and_a_tenant_with_one_does_not() {
+    side_by_side([(0, 1.0..=15.0), (30, 24.0..=36.0)], |(percent, expected)| {
+        let machine = Machine::new(&[Card::H200]);
+        let [serving, batch] =
+            [0, percent].map(|percent| machine.container("default", &[(0, 8192, percent)]));
+        let mut urgent = Tenant::start(serving.command("runtime").env("CUDA_TASK_PRIORITY", "0"));
+        urgent.must("use 0");
+        urgent.send("work ms=5000 us=2000 per-step=5");
+        let mut other = done(working(&batch, "runtime", "ms=9000 us=2000 per-step=5"));
+        done(urgent);
+        assert_within(
+            expected,
+            share(&mut other, 1, 4),
+            &format!("{percent}% beside an urgent tenant"),
+        );
+        if percent == 0 {
+            assert_within(70.0..=100.0, share(&mut other, 6, 9), "once that has ended");
+        }
+    });
+}

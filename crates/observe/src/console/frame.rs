@@ -16,6 +16,7 @@ pub(super) enum Tab {
     Waiting,
     Gangs,
     Quotas,
+    Services,
     Usage,
     Search,
     Shadow,
@@ -29,6 +30,7 @@ impl Tab {
             Self::Waiting => ("Waiting", "/waiting", "waiting"),
             Self::Gangs => ("Gangs", "/gangs", "gangs"),
             Self::Quotas => ("Quotas", "/quotas", "quotas"),
+            Self::Services => ("Services", "/services", "services"),
             Self::Usage => ("Usage", "/usage", "usage"),
             Self::Search => ("Search", "/search", "search"),
             Self::Shadow => ("Shadow", "/shadow", "shadow"),
@@ -132,8 +134,8 @@ fn header(context: PageContext<'_>, role: Role, current: Option<Tab>, search: &M
                         span.count.warn[tab == Tab::Waiting && count > 0] { (figure(count)) }
                     }
                 }
-                @if context.links.is_served() {
-                    a href=(target(Tab::Usage)) aria-current=[(current == Some(Tab::Usage)).then_some("page")] { (Tab::Usage.names().0) }
+                @for tab in [Tab::Services, Tab::Usage].into_iter().filter(|_| context.links.is_served()) {
+                    a href=(target(tab)) aria-current=[(current == Some(tab)).then_some("page")] { (tab.names().0) }
                 }
             }
             (search)

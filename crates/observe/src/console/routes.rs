@@ -35,6 +35,7 @@ pub fn router(channel: SnapshotChannel, allowed_hosts: Vec<String>) -> Router {
         .route("/waiting", get(waiting))
         .route("/gangs", get(gangs))
         .route("/quotas", get(quotas))
+        .route("/services", get(services))
         .route("/usage", get(usage))
         .route("/usage.csv", get(usage_csv))
         .route("/search", get(search))
@@ -44,6 +45,7 @@ pub fn router(channel: SnapshotChannel, allowed_hosts: Vec<String>) -> Router {
         .route("/api/claims", get(claim_rows))
         .route("/api/quotas", get(quota_rows))
         .route("/api/gangs", get(gang_rows))
+        .route("/api/services", get(service_rows))
         .route("/api/usage", get(usage_rows))
         .route("/api/explain", get(explanation))
         .route("/console.css", asset("text/css; charset=utf-8", STYLE))
@@ -185,6 +187,12 @@ async fn quotas(State(console): Shared, Query(asked): Query<Parameters>) -> Answ
         .await
 }
 
+async fn services(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
+    console
+        .page(Tab::Services.titled(), move |context| Some(pages::services(context, asked.page)))
+        .await
+}
+
 async fn usage(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
     let report = console.usage(asked.days()).await?;
     console
@@ -228,6 +236,10 @@ async fn claim_rows(State(console): Shared) -> Answer {
 
 async fn quota_rows(State(console): Shared) -> Answer {
     console.rows("quotas", |summary| report::quotas(&summary.snapshot)).await
+}
+
+async fn service_rows(State(console): Shared) -> Answer {
+    console.rows("services", |summary| report::services(&summary.snapshot)).await
 }
 
 async fn gang_rows(State(console): Shared) -> Answer {

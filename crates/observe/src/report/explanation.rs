@@ -42,6 +42,8 @@ pub struct PodExplanation {
     pub node: Option<Name>,
     /// The slices of cards that are allocated to it.
     pub slices: Vec<SliceRow>,
+    /// What is the matter with one of those cards, if it is out of service.
+    pub card_fault: Option<String>,
     /// Its ResourceClaims with their devices, once it is on a node.
     pub claims: Vec<ClaimRow>,
     /// Its exclusive CPUs, as a list such as `0-3,8-11`.
@@ -187,7 +189,9 @@ pub fn explain(
             let fitting: Vec<&str> = fitting.flat_map(|g| &g.nodes).map(|name| &**name).collect();
             let is_terminating = assigned.state == AssignmentState::Terminating;
             own.state = if is_terminating { PodState::Leaving } else { PodState::Placed };
-            own.message = review.map(|review| wording::placement(&node, &review, &fitting));
+            own.card_fault = assigned.card_fault.as_ref().map(wording::card_fault);
+            let placement = review.map(|review| wording::placement(&node, &review, &fitting));
+            own.message = own.card_fault.as_ref().map(|fault| format!("its {fault}")).or(placement);
             own.slices = assigned.held().map(|grant| SliceRow::new(&pod, grant)).collect();
             let claim = |held| ClaimRow {
                 pods: vec![pod.key.name.clone()],

@@ -6,6 +6,7 @@ mod explanation;
 mod gangs;
 mod nodes;
 mod quotas;
+mod services;
 mod usage;
 
 use serde::Serialize;
@@ -19,6 +20,7 @@ pub use explanation::{
 pub use gangs::{GangRow, GangState, LevelRow, gangs};
 pub use nodes::{DeviceRow, NodeRow, SliceRow, card_status, devices, nodes, sorted_nodes};
 pub use quotas::{QuotaKind, QuotaResourceRow, QuotaRow, quotas};
+pub use services::{ServiceRow, SingleFailure, services};
 pub use usage::{IdlePodRow, Period, UsageReport, UsageRow, usage};
 
 /// The cards that device plugins list, and the devices that DRA drivers publish.

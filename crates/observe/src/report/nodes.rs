@@ -57,6 +57,8 @@ pub struct DeviceRow {
     pub numa: i32,
     /// `ready`, `unhealthy`, `cordoned` or `closed`.
     pub status: &'static str,
+    /// What its node says is wrong with it.
+    pub fault: Option<Name>,
     /// The card's memory, in MiB.
     #[serde(rename = "memoryMiB")]
     pub memory: Usage,
@@ -171,6 +173,10 @@ fn problems(view: &NodeView) -> Vec<String> {
         let noun = || format!("{status} card");
         problems.extend((cards > 0).then(|| stowage_api::wording::counted(cards, &noun())));
     }
+    for own in view.pods.iter().filter(|own| own.state == AssignmentState::Active) {
+        let fault = own.card_fault.as_ref().map(stowage_api::wording::card_fault);
+        problems.extend(fault.filter(|fault| !problems.contains(fault)));
+    }
     let closed = node.inventories.iter().filter_map(|inventory| inventory.closed.as_ref());
     problems.extend(closed.map(|why| format!("cards closed: {why}")));
     let unrecorded =
@@ -210,6 +216,7 @@ pub fn devices(snapshot: &Snapshot) -> Vec<DeviceRow> {
             model: card.model.clone(),
             numa: card.numa,
             status: card_status(own),
+            fault: card.outage.as_ref().and_then(|outage| outage.cause.clone()),
             memory: Usage::of(used.memory, card.memory),
             cores: Usage::of(used.cores, card.cores),
             slots: Usage::of(used.slots, card.slots),

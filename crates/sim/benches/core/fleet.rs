@@ -176,7 +176,10 @@ impl<'a> Fleet<'a> {
                 match action {
                     Action::Bind { uid, .. } => self.placed.push(uid),
                     Action::Evict(eviction) => self.evicted.push(eviction.uid),
-                    Action::Wait { .. } | Action::Nominate { .. } | Action::Reserve { .. } => {}
+                    Action::Wait { .. }
+                    | Action::Nominate { .. }
+                    | Action::Reserve { .. }
+                    | Action::ReportCard { .. } => {}
                 }
             }
             self.longest_step = self.longest_step.max(started.elapsed());

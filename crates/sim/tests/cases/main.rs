@@ -23,6 +23,7 @@ mod quota;
 mod quota_mistakes;
 mod reasons;
 mod replay;
+mod serving;
 mod subgroups;
 mod tenants;
 mod timeline;

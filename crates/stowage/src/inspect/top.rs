@@ -7,7 +7,8 @@ use stowage_api::Profile;
 use stowage_api::wording::{Figure, amount, listed, quota_amount};
 use stowage_core::Scheduler;
 use stowage_observe::report::{
-    self, ClaimRow, DeviceRow, GangRow, NodeRow, Period, PublishedRow, QuotaRow, Usage, titled,
+    self, ClaimRow, DeviceRow, GangRow, NodeRow, Period, PublishedRow, QuotaRow, ServiceRow, Usage,
+    titled,
 };
 
 use super::{InspectArgs, usage};
@@ -48,6 +49,8 @@ enum What {
     Quotas,
     #[value(alias = "gang")]
     Gangs,
+    #[value(alias = "service")]
+    Services,
     Usage,
 }
 
@@ -112,6 +115,11 @@ fn show(
             count("quotas", rows.len());
             super::print(format, &titled("quotas", &rows), |out| quotas(out, &rows, profiles))
         }
+        What::Services => {
+            let rows = report::services(&snapshot);
+            count("services with devices", rows.len());
+            super::print(format, &titled("services", &rows), |out| services(out, &rows))
+        }
         What::Usage => usage::print(&core.usage(), period, chosen),
         What::Gangs => {
             for gang in snapshot.gangs.iter_mut().filter(|gang| gang.reason.is_none()) {
@@ -169,7 +177,9 @@ fn devices(out: &mut impl Write, rows: &[DeviceRow]) -> io::Result<()> {
             card.node.to_string(),
             card.id.to_string(),
             card.model.to_string(),
-            card.status.to_owned(),
+            card.fault
+                .as_ref()
+                .map_or(card.status.to_owned(), |fault| format!("{}: {fault}", card.status)),
             of(card.memory),
             of(card.cores),
             of(card.slots),
@@ -240,5 +250,41 @@ fn gangs(out: &mut impl Write, rows: &[GangRow]) -> io::Result<()> {
         ]
     });
     let headings = ["GANG", "STATE", "MINIMUM", "RUNNING", "WAITING", "SUCCEEDED", "WHY"];
+    table::print(out, headings, rows)
+}
+
+fn services(out: &mut impl Write, rows: &[ServiceRow]) -> io::Result<()> {
+    let rows = rows.iter().map(|own| {
+        let counts = [
+            own.replicas,
+            own.waiting,
+            own.on_failed_cards,
+            own.cards.len(),
+            own.nodes.len(),
+            own.zones.len(),
+        ];
+        let [replicas, waiting, failed, cards, nodes, zones] =
+            counts.map(|count| count.to_string());
+        [
+            format!("{}/{}", own.namespace, own.name),
+            replicas,
+            waiting,
+            failed,
+            cards,
+            nodes,
+            zones,
+            own.risk(),
+        ]
+    });
+    let headings = [
+        "SERVICE",
+        "REPLICAS",
+        "WAITING",
+        "ON FAILED CARDS",
+        "CARDS",
+        "NODES",
+        "ZONES",
+        "ENDED BY THE LOSS OF",
+    ];
     table::print(out, headings, rows)
 }

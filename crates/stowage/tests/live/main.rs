@@ -30,6 +30,7 @@ mod quota;
 mod records;
 mod reporting;
 mod schema;
+mod serving;
 mod trial;
 mod volumes;
 mod waits;

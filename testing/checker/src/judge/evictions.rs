@@ -13,8 +13,10 @@ use crate::trace::Event;
 /// A pod that has been shutting down for this many seconds is no longer waited for: its grace
 /// period, and five minutes.
 pub(super) const STUCK_AFTER: u64 = 330;
+const BROKEN_GANG_TIMEOUT: u64 = 300;
 /// The causes that the scheduler gives for an eviction, where they say which rules must hold.
 pub(super) const MOVED: &str = "consolidation";
+pub(super) const BROKEN_GANG: &str = "broken_gang";
 pub(super) const FOR_SHARE: &str = "share";
 
 /// The preemptions whose preemptor has not been bound yet.
@@ -78,8 +80,9 @@ impl<'a> Preemptions<'a> {
             Plan { cluster, beneficiary, preemptors: preemptors(cluster, beneficiary), victims };
         let mut reclaimed = 0;
         for (&victim, &cause) in victims.iter().zip(causes) {
-            plan.check_evictable(victim)?;
+            plan.check_evictable(victim, cause)?;
             match cause {
+                BROKEN_GANG => plan.check_released(victim)?,
                 MOVED => plan.check_movable(victim)?,
                 _ => reclaimed += u64::from(plan.check_outranked(victim, cause == FOR_SHARE)?),
             }
@@ -160,14 +163,17 @@ impl<'a> Plan<'_, 'a> {
         pods.filter(|(at, pod)| pod.is_running() && !self.victims.contains(at)).map(|(_, pod)| pod)
     }
 
-    fn check_evictable(&self, victim: usize) -> Result<(), Violation> {
+    fn check_evictable(&self, victim: usize, cause: &str) -> Result<(), Violation> {
         let (cluster, Pod { phase, .. }) = (self.cluster, &self.cluster.pods[victim]);
         let require = |holds: bool, problem: &str| {
             self.require(Rule::VictimUnprotected, holds, victim, problem)
         };
         let was_running = matches!(phase, Phase::Running { since } if *since < cluster.now);
         require(was_running, "it was not running before this instant")?;
-        require(self.has_had_minimum_runtime(victim), "it is within its minimum runtime")?;
+        require(
+            cause == BROKEN_GANG || self.has_had_minimum_runtime(victim),
+            "it is within its minimum runtime",
+        )?;
         let Some(gang) = cluster.gang_of(victim) else { return Ok(()) };
         let left = self.survivors().filter(|pod| pod.is_in(gang)).count();
         require(gang.name != self.beneficiary, "it is a member of that gang")?;
@@ -185,6 +191,29 @@ impl<'a> Plan<'_, 'a> {
             .filter(|pod| cluster.gang_of(victim).is_some_and(|gang| pod.is_in(gang)));
         mates.chain([own]).any(
             |pod| matches!(pod.phase, Phase::Running { since } if since + runtime <= cluster.now),
+        )
+    }
+
+    fn check_released(&self, victim: usize) -> Result<(), Violation> {
+        let (cluster, safeguard) = (self.cluster, self.broken_safeguard(victim));
+        let is_broken = |gang: &Gang| {
+            let has_run_long = |pod: &Pod<'_>| {
+                pod.is_in(gang) && pod.workload.arrives_at + BROKEN_GANG_TIMEOUT <= cluster.now
+            };
+            cluster.running_members(gang) < cluster.minimum(gang)
+                && cluster.pods.iter().any(has_run_long)
+        };
+        self.require(
+            Rule::VictimUnprotected,
+            safeguard.is_none(),
+            victim,
+            safeguard.unwrap_or(""),
+        )?;
+        self.require(
+            Rule::VictimOutranked,
+            cluster.gang_of(victim).is_some_and(is_broken),
+            victim,
+            "its gang is not broken",
         )
     }
 

@@ -6,6 +6,7 @@
 
 mod cluster;
 mod evictions;
+mod failures;
 mod fit;
 mod gangs;
 mod guarantees;
@@ -19,7 +20,7 @@ use std::fmt;
 use std::ops::AddAssign;
 
 use self::cluster::{Cluster, Phase};
-use self::evictions::{FOR_SHARE, MOVED, Preemptions};
+use self::evictions::{BROKEN_GANG, FOR_SHARE, MOVED, Preemptions};
 use self::gangs::GangRuns;
 use self::moves::Moves;
 use crate::scenario::Scenario;
@@ -52,6 +53,8 @@ pub enum Rule {
     VictimOutranked,
     /// A pod that is moved has a controller and no protection, and its replacement is bound.
     MoveIsSafe,
+    /// A pod is evicted from a card that needs a reset if, and as soon as, its controller, budget and the timeout allow.
+    LeavesFailedCard,
     /// The preemptor would not fit with any one of its victims left running.
     EvictionNeeded,
     /// The preemptor is bound once its victims are gone, unless the cluster changed meanwhile.
@@ -108,6 +111,10 @@ pub struct Coverage {
     pub moves: u64,
     /// Those of them that had preempted others for their place, and had it for a second at most.
     pub short_lived: u64,
+    /// Those of them whose gang was below its minimum.
+    pub released: u64,
+    /// Pods that were evicted from a failed card, beside those above.
+    pub off_failed_cards: u64,
     /// Pods that had capacity reserved while others ran to their end.
     pub reservations: u64,
     /// Pods that were still waiting at the end.
@@ -122,6 +129,8 @@ impl AddAssign for Coverage {
         self.reclaims += other.reclaims;
         self.for_share += other.for_share;
         self.moves += other.moves;
+        self.released += other.released;
+        self.off_failed_cards += other.off_failed_cards;
         self.short_lived += other.short_lived;
         self.reservations += other.reservations;
         self.left_waiting += other.left_waiting;
@@ -137,6 +146,8 @@ impl fmt::Display for Coverage {
             reclaims,
             for_share,
             moves,
+            released,
+            off_failed_cards,
             short_lived,
             reservations,
             left_waiting,
@@ -144,8 +155,9 @@ impl fmt::Display for Coverage {
         write!(
             f,
             "{binds} binds ({gang_binds} in gangs), {evictions} evictions ({reclaims} by reclaim, \
-             {for_share} for a share, {moves} moves, \
-             {short_lived} of pods that had just preempted), {reservations} reservations, \
+             {for_share} for a share, {moves} moves, {released} of broken gangs, \
+             {short_lived} of pods that had just preempted), {off_failed_cards} from failed cards, \
+             {reservations} reservations, \
              {left_waiting} pods left waiting"
         )
     }
@@ -191,6 +203,12 @@ impl<'a> Judge<'a> {
         let mut bound = Vec::new();
         for events in step.events.chunk_by(is_one_plan) {
             match &events[0] {
+                &Event::Evicted(pod, _, failures::FAILED_CARD) => {
+                    failures::check_eviction(&self.cluster, pod)?;
+                    self.coverage.off_failed_cards += 1;
+                    self.note(&Event::ObjectChanged);
+                    self.cluster.pods[pod].phase = Phase::Terminating { since: step.at };
+                }
                 Event::Evicted(_, beneficiary, _) => {
                     // The binds of a plan are never split by the evictions of another.
                     self.gang_runs.check_binds(&self.cluster, &std::mem::take(&mut bound))?;
@@ -208,6 +226,7 @@ impl<'a> Judge<'a> {
         if is_last_of_instant {
             self.preemptions.check_preemptors_ran(&self.cluster)?;
             self.moves.check_replacements_ran(&self.cluster)?;
+            failures::check_nobody_stays(&self.cluster)?;
             waiting::check_nobody_fits(&self.cluster)?;
         }
         Ok(())
@@ -256,6 +275,7 @@ impl<'a> Judge<'a> {
         self.coverage.evictions += victims.len() as u64;
         for (victim, cause) in victims.into_iter().zip(causes) {
             self.coverage.for_share += u64::from(cause == FOR_SHARE);
+            self.coverage.released += u64::from(cause == BROKEN_GANG);
             if cause == MOVED {
                 self.coverage.moves += 1;
                 self.moves.add(victim, self.cluster.now);

@@ -84,11 +84,22 @@ pub(super) fn broken_by_node(cluster: &Cluster<'_>, pod: usize, node: usize) -> 
 
 pub(super) fn broken_by_amounts(cluster: &Cluster<'_>, pod: usize, place: &Place) -> Option<Rule> {
     let workload = cluster.pods[pod].workload;
-    if has_cpus(cluster, workload, place) && has_cards(cluster, workload, place) {
+    let mut sharers = cluster.holders().filter(|(_, other)| {
+        other.node == place.node && other.cards.iter().any(|card| place.cards.contains(card))
+    });
+    if sharers.any(|(other, _)| are_on_different_cards(workload, other.workload)) {
+        Some(Rule::PodRules)
+    } else if has_cpus(cluster, workload, place) && has_cards(cluster, workload, place) {
         (!quotas::is_within_caps(cluster, workload, place)).then_some(Rule::QuotaCap)
     } else {
         Some(Rule::Capacity)
     }
+}
+
+/// Whether a rule of either keeps the two from sharing a card.
+fn are_on_different_cards(one: &Workload, other: &Workload) -> bool {
+    (one.keeps_cards_apart || other.keeps_cards_apart)
+        && (&one.namespace, one.app) == (&other.namespace, other.app)
 }
 
 fn is_allowed(cluster: &Cluster<'_>, workload: &Workload, node: &Node) -> bool {

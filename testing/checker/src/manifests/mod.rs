@@ -130,6 +130,9 @@ fn node_object(node: &Node, arrives_at: u64, is_healthy: bool) -> Value {
             format!("card{position},{SLOTS_PER_CARD},{memory},100,{model},{numa},{is_healthy}:")
         });
         annotate(&mut object, "hami.io/node-nvidia-register", Some(cards.collect::<String>()));
+        let fault =
+            (!is_healthy && node.card_needs_reset).then_some(r#"{"card0": "it needs a reset"}"#);
+        annotate(&mut object, "stowage.dev/card-faults", fault);
     }
     object
 }
@@ -267,6 +270,14 @@ fn claim(volume: Volume) -> Value {
 
 fn pod_template(workload: &Workload) -> Value {
     let mut pod = json!({"spec": pod_spec(workload)});
+    if workload.keeps_cards_apart {
+        let selector = json!({"matchLabels": {"app": format!("app{}", workload.app)}});
+        let terms = &mut pod["spec"]["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        let others = terms.as_array().into_iter().flatten().cloned();
+        *terms = others
+            .chain([json!({"topologyKey": "stowage.dev/card", "labelSelector": selector})])
+            .collect();
+    }
     let is = |protection: Protection| workload.protection == Some(protection);
     for (key, value) in [
         ("app", Some(&*format!("app{}", workload.app))),

@@ -19,3 +19,26 @@ pub(super) fn fault(xid: u64) -> Option<Fault> {
     };
     Some(Fault { reason, needs_reset })
 }
+
+#[cfg(test)]
+mod tests {
+    use nvml_wrapper::error::NvmlError;
+    use stowage_api::protocol::agent::needs_reset;
+
+    use super::*;
+
+    #[test]
+    fn the_scheduler_can_tell_by_the_reason_that_a_card_needs_a_reset() {
+        assert!(
+            NEED_A_RESET
+                .into_iter()
+                .chain([48, 79])
+                .all(|xid| needs_reset(&fault(xid).unwrap().reason))
+        );
+        assert!(
+            needs_reset(&NvmlError::GpuLost.to_string())
+                && needs_reset(&NvmlError::ResetRequired.to_string())
+        );
+        assert!(!needs_reset(&fault(999).unwrap().reason));
+    }
+}

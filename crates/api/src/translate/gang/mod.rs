@@ -17,6 +17,7 @@ pub(super) use self::pod_group::from_group;
 use crate::objects::Meta;
 use crate::protocol::list;
 use crate::{keys, limits};
+pub(super) use member::{LWS_NAME, LWS_REPLICA};
 
 const GROUPS: &str = "gang.scheduling.koordinator.sh/groups";
 const MATCH_POLICY: &str = "gang.scheduling.koordinator.sh/match-policy";

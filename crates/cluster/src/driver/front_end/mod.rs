@@ -15,7 +15,7 @@ use super::handle::{Handle, Reporter};
 use super::locks::NodeLocks;
 use super::pods::PodCache;
 use super::progress::PodProgress;
-use super::status::PodStatusWriter;
+use super::status::{CardConditionWriter, PodStatusWriter};
 
 /// Decides which pods are bound, and where. Only the driver calls these methods.
 pub trait FrontEnd {
@@ -51,4 +51,5 @@ pub struct Backend<'a> {
     pub(super) locks: &'a mut NodeLocks,
     pub(super) evictor: &'a mut Evictor,
     pub(super) pod_status: &'a mut PodStatusWriter,
+    pub(super) card_conditions: &'a mut CardConditionWriter,
 }

@@ -60,7 +60,8 @@ impl FrontEnd for Scheduling {
 }
 
 fn carry_out(action: Action, backend: &mut Backend<'_>) {
-    let Backend { handle, pods, claims, binder, evictor, pod_status, .. } = backend;
+    let Backend { handle, pods, claims, binder, evictor, pod_status, card_conditions, .. } =
+        backend;
     match action {
         Action::Bind { uid, placement } => {
             pod_status.clear_reason(&uid);
@@ -76,6 +77,7 @@ fn carry_out(action: Action, backend: &mut Backend<'_>) {
         }
         Action::Nominate { uid, node } => pod_status.set_nominated_node(uid, node, pods, handle),
         Action::Reserve { uid, node } => pod_status.set_reserved_node(uid, node, pods, handle),
+        Action::ReportCard { uid, fault } => card_conditions.set(uid, fault.as_ref(), pods, handle),
         Action::Evict(eviction) => {
             evictor.start(&eviction, binder.contains(&eviction.uid), pods, handle);
         }

@@ -1,8 +1,9 @@
-//! Chooses cards by the links between them, for pods whose policy asks for that.
+//! Chooses cards by the links between them, for pods whose policy asks for that. Under the default
+//! policy the links decide among cards that are equally good otherwise.
 
 use std::cmp::Reverse;
 
-use crate::device::{Candidate, Demand, Inventory, Rule, RuleContext};
+use crate::device::{Candidate, CardKey, Demand, Inventory, Rule, RuleContext};
 
 /// The most sets that are compared. Beyond that, one set is grown a card at a time.
 const MOST_SETS: u64 = 2_000;
@@ -13,15 +14,22 @@ pub struct PairScore;
 
 impl Rule for PairScore {
     fn applies(&self, demand: &Demand, inventory: &Inventory) -> bool {
-        demand.policy.follow_links && !inventory.links.is_empty()
+        let is_default = demand.policy.keys.first() == Some(&CardKey::Tightest);
+        (demand.policy.follow_links || is_default) && !inventory.links.is_empty()
     }
 
     fn choose(&self, context: RuleContext<'_>, candidates: &mut Vec<Candidate>) {
-        let (count, wanted) = (candidates.len(), context.ask.count as usize);
+        let state =
+            |own: &Candidate| (context.inventory.cards[own.card].size(), context.used[own.card]);
+        let is_as_good = |own: &&Candidate| {
+            context.demand.policy.follow_links || state(own) == state(&candidates[0])
+        };
+        let (count, wanted) =
+            (candidates.iter().take_while(is_as_good).count(), context.ask.count as usize);
         if wanted == 0 || wanted >= count {
             return;
         }
-        let links = Links { scores: &context.inventory.links, candidates };
+        let links = Links { scores: &context.inventory.links, candidates: &candidates[..count] };
         let best = if wanted == 1 {
             (0..count).min_by_key(|one| links.between(*one, 0..count)).into_iter().collect()
         } else if is_few(count, wanted) {
@@ -31,7 +39,7 @@ impl Rule for PairScore {
         } else {
             links.grow(wanted)
         };
-        let rest = (0..count).filter(|place| !best.contains(place));
+        let rest = (0..candidates.len()).filter(|place| !best.contains(place));
         *candidates = best.iter().copied().chain(rest).map(|place| candidates[place]).collect();
     }
 

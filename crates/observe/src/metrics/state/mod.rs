@@ -2,6 +2,7 @@
 
 mod cards;
 mod claims;
+mod failed_cards;
 mod fleet;
 mod gangs;
 mod quotas;
@@ -27,6 +28,7 @@ pub fn gauges(
 ) -> impl Iterator<Item = String> + Send {
     let mut summary = GaugeWriter::default();
     fleet::write(&mut summary, &snapshot, &catalog);
+    failed_cards::write(&mut summary, &snapshot);
     claims::write(&mut summary, &snapshot);
     gangs::write_totals(&mut summary, &snapshot);
     if names_pods {

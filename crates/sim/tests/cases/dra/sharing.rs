@@ -167,7 +167,8 @@ fn a_guarantee_takes_back_a_claim_that_its_borrowers_share() {
             ("d-0 d-1".into(), 1),
             "{resource}"
         );
-        assert_eq!((run.used("a"), run.used("b")), (1000, 1000));
+        let card = if resource == "nvidia.com/gpu" { 1000 } else { 1 };
+        assert_eq!((run.used("a"), run.used("b")), (card, card));
     }
 }
 

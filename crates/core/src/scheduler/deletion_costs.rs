@@ -1,0 +1,94 @@
+//! Ranks a Deployment's pods, so that scaling it down empties whole nodes.
+//!
+//! The ReplicaSet controller deletes the cheapest pods first. Left alone it would take them from the
+//! nodes that have the most, and leave a few on every node.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
+
+use foldhash::fast::FixedState;
+
+use super::state::State;
+use crate::holder::HolderState;
+use crate::ledger::{NodeState, Revision};
+use crate::model::Name;
+
+/// Fullness counts in steps, so that few changes on a node change the costs of its pods.
+const FULLNESS_STEPS: usize = 4;
+/// Equally full nodes are ranked by a hash below this, which every service agrees on.
+const COST_PER_STEP: i32 = 100_000;
+/// One pod on each of a service's two best nodes costs this much more, so that it stays on two.
+const COST_OF_LAST_PODS: i32 = 1_000_000;
+/// About how many pods are ranked in one call.
+const MOST_PODS: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct DeletionCosts {
+    as_of: Revision,
+    /// Services that have a pod on a node that has changed.
+    outdated: BTreeSet<Name>,
+    /// The service that was ranked last. The next call goes on from there.
+    last: Name,
+}
+
+impl DeletionCosts {
+    /// The uids and costs of the pods whose costs may have changed, and whether that is all of them.
+    pub fn update(&mut self, state: &State) -> (Vec<(Name, i32)>, bool) {
+        let ledger = &state.ledger;
+        let changed =
+            ledger.journal.since(std::mem::replace(&mut self.as_of, ledger.journal.now()));
+        for (_, holder) in changed.flat_map(|node| ledger.holders_on(node)) {
+            let is_ranked =
+                holder.state() != HolderState::Reserved && holder.class.shape.has_devices();
+            let replica = holder
+                .class
+                .inter_pod
+                .replica
+                .iter()
+                .filter(|own| is_ranked && own.heeds_deletion_cost);
+            self.outdated.extend(replica.map(|own| own.service.clone()));
+        }
+        let mut costs = Vec::new();
+        while costs.len() < MOST_PODS
+            && let Some(next) =
+                self.outdated.range(self.last.clone()..).chain(&self.outdated).next().cloned()
+        {
+            self.outdated.remove(&next);
+            rank(state, &next, &mut costs);
+            self.last = next;
+        }
+        (costs, self.outdated.is_empty())
+    }
+}
+
+fn rank(state: &State, service: &str, costs: &mut Vec<(Name, i32)>) {
+    let ledger = &state.ledger;
+    let Some(service) = ledger.services.get(service).filter(|own| own.size() > 1) else { return };
+    let pods = Vec::from_iter(service.pods());
+    for revision in pods.chunk_by(|a, b| a.0 == b.0) {
+        let by_node = revision.chunk_by(|a, b| a.1 == b.1);
+        let mut nodes = Vec::from_iter(by_node.map(|pods| (cost_of(ledger.node(pods[0].1)), pods)));
+        nodes.sort_by_key(|(cost, _)| Reverse(*cost));
+        for (place, (cost, pods)) in nodes.into_iter().enumerate() {
+            let holders = pods.iter().filter_map(|(.., id)| ledger.holder(*id));
+            let oldest = holders.clone().map(|own| own.arrival).min().filter(|_| place < 2);
+            costs.extend(holders.map(|own| {
+                let extra = if Some(own.arrival) == oldest { COST_OF_LAST_PODS } else { 0 };
+                (state.pods[own.owner.pod()].uid.clone(), cost + extra)
+            }));
+        }
+    }
+}
+
+fn cost_of(node: &NodeState) -> i32 {
+    let cards = node.requested.cards.iter().flatten();
+    let in_use = (FULLNESS_STEPS * cards.clone().filter(|used| used.slots > 0).count())
+        .checked_div(cards.count());
+    // Where cards are only counted, or are a DRA driver's, the fullness runs from 0 to 30.
+    let steps = in_use.unwrap_or_else(|| {
+        (node.device_fullness().unwrap_or(0.0) / 30.0 * FULLNESS_STEPS as f64) as usize
+    });
+    let hash = FixedState::default().hash_one(&node.object.name) % COST_PER_STEP as u64;
+    steps.min(FULLNESS_STEPS) as i32 * COST_PER_STEP + hash as i32
+}

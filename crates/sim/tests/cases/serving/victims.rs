@@ -1,0 +1,53 @@
+//! Which pods are spared among those that could be evicted.
+
+use stowage_sim::State::{Evicted, Running};
+
+use super::nodes;
+use crate::cluster::{Manifest, node, quota, run, whole};
+
+fn urgent(cards: u32) -> Manifest {
+    whole("urgent", cards).priority(9).after("72h")
+}
+
+#[test]
+fn a_services_last_replica_is_spared_however_young_it_is() {
+    let pods = vec![whole("many", 1).times(3), whole("only", 1).after("71h").times(1), urgent(1)];
+    let run = run([nodes(1, 4), pods].concat());
+    assert_eq!((run.count("many", Evicted), run.count("only", Evicted)), (1, 0));
+}
+
+#[test]
+fn a_pod_that_stops_soon_goes_before_one_that_does_not() {
+    let stops = |name, seconds| whole(name, 1).with("spec/terminationGracePeriodSeconds", seconds);
+    let run =
+        run([nodes(1, 2), vec![stops("quick", 5), stops("slow", 3600).after("71h"), urgent(1)]]
+            .concat());
+    assert_eq!(run.names(Evicted), "quick");
+}
+
+/// Team `search` has a guarantee of two cards, and runs `chat` and `index` on two each.
+fn reclaim_on(model: &str, index: Manifest) -> (usize, usize) {
+    let on = |model: &str, pod: Manifest| pod.with("spec/nodeSelector/gpu", model).times(2);
+    let run = run([
+        node("h", &[80_000; 2]).label("gpu", "H100"),
+        node("l", &[24_000; 2]).label("gpu", "L4"),
+        quota("search", 2, 4),
+        quota("research", 2, 4),
+        on("H100", whole("chat", 1).namespace("search").priority(1000)),
+        on("L4", index.namespace("search").priority(10).after("1m")),
+        on(model, whole("sweep", 1).namespace("research").priority(10).after("2m")),
+    ]);
+    (run.count("chat", Running), run.count("index", Running))
+}
+
+#[test]
+fn a_guarantee_covers_its_teams_most_important_pods() {
+    assert_eq!(reclaim_on("H100", whole("index", 1)), (2, 2));
+    assert_eq!(reclaim_on("L4", whole("index", 1)), (2, 0));
+}
+
+#[test]
+fn but_not_once_for_priorities_and_again_for_labels() {
+    let labelled = whole("index", 1).label("scheduling.koordinator.sh/disable-preemptible", "true");
+    assert_eq!(reclaim_on("H100", labelled), (0, 2));
+}
