@@ -6,7 +6,7 @@ use crate::cargo::{self, cargo};
 use crate::programs;
 
 /// The benchmarks of `crates/sim`.
-const SIMULATED: [&str; 2] = ["core", "waits"];
+const SIMULATED: [&str; 3] = ["core", "waits", "serving"];
 /// Those of `testing/lab/benches/peers`.
 const LIVE: [&str; 9] =
     ["decisions", "small", "large", "agent", "lock", "claims", "latency", "start", "simulate"];

@@ -32,8 +32,8 @@ pub(super) fn id(meta: &Meta) -> Option<Name> {
 /// The pod's place in its service. The members of one gang are one replica.
 pub(super) fn replica(pod: &Pod, gang: Option<&ObjectKey>) -> Option<Replica> {
     let (meta, labels) = (&pod.metadata, &pod.metadata.labels);
-    let (kind, name) =
-        labels.get(LWS_NAME).map(|name| ("LeaderWorkerSet", name)).or_else(|| owner(meta))?;
+    let owner = owner(meta)?;
+    let (kind, name) = labels.get(LWS_NAME).map_or(owner, |name| ("LeaderWorkerSet", name));
     let scales_by_cost = matches!(kind, "Deployment" | "ReplicaSet");
     let is_service = scales_by_cost || matches!(kind, "StatefulSet" | "LeaderWorkerSet");
     (is_service && matches!(&*pod.spec.restart_policy, "" | "Always")).then(|| Replica {

@@ -95,13 +95,9 @@ impl DeletionCostWriter {
         self.next_write = now + TIME_BETWEEN_WRITES;
         let pod = self.pods.get(uid)?;
         let (object, cost) = (pods.object_ref(uid)?.at(pod.version?), pod.wanted?.to_string());
+        // The status takes annotations too, and the right to it does not let us change a pod's images.
         let patch = json!({"metadata": {"annotations": {COST: cost, OWN_COST: cost}}});
-        Some(Step::Send(Call::Patch {
-            kind: ObjectKind::Pod,
-            object,
-            through_status: false,
-            patch,
-        }))
+        Some(Step::Send(Call::Patch { kind: ObjectKind::Pod, object, through_status: true, patch }))
     }
 
     /// After a write or a conflict the watch brings the pod again, and it is compared afresh.

@@ -12,7 +12,7 @@ use super::reprieve::spare_unneeded_victims;
 use super::{Plan, Request, verify};
 use crate::holder::{Holder, NodeId};
 use crate::ledger::Ledger;
-use crate::preemption::{Cost, DryRun, Policy, take_all_victims};
+use crate::preemption::{Cost, DryRun, Policy, VictimReason, take_all_victims};
 use crate::quota::QuotaCheck;
 use crate::reservations::Purpose;
 use crate::search::Search;
@@ -156,7 +156,11 @@ fn causes_reclaim_loop(draft: &Draft<'_>, policy: &Policy<'_>) -> bool {
     let all: Vec<&Holder> = draft.victims.iter().map(|victim| &victim.holder).collect();
     let mut members: Vec<_> = draft.request.members.iter().collect();
     members.dedup_by_key(|member| member.group);
-    let mut displaced = draft.victims.iter().filter(|victim| victim.is_displaced());
+    // A broken gang comes back only once all of it fits.
+    let mut displaced = draft
+        .victims
+        .iter()
+        .filter(|own| own.is_displaced() && own.reason != VictimReason::BrokenGang);
     displaced.any(|victim| {
         members.iter().map(|member| member.class()).any(|class| {
             accounts.is_beyond_guarantee(class, &victim.holder)

@@ -29,11 +29,13 @@ const RESTART_TIME: Duration = Duration::from_secs(600);
 const USUAL_WAIT: Duration = Duration::from_secs(3600);
 /// The most work that a service's pod can lose, as it keeps none.
 const LONGEST_WARM_UP: Duration = Duration::from_secs(24 * 3600);
-/// What the end of a service counts for, beside the work of its last pod.
-const OUTAGE: Duration = Duration::from_secs(30 * 24 * 3600);
+/// What the end of a service counts for, beside the work of its last pod: a month on eight cards.
+const OUTAGE: Amount = 8 * WHOLE_CARD * 30 * 24 * 3600;
 /// The preemptor waits for its victims, so each second of a longer grace period than the usual counts
 /// for a hundred seconds of work.
 const USUAL_GRACE_PERIOD: Duration = Duration::from_secs(30);
+/// A tenant chooses its grace period, so no more than this counts.
+const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 const WORK_PER_WAIT: u32 = 100;
 /// So many CPUs that lose their work count as much as one card that does.
 const CPUS_PER_CARD: Amount = 32;
@@ -301,12 +303,19 @@ impl Policy<'_> {
             holder.claims.iter().map(|own| own.allocation.results.len() as Amount).sum::<Amount>();
         let size = cards + WHOLE_CARD * claimed + holder.class.shape.requests.cpu / CPUS_PER_CARD;
         let lost = match holder.class.inter_pod.replica {
-            Some(_) if ends_service => OUTAGE,
             Some(_) => ran_for.min(LONGEST_WARM_UP),
             None => ran_for,
         };
-        let wait = holder.class.attributes.grace_period.saturating_sub(USUAL_GRACE_PERIOD);
-        size.max(1).saturating_mul((lost + RESTART_TIME + wait * WORK_PER_WAIT).as_secs().into())
+        let wait = holder
+            .class
+            .attributes
+            .grace_period
+            .min(LONGEST_WAIT)
+            .saturating_sub(USUAL_GRACE_PERIOD);
+        let work = size
+            .max(1)
+            .saturating_mul((lost + RESTART_TIME + wait * WORK_PER_WAIT).as_secs().into());
+        work.saturating_add(if ends_service { OUTAGE } else { 0 })
     }
 
     /// Whether a pod of `class`, which has no place yet, may reclaim what `holder` has borrowed.

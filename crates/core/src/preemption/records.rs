@@ -30,6 +30,8 @@ fn workload(class: &EquivalenceClass) -> Workload {
 #[derive(Default)]
 pub(crate) struct VictimRecords {
     budgets: BTreeMap<ObjectKey, DisruptionBudget>,
+    /// What each budget's status allows, before our own evictions.
+    stated: BTreeMap<ObjectKey, u32>,
     /// Pods whose eviction was refused a moment ago.
     backing_off: HashSet<PodId>,
     pub movable: Movable,
@@ -51,6 +53,10 @@ pub(crate) struct VictimRecords {
 impl VictimRecords {
     /// Returns whether anything changed.
     pub fn set_budget(&mut self, key: ObjectKey, budget: Option<DisruptionBudget>) -> bool {
+        match &budget {
+            Some(budget) => self.stated.insert(key.clone(), budget.allowed),
+            None => self.stated.remove(&key),
+        };
         let before = match &budget {
             Some(budget) => self.budgets.insert(key, budget.clone()),
             None => self.budgets.remove(&key),
@@ -73,9 +79,11 @@ impl VictimRecords {
     pub fn adjust_budgets(&mut self, pod: &Holder, change: i32) {
         let namespace = &pod.key.namespace;
         let from = self.budgets.range_mut(ObjectKey::new(namespace.clone(), "")..);
-        for (_, budget) in from.take_while(|(key, _)| key.namespace == *namespace) {
+        for (key, budget) in from.take_while(|(key, _)| key.namespace == *namespace) {
             if budget.selector.matches(&pod.class.inter_pod.labels) {
-                budget.allowed = budget.allowed.saturating_add_signed(change);
+                // An eviction that a budget of zero did not stop has nothing to give back.
+                let stated = self.stated.get(key).copied().unwrap_or(0);
+                budget.allowed = budget.allowed.saturating_add_signed(change).min(stated);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Carries out plans. Every Binding, eviction and reservation is made here and nowhere else, and
+//! Carries out plans. Every Binding, and every eviction for another pod, is made here, and
 //! only after [`verify`] has checked the plan against the ledger as it is now.
 //!
 //! Binds are held back until the end of the step. If a pod further down the queue then turns out

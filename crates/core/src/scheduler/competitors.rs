@@ -9,7 +9,7 @@ use super::requests;
 use crate::holder::{EquivalenceClass, NodeId, PodId};
 use crate::ledger::{Ledger, Trial};
 use crate::plan::{self, Plan, Request};
-use crate::preemption::{DryRun, Policy, Preemptor};
+use crate::preemption::{DryRun, Policy, Preemptor, VictimReason};
 use crate::queue::{EntryId, EntryKey, Tier};
 use crate::reason::Other;
 use crate::reservations::Purpose;
@@ -112,13 +112,21 @@ fn next_in_queue(
     let state = &*context.state;
     let own: foldhash::HashSet<PodId> = request.members.iter().map(|member| member.pod()).collect();
     let lowest = request.members.iter().map(|member| member.class().attributes.priority).min();
+    let released = plan.victims.iter().filter(|victim| victim.reason == VictimReason::BrokenGang);
+    let released = foldhash::HashSet::from_iter(
+        released.filter_map(|own| own.holder.class.attributes.gang.as_ref()),
+    );
     let mut entries: Vec<_> = (state.queue.entries())
         .filter_map(|(id, entry)| {
             let class = &state.pods[entry.pods().next().filter(|pod| !own.contains(pod))?].class;
             // Without quotas, only a higher priority can displace anyone.
             let matters =
                 state.ledger.accounts.is_in_use() || Some(class.attributes.priority) > lowest;
-            matters.then(|| (state.queue.rank(id, Tier::Normal), id, class.clone()))
+            // A gang that is released will need all its members again, and not only those that wait now.
+            let is_released =
+                class.attributes.gang.as_ref().is_some_and(|gang| released.contains(gang));
+            (matters && !is_released)
+                .then(|| (state.queue.rank(id, Tier::Normal), id, class.clone()))
         })
         .collect();
     entries.sort_unstable_by_key(|(rank, ..)| *rank);

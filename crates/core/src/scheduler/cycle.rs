@@ -1,6 +1,7 @@
 //! The scheduling cycle: takes the first entry of the queue, plans it, and applies the plan.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::apply::{Applied, Applier, Intent};
 use super::context::Context;
@@ -252,6 +253,12 @@ impl Cycle<'_> {
             }
             Applied::Placed => {}
             Applied::Reserved(entry) => {
+                // The pod may have a new entry, which has yet to learn when minimum runtimes end.
+                if self.context.settings.consolidate
+                    || matches!(preemption, Preemption::TooSoon(..))
+                {
+                    state.queue.activate_at(entry, self.context.now + Duration::from_secs(1));
+                }
                 let waiting = &mut state.queue[entry].waiting;
                 waiting.reason = None;
                 let wait_state = match purpose {

@@ -183,9 +183,8 @@ fn evict(context: &mut Context<'_>, id: HolderId) -> Option<Eviction> {
     let is_allowed = is_free_to_go || records.budgets_over(&holder).all(|(_, own)| own.allowed > 0);
     if !is_allowed || records.is_backing_off(holder.owner.pod()) {
         return None;
-    } else if !is_free_to_go {
-        records.adjust_budgets(&holder, -1);
     }
+    records.adjust_budgets(&holder, -1);
     pod.was_evicted = true;
     let (uid, beneficiary) = (pod.uid.clone(), Other::Pod(pod.key.clone()));
     state.ledger.edit(id, |own| own.stuck_at = Some(*now + ASSUMED_TIME_TO_END));

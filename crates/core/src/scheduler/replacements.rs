@@ -11,10 +11,12 @@ use foldhash::HashMap;
 
 use super::pods::{Pods, SchedulingState};
 use super::state::State;
-use crate::holder::{Holder, HolderId, Owner, PodId};
+use crate::holder::{Holder, HolderId, HolderState, NodeId, Owner, PodId};
+use crate::ledger::Requested;
 use crate::model::{Moment, Name};
 use crate::queue::{EntryId, Tier};
 use crate::reservations::{NewReservation, Purpose};
+use crate::search::fit::fits;
 
 /// How long a place is kept beyond the old pod's grace period. A StatefulSet creates the replacement
 /// only once that pod is gone, and a Job first backs off.
@@ -25,6 +27,8 @@ const WAIT_FOR_REPLICA: Duration = Duration::from_secs(15);
 const LONGEST_GRACE_PERIOD: Duration = Duration::from_secs(600);
 /// How many of a service's waiting pods are looked through for one that has no place yet.
 const MOST_WAITING_PODS: usize = 1024;
+/// How many pods are fitted to one place, or places to one pod.
+const MOST_FITS: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Placeholders {
@@ -111,9 +115,14 @@ pub(super) fn keep_for_service(state: &mut State, id: PodId, now: Moment) {
         |pod| state.reservations.of(pod).is_some_and(|own| own.purpose == Purpose::Preempt);
     let waiting =
         state.placeholders.waiting.get(&service).into_iter().flatten().map(|(_, pod)| *pod);
-    let next = waiting.take(MOST_WAITING_PODS).find(|pod| !is_nominated(*pod));
+    let mut unplaced =
+        waiting.take(MOST_WAITING_PODS).filter(|pod| !is_nominated(*pod)).take(MOST_FITS);
+    let next = unplaced.find(|next| would_fit(state, *next, held.node, &[pod.holder]));
+    drop(unplaced);
     for pod in rivals.into_iter().map(|(rival, _)| rival).chain(next) {
         state.reservations.id_of(pod).inspect(|id| state.release_reservation(*id));
+        // It reserves again before anyone else can take what had come free for it on other nodes.
+        state.entry_of(pod).inspect(|entry| state.queue.make_ready(*entry, Tier::Resumed));
     }
     match next {
         Some(next) => give(state, next, kept, now),
@@ -124,6 +133,7 @@ pub(super) fn keep_for_service(state: &mut State, id: PodId, now: Moment) {
 fn add_placeholder(state: &mut State, kept: KeptPlace, wait: Duration, now: Moment) {
     let (place, old) = (&kept.place, &state.pods[kept.place.owner.pod()]);
     let Some(workload) = old.workload.clone() else { return };
+    let gone_by = old.status.grace_ends_at.unwrap_or(now + place.class.attributes.grace_period);
     let uid = format!("replacement of {}", old.uid).into();
     if state.pods.find(&uid as &Name).is_some() {
         return;
@@ -132,7 +142,7 @@ fn add_placeholder(state: &mut State, kept: KeptPlace, wait: Duration, now: Mome
         state.pods.add(uid, old.key.clone(), place.class.clone(), state.ledger.new_holder_id());
     (state.pods[id].state, state.pods[id].workload) =
         (SchedulingState::Placeholder, Some(workload.clone()));
-    let expiry = now + place.class.attributes.grace_period.min(LONGEST_GRACE_PERIOD) + wait;
+    let expiry = gone_by.clamp(now, now + LONGEST_GRACE_PERIOD) + wait;
     state.placeholders.by_workload.entry(workload).or_default().push((expiry, id));
     state.placeholders.by_expiry.insert((expiry, id));
     reserve(state, (id, EntryId::default()), kept, now);
@@ -149,7 +159,11 @@ pub(super) fn hand_over(state: &mut State, pod: PodId, now: Moment) -> bool {
     let differs = |(_, own): &&(Moment, PodId)| {
         (state.reservations.id_of(*own).is_none(), state.pods[*own].key != new.key)
     };
-    let Some(&placeholder) = older.min_by_key(differs) else { return false };
+    let mut older = Vec::from_iter(older.take(MOST_WAITING_PODS));
+    older.sort_by_key(differs);
+    let Some(needed) = places_needed(state, pod, &older) else { return false };
+    let Some((&placeholder, further)) = needed.split_first() else { return false };
+    further.iter().for_each(|own| remove(state, *own));
     let place = state.reservations.of(placeholder.1).and_then(|own| {
         let place = state.ledger.holder(own.holders().first()?.1)?.clone();
         Some(KeptPlace {
@@ -161,6 +175,52 @@ pub(super) fn hand_over(state: &mut State, pod: PodId, now: Moment) -> bool {
     remove(state, placeholder);
     place.into_iter().for_each(|place| give(state, pod, place, now));
     true
+}
+
+/// The places that the pod needs. A service's new revision may need those of several old pods, or fit
+/// none of them, and then they stay reserved in case it is rolled back.
+fn places_needed(
+    state: &State,
+    pod: PodId,
+    kept: &[&(Moment, PodId)],
+) -> Option<Vec<(Moment, PodId)>> {
+    let place_of = |placeholder: PodId| {
+        let reservation = state.reservations.of(placeholder)?;
+        let (_, id) = reservation.holders().first()?;
+        Some((state.ledger.holder(*id)?.node, [&[*id], reservation.awaited_ids()].concat()))
+    };
+    if state.pods[pod].class.inter_pod.replica.is_none() {
+        return Some(vec![**kept.first()?]);
+    }
+    kept.iter().take(MOST_FITS).find_map(|first| {
+        let Some((node, _)) = place_of(first.1) else { return Some(vec![**first]) };
+        let (mut needed, mut freed) = (Vec::new(), Vec::new());
+        for own in [first].into_iter().chain(kept.iter().filter(|own| *own != first)) {
+            let Some((_, holders)) = place_of(own.1).filter(|(on, _)| *on == node) else {
+                continue;
+            };
+            needed.push(**own);
+            freed.extend(holders);
+            if would_fit(state, pod, node, &freed) {
+                return Some(needed);
+            }
+        }
+        None
+    })
+}
+
+/// Whether the node would allow the pod and have room for it, once these holders are gone.
+fn would_fit(state: &State, pod: PodId, id: NodeId, gone: &[HolderId]) -> bool {
+    let (ledger, shape, node) =
+        (&state.ledger, &state.pods[pod].class.shape, state.ledger.node(id));
+    let mut requested = Requested::empty(&node.object);
+    // A pod that shuts down may overlap what is reserved for another.
+    let staying = ledger
+        .holders_on(id)
+        .filter(|(id, own)| !gone.contains(id) && own.state() != HolderState::Terminating);
+    staying.for_each(|(_, holder)| requested.add(holder));
+    requested.pools = ledger.pools_without(id, |id| gone.contains(&id));
+    shape.may_run_on(&node.object) && fits(&ledger.catalog, shape, node, &requested)
 }
 
 /// Reserves the place for a pod that is in the queue, and has that pod tried first.

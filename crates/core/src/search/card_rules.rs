@@ -1,5 +1,7 @@
 //! Pod anti-affinity and topology spread for which each card is a domain.
 
+use foldhash::HashMap;
+
 use crate::holder::{EquivalenceClass, Holder, HolderState, NodeId};
 use crate::ledger::Ledger;
 use crate::model::{AffinityTerm, CARD_TOPOLOGY, InterPod, Name, Spread};
@@ -72,8 +74,9 @@ impl<'a> CardRules<'a> {
         for (spread, most) in
             self.limits.iter().filter(|own| own.0.required == (strength == Strength::Required))
         {
-            let used = holders.clone().flat_map(Holder::device_names);
-            closed.extend(used.filter(|card| self.pods_on(spread, node, card) > *most).cloned());
+            let crowded =
+                self.pods_by_card(spread, node).into_iter().filter(|(_, pods)| pods > most);
+            closed.extend(crowded.map(|(card, _)| card.clone()));
         }
         closed
     }
@@ -89,16 +92,26 @@ impl<'a> CardRules<'a> {
         }
     }
 
-    fn pods_on(&self, spread: &Spread, node: NodeId, card: &Name) -> i64 {
-        let counted = self.ledger.holders_on(node).filter(|(_, holder)| {
+    /// How many pods the constraint counts on each card of the node that has any.
+    fn pods_by_card(&self, spread: &Spread, node: NodeId) -> HashMap<&'a Name, i64> {
+        let counted = self.ledger.holders_on(node).map(|(_, holder)| holder).filter(|holder| {
             let other = &holder.class.inter_pod;
-            holder.device_names().any(|own| own == card)
-                && holder.state() != HolderState::Terminating
+            holder.state() != HolderState::Terminating
                 && other.namespace == self.pod.namespace
                 && !spread.selector.0.is_empty()
                 && spread.selector.matches(&other.labels)
         });
-        counted.count() as i64
+        let mut pods = HashMap::default();
+        for holder in counted {
+            let cards = holder.device_names().enumerate();
+            // Two containers of one pod may share a card.
+            for (_, card) in
+                cards.filter(|(at, card)| !holder.device_names().take(*at).any(|own| own == *card))
+            {
+                *pods.entry(card).or_default() += 1;
+            }
+        }
+        pods
     }
 
     /// The fewest counted pods on any card that is open to the pod. Zero if only DRA drivers list cards.
@@ -112,7 +125,8 @@ impl<'a> CardRules<'a> {
             let cards = inventories
                 .flat_map(|(_, own)| &own.cards)
                 .filter(|card| card.healthy && !card.cordoned);
-            fewest = cards.map(|card| self.pods_on(spread, id, &card.id)).chain(fewest).min();
+            let pods = self.pods_by_card(spread, id);
+            fewest = cards.map(|card| pods.get(&card.id).copied().unwrap_or(0)).chain(fewest).min();
             if fewest == Some(0) {
                 break;
             }

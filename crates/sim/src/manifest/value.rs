@@ -18,8 +18,7 @@ scoped_tls::scoped_thread_local! {
 }
 
 /// Keys whose values are replaced by null.
-const BULKY: [&str; 7] =
-    ["managedFields", "images", "data", "binaryData", "versions", "args", "command"];
+const BULKY: [&str; 6] = ["managedFields", "data", "binaryData", "versions", "args", "command"];
 /// Keys of maps and lists whose values Kubernetes reads as text.
 const TEXT_COLLECTIONS: [&str; 13] = [
     "labels",

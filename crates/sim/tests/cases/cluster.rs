@@ -71,6 +71,11 @@ impl Manifest {
             .annotate("gang.scheduling.koordinator.sh/min-available", &minimum.to_string())
     }
 
+    /// Like [`Self::times`], for pods that are no service and so are only packed.
+    pub fn batch_of(self, replicas: u32) -> Self {
+        self.with("spec/restartPolicy", "OnFailure").times(replicas)
+    }
+
     /// A Deployment of this pod, named after it.
     pub fn times(self, replicas: u32) -> Self {
         let Value::Object(meta) = &self.0["metadata"] else { panic!("no metadata") };

@@ -26,7 +26,7 @@ fn a_slice_leaves_alone_the_gap_that_a_common_slice_fills() {
             slice("half-1", 8000).running("a", "g0,NVIDIA,8000,0:;"),
             slice("half-2", 8000).running("a", "g1,NVIDIA,8000,0:;"),
             slice("third", 5300).running("b", "g0,NVIDIA,5300,0:;"),
-            slice("more-thirds", 5300).times(2),
+            slice("more-thirds", 5300).batch_of(2),
             slice("last-half", 8000).after("1s"),
         ]
     };
@@ -41,7 +41,7 @@ fn a_hungry_pod_goes_where_it_strands_no_card() {
             node("rich", &[16_000]),
             cpus(whole("first", 1), 8).running("lean", "g0,NVIDIA,16000,0:;"),
             cpus(whole("hungry", 1), 24),
-            cpus(whole("plain", 1), 8).after("1s").times(3),
+            cpus(whole("plain", 1), 8).after("1s").batch_of(3),
         ]
     };
     assert_eq!(waiting(cluster), [0, 2]);
@@ -60,7 +60,7 @@ fn a_pod_without_cards_takes_the_cpus_that_no_card_needs() {
             counted("sparse", 1),
             cpus(whole("first", 1), 8).running("dense", ""),
             cpus(pod("etl"), 48),
-            cpus(whole("plain", 1), 8).after("1s").times(8),
+            cpus(whole("plain", 1), 8).after("1s").batch_of(8),
         ]
     };
     assert_eq!(waiting(cluster), [0, 6]);
@@ -74,8 +74,8 @@ fn pods_that_run_anywhere_keep_off_the_pool_that_others_need() {
             node("rare", &[16_000; 4]).label("pool", "rare"),
             node("plain", &[16_000; 4]),
             picky("first"),
-            whole("easy", 1).after("1s").times(4),
-            picky("later").after("2s").times(3),
+            whole("easy", 1).after("1s").batch_of(4),
+            picky("later").after("2s").batch_of(3),
         ]
     };
     assert_eq!(waiting(cluster), [0, 3]);
@@ -88,9 +88,10 @@ fn the_pool_that_is_spared_follows_the_demand_as_it_moves() {
     let pools = ["east", "west"].map(|pool| node(pool, &[16_000; 8]).label("pool", pool));
     let easy = |name| whole(name, 1).lasts("1s");
     // The second demand is the smaller, so only forgetting the first lets it win.
-    let first = [wave("first", "east").times(4000), easy("before").after("10m")];
-    let second = (0..6)
-        .map(|n| wave(&format!("second{n}"), "west").after(&format!("{}m", 20 + 2 * n)).times(500));
+    let first = [wave("first", "east").batch_of(4000), easy("before").after("10m")];
+    let second = (0..6).map(|n| {
+        wave(&format!("second{n}"), "west").after(&format!("{}m", 20 + 2 * n)).batch_of(500)
+    });
     let run = run(pools.into_iter().chain(first).chain(second).chain([easy("after").after("1h")]));
     assert_eq!([run.node("before"), run.node("after")], ["west", "east"]);
 }
@@ -118,8 +119,8 @@ fn small_slices_keep_off_the_only_cards_that_hold_the_large_ones() {
             node("large", &[80_000; 2]),
             node("small", &[24_000; 4]),
             slice("running", 40_000).running("large", "g0,NVIDIA,40000,0:;"),
-            slice("little", 12_000).times(6),
-            slice("big", 40_000).after("1s").times(3),
+            slice("little", 12_000).batch_of(6),
+            slice("big", 40_000).after("1s").batch_of(3),
         ]
     };
     assert_eq!(waiting(cluster), [0, 2]);
@@ -128,7 +129,7 @@ fn small_slices_keep_off_the_only_cards_that_hold_the_large_ones() {
 #[test]
 fn idle_nodes_stay_whole_before_any_large_pod_was_seen() {
     let nodes = ["a", "b", "c"].map(|name| node(name, &[16_000; 4]));
-    let pods = [cpus(whole("one", 1), 8).times(3), slice("part", 4000).times(4)];
+    let pods = [cpus(whole("one", 1), 8).batch_of(3), slice("part", 4000).batch_of(4)];
     let run = run_with(FRAGMENTATION, nodes.into_iter().chain(pods));
     assert!(run.0.pods.iter().all(|pod| pod.node.as_deref() == Some("a")));
 }

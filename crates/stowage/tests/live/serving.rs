@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 use stowage_lab::*;
 
+use crate::batch::Crd;
 use crate::cluster::*;
 use crate::inspect::{json_of, plugin};
 use crate::waits::deployment;
@@ -35,12 +36,18 @@ fn restart(cluster: &Cluster) {
         .patch(CHAT, json!({"spec": {"template": {"metadata": {"labels": {"version": "new"}}}}}));
 }
 
-fn cap(cards: u32) -> Value {
+/// Caps the namespace, before a scheduler starts.
+fn cap(cluster: &Cluster, cards: u32) {
+    Crd::ours_and_upstream("scheduling.sigs.k8s.io", "elasticquotas")
+        .into_iter()
+        .next()
+        .unwrap()
+        .install(cluster);
     let amounts = json!({"nvidia.com/gpu": cards});
-    json!({
+    cluster.api.create(json!({
         "apiVersion": "scheduling.sigs.k8s.io/v1alpha1", "kind": "ElasticQuota",
         "metadata": {"name": "default", "namespace": "default"}, "spec": {"min": amounts, "max": amounts},
-    })
+    }));
 }
 
 fn condition(pod: &Value, kind: &str) -> Value {
@@ -81,9 +88,10 @@ fn a_rollout_keeps_its_cards_from_an_older_pod_and_a_scale_down_gives_them_up() 
 #[test]
 fn a_surge_pod_over_the_cap_names_the_setting_that_frees_the_rollout() {
     let cluster = Cluster::with_cards(8, 16_000);
+    cap(&cluster, 3);
     let (_controllers, _scheduler) =
         (cluster.plane.controller_manager(&CONTROLLERS), cluster.scheduler());
-    cluster.api.create_all([cap(3), chat(3, json!({}))]);
+    cluster.api.create(chat(3, json!({})));
     cluster.await_counts(3, 0);
     restart(&cluster);
     eventually("the surge pod says why", || {
@@ -210,8 +218,8 @@ fn a_pod_on_a_failed_card_is_told_and_one_with_a_controller_is_replaced() {
 #[test]
 fn the_pods_of_a_lost_node_stop_counting_and_keep_their_cards() {
     let cluster = Cluster::with_cards(2, 16_000);
+    cap(&cluster, 2);
     let _scheduler = cluster.scheduler();
-    cluster.api.create(cap(2));
     let finalized = json!({"metadata": {"finalizers": ["example.com/hold"]}});
     cluster.run(pod("old", Ask::cards(2)).slow_to_stop().with(finalized));
     cluster.api.create(node("n2").cards(2, 16_000));
@@ -275,4 +283,19 @@ fn a_job_that_loses_a_pod_is_told_which_rule_would_spare_it() {
             cluster.api.list("/api/v1/namespaces/default/events?fieldSelector=reason%3DPodEvicted");
         matches!(&events[..], [only] if only["involvedObject"]["kind"] == "Job" && only["message"].as_str().unwrap().contains("DisruptionTarget"))
     });
+}
+
+#[test]
+fn a_new_revision_of_larger_pods_gets_the_places_of_several_old_ones() {
+    let cluster = Cluster::with_cards(4, 16_000);
+    let (_controllers, _scheduler) =
+        (cluster.plane.controller_manager(&CONTROLLERS), cluster.scheduler());
+    cluster.api.create(chat(4, json!({"type": "Recreate"})));
+    cluster.await_counts(4, 0);
+    cluster.api.create(deployment(4, pod("rival", Ask::cards(1))));
+    cluster.await_counts(4, 4);
+    let larger = deployment(2, pod("chat", Ask::cards(2)));
+    cluster.api.patch(CHAT, json!({"spec": larger["spec"]}));
+    cluster.await_counts(2, 4);
+    assert_eq!((placed(&cluster, "chat").len(), placed(&cluster, "rival").len()), (2, 0));
 }

@@ -68,10 +68,10 @@ fn usage_outlasts_the_scheduler_and_decides_who_goes_first() {
     cluster.api.create(pod("again", Ask::cards(1)));
     cluster.api.create(pod("newcomer", Ask::cards(1)).namespace("other"));
     let _second = configured(&cluster, json!({"order": "fair"}));
-    cluster.await_waiting("again");
-    assert!(
+    eventually("the team that has used less goes first", || {
         cluster.api.get("/api/v1/namespaces/other/pods/newcomer")["spec"]["nodeName"].is_string()
-    );
+    });
+    cluster.await_waiting("again");
 }
 
 #[test]

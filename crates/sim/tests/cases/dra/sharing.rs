@@ -18,7 +18,7 @@ fn one() -> Manifest {
 #[test]
 fn shares_are_packed_so_that_whole_devices_and_nodes_stay_free() {
     let small =
-        vec![template("small", [share("10Gi")]), pod_of_template("small", "small").times(5)];
+        vec![template("small", [share("10Gi")]), pod_of_template("small", "small").batch_of(5)];
     let nodes = ["a", "b"].map(|name| node_with(name, (0..2).map(shareable))).concat();
     let run =
         run_all([nodes, small, asking("pair", [request("r", 2)]), asking("rest", [share("30Gi")])]);

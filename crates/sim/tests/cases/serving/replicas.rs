@@ -51,7 +51,7 @@ fn services_share_cards_with_each_other() {
 
 #[test]
 fn jobs_and_the_members_of_one_gang_are_only_packed() {
-    for pods in [embed().lasts("1h").times(6), embed().gang("g", 6).times(6)] {
+    for pods in [embed().batch_of(6), embed().gang("g", 6).times(6)] {
         let run = run([nodes(2, 4), vec![pods]].concat());
         assert!(run.0.pods.iter().all(|pod| (run.node(&pod.name), run.record(&pod.name))
             == (run.node("embed-0"), run.record("embed-0"))));

@@ -51,3 +51,14 @@ fn but_not_once_for_priorities_and_again_for_labels() {
     let labelled = whole("index", 1).label("scheduling.koordinator.sh/disable-preemptible", "true");
     assert_eq!(reclaim_on("H100", labelled), (0, 2));
 }
+
+#[test]
+fn neither_a_long_grace_period_nor_a_label_outweighs_a_last_replica() {
+    for selfish in [
+        whole("batch", 1).with("spec/terminationGracePeriodSeconds", 30_000_000),
+        whole("batch", 1).label("leaderworkerset.sigs.k8s.io/name", "x"),
+    ] {
+        let run = run([nodes(1, 2), vec![selfish, whole("only", 1).times(1), urgent(1)]].concat());
+        assert_eq!(run.names(Evicted), "batch");
+    }
+}

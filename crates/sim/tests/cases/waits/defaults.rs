@@ -69,10 +69,10 @@ fn the_victims_are_those_that_lose_the_least_work() {
         assert_eq!(run.count("notebook", Running), 1);
         run.names(Evicted)
     };
-    let gang = || whole("member", 4).gang("g", 4).after("9h59m").times(4);
-    assert_eq!(victims(vec![gang(), whole("small", 1).after("9h").times(4)]), "small-3");
+    let gang = || whole("member", 4).gang("g", 4).after("9h59m").batch_of(4);
+    assert_eq!(victims(vec![gang(), whole("small", 1).after("9h").batch_of(4)]), "small-3");
     assert_eq!(victims(vec![gang(), whole("old", 4)]), "member-0 member-1 member-2 member-3");
-    let equal_ages = vec![whole("small", 1), whole("large", 3), whole("huge", 4).times(4)];
+    let equal_ages = vec![whole("small", 1), whole("large", 3), whole("huge", 4).batch_of(4)];
     assert_eq!(victims(equal_ages), "small");
 }
 

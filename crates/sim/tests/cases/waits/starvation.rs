@@ -70,6 +70,10 @@ fn a_pods_own_reservation_does_not_stop_a_move() {
     ];
     let run = run_with("scheduling: {consolidation: true}", [nodes(2, 8), pods].concat());
     assert_eq!(run.bound_at("big"), Some(1001));
+
+    let young = vec![whole("job", 4).batch_of(2), whole("big", 8).after("1m")];
+    let config = "scheduling: {consolidation: true, minimumRuntime: 10m, nodePolicy: spread}";
+    assert_eq!(run_with(config, [nodes(2, 8), young].concat()).bound_at("big"), Some(600));
 }
 
 #[test]
