@@ -62,7 +62,7 @@ impl DeletionCostWriter {
         self.rank_soon(handle);
     }
 
-    /// Any pod's end can change how full a node is.
+    /// Any pod's end can change the costs on its node.
     pub fn pod_deleted(&mut self, uid: &Name, handle: &mut Handle) {
         self.pods.remove(uid);
         self.outdated.remove(uid);

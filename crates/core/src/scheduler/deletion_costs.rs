@@ -10,16 +10,17 @@ use std::hash::BuildHasher;
 use foldhash::fast::FixedState;
 
 use super::state::State;
-use crate::holder::HolderState;
-use crate::ledger::{NodeState, Revision};
+use crate::holder::{HolderState, NodeId};
+use crate::ledger::{Ledger, Revision};
 use crate::model::Name;
 
-/// Fullness counts in steps, so that few changes on a node change the costs of its pods.
-const FULLNESS_STEPS: usize = 4;
-/// Equally full nodes are ranked by a hash below this, which every service agrees on.
+/// How likely a node is to stay in use counts in steps, so that few changes change the costs of its pods.
+const STEPS_PER_CERTAIN_POD: f64 = 8.0;
+const MOST_STEPS: f64 = 90.0;
+/// Nodes on the same step are ranked by a hash below this, which every service agrees on.
 const COST_PER_STEP: i32 = 100_000;
 /// One pod on each of a service's two best nodes costs this much more, so that it stays on two.
-const COST_OF_LAST_PODS: i32 = 1_000_000;
+const COST_OF_LAST_PODS: i32 = 10_000_000;
 /// About how many pods are ranked in one call.
 const MOST_PODS: usize = 4096;
 
@@ -68,7 +69,7 @@ fn rank(state: &State, service: &str, costs: &mut Vec<(Name, i32)>) {
     let pods = Vec::from_iter(service.pods());
     for revision in pods.chunk_by(|a, b| a.0 == b.0) {
         let by_node = revision.chunk_by(|a, b| a.1 == b.1);
-        let mut nodes = Vec::from_iter(by_node.map(|pods| (cost_of(ledger.node(pods[0].1)), pods)));
+        let mut nodes = Vec::from_iter(by_node.map(|pods| (cost_of(ledger, pods[0].1), pods)));
         nodes.sort_by_key(|(cost, _)| Reverse(*cost));
         for (place, (cost, pods)) in nodes.into_iter().enumerate() {
             let holders = pods.iter().filter_map(|(.., id)| ledger.holder(*id));
@@ -81,14 +82,16 @@ fn rank(state: &State, service: &str, costs: &mut Vec<(Name, i32)>) {
     }
 }
 
-fn cost_of(node: &NodeState) -> i32 {
-    let cards = node.requested.cards.iter().flatten();
-    let in_use = (FULLNESS_STEPS * cards.clone().filter(|used| used.slots > 0).count())
-        .checked_div(cards.count());
-    // Where cards are only counted, or are a DRA driver's, the fullness runs from 0 to 30.
-    let steps = in_use.unwrap_or_else(|| {
-        (node.device_fullness().unwrap_or(0.0) / 30.0 * FULLNESS_STEPS as f64) as usize
+/// A node is best kept if it stays in use anyway. The smaller a service is, the likelier each of its pods is to stay.
+fn cost_of(ledger: &Ledger, id: NodeId) -> i32 {
+    let lasting = ledger.holders_on(id).map(|(_, holder)| holder).filter(|own| {
+        own.state() == HolderState::Active
+            && own.class.attributes.restarts_always
+            && own.class.shape.has_devices()
     });
-    let hash = FixedState::default().hash_one(&node.object.name) % COST_PER_STEP as u64;
-    steps.min(FULLNESS_STEPS) as i32 * COST_PER_STEP + hash as i32
+    let staying: f64 = lasting
+        .map(|own| 1.0 / ledger.services.running_beside(own).unwrap_or(1).max(1) as f64)
+        .sum();
+    let hash = FixedState::default().hash_one(&ledger.node(id).object.name) % COST_PER_STEP as u64;
+    (staying * STEPS_PER_CERTAIN_POD).min(MOST_STEPS) as i32 * COST_PER_STEP + hash as i32
 }

@@ -18,7 +18,6 @@ use self::deployment::Deployment;
 const TICK: u64 = 30;
 const HOUR: u64 = 3600;
 const DAY: u64 = 24 * HOUR;
-/// Together they want about nine tenths of the cluster at the peak.
 const SERVICES: usize = 130;
 const BATCH_JOBS_A_NIGHT: u32 = 600;
 

@@ -133,8 +133,8 @@ fn a_scale_down_empties_nodes_and_leaves_another_s_cost_alone() {
         };
     eventually("each pod has the cost of a full node", || {
         let costs = costs("chat");
-        costs.iter().filter(|cost| **cost % 1_000_000 >= 400_000).count() == 24
-            && costs.iter().filter(|cost| **cost > 1_000_000).count() == 2
+        costs.iter().filter(|cost| **cost % 10_000_000 / 100_000 == 1).count() == 24
+            && costs.iter().filter(|cost| **cost > 10_000_000).count() == 2
     });
     let taken_over = placed(&cluster, "chat")
         .into_iter()
@@ -142,14 +142,14 @@ fn a_scale_down_empties_nodes_and_leaves_another_s_cost_alone() {
             pod["metadata"]["annotations"][COST].as_str().unwrap().parse::<i32>().unwrap()
         })
         .unwrap();
-    cluster.api.annotate(&pod_path(taken_over.name()), COST, Some("9999999"));
+    cluster.api.annotate(&pod_path(taken_over.name()), COST, Some("99999999"));
     for replicas in [8, 2] {
         cluster.api.patch(CHAT, json!({"spec": {"replicas": replicas}}));
         cluster.await_counts(replicas + 2, 0);
         assert_eq!(nodes(), 2);
         std::thread::sleep(2 * A_WHILE);
     }
-    assert!(costs("chat").contains(&9_999_999) && costs("own") == [7, 7]);
+    assert!(costs("chat").contains(&99_999_999) && costs("own") == [7, 7]);
 }
 
 #[test]
