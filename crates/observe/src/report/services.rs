@@ -44,6 +44,18 @@ pub struct SingleFailure {
 }
 
 impl ServiceRow {
+    /// Its replicas, waiting pods, pods on failed cards, cards, nodes and zones.
+    pub fn counts(&self) -> [usize; 6] {
+        [
+            self.replicas,
+            self.waiting,
+            self.on_failed_cards,
+            self.cards.len(),
+            self.nodes.len(),
+            self.zones.len(),
+        ]
+    }
+
     /// What would end it, in words. Empty if no single loss would.
     pub fn risk(&self) -> String {
         match &self.ended_by {
@@ -87,7 +99,7 @@ impl Replica {
     }
 }
 
-/// Every service that has devices, those that the least would end first.
+/// Every service that has devices, those that are most at risk first.
 pub fn services(snapshot: &Snapshot) -> Vec<ServiceRow> {
     let mut services = BTreeMap::<&Name, Service<'_>>::new();
     for node in &snapshot.nodes {

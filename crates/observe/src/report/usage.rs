@@ -190,3 +190,13 @@ fn as_text(cell: &str) -> String {
     let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@']);
     format!("{}{cell}", if is_formula { "'" } else { "" })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::as_text;
+
+    #[test]
+    fn no_name_becomes_a_formula() {
+        assert_eq!(["=1+1", " @team", "team-a"].map(as_text), ["'=1+1", "' @team", "team-a"]);
+    }
+}

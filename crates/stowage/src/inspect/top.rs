@@ -255,16 +255,8 @@ fn gangs(out: &mut impl Write, rows: &[GangRow]) -> io::Result<()> {
 
 fn services(out: &mut impl Write, rows: &[ServiceRow]) -> io::Result<()> {
     let rows = rows.iter().map(|own| {
-        let counts = [
-            own.replicas,
-            own.waiting,
-            own.on_failed_cards,
-            own.cards.len(),
-            own.nodes.len(),
-            own.zones.len(),
-        ];
         let [replicas, waiting, failed, cards, nodes, zones] =
-            counts.map(|count| count.to_string());
+            own.counts().map(|count| count.to_string());
         [
             format!("{}/{}", own.namespace, own.name),
             replicas,

@@ -131,7 +131,7 @@ fn top_has_the_promised_fields() {
     });
     let card = json!({
         "node": "serve-2", "id": "GPU-c0", "index": 0, "model": "NVIDIA A10", "numa": 0,
-        "status": "ready", "memoryMiB": of(16_384, 23_028), "cores": of(60, 100),
+        "status": "ready", "fault": null, "memoryMiB": of(16_384, 23_028), "cores": of(60, 100),
         "slots": of(1, 10), "slices": [slice],
     });
     assert_eq!(json_of(&["top", "devices", "-f", CLUSTER])["devices"][2], card);

@@ -19,7 +19,10 @@ const GANG: &str = "gang.scheduling.koordinator.sh/name";
 const MINIMUM: &str = "gang.scheduling.koordinator.sh/min-available";
 
 fn translator(policy: &str) -> Translator {
-    let text = format!("scheduling: {{nodePolicy: {policy}, devicePolicy: {policy}}}");
+    // Advice is about now. A gang that it breaks would free more, five minutes later.
+    let text = format!(
+        "scheduling: {{nodePolicy: {policy}, devicePolicy: {policy}, brokenGangTimeout: never}}"
+    );
     let config = Config::parse(&Source { name: "config".into(), text }).unwrap();
     Translator::new(profile::load(&[], &config).unwrap(), &config).unwrap()
 }

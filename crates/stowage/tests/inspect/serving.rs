@@ -68,6 +68,9 @@ fn odd_requests_get_a_plain_answer_and_a_signal_ends_it() {
     for (path, status) in [
         ("/?page=0", 200),
         ("/waiting?page=18446744073709551615", 200),
+        ("/services?page=9", 200),
+        ("/usage?days=0", 200),
+        ("/usage.csv?days=65535", 200),
         ("/search?q=", 200),
         ("/search?q=%ff%00", 200),
         ("/?page=last", 400),
@@ -88,7 +91,7 @@ fn the_routes_answer_as_the_commands_do() {
     let (console, demo) =
         (Console::start(&["demo"]), file_with(&stowage(&["demo", "--manifests"]).1));
     let served = |route: &str| serde_json::from_str::<Value>(&console.get(route).1).unwrap();
-    for what in ["nodes", "devices", "claims", "quotas", "gangs"] {
+    for what in ["nodes", "devices", "claims", "quotas", "gangs", "services", "usage"] {
         assert_eq!(served(&format!("/api/{what}")), json_of(&["top", what, "-f", path(&demo)]));
     }
     for (namespace, name) in [("students", "thesis-0"), ("language", "pretrain-0")] {

@@ -9,7 +9,7 @@ pub(in crate::console) fn services(context: PageContext<'_>, page: usize) -> Mar
     let services = report::services(&context.summary.snapshot);
     let rows = context.paginate(&services, ROWS, page);
     html! {
-        .heading.top { h1 { "Services" } span.key { "Those that the least would end come first." } }
+        .heading.top { h1 { "Services" } span.key { "Those that are most at risk come first." } }
         @if services.is_empty() {
             (empty("No services", "No Deployment, StatefulSet or LeaderWorkerSet has devices."))
         } @else {
@@ -32,19 +32,11 @@ pub(in crate::console) fn services(context: PageContext<'_>, page: usize) -> Mar
 
 fn service(row: &ServiceRow) -> Markup {
     let risk = row.risk();
-    let counts = [
-        row.replicas,
-        row.waiting,
-        row.on_failed_cards,
-        row.cards.len(),
-        row.nodes.len(),
-        row.zones.len(),
-    ];
     html! {
         tr {
             th scope="row" { span.faint { (row.namespace) "/" } (row.name) }
             td { @if risk.is_empty() { "-" } @else { span.badge.bad[row.replicas == 0].warn[row.replicas > 0] { (risk) } } }
-            @for count in counts { td.figure { (count) } }
+            @for count in row.counts() { td.figure { (count) } }
         }
     }
 }
