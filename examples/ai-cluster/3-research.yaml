@@ -62,4 +62,4 @@ spec:
     - name: jupyter
       image: example.com/notebook
       resources:
-        limits: {cpu: 2, memory: 16Gi, nvidia.com/gpu: 1, nvidia.com/gpumem: 10000}
+        limits: {cpu: 2, memory: 16Gi, nvidia.com/gpu: 1, nvidia.com/gpumem: 20000}

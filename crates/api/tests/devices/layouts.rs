@@ -33,8 +33,10 @@ fn topology_aware(count: u32) -> Value {
 }
 
 #[test]
-fn links_count_only_under_the_topology_aware_policy() {
-    assert_eq!(linked(8, 2).indexes(ask("nvidia.com/gpu", 4)), "7 6 5 4");
+fn links_count_by_default_and_under_the_topology_aware_policy() {
+    let binpack = json!({"hami.io/gpu-scheduler-policy": "binpack"});
+    assert_eq!(linked(8, 2).indexes(annotated(ask("nvidia.com/gpu", 4), binpack)), "7 6 5 4");
+    assert_eq!(linked(8, 2).indexes(ask("nvidia.com/gpu", 4)), "7 5 3 1");
     assert_eq!(linked(8, 2).indexes(topology_aware(4)), "7 5 3 1");
 }
 

@@ -187,10 +187,18 @@ fn pod_takes_a_costlier_victim_if_a_competitor_would_get_the_place_of_the_cheape
     let mut bench = cluster(&[4, 4]);
     add_quota(&mut bench, "red", json!({"cpu": 2}), json!({"cpu": 8}));
     add_quota(&mut bench, "blue", json!({"cpu": 3}), json!({"cpu": 8}));
-    submit(&mut bench, [card_and_cpus("blue/cheap", 0, 1), card_and_cpus("blue/dear", 5, 2)]);
-    submit(&mut bench, [card_and_cpus("red/rival", 0, 1)]);
-    assert_eq!(submit(&mut bench, [card_and_cpus("blue/urgent", 10, 2)]), ["dear"]);
-    assert_eq!(running(&bench), ["cheap", "urgent"]);
+    let on_n1 = |mut pod: Value| {
+        let terms = json!({"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n1"]}]}]});
+        pod["spec"]["affinity"] =
+            json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
+        pod
+    };
+    submit(&mut bench, [on_n1(card_and_cpus("blue/cheap", 0, 1))]);
+    submit(&mut bench, [card_and_cpus("blue/dear", 5, 2), on_n1(card_and_cpus("red/rival", 0, 1))]);
+    // With four CPUs it is beyond the guarantee, and on n1 the rival would reclaim its card.
+    assert_eq!(submit(&mut bench, [card_and_cpus("blue/urgent", 10, 4)]), ["dear", "cheap"]);
+    let urgent = bench.server.pod(&ObjectKey::new("blue", "urgent")).unwrap();
+    assert_eq!(&*urgent.spec.node_name, "n2");
 }
 
 #[test]

@@ -1,5 +1,5 @@
-//! Carries out plans. Every Binding, and every eviction for another pod, is made here, and
-//! only after [`verify`] has checked the plan against the ledger as it is now.
+//! Carries out plans. Every Binding and eviction is made here and nowhere else. A plan is first checked
+//! by [`verify`] against the ledger as it is now.
 //!
 //! Binds are held back until the end of the step. If a pod further down the queue then turns out
 //! to have the better claim to their capacity, they are withdrawn and nobody has to be evicted.
@@ -14,11 +14,12 @@ use super::pods::SchedulingState;
 use super::state::State;
 use super::{Action, Eviction, EvictionCause, replacements};
 use crate::holder::{Holder, HolderId, HolderState, Owner, PodId};
-use crate::model::{ClaimDemand, HeldClaim, Moment, ObjectKey, PlacedClaim, Placement};
+use crate::model::{ClaimDemand, HeldClaim, Moment, Name, ObjectKey, PlacedClaim, Placement};
 use crate::observer::{Note, Phase};
 use crate::plan::{Plan, Request, Violation, reclaimable, verify, verify_moves};
 use crate::preemption::{LONGEST_RECLAIM_GRACE, Victim, VictimReason};
 use crate::queue::{ClusterEvent, EntryId, Tier};
+use crate::reason::Other;
 use crate::reservations::{NewReservation, Purpose};
 
 /// An eviction sets off a burst of changes: the victim ends, its replacement arrives, and other pods
@@ -26,7 +27,7 @@ use crate::reservations::{NewReservation, Purpose};
 /// eviction is planned on the result and not in the middle of it.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 /// How long a victim is waited for until the watch shows its real grace period.
-pub(super) const ASSUMED_TIME_TO_END: Duration = Duration::from_secs(600);
+const ASSUMED_TIME_TO_END: Duration = Duration::from_secs(600);
 /// Two pods can each have a claim against the other. After this many withdrawals, binds go out.
 const MOST_WITHDRAWALS: u8 = 3;
 
@@ -182,6 +183,14 @@ impl Applier {
         Applied::Placed
     }
 
+    /// Evicts a running pod from a card that is out of service.
+    pub fn evict_from_card(&mut self, context: &mut Context<'_>, id: HolderId) {
+        let Some(holder) = context.state.ledger.holder(id).cloned() else { return };
+        let uid = begin_eviction(context, id, &holder);
+        let (beneficiary, cause) = (Other::Pod(holder.key), EvictionCause::Card);
+        self.actions.push(Action::Evict(Eviction { uid, beneficiary, cause, grace_period: None }));
+    }
+
     /// The lowest priority among the pods whose binds are held back.
     pub fn lowest_priority_held_back(&self, state: &State) -> Option<i32> {
         self.held_back.iter().map(|pod| state.pods[*pod].class.attributes.priority).min()
@@ -222,12 +231,7 @@ impl Applier {
         (victim, has_borrowed): (&Victim, bool),
         request: &Request,
     ) {
-        let stuck_at = Some(context.now + ASSUMED_TIME_TO_END);
-        context.state.ledger.edit(victim.id, |holder| holder.stuck_at = stuck_at);
-        context.state.note_freed(&victim.holder);
-        if victim.is_evicted() {
-            context.records.adjust_budgets(&victim.holder, -1);
-        }
+        let uid = begin_eviction(context, victim.id, &victim.holder);
         let grace_period = victim.holder.class.attributes.grace_period.min(LONGEST_RECLAIM_GRACE);
         let cause = match victim.reason {
             VictimReason::BrokenGang if victim.safeguard.is_none() => EvictionCause::BrokenGang,
@@ -236,15 +240,26 @@ impl Applier {
             _ if has_borrowed => EvictionCause::Reclaim,
             _ => EvictionCause::Share,
         };
-        let pod = &mut context.state.pods[victim.holder.owner.pod()];
-        pod.was_evicted = true;
         self.actions.push(Action::Evict(Eviction {
-            uid: pod.uid.clone(),
+            uid,
             beneficiary: request.name(),
             cause,
             grace_period: (has_borrowed || cause == EvictionCause::Share).then_some(grace_period),
         }));
     }
+}
+
+/// Counts the pod as terminating before the watch shows that, and returns its uid.
+fn begin_eviction(context: &mut Context<'_>, id: HolderId, holder: &Holder) -> Name {
+    let stuck_at = Some(context.now + ASSUMED_TIME_TO_END);
+    context.state.ledger.edit(id, |holder| holder.stuck_at = stuck_at);
+    context.state.note_freed(holder);
+    if holder.state() == HolderState::Active {
+        context.records.adjust_budgets(holder, -1);
+    }
+    let pod = &mut context.state.pods[holder.owner.pod()];
+    pod.was_evicted = true;
+    pod.uid.clone()
 }
 
 /// What the shell needs in order to bind a pod that is in the ledger.

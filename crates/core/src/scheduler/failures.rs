@@ -5,17 +5,16 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::apply::ASSUMED_TIME_TO_END;
+use super::Action;
+use super::apply::Applier;
 use super::context::Context;
 use super::pods::SchedulingState;
 use super::state::State;
-use super::{Action, Eviction, EvictionCause};
 use crate::device::{CardFault, OutageKind};
 use crate::holder::{HolderId, HolderState, NodeId};
 use crate::ledger::{Ledger, NodeState, Revision};
 use crate::model::{Moment, Name, Protection};
 use crate::queue::ClusterEvent;
-use crate::reason::Other;
 
 /// The nodes that are lost or have a card out of service, and those that have just recovered.
 #[derive(Default)]
@@ -79,8 +78,8 @@ impl Failures {
     }
 }
 
-/// Checks the watched nodes that have changed or are due, and returns what is to be done.
-pub(super) fn check(context: &mut Context<'_>) -> Vec<Action> {
+/// Checks the watched nodes that have changed or are due, and returns what their pods are to be told.
+pub(super) fn check(context: &mut Context<'_>, applier: &mut Applier) -> Vec<Action> {
     let State { failures, ledger, .. } = &mut *context.state;
     let mut actions = Vec::new();
     if failures.nodes.is_empty() {
@@ -96,7 +95,7 @@ pub(super) fn check(context: &mut Context<'_>) -> Vec<Action> {
         node.next = NextCheck::default();
         for holder in context.state.ledger.node(id).holders.clone() {
             check_abandoned(context.state, holder, context.now).inspect(|time| node.next.by(*time));
-            check_cards(context, holder, &mut node, &mut actions);
+            check_cards((context, applier), holder, &mut node, &mut actions);
         }
         if needs_watching(context.state.ledger.node(id)) {
             context.state.failures.nodes.insert(id, node);
@@ -128,7 +127,7 @@ fn check_abandoned(state: &mut State, id: HolderId, now: Moment) -> Option<Momen
 }
 
 fn check_cards(
-    context: &mut Context<'_>,
+    (context, applier): (&mut Context<'_>, &mut Applier),
     id: HolderId,
     node: &mut WatchedNode,
     actions: &mut Vec<Action>,
@@ -151,10 +150,8 @@ fn check_cards(
     let timeout = context.settings.failed_card_timeout;
     match fault.filter(|_| is_replaced).and_then(|fault| eviction_due(&fault, node, timeout)) {
         Some(due) if due > context.now => node.next.by(due),
-        Some(_) => match evict(context, id) {
-            Some(eviction) => actions.push(Action::Evict(eviction)),
-            None => node.next.in_every_step = true,
-        },
+        Some(_) if may_evict(context, id) => applier.evict_from_card(context, id),
+        Some(_) => node.next.in_every_step = true,
         None => {}
     }
 }
@@ -173,21 +170,12 @@ fn eviction_due(
     }
 }
 
-/// `None` if the pod may not be evicted just now. Budgets count as they do for the Eviction API.
-fn evict(context: &mut Context<'_>, id: HolderId) -> Option<Eviction> {
-    let Context { state, records, now, .. } = context;
-    let holder = state.ledger.holder(id)?.clone();
-    let pod = &mut state.pods[holder.owner.pod()];
-    let is_free_to_go = pod.status.is_unready
-        && records.budgets_over(&holder).all(|(_, own)| own.lets_unready_pods_go);
-    let is_allowed = is_free_to_go || records.budgets_over(&holder).all(|(_, own)| own.allowed > 0);
-    if !is_allowed || records.is_backing_off(holder.owner.pod()) {
-        return None;
-    }
-    records.adjust_budgets(&holder, -1);
-    pod.was_evicted = true;
-    let (uid, beneficiary) = (pod.uid.clone(), Other::Pod(pod.key.clone()));
-    state.ledger.edit(id, |own| own.stuck_at = Some(*now + ASSUMED_TIME_TO_END));
-    state.note_freed(&holder);
-    Some(Eviction { uid, beneficiary, cause: EvictionCause::Card, grace_period: None })
+/// Budgets count as they do for the Eviction API.
+fn may_evict(Context { state, records, .. }: &Context<'_>, id: HolderId) -> bool {
+    state.ledger.holder(id).is_some_and(|holder| {
+        let (pod, budgets) = (holder.owner.pod(), || records.budgets_over(holder));
+        let is_free_to_go =
+            state.pods[pod].status.is_unready && budgets().all(|(_, own)| own.lets_unready_pods_go);
+        (is_free_to_go || budgets().all(|(_, own)| own.allowed > 0)) && !records.is_backing_off(pod)
+    })
 }

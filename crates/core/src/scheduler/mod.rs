@@ -150,7 +150,7 @@ impl Scheduler {
             }
         }
         let mut cycle = self.cycle();
-        let mut actions = failures::check(&mut cycle.context);
+        let mut actions = failures::check(&mut cycle.context, cycle.applier);
         broken_gangs::update(&mut cycle.context);
         cycle.run(due, budget);
         actions.append(&mut self.applier.take_actions());

@@ -296,6 +296,10 @@ fn a_new_revision_of_larger_pods_gets_the_places_of_several_old_ones() {
     cluster.await_counts(4, 4);
     let larger = deployment(2, pod("chat", Ask::cards(2)));
     cluster.api.patch(CHAT, json!({"spec": larger["spec"]}));
-    cluster.await_counts(2, 4);
-    assert_eq!((placed(&cluster, "chat").len(), placed(&cluster, "rival").len()), (2, 0));
+    let is_larger =
+        |pod: &&Value| pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "2";
+    eventually("the new pods run", || {
+        placed(&cluster, "chat").iter().filter(is_larger).count() == 2
+    });
+    assert!(placed(&cluster, "rival").is_empty());
 }
