@@ -130,7 +130,7 @@ impl<'a> Cluster<'a> {
                         for (key, value) in
                             self.translator.record(&pod.object, &placement, Timestamp::UNIX_EPOCH)
                         {
-                            pod.object.metadata.annotations.insert(&*key, &*value);
+                            pod.object.metadata.annotations.insert(&key, &*value);
                         }
                         pod.object.spec.node_name = (*placement.node.name).into();
                         let cards =
