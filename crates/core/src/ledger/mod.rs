@@ -39,6 +39,7 @@ use crate::model::{
     ClaimAllocation, DeviceTaintRule, HeldClaim, Name, Node, ObjectKey, ResourceSlice, Switch,
 };
 use crate::networks::{Level, Networks};
+use crate::primitives::tally;
 use crate::quota::Accounts;
 
 const MOST_KNOWN_MODELS: usize = 256;
@@ -512,14 +513,5 @@ impl Ledger {
             (self.priorities.clone(), self.reserved.clone(), self.gangs.clone()),
             (self.claims.clone(), self.pools.clone(), self.services.clone()),
         )
-    }
-}
-
-/// Changes a count, and leaves no entry for a count of zero.
-fn tally<K: Ord + Copy>(counts: &mut BTreeMap<K, i32>, key: K, change: i32) {
-    let count = counts.entry(key).or_default();
-    *count += change;
-    if *count == 0 {
-        counts.remove(&key);
     }
 }

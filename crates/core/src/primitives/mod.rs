@@ -3,7 +3,9 @@
 mod labels;
 mod resources;
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::AddAssign;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -65,4 +67,17 @@ pub enum NodePolicy {
     Spread,
     /// The one on which it takes least from pods like the recent ones.
     Fragmentation,
+}
+
+/// Changes a sum, and leaves no entry for a sum of zero.
+pub(crate) fn tally<K: Ord + Copy, N: AddAssign + Default + PartialEq>(
+    sums: &mut BTreeMap<K, N>,
+    key: K,
+    change: N,
+) {
+    let sum = sums.entry(key).or_default();
+    *sum += change;
+    if *sum == N::default() {
+        sums.remove(&key);
+    }
 }

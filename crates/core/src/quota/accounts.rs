@@ -14,6 +14,7 @@ use crate::dra::UsedDevice;
 use crate::holder::{EquivalenceClass, Holder, HolderState, QuotaUsage};
 use crate::intern::Interned;
 use crate::model::{Amount, Name, Node, ObjectKey, Protection};
+use crate::primitives::tally;
 
 /// One amount for each resource of the tree.
 pub(super) type Amounts = SmallVec<[Amount; 4]>;
@@ -212,7 +213,7 @@ impl Accounts {
                 self.tree.accounts[usage.account].by_resource.iter_mut().zip(&usage.amounts)
             {
                 if entry.min > Some(0) {
-                    add_to(&mut entry.by_importance, importance(holder), amount * times);
+                    tally(&mut entry.by_importance, importance(holder), amount * times);
                 }
             }
         }
@@ -227,7 +228,7 @@ impl Accounts {
                 let entry = &mut self.tree.accounts[*id].by_resource[resource];
                 for charge in holder.charged.charges.iter().filter(|_| entry.min > Some(0)) {
                     let card = (holder.node, charge.inventory, charge.card);
-                    add_to(&mut entry.pods_by_card, card, times);
+                    tally(&mut entry.pods_by_card, card, times);
                 }
             }
         }
@@ -312,15 +313,6 @@ impl Accounts {
                 }
             }
         }
-    }
-}
-
-/// Leaves no entry for a sum of zero.
-fn add_to<K: Ord + Copy>(sums: &mut BTreeMap<K, Amount>, key: K, change: Amount) {
-    let sum = sums.entry(key).or_default();
-    *sum += change;
-    if *sum == 0 {
-        sums.remove(&key);
     }
 }
 
