@@ -49,6 +49,8 @@ pub(crate) const DEVICE_CONTAINERS: Limit = Limit::new(64, "containers that ask 
 pub(crate) const CARD_FILTERS: Limit = Limit::new(256, "card models, ids and modes to choose by");
 /// Of one pod.
 pub(crate) const CARD_POLICIES: Limit = Limit::new(16, "card policies");
+/// Of one pod.
+pub(crate) const RESERVATION_AFFINITY: Limit = Limit::new(4096, "bytes of reservation affinity");
 /// Of one gang.
 pub(crate) const LEVELS: Limit = Limit::new(8, "preferred levels");
 /// Of one gang.

@@ -53,6 +53,6 @@ pub mod snapshot;
 mod tests;
 pub mod usage;
 
-pub use scheduler::{Action, Backlog, Event, Eviction, EvictionCause, Scheduler};
+pub use scheduler::{Action, Backlog, Event, Eviction, EvictionCause, ReservationPhase, Scheduler};
 pub use settings::{Order, Settings};
 pub use snapshot::NodeReport;

@@ -30,12 +30,14 @@ pub enum Other {
     Pod(ObjectKey),
     /// A gang.
     Gang(ObjectKey),
+    /// A Reservation object, which has no namespace.
+    Reservation(ObjectKey),
 }
 
 impl Other {
     /// Its namespace and name.
     pub fn key(&self) -> &ObjectKey {
-        let (Self::Pod(key) | Self::Gang(key)) = self;
+        let (Self::Pod(key) | Self::Gang(key) | Self::Reservation(key)) = self;
         key
     }
 }
@@ -77,6 +79,8 @@ pub enum Cause {
     /// Placing it now would break the pod affinity or the spread of this pod, for which other pods
     /// are being preempted.
     NominationFirst(ObjectKey),
+    /// It requires a Reservation, and none can take it.
+    NoReservation,
     /// Its gang, or one linked to it, cannot start.
     Gang(ObjectKey, GangWait),
 }
@@ -343,6 +347,8 @@ pub enum Rejection {
     Taint(Taint),
     /// The pod's node selector or affinity excludes it.
     NodeAffinity,
+    /// Its kubelet does not declare this feature, which the pod needs.
+    Feature(Name),
     /// It is outside the domain in which the pod's gang must stay.
     OutsideDomain(Gathering),
     /// Its devices of one kind cannot serve the pod.
@@ -453,7 +459,11 @@ impl Rejection {
     /// How close the node came to taking the pod.
     pub(crate) fn nearness(&self) -> (u8, u8) {
         match self {
-            Self::Cordoned | Self::Taint(_) | Self::NodeAffinity | Self::OutsideDomain(_) => (0, 0),
+            Self::Cordoned
+            | Self::Taint(_)
+            | Self::NodeAffinity
+            | Self::Feature(_)
+            | Self::OutsideDomain(_) => (0, 0),
             Self::Device(_, DeviceRejection::Absent | DeviceRejection::OnlyCounted) => (1, 0),
             Self::Device(_, DeviceRejection::Filtered(..)) => (1, 1),
             Self::Device(

@@ -1,6 +1,6 @@
 //! The one table of capacity that is set aside for waiting pods.
 //!
-//! A reservation covers one pod, or the members of a gang that must start together, and is made
+//! A reservation covers one pod, the template of a Reservation object, or the members of a gang that must start together, and is made
 //! and released as a whole. Its holders are in the ledger, where they overlap the pods that it waits
 //! for. The table is not stored anywhere. Each pod's status names its node, and a new leader plans
 //! the same reservations again from that.
@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use slotmap::SlotMap;
 
 use crate::holder::{Holder, HolderId, HolderState, Owner, PodId, ReservationId};
-use crate::ledger::Ledger;
+use crate::ledger::{Ledger, put};
 use crate::model::Moment;
 use crate::queue::EntryId;
 
@@ -115,6 +115,8 @@ pub(crate) struct Reservations {
     awaiting_end: BTreeMap<u64, ReservationId>,
     /// The nominations of pods with a required affinity or spread, by their sequence.
     with_pod_rules: BTreeMap<u64, ReservationId>,
+    /// The pods that run in a Reservation object, each with that one's priority.
+    owners: HashMap<PodId, i32>,
     made: u64,
 }
 
@@ -143,7 +145,16 @@ impl Reservations {
     }
 
     pub fn nominations(&self) -> impl Iterator<Item = &Reservation> {
-        self.table.values().filter(|reservation| reservation.purpose == Purpose::Preempt)
+        self.table.values().filter(|own| own.purpose == Purpose::Preempt && !own.awaited.is_empty())
+    }
+
+    /// The priority of the Reservation object that gets back what this pod frees.
+    pub fn priority_around(&self, pod: PodId) -> Option<i32> {
+        self.owners.get(&pod).copied()
+    }
+
+    pub fn set_priority_around(&mut self, pod: PodId, priority: Option<i32>) {
+        put(&mut self.owners, pod, priority);
     }
 
     /// The nominations of pods with a required affinity or spread, oldest first.

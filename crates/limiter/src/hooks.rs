@@ -7,7 +7,7 @@ use core::ffi::{c_char, c_int, c_void};
 use crate::compute::{self, KernelKey};
 use crate::driver::types::{
     Address, AllocationProperties, Array, Context, Device, FlatArray, Graph, GraphExec,
-    LaunchConfig, Memory, MemoryV2, NvmlDevice, Opaque, Pointer, Pool, Stream,
+    LaunchConfig, Location, Memory, MemoryV2, NvmlDevice, Opaque, Pointer, Pool, Stream,
 };
 use crate::driver::{Outcome, Status, Symbol, invoke};
 use crate::lookup;
@@ -159,6 +159,8 @@ hooks! { CUDA_HOOKS: CUDA, if_cuda_is_limited, |call, session|
 
     cuMemPoolCreate: fn(pool: Pointer<Pool>, placement: Pointer<AllocationProperties>)
         => pools::create(session, call, pool, placement);
+    cuMemGetDefaultMemPool | cuMemGetMemPool: fn(pool: Pointer<Pool>, location: Pointer<Location>, kind: i32)
+        => pools::adopt(session, call, pool, (location.read(), kind));
     cuMemPoolDestroy: fn(pool: Pool) => pools::destroy(session, call, pool);
     cuMemPoolTrimTo: fn(pool: Pool, bytes_to_keep: u64) => pools::trim(session, call);
     cuDeviceGraphMemTrim: fn(device: Device) => pools::trim(session, call);

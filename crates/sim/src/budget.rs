@@ -33,6 +33,7 @@ struct Budget {
     selector: Selector,
     min_available: Option<Text>,
     max_unavailable: Option<Text>,
+    lets_unready_pods_go: bool,
     expected: i64,
     healthy: i64,
 }
@@ -46,6 +47,7 @@ impl Budget {
             selector: selector::labels(spec.selector.as_ref()),
             min_available: spec.min_available.clone(),
             max_unavailable: spec.max_unavailable.clone(),
+            lets_unready_pods_go: &*spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
             expected: 0,
             healthy: 0,
         })
@@ -73,7 +75,7 @@ impl Budget {
         let budget = model::DisruptionBudget {
             selector: self.selector.clone(),
             allowed,
-            lets_unready_pods_go: false,
+            lets_unready_pods_go: self.lets_unready_pods_go,
         };
         Some(Event::Budget(self.key.clone(), Some(budget)))
     }

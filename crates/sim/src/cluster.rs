@@ -1,7 +1,7 @@
 //! The virtual cluster: it tells the scheduler what happens, and carries out what that decides.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,13 +14,13 @@ use stowage_core::model::{
     DraChange, Labels, Moment, Name, Network, ObjectKey, Placement, PodState, ResourceSlice,
 };
 use stowage_core::reason::{Blocker, Reason};
-use stowage_core::{Action, Event, Scheduler};
+use stowage_core::{Action, Event, ReservationPhase, Scheduler};
 
 use crate::audit::{Auditor, Overcommit};
 use crate::budget::Budgets;
 use crate::claims::Claims;
 use crate::history::{Change, Decision, History};
-use crate::outcome::{Outcome, PodOutcome, State};
+use crate::outcome::{Outcome, PodOutcome, ReservationOutcome, State};
 use crate::pod_set::Stage;
 use crate::resource_claims::ResourceClaims;
 use crate::store::Store;
@@ -56,6 +56,7 @@ pub(crate) struct Cluster<'a> {
     progress: Vec<Progress>,
     by_uid: HashMap<Name, usize>,
     namespaces: HashSet<Name>,
+    reservations: BTreeMap<Name, ReservationPhase>,
     now: Moment,
 }
 
@@ -79,6 +80,7 @@ impl<'a> Cluster<'a> {
             progress: Vec::new(),
             by_uid: HashMap::new(),
             namespaces: HashSet::new(),
+            reservations: BTreeMap::new(),
             now: Moment::ZERO,
         };
         for broken in &cluster.store.broken {
@@ -138,6 +140,14 @@ impl<'a> Cluster<'a> {
                     }
                 }
                 Action::ReportCard { .. } => continue,
+                Action::ReportReservation(own, phase) => {
+                    let node = phase
+                        .node()
+                        .filter(|_| matches!(phase, ReservationPhase::Available(_)))
+                        .cloned();
+                    self.reservations.insert(own.name.clone(), phase);
+                    Decision::Hold(own.name, node)
+                }
                 Action::Nominate { uid, node } => Decision::Nominate(self.by_uid[&uid], node),
                 Action::Reserve { uid, node } => Decision::Reserve(self.by_uid[&uid], node),
             };
@@ -165,7 +175,17 @@ impl<'a> Cluster<'a> {
             outcome.message = outcome.message.or(told);
             outcome
         };
+        let reservation = |(name, phase): (Name, ReservationPhase)| {
+            let message = match &phase {
+                ReservationPhase::Pending(why) => {
+                    Some(wording::describe(self.translator.profiles(), why))
+                }
+                _ => None,
+            };
+            ReservationOutcome { name, phase: phase.name(), node: phase.node().cloned(), message }
+        };
         Outcome {
+            reservations: self.reservations.into_iter().map(reservation).collect(),
             pods: self.progress.into_iter().map(pod).collect(),
             nodes: self.scheduler.node_reports(),
             quotas: self.scheduler.quota_reports(),
@@ -200,6 +220,7 @@ impl<'a> Cluster<'a> {
                 | Object::ElasticQuota(..)
                 | Object::Queue(..)
                 | Object::ResourceQuota(_)
+                | Object::Reservation(_)
                 | Object::ResourceSlice(_)
                 | Object::DeviceClass(_)
                 | Object::DeviceTaintRule(..)

@@ -47,6 +47,8 @@ pub enum Decision {
     Nominate(usize, Option<Name>),
     /// Capacity on this node is reserved for the pod as other pods end. `None` releases it.
     Reserve(usize, Option<Name>),
+    /// The Reservation of this name is available on this node. `None` if it is not, or no longer.
+    Hold(Name, Option<Name>),
 }
 
 /// Collects steps, or does nothing if no history is wanted.

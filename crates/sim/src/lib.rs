@@ -22,5 +22,5 @@ mod store;
 mod timeline;
 
 pub use audit::Overcommit;
-pub use outcome::{ClaimOutcome, Outcome, PodOutcome, State};
+pub use outcome::{ClaimOutcome, Outcome, PodOutcome, ReservationOutcome, State};
 pub use run::{Failure, Options, simulate, simulate_with};

@@ -16,6 +16,9 @@ use crate::history::Step;
 pub struct Outcome {
     /// Every pod once, in the order of the input, and then the replacements of evicted ones.
     pub pods: Vec<PodOutcome>,
+    /// Every Reservation that had not ended at the start, in order of name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub reservations: Vec<ReservationOutcome>,
     /// The nodes, with what is held on them at the end.
     #[serde(skip)]
     pub nodes: Vec<NodeReport>,
@@ -63,6 +66,19 @@ pub struct PodOutcome {
     /// Why it was evicted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eviction: Option<String>,
+}
+
+/// What became of one Reservation.
+#[derive(Debug, Serialize)]
+pub struct ReservationOutcome {
+    /// Its `metadata.name`.
+    pub name: Name,
+    /// What its `status.phase` would be.
+    pub phase: &'static str,
+    /// The node that it is on, or was used on.
+    pub node: Option<Name>,
+    /// Why it is pending.
+    pub message: Option<String>,
 }
 
 /// What one of a pod's ResourceClaims was given.

@@ -11,7 +11,8 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::scenario::{
     Budget, Card, Gang, GroupApi, Kind, Level, MatchPolicy, NamespaceCap, Node, Order, Policy,
-    Protection, Quota, Resource, Scenario, Slice, Term, VOLUME_SIZE, Volume, WHOLE_CARD, Workload,
+    Protection, Quota, ReservationUse, Resource, Scenario, Slice, Term, VOLUME_SIZE, Volume,
+    WHOLE_CARD, Workload,
 };
 
 const TEAMS: [&str; 4] = ["a", "b", "c", "d"];
@@ -20,6 +21,7 @@ const SELFISH: &str = "d";
 /// That of `system-cluster-critical`, which any tenant may name.
 const SYSTEM_PRIORITY: i32 = 2_000_000_000;
 const PERCENT_WITH_CLAIMS: u32 = 20;
+const PERCENT_WITH_RESERVATIONS: u32 = 20;
 const LEVELS: [Level; 4] = [Level::Zone, Level::Zone, Level::Rack, Level::Node];
 /// Some are shared, so that things happen at the same instant, and some lie beyond the five minutes
 /// after which a gang has capacity reserved.
@@ -115,6 +117,9 @@ impl Generator {
         }
         self.add_queue_policies();
         self.add_serving();
+        if !self.scenario.uses_claims && self.chance(PERCENT_WITH_RESERVATIONS) {
+            self.add_reservations();
+        }
         self.scenario
     }
 
@@ -127,6 +132,14 @@ impl Generator {
                 self.scenario.workloads[at].slice.is_some() && !self.scenario.uses_claims;
             self.scenario.workloads[at].keeps_cards_apart =
                 is_suited && self.uses(Feature::PodRules, 40);
+        }
+    }
+
+    fn add_reservations(&mut self) {
+        use ReservationUse::{Once, Restricted, Reusable};
+        for at in 0..self.scenario.workloads.len() {
+            self.scenario.workloads[at].reservation =
+                self.chance(30).then(|| self.pick(&[Once, Reusable, Restricted]));
         }
     }
 
@@ -382,6 +395,7 @@ impl Generator {
                 .uses(Feature::Protection, 20)
                 .then(|| self.pick(&[Protection::Always, Protection::WithinGuarantee])),
             names_quota: None,
+            reservation: None,
             arrives_at: self.pick(&TIMES),
             runs_for: self.chance(45).then(|| self.duration()),
             has_deadline: self.chance(40),

@@ -102,6 +102,9 @@ fn trace(outcome: Outcome) -> Trace {
         Change::ObjectChanged => Event::ObjectChanged,
     };
     let decision = |decision: Decision| match decision {
+        Decision::Hold(name, node) => {
+            Event::Held(name.to_string(), node.map(|node| node.to_string()))
+        }
         Decision::Bind(pod) => Event::Bound(pod),
         Decision::Evict { victim, beneficiary, cause } => {
             Event::Evicted(victim, beneficiary.name.to_string(), cause.name())

@@ -135,6 +135,8 @@ parts! {
         pub protection: Option<Protection>,
         /// Its label names the quota of this other team, which has not opened that quota to it.
         pub names_quota: Option<String>,
+        /// A Reservation of the size of one pod is there from the start, for the pods of its app.
+        pub reservation: Option<ReservationUse>,
         pub arrives_at: u64,
         pub runs_for: Option<u64>,
         /// It says in `activeDeadlineSeconds` when it will end.
@@ -170,6 +172,7 @@ choices! {
     pub enum GroupApi { #[default] SchedulerPlugins, Volcano, Kai }
     pub enum Level { #[default] Zone, Rack, Node }
     pub enum Kind { #[default] Pod, Deployment, Job }
+    pub enum ReservationUse { #[default] Once, Reusable, Restricted }
     pub enum Protection { #[default] Always, WithinGuarantee }
     pub enum Volume {
         /// Each pod has a claim of its own.
@@ -194,6 +197,36 @@ impl Card {
     /// In MiB.
     pub fn memory(&self) -> u64 {
         if self.is_large { 16_000 } else { 8_000 }
+    }
+}
+
+impl Workload {
+    /// The pod that its Reservation stands for.
+    pub fn as_reserved(&self) -> Self {
+        let Self {
+            name,
+            namespace,
+            cpu,
+            cards,
+            slice,
+            needs_large_cards,
+            is_pinned,
+            zone,
+            tolerates,
+            ..
+        } = self.clone();
+        Self {
+            name,
+            namespace,
+            cpu,
+            cards,
+            slice,
+            needs_large_cards,
+            is_pinned,
+            zone,
+            tolerates,
+            ..Self::default()
+        }
     }
 }
 
@@ -288,6 +321,7 @@ impl Scenario {
         };
         let suits_claims = |own: &Workload| {
             !own.keeps_cards_apart
+                && own.reservation.is_none()
                 && (own.cards == 0 || !own.is_pinned)
                 && own.slice.as_ref().is_none_or(|slice| slice.cores > 0)
         };

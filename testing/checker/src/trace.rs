@@ -55,6 +55,8 @@ pub enum Event {
     Nominated(usize, Option<String>),
     /// Capacity on this node is reserved for the pod as others end, or that no longer holds.
     Reserved(usize, Option<String>),
+    /// The Reservation of the workload with this name is available on this node, or no longer is.
+    Held(String, Option<String>),
 }
 
 /// One line for each step.
@@ -67,6 +69,9 @@ impl fmt::Display for Trace {
             Event::Finished(pod) => Some(format!("{} finishes", name(pod))),
             Event::Gone(pod) => Some(format!("{} is gone", name(pod))),
             Event::ObjectChanged => None,
+            Event::Held(name, node) => {
+                Some(format!("the Reservation of {name} is on {}", or_none(node)))
+            }
             Event::Bound(pod) => {
                 Some(format!("bind {} to {}", name(pod), or_none(&self.pods[*pod].node)))
             }

@@ -112,6 +112,8 @@ exports! {
 
     11020 cuDeviceGetDefaultMemPool: fn(device: i32) -> u64 = with(|it| Ok(it.device(device)?.default_pool));
     11020 cuDeviceGetMemPool: fn(device: i32) -> u64 = with(|it| Ok(it.device(device)?.default_pool));
+    13000 cuMemGetDefaultMemPool: fn(location: &[u32; 2], _: i32) -> u64
+        = with(|it| Ok(it.create_pool(location[1] as usize)));
     11020 cuMemPoolCreate: fn(properties: &[u32; 4]) -> u64
         = with(|it| Ok(it.create_pool(properties[3] as usize)));
     11020 cuMemPoolDestroy: fn(pool: u64) = with(|it| {

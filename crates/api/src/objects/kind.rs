@@ -131,10 +131,11 @@ pub enum ObjectKind {
     ResourceSlice,
     DeviceTaintRule(TaintRuleApi),
     ResourceClaim,
+    Reservation,
 }
 
 impl ObjectKind {
-    pub const ALL: [Self; 48] = [
+    pub const ALL: [Self; 49] = [
         Self::Namespace,
         Self::Node,
         Self::Pod,
@@ -183,6 +184,7 @@ impl ObjectKind {
         Self::DeviceTaintRule(TaintRuleApi::Beta),
         Self::DeviceTaintRule(TaintRuleApi::Alpha),
         Self::ResourceClaim,
+        Self::Reservation,
     ];
 
     /// Its `apiVersion`, its `kind`, and its name in URLs.
@@ -233,6 +235,9 @@ impl ObjectKind {
                 "ClusterNetworkTopology",
                 "clusternetworktopologies",
             ),
+            Self::Reservation => {
+                ("scheduling.koordinator.sh/v1alpha1", "Reservation", "reservations")
+            }
             Self::HyperNode => ("topology.volcano.sh/v1alpha1", "HyperNode", "hypernodes"),
             Self::Owner(kind) => kind.names(),
             Self::DeviceClass => (DRA, "DeviceClass", "deviceclasses"),
@@ -274,7 +279,10 @@ impl ObjectKind {
             Self::Owner(kind) => !kind.is_built_in(),
             Self::PodGroup(_) | Self::ElasticQuota(_) | Self::Queue(_) => true,
             kind if kind.group() == Self::ResourceClaim.group() => true,
-            kind => matches!(kind, Self::Topology | Self::Network(_) | Self::HyperNode),
+            kind => matches!(
+                kind,
+                Self::Topology | Self::Network(_) | Self::HyperNode | Self::Reservation
+            ),
         }
     }
 

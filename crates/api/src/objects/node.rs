@@ -24,6 +24,7 @@ slim! {
         capacity: TextMap,
         allocatable: TextMap,
         images: Vec<NodeImage>,
+        declared_features: Vec<Text>,
     }
 
     struct NodeImage {

@@ -5,8 +5,9 @@ use serde::{Deserialize, Deserializer};
 use super::{
     Claim, CsiDriver, CsiNode, DeviceClass, DeviceTaintRule, DisruptionBudget, ElasticQuota,
     GroupApi, HyperNode, Meta, MetaOnly, Network, NetworkApi, Node, ObjectKind, Owner, OwnerKind,
-    Pod, PodGroup, PriorityClass, Queue, QueueApi, QuotaApi, ResourceClaim, ResourceQuota,
-    ResourceSlice, StorageCapacity, StorageClass, TaintRuleApi, Topology, Volume, VolumeAttachment,
+    Pod, PodGroup, PriorityClass, Queue, QueueApi, QuotaApi, Reservation, ResourceClaim,
+    ResourceQuota, ResourceSlice, StorageCapacity, StorageClass, TaintRuleApi, Topology, Volume,
+    VolumeAttachment,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +31,7 @@ pub enum Object {
     Queue(QueueApi, Box<Queue>),
     Network(NetworkApi, Box<Network>),
     HyperNode(Box<HyperNode>),
+    Reservation(Box<Reservation>),
     Owner(OwnerKind, Box<Owner>),
     DeviceClass(Box<DeviceClass>),
     ResourceSlice(Box<ResourceSlice>),
@@ -71,6 +73,7 @@ impl Object {
             ObjectKind::PriorityClass => Self::PriorityClass(Unreadable::deserialize(from)?),
             ObjectKind::Queue(api) => Self::Queue(api, Unreadable::deserialize(from)?),
             ObjectKind::Network(api) => Self::Network(api, Unreadable::deserialize(from)?),
+            ObjectKind::Reservation => Self::Reservation(Unreadable::deserialize(from)?),
             ObjectKind::HyperNode => Self::HyperNode(Unreadable::deserialize(from)?),
             ObjectKind::Owner(kind) => Self::Owner(kind, Unreadable::deserialize(from)?),
             ObjectKind::DeviceClass => Self::DeviceClass(Unreadable::deserialize(from)?),
@@ -102,6 +105,7 @@ impl Object {
             Self::PriorityClass(_) => ObjectKind::PriorityClass,
             Self::Queue(api, _) => ObjectKind::Queue(*api),
             Self::Network(api, _) => ObjectKind::Network(*api),
+            Self::Reservation(_) => ObjectKind::Reservation,
             Self::HyperNode(_) => ObjectKind::HyperNode,
             Self::Owner(kind, _) => ObjectKind::Owner(*kind),
             Self::DeviceClass(_) => ObjectKind::DeviceClass,
@@ -131,6 +135,7 @@ impl Object {
             Self::PriorityClass(object) => &object.metadata,
             Self::Queue(_, object) => &object.metadata,
             Self::Network(_, object) => &object.metadata,
+            Self::Reservation(object) => &object.metadata,
             Self::HyperNode(object) => &object.metadata,
             Self::Owner(_, object) => &object.metadata,
             Self::DeviceClass(object) => &object.metadata,

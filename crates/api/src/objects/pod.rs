@@ -57,6 +57,11 @@ slim! {
         resources: Requirements,
         ports: Vec<Port>,
         security_context: SecurityContext,
+        restart_policy_rules: Vec<RestartRule>,
+    }
+
+    struct RestartRule {
+        action: Text,
     }
 
     struct Requirements {
@@ -142,6 +147,8 @@ slim! {
         container_statuses: Vec<ContainerStatus>,
         resource_claim_statuses: Vec<PodResourceClaim>,
         extended_resource_claim_status: Option<Box<PodResourceClaim>>,
+        allocated_resources: TextMap,
+        resources: Option<Box<Requirements>>,
     }
 
     struct ContainerStatus {

@@ -18,6 +18,7 @@ pub mod policy;
 mod queue;
 mod quota;
 mod record;
+mod reservation_object;
 mod resources;
 pub mod selector;
 mod storage;
@@ -42,6 +43,7 @@ pub use layout::layout;
 pub use network::switch;
 pub use quota::quota_id;
 pub use quota::quota_resource;
+pub use reservation_object::reservation_of;
 pub use resources::pod_requests;
 
 use crate::cel_selector::Selectors;
@@ -230,6 +232,7 @@ impl Translator {
             Object::DeviceTaintRule(api, own) => {
                 dra::event(DraChange::TaintRule(dra::rule_id(*api, &name), dra::taint_rule(own)))
             }
+            Object::Reservation(own) => self.reservation(own, true),
             Object::HyperNode(own) => Event::Switch(name, switch(own).ok()),
             Object::Topology(own) => Event::Layout(name, layout(own).unwrap_or_default()),
         }
@@ -262,6 +265,7 @@ pub fn gone(kind: ObjectKind, meta: &Meta) -> Event {
         ObjectKind::Topology => Event::Layout(name, None),
         ObjectKind::PriorityClass => Event::PriorityClass(name, None),
         ObjectKind::Network(api) => Event::Network(network::network_id(api, &name), None),
+        ObjectKind::Reservation => Event::Reservation(name, None),
         ObjectKind::HyperNode => Event::Switch(name, None),
         ObjectKind::DeviceClass => dra::event(DraChange::Class(name, None)),
         ObjectKind::ResourceSlice => dra::event(DraChange::Slice(name, None)),

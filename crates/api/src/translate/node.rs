@@ -34,10 +34,6 @@ impl Translator {
         });
         let counted_cards =
             counted.map(|(kind, profile)| counted_cards(KindId(kind), profile, node)).collect();
-        let taint = |taint: &objects::Taint| {
-            let effect = effect(&taint.effect)?;
-            Some(Taint { key: taint.key.0.clone(), value: taint.value.0.clone(), effect })
-        };
         let node = Node {
             name: node.metadata.name.0.clone(),
             labels: node.metadata.labels.to_labels(),
@@ -46,6 +42,7 @@ impl Translator {
             allocatable,
             inventories,
             counted_cards,
+            features: status.declared_features.iter().map(|own| own.0.clone()).collect(),
             images: super::images::of_node(node),
             cpu_rules: super::layout::rules(&node.metadata.labels, &mut warnings),
         };
@@ -61,6 +58,14 @@ fn counted_cards(kind: KindId, profile: &Profile, node: &objects::Node) -> Count
         model: label("product").filter(|model| !model.is_empty()).map(Name::from),
         memory: label("memory").and_then(|mib| mib.parse().ok()).filter(|mib| *mib > 0),
     }
+}
+
+pub(super) fn taint(taint: &objects::Taint) -> Option<Taint> {
+    Some(Taint {
+        key: taint.key.0.clone(),
+        value: taint.value.0.clone(),
+        effect: effect(&taint.effect)?,
+    })
 }
 
 pub(super) fn effect(name: &str) -> Option<TaintEffect> {

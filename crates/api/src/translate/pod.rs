@@ -7,14 +7,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stowage_core::Event;
 use stowage_core::model::{
-    self, Bound, BoundStatus, Exclusive, InterPod, Name, ObjectKey, PodScopes, PodState,
-    Protection, Resources, SchedulingAttributes, Selector, Shape, Toleration,
+    self, Bound, BoundStatus, Controller, Exclusive, InterPod, Name, ObjectKey, PodScopes,
+    PodState, Protection, Readiness, Resources, SchedulingAttributes, Selector, Shape, Toleration,
 };
 use stowage_core::reason::Blocker;
 
 use super::{
     Context, Translator, cpus, dra, gang, images, inter_pod, kai, minimum_runtime, node, policy,
-    queue, quota, resources, selector, storage, workload,
+    queue, quota, reservation_object, resources, selector, storage, workload,
 };
 use crate::objects::{self, Pod};
 use crate::protocol::{agent, reservation};
@@ -34,8 +34,7 @@ const NOT_REWRITTEN: &str = "it asks for part of a GPU in Volcano's or KAI's way
     turns into an ordinary request, and it was created without the webhook: create it again";
 
 /// Pod annotations that ask for a kind of placement that we lack, with its name.
-const UNSUPPORTED: [(&str, &str); 5] = [
-    ("scheduling.koordinator.sh/reservation-affinity", "a Reservation"),
+const UNSUPPORTED: [(&str, &str); 4] = [
     ("scheduling.koordinator.sh/device-allocate-hint", "device allocation hints"),
     ("scheduling.koordinator.sh/device-joint-allocate", "joint allocation of devices"),
     ("scheduling.koordinator.sh/gpu-partition-spec", "GPU partition tables"),
@@ -62,6 +61,11 @@ impl Translator {
             gang_spec: member.spec,
             membership: member.membership,
             workload: context.ours.then(|| workload::id(meta)).flatten(),
+            controller: meta.controller().filter(|_| unbound).map(|own| Controller {
+                kind: own.kind.0.clone(),
+                name: own.name.0.clone(),
+                uid: own.uid.0.clone(),
+            }),
             created_at: meta.creation_timestamp.map(Timestamp::as_millisecond),
             ..model::Pod::default()
         };
@@ -137,6 +141,8 @@ impl Translator {
             ),
             scopes: scopes(pod),
             images: images::of_pod(pod),
+            reservation_affinity: reservation_object::affinity(meta).unwrap_or_default(),
+            is_reservation_template: false,
         }
     }
 
@@ -148,11 +154,14 @@ impl Translator {
         if let Some(feature) = unsupported_feature(pod) {
             return Err(Blocker::Unsupported(feature.into()));
         }
+        reservation_object::affinity(&pod.metadata)
+            .map_err(|cause| Blocker::Invalid(cause.into()))?;
         cpus::round_up_for_sidecars(pod, &mut shape.requests);
         shape.cpus = cpus::demand(&pod.metadata, &shape.requests)
             .map_err(|cause| Blocker::Invalid(cause.into()))?;
         shape.exclusives = exclusives(pod);
         read_reach(pod, shape);
+        shape.node_features = node_features(pod);
         shape.node_selector.0.extend_from_slice(&self.pool.0);
         if let Some(affinity) = pod.spec.affinity.as_ref().map(|affinity| &affinity.node_affinity) {
             let wishes = affinity.preferred.iter();
@@ -204,12 +213,17 @@ impl Translator {
             ends_by,
             started_at: pod.status.start_time.map(Timestamp::as_millisecond),
             replacement: self.replacement(pod, context).map(Box::new),
+            reservation: reservation_object::reservation_of(pod),
             status: BoundStatus {
                 grace_ends_at: pod
                     .metadata
                     .deletion_timestamp
                     .map(|time| after(time, Duration::from_secs(1))),
-                is_unready: has_condition("Ready", "False"),
+                readiness: match has_condition("Ready", "False") {
+                    true if &*pod.status.phase == "Pending" => Readiness::Pending,
+                    true => Readiness::Unready,
+                    false => Readiness::Ready,
+                },
                 is_disrupted: has_condition("DisruptionTarget", "True"),
                 has_card_fault: has_condition(agent::POD_CONDITION, "True"),
             },
@@ -230,6 +244,22 @@ fn read_reach(pod: &Pod, shape: &mut Shape) {
     shape.node_selector = Selector::all_of(&spec.node_selector.to_labels());
     shape.node_affinity = required.map(selector::nodes);
     shape.tolerations = spec.tolerations.iter().filter_map(toleration).collect();
+}
+
+/// What Kubernetes 1.36 infers from a pod for `status.declaredFeatures`.
+fn node_features(pod: &Pod) -> Vec<Name> {
+    let mut rules = pod.all_containers().flat_map(|own| &own.restart_policy_rules);
+    let features = [
+        (
+            "RestartAllContainersOnContainerExits",
+            rules.any(|rule| &*rule.action == "RestartAllContainers"),
+        ),
+        (
+            "UserNamespacesHostNetworkSupport",
+            pod.spec.host_network && pod.spec.host_users == Some(false),
+        ),
+    ];
+    features.into_iter().filter(|(_, is_needed)| *is_needed).map(|(name, _)| name.into()).collect()
 }
 
 fn deadline(pod: &Pod) -> Option<Duration> {

@@ -7,7 +7,7 @@ use stowage_core::device::{Ask, Card, Demand, Grant, KindId, Role, Slice};
 use stowage_core::model::Placement;
 
 use super::extras::DeviceAllocation;
-use super::{Context, Translator, cpus};
+use super::{Context, Translator, cpus, reservation_object};
 use crate::objects::Pod;
 use crate::profile::{Lock, Profile};
 use crate::protocol::record::{self, Entry};
@@ -26,6 +26,7 @@ impl Translator {
         now: Timestamp,
     ) -> BTreeMap<String, String> {
         let mut annotations = BTreeMap::from_iter(cpus::record(pod, placement.cpus.as_deref()));
+        annotations.extend(reservation_object::record(pod, placement.reservation.as_ref()));
         // A record that the pod was created with would be mistaken for ours once the pod is bound.
         let carried = &pod.metadata.annotations;
         for key in

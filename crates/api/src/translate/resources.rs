@@ -34,7 +34,12 @@ pub fn pod_requests(pod: &Pod) -> Result<Resources, String> {
         if allowed && (is_request || stands_in()) {
             let amount =
                 quantity::amount(name, text).map_err(|e| format!("pod resource {name}: {e}"))?;
-            total.set(&name.0, amount);
+            let actual = pod.status.resources.as_ref().filter(|_| is_request);
+            let actual = actual
+                .map(|own| held(&own.requests, &pod.status.allocated_resources))
+                .transpose()?;
+            let wanted = if actual.is_some() && is_resize_infeasible(pod) { 0 } else { amount };
+            total.set(&name.0, wanted.max(actual.map_or(0, |own| own.get(name))));
         }
     }
     total.add(&read(&pod.spec.overhead).map_err(|cause| format!("overhead {cause}"))?, 1);
@@ -66,13 +71,22 @@ fn resized(
     let mut amounts = requests(container)?;
     let status = statuses.iter().find(|status| status.name == container.name);
     if let Some(ContainerStatus { resources: Some(actual), allocated_resources, .. }) = status {
-        if pod.condition("PodResizePending").is_some_and(|pending| &*pending.reason == "Infeasible")
-        {
+        if is_resize_infeasible(pod) {
             amounts = Resources::default();
         }
-        amounts.raise_to(&read(&actual.requests)?);
-        amounts.raise_to(&read(allocated_resources)?);
+        amounts.raise_to(&held(&actual.requests, allocated_resources)?);
     }
+    Ok(amounts)
+}
+
+fn is_resize_infeasible(pod: &Pod) -> bool {
+    pod.condition("PodResizePending").is_some_and(|pending| &*pending.reason == "Infeasible")
+}
+
+/// The larger of what the runtime has applied and what the kubelet has admitted.
+fn held(applied: &TextMap, admitted: &TextMap) -> Result<Resources, String> {
+    let mut amounts = read(applied)?;
+    amounts.raise_to(&read(admitted)?);
     Ok(amounts)
 }
 

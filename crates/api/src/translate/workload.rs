@@ -3,6 +3,7 @@
 use stowage_core::model::{Name, ObjectKey, Replica};
 
 use super::gang::{LWS_NAME, LWS_REPLICA};
+use super::reservation_object;
 use crate::objects::{Meta, Pod};
 
 const REVISION: &str = "pod-template-hash";
@@ -49,6 +50,7 @@ pub(super) fn replica(pod: &Pod, gang: Option<&ObjectKey>) -> Option<Replica> {
 pub(super) fn is_movable(pod: &Pod) -> bool {
     let (meta, spec) = (&pod.metadata, &pod.spec);
     owner(meta).is_some()
+        && reservation_object::affinity(meta).is_ok_and(|required| required.is_none())
         && !DO_NOT_MOVE.iter().any(|(key, value)| meta.annotations.get(key) == Some(value))
         && spec.affinity.as_ref().is_none_or(|own| own.pod_affinity.required.is_empty())
         && spec

@@ -141,6 +141,8 @@ fn cause(reader: Reader<'_>, profiles: &[Profile], own: &Cause) -> String {
              affinity or spread of one of the two depends on what becomes of the other",
             reader.name(&Other::Pod(pod.clone()))
         ),
+        Cause::NoReservation => "it requires a Reservation, and no matching one that names it as an owner is available, \
+             has room for it and keeps it within its quota".to_owned(),
         Cause::Gang(gang, wait) => gang::gang_wait(reader, profiles, gang, wait),
     }
 }

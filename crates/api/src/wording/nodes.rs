@@ -69,6 +69,9 @@ fn describe(
             nodes.verb("is cordoned (unschedulable)", "are cordoned (unschedulable)")
         }
         Rejection::Taint(taint) => nodes.have(format_args!("an untolerated taint ({})", taint.key)),
+        Rejection::Feature(name) => {
+            format!("{} not declare the feature {name}", nodes.verb("does", "do"))
+        }
         Rejection::NodeAffinity => {
             nodes.verb("does", "do") + " not match its node selector or affinity"
         }

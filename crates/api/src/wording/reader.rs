@@ -19,6 +19,7 @@ impl Reader<'_> {
         let (kind, key) = match other {
             Other::Pod(key) => ("pod", key),
             Other::Gang(key) => ("gang", key),
+            Other::Reservation(key) => return format!("Reservation {}", key.name),
         };
         if self.may_read(&key.namespace) {
             format!("{kind} {key}")

@@ -92,6 +92,7 @@ const CONTAINER: Type = Message(&[
     Field(8, "resources", REQUIREMENTS),
     Field(15, "securityContext", Message(&[Field(2, "privileged", Bool)])),
     Field(24, "restartPolicy", Text),
+    Field(25, "restartPolicyRules", List(&Message(&[Field(1, "action", Text)]))),
 ]);
 
 const REQUIREMENTS: Type =
@@ -216,6 +217,8 @@ const POD_STATUS: Type = Message(&[
     Field(11, "nominatedNodeName", Text),
     Field(15, "resourceClaimStatuses", List(&CLAIM_STATUS)),
     Field(18, "extendedResourceClaimStatus", Part(&[Field(2, "resourceClaimName", Text)])),
+    Field(19, "allocatedResources", RESOURCES),
+    Field(20, "resources", REQUIREMENTS),
 ]);
 
 const CONDITION: Type = Message(&[

@@ -18,7 +18,9 @@ use super::marks::PodMarks;
 use super::nodes::Nodes;
 use super::pods::{PodCache, PodState, is_pending};
 use super::progress::PodProgress;
-use super::status::{GroupStatusWriter, PodStatusWriter, ProblemReporter, QuotaStatusWriter};
+use super::status::{
+    GroupStatusWriter, PodStatusWriter, ProblemReporter, QuotaStatusWriter, ReservationStatusWriter,
+};
 use super::work_queue::Job;
 use crate::protocol::{ResourceVersion, WatchEvent};
 
@@ -40,6 +42,7 @@ pub(super) struct WatchHandlers<'a> {
     pub pod_status: &'a mut PodStatusWriter,
     pub group_status: &'a mut GroupStatusWriter,
     pub quota_status: &'a mut QuotaStatusWriter,
+    pub reservation_status: &'a mut ReservationStatusWriter,
     pub problems: &'a mut ProblemReporter,
 }
 
@@ -68,6 +71,14 @@ impl WatchHandlers<'_> {
             Object::Node(node) => {
                 self.nodes.update(node, self.binder, self.handle);
                 return self.locks.node_updated(&node.metadata, self.handle);
+            }
+            Object::Reservation(own) => {
+                self.reservation_status.update(own, self.handle);
+                let scheduler = own.spec.template.spec.scheduler_name.filled();
+                let is_ours =
+                    self.handle.is_ours(scheduler.as_deref().unwrap_or("default-scheduler"));
+                let event = self.handle.translator().reservation(own, is_ours);
+                return self.handle.notify_core(event);
             }
             Object::Topology(topology) => return self.topology_updated(topology),
             _ => {}
@@ -134,6 +145,7 @@ impl WatchHandlers<'_> {
                 self.claims.remove(&meta.key());
                 self.binder.resource_claim_changed(&meta.key(), self.handle);
             }
+            ObjectKind::Reservation => self.reservation_status.remove(&meta.name.0),
             ObjectKind::PodGroup(api) => self.group_status.remove(api, meta.key()),
             ObjectKind::ElasticQuota(_) | ObjectKind::Queue(_) => {
                 self.quota_status.remove(kind, &meta.key())
@@ -212,6 +224,7 @@ impl WatchHandlers<'_> {
         if is_pending {
             self.pod_status.pod_updated(uid, self.handle);
         }
+        self.reservation_status.pod_updated(&pod, self.handle);
         self.marks.pod_updated(&pod, self.handle);
         self.deletion_costs.pod_updated(&pod, self.handle);
         self.pods.store(pod, list, self.handle);
@@ -224,6 +237,7 @@ impl WatchHandlers<'_> {
         self.evictor.victim_left(uid, self.handle);
         let Some((key, node)) = self.pods.remove(uid) else { return };
         self.marks.pod_deleted(uid);
+        self.reservation_status.pod_deleted(uid, self.handle);
         self.deletion_costs.pod_deleted(uid, self.handle);
         self.group_status.pod_deleted(uid, self.handle);
         if let Some(node) = &node {

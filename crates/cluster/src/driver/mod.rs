@@ -64,6 +64,7 @@ use self::pods::PodCache;
 pub use self::progress::{InProgress, PodProgress, ProgressEntry};
 use self::status::{
     CardConditionWriter, GroupStatusWriter, PodStatusWriter, ProblemReporter, QuotaStatusWriter,
+    ReservationStatusWriter,
 };
 pub use self::takeover::Handover;
 use self::takeover::Takeover;
@@ -110,6 +111,7 @@ pub struct Driver<F = Scheduling> {
     pod_status: PodStatusWriter,
     group_status: GroupStatusWriter,
     quota_status: QuotaStatusWriter,
+    reservation_status: ReservationStatusWriter,
     problems: ProblemReporter,
     /// What the front end has seen, and [`Self::take_progress`] has not returned yet.
     progress: Vec<ProgressEntry>,
@@ -135,6 +137,7 @@ impl<F: FrontEnd> Driver<F> {
             pod_status: PodStatusWriter::default(),
             group_status: GroupStatusWriter::default(),
             quota_status: QuotaStatusWriter::default(),
+            reservation_status: ReservationStatusWriter::default(),
             problems: ProblemReporter::default(),
             progress: Vec::new(),
         }
@@ -169,6 +172,7 @@ impl<F: FrontEnd> Driver<F> {
             pod_status: &mut self.pod_status,
             group_status: &mut self.group_status,
             quota_status: &mut self.quota_status,
+            reservation_status: &mut self.reservation_status,
             problems: &mut self.problems,
         };
         handlers.dispatch(kind, event);
@@ -227,6 +231,7 @@ impl<F: FrontEnd> Driver<F> {
             Job::Handshake(node) => self.nodes.handshake_reply(node, &call, &outcome, now.moment),
             Job::GroupStatus(api, key) => self.group_status.reply(*api, key, &call, &outcome),
             Job::QuotaStatus(id) => self.quota_status.reply(id, &call, &outcome),
+            Job::ReservationStatus(name) => self.reservation_status.reply(name, &call, &outcome),
             Job::Label(uid) => self.marks.label_reply(uid, &outcome),
             Job::DeletionCosts => self.deletion_costs.reply(&call, &outcome),
             Job::CardCondition(uid) => self.card_conditions.reply(uid, &call, &outcome),
@@ -261,6 +266,7 @@ impl<F: FrontEnd> Driver<F> {
             evictor: &mut self.evictor,
             pod_status: &mut self.pod_status,
             card_conditions: &mut self.card_conditions,
+            reservation_status: &mut self.reservation_status,
         });
         while let Some((job, waited)) = self.handle.queue_mut().start(now.moment) {
             let requeue = match self.advance(&job).unwrap_or(Step::Sleep(None)) {
@@ -370,6 +376,7 @@ impl<F: FrontEnd> Driver<F> {
             + self.pod_status.footprint()
             + self.group_status.footprint()
             + self.quota_status.footprint()
+            + self.reservation_status.footprint()
             + self.problems.footprint()
     }
 
@@ -412,6 +419,7 @@ impl<F: FrontEnd> Driver<F> {
             Job::GroupStatus(api, key) => self.group_status.advance(*api, key, handle),
             Job::RecountQuotas => self.quota_status.recount(handle),
             Job::QuotaStatus(id) => self.quota_status.advance(id, handle.now()),
+            Job::ReservationStatus(name) => self.reservation_status.advance(name, handle),
             Job::Label(uid) => self.marks.advance_label(uid, pods),
             Job::DeletionCosts => self.deletion_costs.advance(pods, handle),
             Job::CardCondition(uid) => self.card_conditions.advance(uid, pods),

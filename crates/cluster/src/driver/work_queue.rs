@@ -40,6 +40,7 @@ pub(super) enum Job {
     GroupStatus(GroupApi, ObjectKey),
     RecountQuotas,
     QuotaStatus(Name),
+    ReservationStatus(Name),
     Label(Name),
     DeletionCosts,
     Event(u64),
@@ -63,6 +64,7 @@ impl Job {
             Self::MarkFailed(_) | Self::Evict(_) | Self::RollBackClaim(_) => URGENT,
             Self::PodStatus(_) | Self::Handshake(_) | Self::GroupStatus(..) => STATUS,
             Self::RecountQuotas | Self::QuotaStatus(_) | Self::CardCondition(_) => STATUS,
+            Self::ReservationStatus(_) => STATUS,
             Self::Label(_) | Self::DeletionCosts | Self::Event(_) => LOW_PRIORITY,
         }
     }

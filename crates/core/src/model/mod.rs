@@ -5,6 +5,7 @@ mod inter_pod;
 mod network;
 mod node;
 mod pod;
+mod reservation_object;
 mod resource_claim;
 mod resource_slice;
 mod storage;
@@ -22,8 +23,11 @@ pub use node::{
 };
 pub(crate) use pod::CORDON_TAINT;
 pub use pod::{
-    Blocker, Bound, BoundStatus, Placement, Pod, PodScopes, PodState, Protection,
+    Blocker, Bound, BoundStatus, Placement, Pod, PodScopes, PodState, Protection, Readiness,
     SchedulingAttributes, Shape,
+};
+pub use reservation_object::{
+    Controller, OwnerRule, ReservationAffinity, ReservationObject, ReservationRef,
 };
 pub use resource_claim::{
     Alternative, ClaimAllocation, ClaimBlocker, ClaimDemand, ClaimSpec, DeviceClass,

@@ -23,6 +23,8 @@ pub struct Node {
     pub counted_cards: Vec<CountedCards>,
     /// The CPU binding and NUMA alignment that it imposes on every pod.
     pub cpu_rules: CpuRules,
+    /// Its `status.declaredFeatures`.
+    pub features: Vec<Name>,
     /// The large images that it has pulled, each with its MiB, in order of id.
     pub images: Vec<(ImageId, u32)>,
 }

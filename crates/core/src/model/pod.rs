@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    ClaimBlocker, ClaimDemand, Exclusive, GangSpec, ImageId, InterPod, Membership, Moment, Mount,
-    Name, Node, NodePolicy, NodeSelector, NodeTerm, ObjectKey, PlacedClaim, PodClaims, Resources,
-    Selector, Taint, TaintEffect, Toleration, VolumeBinding, WallTime,
+    ClaimBlocker, ClaimDemand, Controller, Exclusive, GangSpec, ImageId, InterPod, Membership,
+    Moment, Mount, Name, Node, NodePolicy, NodeSelector, NodeTerm, ObjectKey, PlacedClaim,
+    PodClaims, ReservationAffinity, ReservationRef, Resources, Selector, Taint, TaintEffect,
+    Toleration, VolumeBinding, WallTime,
 };
 use crate::cpu::{CpuDemand, CpuGrant};
 use crate::device::{Demand, Grant, Role};
@@ -37,6 +38,8 @@ pub struct Pod {
     pub membership: Option<Box<Membership>>,
     /// What would replace it if it were evicted. Its replacement has the same value.
     pub workload: Option<Name>,
+    /// Its controller, by which a Reservation can name it as an owner.
+    pub controller: Option<Controller>,
     /// Its `creationTimestamp`.
     pub created_at: Option<WallTime>,
     /// Whether it is pending, blocked, bound or finished.
@@ -60,6 +63,8 @@ pub struct Shape {
     pub node_selector: Selector,
     /// Terms of which the node must meet one.
     pub node_affinity: Option<NodeSelector>,
+    /// Features that the node must declare.
+    pub node_features: Vec<Name>,
     /// Preferred node affinity: terms with their weights.
     pub preferred_nodes: Vec<(i32, NodeTerm)>,
     /// Taints that it ignores.
@@ -102,6 +107,11 @@ impl Shape {
         !self.is_stopped_by_cordon(node)
             && self.selects(node)
             && self.untolerated_hard_taint(node).is_none()
+            && self.missing_feature(node).is_none()
+    }
+
+    pub(crate) fn missing_feature(&self, node: &Node) -> Option<&Name> {
+        self.node_features.iter().find(|feature| !node.features.contains(feature))
     }
 
     pub(crate) fn is_stopped_by_cordon(&self, node: &Node) -> bool {
@@ -154,6 +164,10 @@ pub struct SchedulingAttributes {
     pub scopes: PodScopes,
     /// The images of its containers.
     pub images: Vec<ImageId>,
+    /// It may run only in one of these Reservations.
+    pub reservation_affinity: Option<Box<ReservationAffinity>>,
+    /// It is not a pod, but the template of a Reservation.
+    pub is_reservation_template: bool,
 }
 
 /// What the scopes of a resource quota can ask about a pod, beside whether it has a deadline.
@@ -245,6 +259,8 @@ pub struct Bound {
     pub started_at: Option<WallTime>,
     /// What its replacement would ask for. `None` unless we would place that, and may move this pod.
     pub replacement: Option<Box<Shape>>,
+    /// The Reservation that its record names, read like its grants.
+    pub reservation: Option<ReservationRef>,
     /// What matters only if its card or its node fails, or it is deleted.
     pub status: BoundStatus,
 }
@@ -254,12 +270,24 @@ pub struct Bound {
 pub struct BoundStatus {
     /// Set once it has been deleted: the end of its grace period.
     pub grace_ends_at: Option<Moment>,
-    /// Its `Ready` condition is false.
-    pub is_unready: bool,
+    /// Whether it does any work that a disruption budget could protect.
+    pub readiness: Readiness,
     /// It has the `DisruptionTarget` condition: somebody wants it away from its place.
     pub is_disrupted: bool,
     /// A condition on it says that one of its cards is out of service.
     pub has_card_fault: bool,
+}
+
+/// How a bound pod stands with its disruption budgets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Readiness {
+    /// Nothing says that it is not ready.
+    #[default]
+    Ready,
+    /// It runs, and its `Ready` condition is false.
+    Unready,
+    /// Its kubelet has taken it on, and its containers have not started.
+    Pending,
 }
 
 /// The decision for one pod.
@@ -275,6 +303,8 @@ pub struct Placement {
     pub volumes: Vec<VolumeBinding>,
     /// ResourceClaims that must be allocated, and reserved for the pod, before it is bound.
     pub claims: Vec<PlacedClaim>,
+    /// The Reservation that it uses.
+    pub reservation: Option<ReservationRef>,
     /// Pods with the same number start together: none is bound until the claims of all are ready.
     pub starts_with: Option<u64>,
 }

@@ -24,7 +24,7 @@ pub(super) trait NodeDryRun {
 
 /// The holders on a node that a pod may displace.
 pub(super) struct Candidates {
-    /// Those that go anyway, and so cost nothing.
+    /// Those that go soon anyway, and so cost nothing.
     free: Vec<HolderId>,
     others: Vec<Candidate>,
 }
@@ -67,7 +67,9 @@ impl Candidates {
             let charges = holder.charged.charges.iter();
             match policy.reason(ledger, class, holder) {
                 None => {}
-                Some(VictimReason::GoesAnyway) => free.push(id),
+                Some(VictimReason::GoesAnyway) if !policy.is_costly_to_await(holder) => {
+                    free.push(id)
+                }
                 Some(_) => others.push(Candidate {
                     id,
                     safeguard: policy.broken_safeguard(holder),

@@ -179,6 +179,12 @@ impl Policy<'_> {
         if theirs.gang.as_ref().is_some_and(|gang| self.preemptor.gangs.contains(gang)) {
             return None;
         }
+        // What it frees would go back to its Reservation.
+        if self.reservations.priority_around(pod) >= Some(own.priority)
+            && (self.purpose != Purpose::Preempt || !self.may_reclaim(ledger, class, holder))
+        {
+            return None;
+        }
         if self.purpose == Purpose::AwaitEnd {
             let may_yet_end =
                 self.records.may_await(holder, !self.preemptor.gangs.is_empty(), self.now);
@@ -292,7 +298,7 @@ impl Policy<'_> {
     /// [`Self::work_of`] for a caller that knows whether the holder's service ends with it.
     pub fn loss_with(&self, ledger: &Ledger, holder: &Holder, ends_service: bool) -> Amount {
         let ran_for = holder.started_at.map_or(Duration::ZERO, |at| between(at, self.wall_time()));
-        if holder.state() != HolderState::Active {
+        if holder.state() != HolderState::Active && !self.is_costly_to_await(holder) {
             return 0;
         } else if self.purpose == Purpose::AwaitEnd {
             return (USUAL_WAIT + ran_for / 10).as_secs().into();
@@ -303,15 +309,14 @@ impl Policy<'_> {
             holder.claims.iter().map(|own| own.allocation.results.len() as Amount).sum::<Amount>();
         let size = cards + WHOLE_CARD * claimed + holder.class.shape.requests.cpu / CPUS_PER_CARD;
         let lost = match holder.class.inter_pod.replica {
+            _ if holder.stuck_at.is_some() => Duration::ZERO,
             Some(_) => ran_for.min(LONGEST_WARM_UP),
             None => ran_for,
         };
-        let wait = holder
-            .class
-            .attributes
-            .grace_period
-            .min(LONGEST_WAIT)
-            .saturating_sub(USUAL_GRACE_PERIOD);
+        let time_left = holder.stuck_at.map(|at| at.saturating_sub(self.now));
+        let wait = time_left.unwrap_or(holder.class.attributes.grace_period);
+        let wait = wait.min(LONGEST_WAIT).saturating_sub(USUAL_GRACE_PERIOD);
+        let ends_service = ends_service && time_left.is_none();
         let work = size
             .max(1)
             .saturating_mul((lost + RESTART_TIME + wait * WORK_PER_WAIT).as_secs().into());
@@ -337,6 +342,11 @@ impl Policy<'_> {
     /// Whether the pod is terminating with a longer grace period than reclaim would give it.
     pub fn shuts_down_slowly(&self, holder: &Holder) -> bool {
         holder.stuck_at > Some(self.now.saturating_add(SLOW_SHUTDOWN))
+    }
+
+    /// Whether the pod is terminating so slowly that evicting another may be the better choice.
+    pub(super) fn is_costly_to_await(&self, holder: &Holder) -> bool {
+        self.purpose == Purpose::Preempt && self.shuts_down_slowly(holder)
     }
 
     /// Whether `holder` is a nomination that was made while the preemptor was waiting already. If
@@ -390,15 +400,17 @@ impl Policy<'_> {
     }
 
     /// How much is lost with the holder: its priority if it is evicted, or the time of its end if it
-    /// is waited for. `None`, which is the least, if it is not a running pod.
+    /// is waited for. `None`, which is the least, if it is reserved or will be gone soon.
     pub fn weight(&self, holder: &Holder) -> Option<i64> {
         let end = |end: Moment| i64::try_from(end.as_secs()).unwrap_or(i64::MAX);
         let unknown_end = || i64::MAX - i64::from(!holder.class.attributes.restarts_always);
-        (holder.state() == HolderState::Active).then(|| match self.purpose {
-            Purpose::Consolidate => 0,
-            Purpose::Preempt if self.is_in_broken_gang(holder) => i64::MIN,
-            Purpose::Preempt => holder.class.attributes.priority.into(),
-            Purpose::AwaitEnd => holder.ends_by.map_or_else(unknown_end, end),
+        (holder.state() == HolderState::Active || self.is_costly_to_await(holder)).then(|| {
+            match self.purpose {
+                Purpose::Consolidate => 0,
+                Purpose::Preempt if self.is_in_broken_gang(holder) => i64::MIN,
+                Purpose::Preempt => holder.class.attributes.priority.into(),
+                Purpose::AwaitEnd => holder.ends_by.map_or_else(unknown_end, end),
+            }
         })
     }
 

@@ -7,7 +7,8 @@ use foldhash::{HashMap, HashSet};
 
 use super::Movable;
 use crate::holder::{EquivalenceClass, Holder, PodId};
-use crate::model::{DisruptionBudget, Moment, Name, ObjectKey};
+use crate::ledger::put;
+use crate::model::{DisruptionBudget, Moment, Name, ObjectKey, Readiness};
 
 const HOUR: Duration = Duration::from_secs(3600);
 /// How long capacity stays reserved for the sake of a pod that will end, but does not say when.
@@ -27,11 +28,22 @@ fn workload(class: &EquivalenceClass) -> Workload {
     (class.inter_pod.namespace.clone(), class.attributes.priority)
 }
 
+fn protects(budget: &DisruptionBudget, pod: &Holder, readiness: Option<&Readiness>) -> bool {
+    let applies = match readiness {
+        None | Some(Readiness::Ready) => true,
+        Some(Readiness::Unready) => !budget.lets_unready_pods_go,
+        Some(Readiness::Pending) => false,
+    };
+    applies && budget.selector.matches(&pod.class.inter_pod.labels)
+}
+
 #[derive(Default)]
 pub(crate) struct VictimRecords {
     budgets: BTreeMap<ObjectKey, DisruptionBudget>,
     /// What each budget's status allows, before our own evictions.
     stated: BTreeMap<ObjectKey, u32>,
+    /// The bound pods that are not ready.
+    readiness: HashMap<PodId, Readiness>,
     /// Pods whose eviction was refused a moment ago.
     backing_off: HashSet<PodId>,
     pub movable: Movable,
@@ -64,6 +76,14 @@ impl VictimRecords {
         before != budget
     }
 
+    /// Returns whether that frees the pod from a budget.
+    pub fn set_readiness(&mut self, pod: &Holder, readiness: Readiness) -> bool {
+        let (id, before) = (pod.owner.pod(), self.budgets_over(pod).count());
+        put(&mut self.readiness, id, Some(readiness).filter(|own| *own != Readiness::Ready))
+            && self.budgets_over(pod).count() < before
+    }
+
+    /// The budgets that the Eviction API would ask about the pod.
     pub fn budgets_over<'a>(
         &'a self,
         pod: &Holder,
@@ -71,7 +91,7 @@ impl VictimRecords {
         let namespace = &pod.key.namespace;
         let from = self.budgets.range(ObjectKey::new(namespace.clone(), "")..);
         let budgets = from.take_while(move |(key, _)| key.namespace == *namespace);
-        budgets.filter(|(_, own)| own.selector.matches(&pod.class.inter_pod.labels))
+        budgets.filter(|(_, own)| protects(own, pod, self.readiness.get(&pod.owner.pod())))
     }
 
     /// Counts an eviction against the pod's budgets (-1) or takes that back (1). The budgets' own
@@ -80,7 +100,7 @@ impl VictimRecords {
         let namespace = &pod.key.namespace;
         let from = self.budgets.range_mut(ObjectKey::new(namespace.clone(), "")..);
         for (key, budget) in from.take_while(|(key, _)| key.namespace == *namespace) {
-            if budget.selector.matches(&pod.class.inter_pod.labels) {
+            if protects(budget, pod, self.readiness.get(&pod.owner.pod())) {
                 // An eviction that a budget of zero did not stop has nothing to give back.
                 let stated = self.stated.get(key).copied().unwrap_or(0);
                 budget.allowed = budget.allowed.saturating_add_signed(change).min(stated);
@@ -165,6 +185,7 @@ impl VictimRecords {
     pub fn forget(&mut self, pod: PodId) {
         self.backing_off.remove(&pod);
         self.moved.remove(&pod);
+        self.readiness.remove(&pod);
         self.awaited_since.remove(&(pod, false));
         self.awaited_since.remove(&(pod, true));
         self.displaced.remove(&pod);

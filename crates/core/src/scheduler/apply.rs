@@ -281,6 +281,7 @@ pub(super) fn placement_of(state: &State, pod: PodId) -> Option<Placement> {
         cpus: cpus.clone(),
         volumes: volumes.clone(),
         claims: class.shape.claims.iter().zip(claims).filter_map(placed).collect(),
+        reservation: state.pods[pod].reservation_object.clone(),
         starts_with: None,
     })
 }

@@ -8,6 +8,7 @@ use super::context::Context;
 use super::pods::SchedulingState;
 use super::post_filter::{Pacing, PostFilter, Verdict, advance_dry_run, may_have_victims};
 use super::report::Reporter;
+use super::reservation_objects::{self, owners};
 use super::timers::Timer;
 use super::waiting::{Preemption, WaitState, Waiting};
 use super::{order, quota_reservations, requests, reserved_capacity, reserving};
@@ -114,6 +115,12 @@ impl Cycle<'_> {
             search.packing.advance_epoch(&state.ledger.catalog, state.ledger.all_node_states());
         }
         let cost = request.members.len().max(1);
+        if self.start_in_reservation_objects((entry, tier), &request) {
+            return cost;
+        } else if owners::requires_one(&request) {
+            self.park_with_reason(entry, Cause::NoReservation);
+            return cost;
+        }
         let no_fit = match self.plan_in_free_capacity(entry, tier, &request) {
             Ok(plan) => {
                 self.carry_out(
@@ -174,6 +181,7 @@ impl Cycle<'_> {
                 && class.mounts.is_empty()
                 && class.attributes.deadline.is_none()
                 && state.pods[pod].recorded.is_none()
+                && !state.reservation_objects.has_any_for(&state.pods[pod])
                 && !self.context.settings.consolidate
                 && !may_have_victims(&self.context, pod)
                 && !reserving::is_due(&self.context, entry, None)
@@ -183,6 +191,34 @@ impl Cycle<'_> {
             self.context.state.queue[entry].waiting.full_at = Some(state.ledger.journal.now());
         }
         is_hopeless
+    }
+
+    /// Returns whether the request's pods own Reservations that have a place for them.
+    fn start_in_reservation_objects(
+        &mut self,
+        attempt: (EntryId, Tier),
+        request: &Request,
+    ) -> bool {
+        let Context { state, search, .. } = &mut self.context;
+        let Some((plan, uses)) = owners::plan(state, search, request) else { return false };
+        let preemptor = request.preemptor();
+        let (ledger, search, policy) = self.context.for_planner(Purpose::Preempt, &preemptor);
+        // The members were placed one by one, which may not keep them within a level that they require.
+        if plan::verify(&mut ledger.trial(), search, request, &plan, &policy).is_err() {
+            return false;
+        }
+        for (pod, used) in &uses {
+            self.context.state.pods[*pod].reservation_object = Some(used.clone());
+        }
+        self.carry_out(attempt, request, &plan, (Purpose::Preempt, Preemption::NotTried));
+        // If these binds were withdrawn, other pods could take the reserved capacity.
+        self.applier.release_binds(self.context.state, self.context.now);
+        for (pod, used) in uses {
+            let pod = &mut self.context.state.pods[pod];
+            pod.reservation_object.take_if(|_| pod.state != SchedulingState::Binding);
+            reservation_objects::refresh(&mut self.context, &used.name);
+        }
+        true
     }
 
     fn plan_in_free_capacity(

@@ -67,9 +67,19 @@ fn rank(state: &State, service: &str, costs: &mut Vec<(Name, i32)>) {
     let ledger = &state.ledger;
     let Some(service) = ledger.services.get(service).filter(|own| own.size() > 1) else { return };
     let pods = Vec::from_iter(service.pods());
+    let newest = pods.iter().max_by_key(|(.., id)| ledger.holder(*id).map(|own| own.arrival));
     for revision in pods.chunk_by(|a, b| a.0 == b.0) {
+        // A rollout's new pods take over the places of the old pods that go first, so the best go first then.
+        let is_old = newest.is_some_and(|newest| newest.0 != revision[0].0);
+        let cost = |node| {
+            if is_old {
+                COST_OF_LAST_PODS - 1 - cost_of(ledger, node)
+            } else {
+                cost_of(ledger, node)
+            }
+        };
         let by_node = revision.chunk_by(|a, b| a.1 == b.1);
-        let mut nodes = Vec::from_iter(by_node.map(|pods| (cost_of(ledger, pods[0].1), pods)));
+        let mut nodes = Vec::from_iter(by_node.map(|pods| (cost(pods[0].1), pods)));
         nodes.sort_by_key(|(cost, _)| Reverse(*cost));
         for (place, (cost, pods)) in nodes.into_iter().enumerate() {
             let holders = pods.iter().filter_map(|(.., id)| ledger.holder(*id));

@@ -7,7 +7,7 @@ use crate::cpu::Layout;
 use crate::device::CardFault;
 use crate::model::{
     DisruptionBudget, DraChange, GangSpec, Labels, Name, Network, Node, ObjectKey, Placement, Pod,
-    PriorityClass, StorageChange, Switch,
+    PriorityClass, ReservationObject, ReservationRef, StorageChange, Switch,
 };
 use crate::quota::{ElasticQuota, NamespaceCap};
 use crate::reason::{Other, Reason};
@@ -48,6 +48,8 @@ pub enum Event {
     NamespaceCap(ObjectKey, Option<NamespaceCap>),
     /// A disruption budget; `None` when it is gone.
     Budget(ObjectKey, Option<DisruptionBudget>),
+    /// The Reservation of this name; `None` when it has ended or is gone.
+    Reservation(Name, Option<Box<ReservationObject>>),
     /// How busy the pods on the node of this name keep their cards.
     Activity(Name, Vec<CardActivity>),
     /// What an earlier scheduler had counted. It takes the place of what this one has.
@@ -90,6 +92,8 @@ pub enum Action {
         /// `None` when all its cards are in service again.
         fault: Option<CardFault>,
     },
+    /// Write a Reservation's status. Repeated only when its phase changes.
+    ReportReservation(ReservationRef, ReservationPhase),
     /// Record on a waiting pod the node on which pods were preempted for it.
     Nominate {
         /// The uid of the preemptor.
@@ -105,6 +109,39 @@ pub enum Action {
         /// The node; `None` when the capacity is no longer reserved.
         node: Option<Name>,
     },
+}
+
+/// How far a Reservation object has come.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ReservationPhase {
+    /// It has no place, for this reason.
+    Pending(Arc<Reason>),
+    /// Its capacity is set aside on this node.
+    Available(Name),
+    /// An owner has used it up on this node.
+    Succeeded(Name),
+    /// Its time is over, or its node is gone.
+    Expired,
+}
+
+impl ReservationPhase {
+    /// Its name in a Reservation's status.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Pending(_) => "Pending",
+            Self::Available(_) => "Available",
+            Self::Succeeded(_) => "Succeeded",
+            Self::Expired => "Failed",
+        }
+    }
+
+    /// The node that it is on, or was used on.
+    pub fn node(&self) -> Option<&Name> {
+        match self {
+            Self::Available(node) | Self::Succeeded(node) => Some(node),
+            Self::Pending(_) | Self::Expired => None,
+        }
+    }
 }
 
 /// A pod that is preempted.

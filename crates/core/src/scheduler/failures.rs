@@ -173,9 +173,7 @@ fn eviction_due(
 /// Budgets count as they do for the Eviction API.
 fn may_evict(Context { state, records, .. }: &Context<'_>, id: HolderId) -> bool {
     state.ledger.holder(id).is_some_and(|holder| {
-        let (pod, budgets) = (holder.owner.pod(), || records.budgets_over(holder));
-        let is_free_to_go =
-            state.pods[pod].status.is_unready && budgets().all(|(_, own)| own.lets_unready_pods_go);
-        (is_free_to_go || budgets().all(|(_, own)| own.allowed > 0)) && !records.is_backing_off(pod)
+        records.budgets_over(holder).all(|(_, own)| own.allowed > 0)
+            && !records.is_backing_off(holder.owner.pod())
     })
 }

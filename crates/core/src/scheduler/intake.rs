@@ -8,7 +8,7 @@ use super::claims::{self, Resolved};
 use super::pods::SchedulingState;
 use super::state::State;
 use super::timers::{Timer, Timers};
-use super::{Event, member_settings, replacements};
+use super::{Event, member_settings, replacements, reservation_objects};
 use crate::gangs::{Gang, Origin};
 use crate::holder::{EquivalenceClass, Holder, HolderState, PodId};
 use crate::intern::Interned;
@@ -55,6 +55,9 @@ impl Intake<'_> {
             Event::PodGone(uid) => return self.pod_gone(&uid),
             Event::BindRefused { uid, message } => return self.bind_refused(&uid, message),
             Event::EvictionRefused(uid) => return self.eviction_refused(&uid),
+            Event::Reservation(name, object) => {
+                return reservation_objects::set(self.state, name, object, self.now);
+            }
             Event::Activity(node, cards) => {
                 let known = cards
                     .into_iter()
@@ -177,6 +180,7 @@ impl Intake<'_> {
             gang_spec,
             membership,
             workload,
+            controller,
             created_at,
             state: reported,
         } = pod;
@@ -202,7 +206,7 @@ impl Intake<'_> {
             self.join_gang(id);
             id
         });
-        self.state.pods[id].workload = workload;
+        (self.state.pods[id].workload, self.state.pods[id].controller) = (workload, controller);
         match (reported, &self.state.pods[id].state) {
             (_, Gone) => return,
             (PodState::Bound(bound), _) => {
@@ -311,6 +315,9 @@ impl Intake<'_> {
         if pod.state == SchedulingState::Binding {
             pod.placed_as = Some(pod.class.shape.clone());
         }
+        if pod.state != SchedulingState::Bound {
+            pod.reservation_object = bound.reservation;
+        }
         pod.status = bound.status;
         if pod.status.has_card_fault != pod.card_fault.is_some() {
             state.failures.check_soon(node);
@@ -344,6 +351,9 @@ impl Intake<'_> {
             cpus: known.map_or(bound.cpus, |held| held.cpus.clone()),
             ..state.pods.unplaced_holder(id, self.now)
         };
+        if self.records.set_readiness(&holder, bound.status.readiness) {
+            state.queue.notify(ClusterEvent::VictimsChanged);
+        }
         if before == Some(&holder) {
             state.pods[id].state = SchedulingState::Bound;
             return;

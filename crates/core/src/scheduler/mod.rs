@@ -33,6 +33,7 @@ mod quota_reservations;
 mod replacements;
 mod report;
 mod requests;
+mod reservation_objects;
 mod reserved_capacity;
 mod reserved_for_others;
 mod reserving;
@@ -46,7 +47,7 @@ mod waiting;
 
 use std::sync::Arc;
 
-pub use event::{Action, Backlog, Event, Eviction, EvictionCause};
+pub use event::{Action, Backlog, Event, Eviction, EvictionCause, ReservationPhase};
 
 use self::apply::Applier;
 use self::context::Context;
@@ -152,7 +153,9 @@ impl Scheduler {
         let mut cycle = self.cycle();
         let mut actions = failures::check(&mut cycle.context, cycle.applier);
         broken_gangs::update(&mut cycle.context);
+        reservation_objects::update(&mut cycle.context);
         cycle.run(due, budget);
+        actions.append(&mut self.state.reservation_objects.take_reports());
         actions.append(&mut self.applier.take_actions());
         // A reason costs a look at every node, so reasons get what placing leaves over.
         let reasons = if self.state.queue.has_work() { 1 } else { budget.div_ceil(16) };
@@ -162,7 +165,10 @@ impl Scheduler {
 
     /// Whether [`Self::step`] has something to do right now.
     pub fn is_busy(&self) -> bool {
-        self.state.queue.has_work() || self.reporter.has_work(&self.state) || self.timers.has_new()
+        self.state.queue.has_work()
+            || self.reporter.has_work(&self.state)
+            || self.timers.has_new()
+            || reservation_objects::has_work(&self.state)
     }
 
     /// When [`Self::step`] next has something to do if no event comes first.
@@ -175,6 +181,7 @@ impl Scheduler {
             self.state.failures.next_check(),
             self.state.broken_gangs.next_timeout(),
             self.state.quota_reservations.next_expiry(),
+            self.state.reservation_objects.next_expiry(),
             refresh,
         ]
         .into_iter()
@@ -192,6 +199,7 @@ impl Scheduler {
     pub fn restore_reservations(&mut self) {
         failures::discount_abandoned_pods(&mut self.state, self.now);
         let Cycle { mut context, applier, .. } = self.cycle();
+        reservation_objects::restore(&mut context);
         restore::restore_reservations(&mut context, applier);
     }
 

@@ -22,8 +22,8 @@ use crate::device::CardFault;
 use crate::holder::{Charged, EquivalenceClass, Holder, HolderId, NodeId, Owner, PodId};
 use crate::intern::{Interned, Interner};
 use crate::model::{
-    Blocker, BoundStatus, HeldClaim, InterPod, Moment, Mount, Name, ObjectKey, PodClaims,
-    SchedulingAttributes, Shape, WallTime,
+    Blocker, BoundStatus, Controller, HeldClaim, InterPod, Moment, Mount, Name, ObjectKey,
+    PodClaims, ReservationRef, SchedulingAttributes, Shape, WallTime,
 };
 use crate::queue::{EntryId, Position};
 use crate::reason::Reason;
@@ -41,7 +41,7 @@ pub(super) enum SchedulingState {
     Succeeded,
     /// The pod is gone, and stays in the ledger until its claims are no longer reserved for it.
     Gone,
-    /// It stands for a pod that is yet to be created. See the `replacements` module.
+    /// It stands for a pod that is yet to be created. See the modules `replacements` and `reservation_objects`.
     Placeholder,
 }
 
@@ -53,6 +53,9 @@ pub(super) struct TrackedPod {
     pub created_at: WallTime,
     /// What would replace it.
     pub workload: Option<Name>,
+    pub controller: Option<Controller>,
+    /// The Reservation in which it was placed.
+    pub reservation_object: Option<ReservationRef>,
     pub class: Interned<EquivalenceClass>,
     pub state: SchedulingState,
     pub named_claims: PodClaims,
@@ -186,6 +189,8 @@ impl Pods {
             arrival: self.arrivals,
             created_at: 0,
             workload: None,
+            controller: None,
+            reservation_object: None,
             class,
             state: SchedulingState::Changing,
             named_claims: PodClaims::default(),

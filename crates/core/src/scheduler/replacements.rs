@@ -98,6 +98,7 @@ pub(super) fn keep_for_service(state: &mut State, id: PodId, now: Moment) {
         || pod.workload.is_none()
         || !(is_usable && is_plain)
         || is_evicted
+        || state.reservations.priority_around(id).is_some()
         || rivals.iter().any(|(_, yields)| !yields)
     {
         return;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::reservation_objects::owners;
 use super::state::State;
 use super::waiting::WaitState;
 use super::{Action, quota_reservations, requests, reserved_for_others, rollouts};
@@ -125,6 +126,7 @@ pub(super) fn reason_of_entry(
         return Some(cause.into());
     }
     match requests::for_entry(state, entry, now) {
+        Ok(request) if owners::requires_one(&request) => Some(Cause::NoReservation.into()),
         Ok(request) => {
             let mut reason = diagnose(&mut state.ledger, search, &request)?;
             let is_nominated =

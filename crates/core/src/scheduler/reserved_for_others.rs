@@ -38,12 +38,14 @@ pub(super) fn reserved_nodes<'a>(
             class.shape.may_run_on(&node.object)
                 && fits(&ledger.catalog, &class.shape, node, &requested)
         })?;
-        let gang = first.class.attributes.gang.clone();
-        Some(ReservedNode {
-            node: id,
-            reserved_for: gang.map_or_else(|| Other::Pod(first.key.clone()), Other::Gang),
-            holders: reserved.map(|(id, _)| id).collect(),
-        })
+        let reserved_for = match first.class.attributes.gang.clone() {
+            Some(gang) => Other::Gang(gang),
+            None if first.class.attributes.is_reservation_template => {
+                Other::Reservation(first.key.clone())
+            }
+            None => Other::Pod(first.key.clone()),
+        };
+        Some(ReservedNode { node: id, reserved_for, holders: reserved.map(|(id, _)| id).collect() })
     })
 }
 

@@ -11,6 +11,7 @@ use super::order::Cohorts;
 use super::pods::{Classes, Pods, SchedulingState};
 use super::quota_reservations::{self, QuotaReservations};
 use super::replacements::Placeholders;
+use super::reservation_objects::ReservationObjects;
 use super::reserving::Starts;
 use super::waiting::Waiting;
 use crate::device::Catalog;
@@ -37,6 +38,7 @@ pub(super) struct State {
     pub cohorts: Cohorts,
     pub reservations: Reservations,
     pub quota_reservations: QuotaReservations,
+    pub reservation_objects: ReservationObjects,
     pub placeholders: Placeholders,
     pub failures: Failures,
     pub broken_gangs: BrokenGangs,
@@ -90,7 +92,12 @@ impl State {
 
     pub fn enqueue(&mut self, id: PodId) {
         let class = self.pods[id].class.clone();
-        let key = class.attributes.gang.clone().map_or(EntryKey::Class(class.id()), EntryKey::Gang);
+        let key = match class.attributes.gang.clone() {
+            Some(gang) => EntryKey::Gang(gang),
+            None if self.reservation_objects.singles_out(&self.pods[id]) => EntryKey::Pod(id),
+            None => EntryKey::Class(class.id()),
+        };
+        self.pods[id].reservation_object = None;
         self.ledger.accounts.count_waiting(&class, 1);
         self.placeholders.note_waiting(&self.pods, id, true);
         let entry = self.queue.add(key, self.pods.position(id));

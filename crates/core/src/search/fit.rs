@@ -22,6 +22,9 @@ pub(super) fn check_labels_and_taints(shape: &Shape, node: &Node) -> Result<(), 
     if !shape.selects(node) {
         return Err(Rejection::NodeAffinity);
     }
+    if let Some(feature) = shape.missing_feature(node) {
+        return Err(Rejection::Feature(feature.clone()));
+    }
     shape.untolerated_hard_taint(node).map_or(Ok(()), |taint| Err(Rejection::Taint(taint.clone())))
 }
 

@@ -122,6 +122,7 @@ impl World {
         let effect = self.pick([TaintEffect::NoSchedule, TaintEffect::PreferNoSchedule]);
         let node = Node {
             images: Vec::new(),
+            features: Vec::new(),
             counted_cards: Vec::new(),
             labels: Labels::from_iter([
                 ("host", name.clone()),
@@ -275,6 +276,7 @@ impl World {
                     Action::Wait { .. }
                     | Action::Nominate { .. }
                     | Action::Reserve { .. }
+                    | Action::ReportReservation(..)
                     | Action::ReportCard { .. } => {}
                 }
                 history.push(action);

@@ -98,6 +98,12 @@ pub struct AllocationProperties {
     pub location: Location,
 }
 
+impl AllocationProperties {
+    pub fn kind(self) -> c_int {
+        self.kinds[0]
+    }
+}
+
 /// `CUDA_MEM_ALLOC_NODE_PARAMS`
 #[derive(Default)]
 #[repr(C)]

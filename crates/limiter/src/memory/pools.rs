@@ -1,16 +1,20 @@
 //! Stream-ordered allocations, from a card's default pool or from one that the program has made.
 
+use core::ffi::c_int;
+
 use super::account::Kind;
 use super::caches::Cache;
 use super::{MIB, round_up};
 use crate::card::Card;
-use crate::driver::types::{Address, AllocationProperties, Pointer, Pool, Stream};
+use crate::driver::types::{Address, AllocationProperties, Location, Pointer, Pool, Stream};
 use crate::driver::{Outcome, cuda};
 use crate::hooks::Call;
 use crate::session::Session;
 
 /// The step by which pools grow.
 const GROWTH: u64 = 32 * MIB;
+/// `CU_MEM_ALLOCATION_TYPE_MANAGED`
+const MANAGED: c_int = 2;
 
 pub fn create(
     session: &'static Session,
@@ -18,13 +22,27 @@ pub fn create(
     pool: Pointer<Pool>,
     placement: Pointer<AllocationProperties>,
 ) -> Outcome {
-    let Some(device) = placement.read().and_then(|it| it.location.device()) else {
-        return call.pass_on();
+    let placement = placement.read().unwrap_or_default();
+    adopt(session, call, pool, (Some(placement.location), placement.kind()))
+}
+
+/// For a call that hands out a pool with this location and this `CUmemAllocationType`.
+pub fn adopt(
+    session: &'static Session,
+    call: Call<'_>,
+    pool: Pointer<Pool>,
+    (location, kind): (Option<Location>, c_int),
+) -> Outcome {
+    let device = match location.and_then(Location::device) {
+        Some(device) => device,
+        // Managed memory counts wherever it lies. Without a context, the first card is as good as any.
+        None if kind == MANAGED => cuda::current_device().unwrap_or(0),
+        None => return call.pass_on(),
     };
     let account = &session.card(device)?.account;
     let (nothing, _change) = account.reserve(Kind::Buffer, 0)?;
     call.pass_on()?;
-    if let Some(pool) = pool.read() {
+    if let Some(pool) = pool.read().filter(|pool| known_card(session, *pool).is_none()) {
         account.caches.settle(Cache::Pool(pool), nothing);
     }
     Ok(())

@@ -4,7 +4,7 @@ use stowage_cuda_lab::{CONTEXT_MIB, Card, Listing, Machine, OUT_OF_MEMORY, ROUTE
 
 const CAP: u64 = 8192;
 const USABLE: u64 = CAP - CONTEXT_MIB;
-const KINDS: [&str; 13] = [
+const KINDS: [&str; 15] = [
     "plain",
     "pitched",
     "managed",
@@ -14,6 +14,8 @@ const KINDS: [&str; 13] = [
     "async",
     "hoarding-pool",
     "pool",
+    "managed-pool",
+    "default-managed-pool",
     "virtual",
     "retained",
     "graph",

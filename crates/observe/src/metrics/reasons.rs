@@ -43,7 +43,7 @@ pub(super) fn reason_label(reason: &Reason) -> &'static str {
             | GangWait::Network(_)
             | GangWait::ConflictingTopologies,
         ) => "invalid",
-        Cause::Reserved { .. } => "reserved",
+        Cause::Reserved { .. } | Cause::NoReservation => "reserved",
         Cause::QuotaReserved(_) => "quota",
         Cause::NominationFirst(_) => "constraints",
         Cause::Claim(..) => "volumes",
@@ -80,7 +80,7 @@ pub(super) fn plugins(cause: &Cause) -> Vec<&'static str> {
         | Cause::UnknownQuota(_)
         | Cause::QuotaReserved(_)
         | Cause::ClosedQuota(_) => vec!["ElasticQuota"],
-        Cause::Reserved { .. } => vec!["Reservation"],
+        Cause::Reserved { .. } | Cause::NoReservation => vec!["Reservation"],
         Cause::NominationFirst(_) => vec!["InterPodAffinity"],
         Cause::BindRefused { .. } => vec!["DefaultBinder"],
         Cause::Gang(_, GangWait::DoesNotFit { cause, .. }) => {
@@ -101,6 +101,7 @@ fn plugin(rejection: &Rejection) -> &'static str {
         Rejection::Cordoned => "NodeUnschedulable",
         Rejection::Taint(_) => "TaintToleration",
         Rejection::NodeAffinity => "NodeAffinity",
+        Rejection::Feature(_) => "NodeDeclaredFeatures",
         Rejection::Device(..) => "DeviceShare",
         Rejection::Claim(_) => "DynamicResources",
         Rejection::Taken(_) => "NodePorts",

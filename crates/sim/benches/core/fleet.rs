@@ -179,6 +179,7 @@ impl<'a> Fleet<'a> {
                     Action::Wait { .. }
                     | Action::Nominate { .. }
                     | Action::Reserve { .. }
+                    | Action::ReportReservation(..)
                     | Action::ReportCard { .. } => {}
                 }
             }

@@ -64,3 +64,54 @@ fn a_toleration_can_compare_numbers() {
     ]);
     assert_eq!(run.names(Running), "above");
 }
+
+#[test]
+fn a_pod_needs_a_node_that_declares_its_features() {
+    let restarts = pod("restarts")
+        .with("spec/containers/0/restartPolicyRules", json!([{"action": "RestartAllContainers"}]));
+    let isolated = pod("isolated").with("spec/hostNetwork", true).with("spec/hostUsers", false);
+    let new = bare_node("new")
+        .with("status/declaredFeatures", json!(["RestartAllContainersOnContainerExits"]));
+    let run = run([bare_node("an-old-one"), new, restarts, isolated]);
+    assert_eq!(run.node("restarts"), "new");
+    run.assert_says("isolated", "not declare the feature UserNamespacesHostNetworkSupport");
+}
+
+#[test]
+fn a_pod_that_is_resized_as_a_whole_holds_the_larger_size_unless_that_is_infeasible() {
+    let infeasible =
+        json!([{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]);
+    for (wanted, actual, conditions, is_free) in
+        [(8, 60, json!([]), false), (60, 8, json!([]), false), (100, 8, infeasible, true)]
+    {
+        let status = json!({"resources": {"requests": {"cpu": actual}}, "allocatedResources": {"cpu": 8}, "conditions": conditions});
+        let resized = pod("resized")
+            .running("n", "")
+            .with("spec/resources/requests/cpu", wanted)
+            .with("status", status);
+        assert_eq!(
+            run([bare_node("n"), resized, pod("new").limit("cpu", 16)]).bound_at("new").is_some(),
+            is_free
+        );
+    }
+}
+
+#[test]
+fn a_budget_protects_only_the_pods_that_the_eviction_api_would_keep() {
+    for (phase, ready, policy, is_evicted) in [
+        ("Running", "True", "AlwaysAllow", false),
+        ("Running", "False", "IfHealthyBudget", false),
+        ("Running", "False", "AlwaysAllow", true),
+        ("Pending", "False", "IfHealthyBudget", true),
+    ] {
+        let budget = object("policy/v1", "PodDisruptionBudget", "all").with(
+            "spec",
+            json!({"selector": {}, "minAvailable": 1, "unhealthyPodEvictionPolicy": policy}),
+        );
+        let status = json!({"phase": phase, "conditions": [{"type": "Ready", "status": ready}]});
+        let crashing = pod("crashing").limit("cpu", 64).running("n", "").with("status", status);
+        let run =
+            run([bare_node("n"), budget, crashing, pod("urgent").limit("cpu", 1).priority(10)]);
+        assert_eq!(run.bound_at("urgent").is_some(), is_evicted, "{phase} {ready} {policy}");
+    }
+}

@@ -225,7 +225,7 @@ fn fields_of_a_newer_kubernetes_are_ignored_with_one_warning_each() {
 
 #[test]
 fn a_newer_field_is_not_taken_for_its_namesake_elsewhere() {
-    for path in ["spec/containers/0/livenessProbe/httpGet/protocol", "status/resources"] {
+    for path in ["spec/containers/0/livenessProbe/httpGet/protocol", "status/overhead"] {
         let newer = pod("p").with(path, "new");
         assert_eq!(read(&newer.0.to_string()).unwrap().warnings().len(), 1, "{path}");
         assert_eq!(run([bare_node("n"), newer]).names(Running), "p", "{path}");

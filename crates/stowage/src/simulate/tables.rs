@@ -45,6 +45,11 @@ pub fn print(out: &mut impl Write, outcome: &Outcome, profiles: &[Profile]) -> i
     )?;
     let quotas = outcome.quotas.iter().flat_map(quota_rows);
     table::print(out, ["QUOTA", "RESOURCE", "USED", "WANTED", "MIN", "MAX"], quotas)?;
+    let reservations = outcome.reservations.iter().map(|own| {
+        let node = own.node.as_deref().unwrap_or_default().to_owned();
+        [own.name.to_string(), own.phase.to_owned(), node, own.message.clone().unwrap_or_default()]
+    });
+    table::print(out, ["RESERVATION", "PHASE", "NODE", "WHY"], reservations)?;
     print_reasons(out, &outcome.pods)?;
 
     let mut states = BTreeMap::new();

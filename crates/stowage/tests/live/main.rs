@@ -29,6 +29,7 @@ mod preemption;
 mod quota;
 mod records;
 mod reporting;
+mod reservations;
 mod schema;
 mod serving;
 mod trial;

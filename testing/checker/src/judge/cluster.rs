@@ -52,6 +52,8 @@ pub(super) struct Cluster<'a> {
     pub trace: &'a Trace,
     /// Parallel to the trace's pods.
     pub pods: Vec<Pod<'a>>,
+    /// The workloads whose Reservations may be available, each with its node.
+    pub held: Vec<(&'a Workload, usize)>,
     pub now: u64,
 }
 
@@ -65,7 +67,7 @@ impl<'a> Cluster<'a> {
         };
         let pods = trace.pods.iter().map(|own| pod(&own.name)).collect::<Option<_>>();
         let pods = pods.ok_or_else(|| Rule::RunSucceeds.broken("a pod belongs to no workload"))?;
-        Ok(Self { scenario, trace, pods, now: 0 })
+        Ok(Self { scenario, trace, pods, held: Vec::new(), now: 0 })
     }
 
     pub fn name(&self, pod: usize) -> &'a str {
@@ -116,7 +118,9 @@ impl<'a> Cluster<'a> {
     /// The waiting pods for which capacity may be set aside, each with a node on which it may be.
     pub fn reserved(&self) -> impl Iterator<Item = (&'a Workload, usize)> + Clone {
         let waiting = self.pods.iter().filter(|pod| pod.phase == Phase::Waiting);
-        waiting.flat_map(|pod| pod.reserved_on.iter().map(|node| (pod.workload, *node)))
+        waiting
+            .flat_map(|pod| pod.reserved_on.iter().map(|node| (pod.workload, *node)))
+            .chain(self.held.iter().copied())
     }
 
     /// The node of the workload's one claim, once that has been provisioned.
@@ -172,6 +176,10 @@ impl<'a> Cluster<'a> {
     /// Adds the nodes that these events set aside, and keeps those that they release.
     pub fn add_reservations(&mut self, events: &[Event]) {
         for event in events {
+            if let Event::Held(name, Some(node)) = event {
+                let workload = self.scenario.workloads.iter().find(|own| own.name == *name);
+                self.held.extend(workload.zip(self.find_node(node)));
+            }
             if let Event::Nominated(pod, Some(node)) | Event::Reserved(pod, Some(node)) = event {
                 let node = self.find_node(node);
                 self.pods[*pod].reserved_on.extend(node);
@@ -185,10 +193,22 @@ impl<'a> Cluster<'a> {
             if let Event::Nominated(pod, _) | Event::Reserved(pod, _) = event {
                 self.pods[*pod].reserved_on.clear();
             }
+            if let Event::Held(name, _) = event {
+                self.held.retain(|(own, _)| own.name != *name);
+            }
             if let Event::Nominated(pod, node) = event {
                 self.pods[*pod].nominated_to = node.as_ref().and_then(|node| self.find_node(node));
             }
         }
-        self.add_reservations(events);
+        // Of several reports of one Reservation, the last holds.
+        let is_superseded = |at: usize| {
+            let Event::Held(name, _) = &events[at] else { return false };
+            events[at + 1..]
+                .iter()
+                .any(|later| matches!(later, Event::Held(same, _) if same == name))
+        };
+        self.add_reservations(&Vec::from_iter(
+            (0..events.len()).filter(|at| !is_superseded(*at)).map(|at| events[at].clone()),
+        ));
     }
 }

@@ -185,7 +185,11 @@ fn may_be_reserved(cluster: &Cluster<'_>, workload: &Workload, node: usize) -> b
 }
 
 /// The first free CPUs of each NUMA node. Which of its CPUs a pod gets changes nothing for others.
-fn cpu_choices(cluster: &Cluster<'_>, workload: &Workload, node: usize) -> Vec<Vec<u32>> {
+pub(super) fn cpu_choices(
+    cluster: &Cluster<'_>,
+    workload: &Workload,
+    node: usize,
+) -> Vec<Vec<u32>> {
     if !workload.is_pinned {
         return vec![Vec::new()];
     }
@@ -198,7 +202,7 @@ fn cpu_choices(cluster: &Cluster<'_>, workload: &Workload, node: usize) -> Vec<V
         .into()
 }
 
-fn card_choices(
+pub(super) fn card_choices(
     cluster: &Cluster<'_>,
     workload: &Workload,
     node: usize,

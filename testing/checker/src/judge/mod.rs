@@ -14,6 +14,7 @@ mod moves;
 mod placement;
 mod quotas;
 mod reasons;
+mod reservations;
 mod waiting;
 
 use std::fmt;
@@ -55,6 +56,8 @@ pub enum Rule {
     MoveIsSafe,
     /// A pod is evicted from a card that needs a reset if, and as soon as, its controller, budget and the timeout allow.
     LeavesFailedCard,
+    /// Only owners use a Reservation, and one that is available has its capacity beside the other pods.
+    ReservationHolds,
     /// The preemptor would not fit with any one of its victims left running.
     EvictionNeeded,
     /// The preemptor is bound once its victims are gone, unless the cluster changed meanwhile.
@@ -227,6 +230,7 @@ impl<'a> Judge<'a> {
             self.preemptions.check_preemptors_ran(&self.cluster)?;
             self.moves.check_replacements_ran(&self.cluster)?;
             failures::check_nobody_stays(&self.cluster)?;
+            reservations::check_available_ones_hold(&self.cluster)?;
             waiting::check_nobody_fits(&self.cluster)?;
         }
         Ok(())

@@ -108,7 +108,7 @@ fn is_allowed(cluster: &Cluster<'_>, workload: &Workload, node: &Node) -> bool {
         && workload.zone.is_none_or(|zone| node.zone == Some(zone))
 }
 
-fn has_cpus(cluster: &Cluster<'_>, workload: &Workload, place: &Place) -> bool {
+pub(super) fn has_cpus(cluster: &Cluster<'_>, workload: &Workload, place: &Place) -> bool {
     let node = cluster.node(place);
     let mut neighbours = cluster.holders().filter(|(_, other)| other.node == place.node);
     let requested: u32 = neighbours.clone().map(|(pod, _)| pod.workload.cpu).sum();
@@ -124,7 +124,7 @@ fn has_cpus(cluster: &Cluster<'_>, workload: &Workload, place: &Place) -> bool {
         && neighbours.all(|(_, other)| other.cpus.iter().all(|cpu| !place.cpus.contains(cpu)))
 }
 
-fn has_cards(cluster: &Cluster<'_>, workload: &Workload, place: &Place) -> bool {
+pub(super) fn has_cards(cluster: &Cluster<'_>, workload: &Workload, place: &Place) -> bool {
     let node = cluster.node(place);
     let neighbours = cluster.holders().filter(|(_, other)| other.node == place.node);
     if node.only_counts {

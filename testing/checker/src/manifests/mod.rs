@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::scenario::{
-    Gang, Kind, Level, MatchPolicy, Node, Protection, Quota, Resource, SLOTS_PER_CARD, Scenario,
-    Term, VOLUME_SIZE, Volume, Workload,
+    Gang, Kind, Level, MatchPolicy, Node, Protection, Quota, ReservationUse, Resource,
+    SLOTS_PER_CARD, Scenario, Term, VOLUME_SIZE, Volume, Workload,
 };
 
 const ARRIVES_AFTER: &str = "stowage.dev/arrives-after";
@@ -57,6 +57,7 @@ pub(crate) fn objects(scenario: &Scenario) -> Vec<Value> {
     }
     objects.extend(scenario.gangs.iter().flat_map(|gang| pod_groups(scenario, gang)));
     objects.extend(peers::shared_objects(scenario));
+    objects.extend(scenario.workloads.iter().filter_map(reservation));
     objects.extend(scenario.workloads.iter().flat_map(|own| workload_objects(scenario, own)));
     objects
 }
@@ -257,6 +258,22 @@ fn workload_objects(scenario: &Scenario, workload: &Workload) -> Vec<Value> {
         objects.push(object(("v1", "PersistentVolumeClaim"), (namespace, name), claim(volume)));
     }
     objects
+}
+
+/// Its template has the workload's size and its rules about nodes.
+fn reservation(workload: &Workload) -> Option<Value> {
+    let usage = workload.reservation?;
+    let mut template = pod_template(&workload.as_reserved());
+    template["metadata"]["namespace"] = workload.namespace.as_str().into();
+    template["metadata"]["labels"].as_object_mut()?.remove("app");
+    let spec = json!({
+        "template": template,
+        "owners": [{"object": {"namespace": workload.namespace}, "labelSelector": selector(workload.app)}],
+        "ttl": "0s",
+        "allocateOnce": usage == ReservationUse::Once,
+        "allocatePolicy": if usage == ReservationUse::Restricted { "Restricted" } else { "Aligned" },
+    });
+    Some(object(("scheduling.koordinator.sh/v1alpha1", "Reservation"), ("", &workload.name), spec))
 }
 
 fn claim(volume: Volume) -> Value {

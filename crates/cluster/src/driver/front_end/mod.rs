@@ -15,7 +15,7 @@ use super::handle::{Handle, Reporter};
 use super::locks::NodeLocks;
 use super::pods::PodCache;
 use super::progress::PodProgress;
-use super::status::{CardConditionWriter, PodStatusWriter};
+use super::status::{CardConditionWriter, PodStatusWriter, ReservationStatusWriter};
 
 /// Decides which pods are bound, and where. Only the driver calls these methods.
 pub trait FrontEnd {
@@ -52,4 +52,5 @@ pub struct Backend<'a> {
     pub(super) evictor: &'a mut Evictor,
     pub(super) pod_status: &'a mut PodStatusWriter,
     pub(super) card_conditions: &'a mut CardConditionWriter,
+    pub(super) reservation_status: &'a mut ReservationStatusWriter,
 }

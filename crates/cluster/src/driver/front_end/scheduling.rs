@@ -60,8 +60,17 @@ impl FrontEnd for Scheduling {
 }
 
 fn carry_out(action: Action, backend: &mut Backend<'_>) {
-    let Backend { handle, pods, claims, binder, evictor, pod_status, card_conditions, .. } =
-        backend;
+    let Backend {
+        handle,
+        pods,
+        claims,
+        binder,
+        evictor,
+        pod_status,
+        card_conditions,
+        reservation_status,
+        ..
+    } = backend;
     match action {
         Action::Bind { uid, placement } => {
             pod_status.clear_reason(&uid);
@@ -78,6 +87,7 @@ fn carry_out(action: Action, backend: &mut Backend<'_>) {
         Action::Nominate { uid, node } => pod_status.set_nominated_node(uid, node, pods, handle),
         Action::Reserve { uid, node } => pod_status.set_reserved_node(uid, node, pods, handle),
         Action::ReportCard { uid, fault } => card_conditions.set(uid, fault.as_ref(), pods, handle),
+        Action::ReportReservation(own, phase) => reservation_status.set_phase(own, phase, handle),
         Action::Evict(eviction) => {
             evictor.start(&eviction, binder.contains(&eviction.uid), pods, handle);
         }

@@ -1,13 +1,15 @@
-//! Writes the status of pods, pod groups and quotas. Nothing here affects a placement.
+//! Writes the status of pods, pod groups, quotas and Reservations. Nothing here affects a placement.
 
 mod cards;
 mod groups;
 mod pods;
 mod problems;
 mod quotas;
+mod reservations;
 
 pub(super) use self::cards::CardConditionWriter;
 pub(super) use self::groups::GroupStatusWriter;
 pub(super) use self::pods::PodStatusWriter;
 pub(super) use self::problems::ProblemReporter;
 pub(super) use self::quotas::QuotaStatusWriter;
+pub(super) use self::reservations::ReservationStatusWriter;

@@ -302,6 +302,7 @@ fn condition_reason(cause: &Cause) -> &'static str {
         Cause::Gang(..) => "WaitingForGang",
         Cause::Claim(..) => "WaitingForVolume",
         Cause::QuotaReserved(_) => "WaitingForQuota",
+        Cause::NoReservation => "WaitingForReservation",
         Cause::NominationFirst(_) => "WaitingForPreemption",
         Cause::Blocked(Blocker::Claim(..)) => "WaitingForResourceClaim",
         Cause::Blocked(_) => "InvalidRequest",

@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 
 use self::what_if::WhatIf;
 use super::pods::SchedulingState;
+use super::reservation_objects::owners;
 use super::state::State;
 use super::{report, requests, reserved_for_others, snapshot};
 use crate::holder::{EquivalenceClass, Holder, NodeId, PodId};
@@ -67,6 +68,9 @@ impl<'a> Explainer<'a> {
         let cause = match &self.state.pods[id].state {
             SchedulingState::Blocked(blocker) => Cause::Blocked(blocker.clone()),
             SchedulingState::Queued(_) => {
+                if let Some(result) = self.place_in_reservation_object(id) {
+                    return Some(result);
+                }
                 match WhatIf::about(self.state, self.search, id, self.now) {
                     Ok(mut what_if) => return Some(what_if.result()),
                     Err(cause) => cause,
@@ -122,6 +126,11 @@ impl<'a> Explainer<'a> {
     fn queued_pod(&mut self, id: PodId, restate: Restate<'_>) -> (Finding, Vec<NodeResult>) {
         let class = self.state.pods[id].class.clone();
         let results = self.node_results(id, &class);
+        match self.place_in_reservation_object(id) {
+            Some(Ok(node)) => return (Finding::Fits { node }, Vec::new()),
+            Some(Err(reason)) => return (without_remedies(*reason), Vec::new()),
+            None => {}
+        }
         let told = self.state.pods[id].told.as_ref().and_then(|told| told.outlook.clone());
         let ahead = self.pods_ahead_of(id);
         // One node that takes it is enough for a single pod, so then something else is in its way.
@@ -178,6 +187,26 @@ impl<'a> Explainer<'a> {
         let mut results = Vec::from_iter(results);
         results.sort_by_cached_key(|(_, rejection)| Reverse(groups::closeness(rejection.as_ref())));
         results
+    }
+
+    /// `None` if the pod does without a Reservation.
+    fn place_in_reservation_object(&mut self, id: PodId) -> Option<Result<Name, Box<Reason>>> {
+        let request = match self.state.pods[id].class.attributes.gang {
+            Some(_) => requests::for_entry(self.state, self.state.entry_of(id)?, self.now).ok()?,
+            None => requests::for_pod(self.state, id, self.now),
+        };
+        let placements =
+            owners::plan(self.state, self.search, &request).map(|(plan, _)| plan.placements);
+        let own = placements
+            .into_iter()
+            .flatten()
+            .find(|(member, _)| request.members[*member].pod() == id);
+        match own {
+            Some((_, place)) => Some(Ok(self.state.ledger.node(place.node).object.name.clone())),
+            None => {
+                owners::requires_one(&request).then(|| Err(Box::new(Cause::NoReservation.into())))
+            }
+        }
     }
 
     fn pods_ahead_of(&self, id: PodId) -> usize {

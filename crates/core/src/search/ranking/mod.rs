@@ -36,7 +36,7 @@ pub(super) struct Ranking {
     pub selected: FixedBitSet,
     /// Nodes whose taints it tolerates.
     pub tolerated: FixedBitSet,
-    /// Nodes that are in both sets and not cordoned.
+    /// Nodes that are in both sets, are not cordoned, and have the features that it needs.
     pub allowed: FixedBitSet,
     pub tournament: Tournament,
     /// How many nodes were filtered and scored to bring it up to date.
@@ -106,8 +106,8 @@ impl Rankings {
 }
 
 fn allow_the_same_nodes(a: &Shape, b: &Shape) -> bool {
-    (&a.node_selector, &a.node_affinity, &a.tolerations)
-        == (&b.node_selector, &b.node_affinity, &b.tolerations)
+    (&a.node_selector, &a.node_affinity, &a.tolerations, &a.node_features)
+        == (&b.node_selector, &b.node_affinity, &b.tolerations, &b.node_features)
 }
 
 impl Ranking {
@@ -154,7 +154,10 @@ impl Ranking {
         if summary.updated > self.as_of {
             let selected = node.exists && shape.selects(&node.object);
             let tolerated = shape.untolerated_hard_taint(&node.object).is_none();
-            let allowed = selected && tolerated && !shape.is_stopped_by_cordon(&node.object);
+            let allowed = selected
+                && tolerated
+                && !shape.is_stopped_by_cordon(&node.object)
+                && shape.missing_feature(&node.object).is_none();
             self.selected.set(id.index(), selected);
             self.tolerated.set(id.index(), tolerated);
             self.allowed.set(id.index(), allowed);

@@ -2,6 +2,7 @@
 
 mod failures;
 mod replicas;
+mod reservations;
 mod victims;
 
 use std::collections::BTreeSet;

@@ -62,3 +62,28 @@ fn neither_a_long_grace_period_nor_a_label_outweighs_a_last_replica() {
         assert_eq!(run.names(Evicted), "batch");
     }
 }
+
+#[test]
+fn a_pod_that_drains_slowly_is_waited_for_only_if_no_quick_one_can_go() {
+    let draining = || {
+        whole("slow", 1)
+            .with("spec/terminationGracePeriodSeconds", 1800)
+            .annotate("stowage.dev/stops-in", "30m")
+    };
+    let second = || whole("second", 1).priority(100).after("2m");
+    // The first preemptor starts the slow pod's shutdown.
+    let first = || whole("first", 1).priority(10).after("1m");
+    let quick = whole("quick", 1).after("90s");
+    let late_node = node("late", &[24_000]).after("90s").label("for", "others");
+    let on_own_node = first().with("spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution", serde_json::json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "for", "operator": "DoesNotExist"}]}]}));
+    let with_choice =
+        run([nodes(1, 1), vec![draining(), on_own_node, late_node, quick, second()]].concat());
+    assert_eq!(
+        (with_choice.bound_at("second"), with_choice.bound_at("first")),
+        (Some(120), Some(1860))
+    );
+    assert_eq!(
+        run([nodes(1, 1), vec![draining(), first(), second()]].concat()).bound_at("second"),
+        Some(1860)
+    );
+}

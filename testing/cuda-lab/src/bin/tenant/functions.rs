@@ -11,7 +11,7 @@ functions! {
     cuMemRetainAllocationHandle 11000,
     cuDeviceGetDefaultMemPool 11020, cuMemPoolCreate 11020, cuMemPoolDestroy 11020,
     cuMemPoolSetAttribute 11020, cuMemAllocAsync 11020, cuMemAllocFromPoolAsync 11020,
-    cuMemFreeAsync 11020,
+    cuMemFreeAsync 11020, cuMemGetDefaultMemPool 13000,
     cuStreamCreate 2000, cuStreamDestroy_v2 4000, cuStreamBeginCapture_v2 10010,
     cuStreamEndCapture 10000, cuEventCreate 2000, cuEventRecord 7000, cuEventSynchronize 2000,
     cuLaunchKernel 7000, cuLaunchCooperativeKernel 9000, cuLaunchKernelEx 11060,

@@ -54,6 +54,15 @@ pub fn allocate(kind: &str, mib: u64, device: u64) -> Outcome<Undo> {
             let address = get("cuMemAllocFromPoolAsync", &[bytes, pool, 0])?;
             Ok([ordered(address), vec![("cuMemPoolDestroy", vec![pool])]].concat())
         }
+        "managed-pool" | "default-managed-pool" => {
+            // The allocation type is "managed", and the location is "none".
+            let mut properties = [2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0_u64];
+            let pool = match kind {
+                "managed-pool" => get("cuMemPoolCreate", &[pointer(&mut properties)])?,
+                _ => get("cuMemGetDefaultMemPool", &[pointer(&mut 0_u64), 2])?,
+            };
+            get("cuMemAllocFromPoolAsync", &[bytes, pool, 0]).map(ordered)
+        }
         "virtual" | "retained" => mapped(bytes, device, kind == "retained"),
         "graph" => {
             let (graph, mut parameters) = (get("cuGraphCreate", &[0])?, placed_on::<15>(device));
