@@ -38,12 +38,24 @@ const NAMESPACE_OUTSIDE_A_POD: &str = "kube-system";
 pub enum ConnectError {
     #[error("cannot use the kubeconfig {}: {}", .0.display(), .1)]
     Kubeconfig(PathBuf, Box<kube::config::KubeconfigError>),
-    #[error("cannot use the context {0}: {1}")]
+    #[error("cannot use {0} of the kubeconfig: {1}")]
     Context(String, Box<kube::config::KubeconfigError>),
     #[error("no cluster to connect to; give --kubeconfig: {0}")]
     NoCluster(Box<kube::config::InferConfigError>),
     #[error("cannot set up a client for the API server: {0}")]
     Client(Box<kube::Error>),
+}
+
+/// Which cluster to connect to, and as whom. The fields are kubectl's flags.
+#[derive(Clone, Debug, Default)]
+#[allow(missing_docs)]
+pub struct Login {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub cluster: Option<String>,
+    pub user: Option<String>,
+    pub impersonate: Option<String>,
+    pub impersonate_groups: Vec<String>,
 }
 
 /// A connection to the API server that never retries by itself.
@@ -76,15 +88,18 @@ impl Drop for ReportGuard<'_> {
 impl Api {
     /// Without a file, tries `$KUBECONFIG`, then `~/.kube/config`, then the pod's service account.
     pub async fn connect(kubeconfig: Option<PathBuf>) -> Result<Self, ConnectError> {
-        Self::connect_in(kubeconfig, None).await
+        Self::log_in(Login { kubeconfig, ..Login::default() }).await
     }
 
-    /// Like [`Self::connect`], in a context other than the kubeconfig's current one.
-    pub async fn connect_in(
-        kubeconfig: Option<PathBuf>,
-        context: Option<String>,
-    ) -> Result<Self, ConnectError> {
-        let mut config = load_config(kubeconfig, context).await?;
+    /// Like [`Self::connect`], with kubectl's choices of context, cluster and user.
+    pub async fn log_in(login: Login) -> Result<Self, ConnectError> {
+        let Login { kubeconfig, context, cluster, user, impersonate, impersonate_groups } = login;
+        let mut config =
+            load_config(kubeconfig, KubeConfigOptions { context, cluster, user }).await?;
+        if impersonate.is_some() {
+            (config.auth_info.impersonate, config.auth_info.impersonate_groups) =
+                (impersonate, Some(impersonate_groups));
+        }
         let namespace = config.default_namespace.as_str().into();
         config.default_retry = false;
         let url = &config.cluster_url;
@@ -247,10 +262,10 @@ impl Api {
 
 async fn load_config(
     path: Option<PathBuf>,
-    context: Option<String>,
+    options: KubeConfigOptions,
 ) -> Result<kube::Config, ConnectError> {
-    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-    if let (None, Some(context)) = (&path, &options.context) {
+    let named = options.context.as_ref().or(options.cluster.as_ref()).or(options.user.as_ref());
+    if let (None, Some(context)) = (&path, named) {
         let config = kube::Config::from_kubeconfig(&options).await;
         return config.map_err(|error| ConnectError::Context(context.clone(), error.into()));
     }

@@ -14,7 +14,7 @@ mod streak;
 mod stream;
 
 pub use api::{
-    Api, ConnectError, JSON, MERGE_PATCH, REQUEST_TIMEOUT, collection, leases, own_namespace,
+    Api, ConnectError, JSON, Login, MERGE_PATCH, REQUEST_TIMEOUT, collection, leases, own_namespace,
 };
 pub use error::RequestError;
 pub use read::ResourceVersion;

@@ -31,6 +31,11 @@ impl FailureStreak {
         self.current().map_or(Duration::ZERO, span)
     }
 
+    /// The time of the first failure, unless the latest try succeeded.
+    pub fn start(&self) -> Option<Instant> {
+        self.current().map(|(first, _)| first)
+    }
+
     fn current(&self) -> Option<(Instant, Instant)> {
         let is_recent = |latest: Instant| self.longest_gap.is_none_or(|gap| latest.elapsed() < gap);
         self.run.borrow().filter(|(_, latest)| is_recent(*latest))

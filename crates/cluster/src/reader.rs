@@ -1,6 +1,5 @@
 //! Reads a cluster once, as a standby would, for the commands that only look. It writes nothing.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use stowage_api::Translator;
 use stowage_api::objects::{Object, ObjectKind, Pod};
-use stowage_client::{Api, ConnectError, REQUEST_TIMEOUT, RequestError, collection, read};
+use stowage_client::{Api, ConnectError, Login, REQUEST_TIMEOUT, RequestError, collection, read};
 use stowage_core::Scheduler;
 use stowage_core::model::{Name, ObjectKey};
 use tokio::runtime::Runtime;
@@ -37,12 +36,9 @@ pub struct ClusterReader {
 
 impl ClusterReader {
     /// Without a context, uses the kubeconfig's current one.
-    pub fn connect(
-        kubeconfig: Option<PathBuf>,
-        context: Option<String>,
-    ) -> Result<Self, ReadError> {
+    pub fn connect(login: Login) -> Result<Self, ReadError> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(Self { api: runtime.block_on(Api::connect_in(kubeconfig, context))?, runtime })
+        Ok(Self { api: runtime.block_on(Api::log_in(login))?, runtime })
     }
 
     /// The namespace that the context names, or `default`.

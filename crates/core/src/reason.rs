@@ -221,6 +221,8 @@ pub enum Outlook {
     /// It would not fit even if every pod that it may preempt were gone. There may be a node on
     /// which only a safeguard keeps it from evicting enough.
     PreemptionFutile(Option<(Name, Safeguard)>),
+    /// Its `preemptionPolicy` is `Never`.
+    NeverPreempts,
     /// It could evict pods on this node, but these are within their minimum runtime until then.
     MinimumRuntime(Name, WallTime),
     /// Preemption would free enough, but this waiting pod or gang could then reclaim the capacity.

@@ -1,6 +1,7 @@
 //! A copy of what the scheduler knows at one moment, to be read on another thread.
 
 pub mod explanation;
+pub mod moves;
 
 use std::sync::Arc;
 
@@ -23,7 +24,7 @@ pub struct Snapshot {
     pub now: Moment,
     /// In no particular order. A node that has not changed is shared with earlier snapshots.
     pub nodes: Vec<Arc<NodeView>>,
-    /// Our pods that have no node, in no particular order.
+    /// Our pods that have no node: those of the queue in the order in which they are tried, then the others.
     pub waiting: Vec<WaitingPod>,
     /// In no particular order.
     pub gangs: Vec<GangView>,
@@ -110,6 +111,8 @@ pub struct AssignedPod {
     pub pod: PodView,
     /// Whether it runs, is shutting down, or only has a reservation.
     pub state: AssignmentState,
+    /// It has been placed, and has not been seen bound yet.
+    pub is_being_bound: bool,
     /// Its slices, those of init containers that have ended included.
     pub grants: Vec<Grant>,
     /// Its exclusive CPUs and its share of each NUMA node. `None` if it may use the whole node.
@@ -141,8 +144,8 @@ pub enum AssignmentState {
 pub struct WaitingPod {
     /// Its identity and requests.
     pub pod: PodView,
-    /// Its place in the order in which pods were first seen.
-    pub arrival: u64,
+    /// How many pods are tried before it or its gang. `None` if it is not in the queue.
+    pub ahead: Option<usize>,
     /// Why it waits. `None` until it has been tried, which a standby never does.
     pub reason: Option<Arc<Reason>>,
 }
@@ -154,9 +157,13 @@ pub struct GangView {
     pub key: ObjectKey,
     /// `None` if nothing says how many members it needs.
     pub spec: Option<GangSpec>,
-    /// Members that are bound or being bound.
+    /// Members that are bound.
     pub running: u32,
-    /// Members in the queue.
+    /// Members that have been placed, and have not been seen bound yet.
+    pub binding: u32,
+    /// Members that are shutting down.
+    pub terminating: u32,
+    /// Members that have no place, gated ones included.
     pub waiting: u32,
     /// Members that ran to their end.
     pub succeeded: u32,
@@ -189,6 +196,8 @@ pub struct CardView<'a> {
     pub card: &'a Card,
     /// What is held of it.
     pub used: CardUse,
+    /// Its position in the node, as in a charge.
+    position: (usize, usize),
     pods: &'a [AssignedPod],
 }
 
@@ -213,15 +222,33 @@ impl NodeView {
     /// Its listed cards of all kinds.
     pub fn cards(&self) -> impl Iterator<Item = CardView<'_>> + Clone {
         let pods = self.pods.as_slice();
-        let inventories = self.report.node.inventories.iter().zip(&self.report.cards);
-        inventories.flat_map(move |(inventory, usage)| {
-            let cards = inventory.cards.iter().zip(usage);
-            cards.map(move |(card, &used)| CardView { inventory, card, used, pods })
+        let inventories = self.report.node.inventories.iter().zip(&self.report.cards).enumerate();
+        inventories.flat_map(move |(kind, (inventory, usage))| {
+            let cards = inventory.cards.iter().zip(usage).enumerate();
+            cards.map(move |(at, (card, &used))| CardView {
+                inventory,
+                card,
+                used,
+                position: (kind, at),
+                pods,
+            })
         })
     }
 }
 
 impl<'a> CardView<'a> {
+    /// What is set aside of it for waiting pods and Reservations.
+    pub fn reserved(self) -> CardUse {
+        let charges = self
+            .pods
+            .iter()
+            .filter(|own| own.state == AssignmentState::Reserved)
+            .flat_map(|own| &own.charges);
+        charges
+            .filter(|own| (own.inventory, own.card) == self.position)
+            .fold(CardUse::default(), |sum, own| sum.plus(own.amount))
+    }
+
     /// The slices that are held of it. While a pod starts, those of its init containers are listed
     /// beside the others, though it is charged only its peak.
     pub fn slices(self) -> impl Iterator<Item = (&'a AssignedPod, &'a Grant)> + Clone {

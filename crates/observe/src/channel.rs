@@ -43,6 +43,15 @@ pub enum Role {
     Simulation,
 }
 
+/// What the observed scheduler knows of its own place in the cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Contact {
+    /// Since when it has failed to watch pods or nodes. What it shows is that old.
+    pub lost_at: Option<Instant>,
+    /// The host name of the replica that leads.
+    pub leader: Option<String>,
+}
+
 /// The scheduler no longer answers.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("the scheduler is stopping")]
@@ -62,6 +71,7 @@ impl SchedulerRequest {
 pub struct SnapshotServer {
     requests: mpsc::Receiver<SchedulerRequest>,
     role: watch::Sender<Role>,
+    contact: watch::Sender<Contact>,
     reports: watch::Sender<Reports>,
     comparisons: watch::Sender<Comparisons>,
 }
@@ -76,6 +86,11 @@ impl SnapshotServer {
     /// Publishes what the scheduler is doing now.
     pub fn set_role(&self, role: Role) {
         self.role.send_replace(role);
+    }
+
+    /// Publishes whether the scheduler follows the cluster, and who leads.
+    pub fn set_contact(&self, contact: Contact) {
+        self.contact.send_replace(contact);
     }
 
     /// Publishes a comparison of shadow mode.
@@ -100,6 +115,7 @@ struct Shared {
     translator: Arc<Translator>,
     requests: mpsc::Sender<SchedulerRequest>,
     role: watch::Receiver<Role>,
+    contact: watch::Receiver<Contact>,
     reports: watch::Receiver<Reports>,
     comparisons: watch::Receiver<Comparisons>,
     latest: Mutex<Option<(Instant, Arc<Snapshot>)>>,
@@ -114,11 +130,12 @@ impl SnapshotChannel {
             (mpsc::channel(1), watch::channel(role));
         let (latest, next_costly_request) = (Mutex::default(), Mutex::new(Instant::now()));
         let (report_sender, reports) = watch::channel(Reports::new());
-        let comparisons = watch::Sender::default();
+        let (comparisons, contact) = (watch::Sender::default(), watch::Sender::default());
         let shared = Shared {
             translator,
             requests: request_sender,
             role,
+            contact: contact.subscribe(),
             reports,
             comparisons: comparisons.subscribe(),
             latest,
@@ -126,7 +143,13 @@ impl SnapshotChannel {
         };
         (
             Self(Arc::new(shared)),
-            SnapshotServer { requests, role: role_sender, reports: report_sender, comparisons },
+            SnapshotServer {
+                requests,
+                role: role_sender,
+                contact,
+                reports: report_sender,
+                comparisons,
+            },
         )
     }
 
@@ -145,6 +168,10 @@ impl SnapshotChannel {
         let report = self.0.reports.borrow().get(node).cloned();
         let report = report.filter(|(at, _)| at.elapsed() < USAGE_LIFE);
         report.and_then(|(_, text)| usage::parse(&text).ok()).unwrap_or_default()
+    }
+
+    pub(crate) fn contact(&self) -> Contact {
+        self.0.contact.borrow().clone()
     }
 
     pub(crate) fn comparisons(&self) -> Comparisons {

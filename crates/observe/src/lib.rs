@@ -8,6 +8,6 @@ pub mod metrics;
 pub mod report;
 mod shadow;
 
-pub use channel::{Closed, Role, SchedulerRequest, SnapshotChannel, SnapshotServer};
+pub use channel::{Closed, Contact, Role, SchedulerRequest, SnapshotChannel, SnapshotServer};
 pub use shadow::Comparison;
 pub use stowage_core::snapshot::Snapshot;

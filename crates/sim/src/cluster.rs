@@ -28,7 +28,7 @@ use crate::timeline::{ARRIVES_AFTER, Due, RUNS_FOR, STOPS_IN, Timeline, duration
 
 /// The first second of 2026.
 const EPOCH: Timestamp = Timestamp::constant(1_767_225_600, 0);
-const CONTEXT: Context = Context { ours: true, epoch: EPOCH, offline: true };
+pub(crate) const CONTEXT: Context = Context { ours: true, epoch: EPOCH, offline: true };
 /// Kubernetes' default. A pod that takes much longer to stop is one that something holds up.
 const GRACE_PERIOD: Duration = Duration::from_secs(30);
 
@@ -333,6 +333,12 @@ impl<'a> Cluster<'a> {
             outcome.ended_at = Some(self.now);
             return self.scheduler.handle(self.translator.pod(pod, CONTEXT));
         }
+        if stored.has_lost_its_node {
+            (outcome.state, outcome.node, outcome.ended_at) =
+                (State::Evicted, pod.spec.node_name.filled(), Some(self.now));
+            outcome.eviction = Some(format!("its node {} is not in the input", pod.spec.node_name));
+            return;
+        }
         if !unbound {
             let problem = stored.refusal.take().or(translate::pod_requests(pod).err());
             let warning = problem.map(|text| format!("running pod {}: {text}", pod.metadata.key()));
@@ -490,7 +496,7 @@ fn wall_time(moment: Moment) -> Timestamp {
     EPOCH.checked_add(moment).unwrap_or(Timestamp::MAX)
 }
 
-fn unreadable_request(event: &Event) -> Option<String> {
+pub(crate) fn unreadable_request(event: &Event) -> Option<String> {
     let Event::Pod(pod) = event else { return None };
     match &pod.state {
         PodState::Blocked(Blocker::Invalid(cause)) => Some(cause.to_string()),

@@ -10,7 +10,11 @@ mod budget;
 mod claims;
 mod cluster;
 mod csv_file;
+mod daemon_sets;
+mod defaults;
+mod fit;
 pub mod history;
+mod input_index;
 pub mod jobs;
 pub mod manifest;
 mod outcome;
@@ -22,5 +26,6 @@ mod store;
 mod timeline;
 
 pub use audit::Overcommit;
+pub use fit::{Fit, Loss, NodeCount, fit};
 pub use outcome::{ClaimOutcome, Outcome, PodOutcome, ReservationOutcome, State};
 pub use run::{Failure, Options, simulate, simulate_with};

@@ -30,15 +30,27 @@ pub(crate) struct PodSet {
 }
 
 impl PodSet {
-    pub fn replicas(&self) -> u32 {
+    pub fn is_daemon_set(&self) -> bool {
+        &*self.owner.kind == "DaemonSet"
+    }
+
+    /// How many pods it wants at once, and how many of a Job's must yet succeed, if so many of its pods have.
+    pub fn wanted(&self, succeeded: u32) -> (u32, u32) {
         let Workload { spec, status, .. } = &*self.workload;
         let ended = |own: &Condition| {
             matches!(&*own.r#type, "Complete" | "Failed") && &*own.status == "True"
         };
-        if spec.suspend || status.conditions.iter().any(ended) {
-            return 0;
-        }
-        spec.replicas.unwrap_or(1).min(spec.completions.unwrap_or(u32::MAX))
+        let (at_once, succeeded) = (spec.replicas.unwrap_or(1), succeeded.max(status.succeeded));
+        let is_job = &*self.workload.kind == "Job";
+        let to_succeed = match spec.completions {
+            _ if spec.suspend || status.conditions.iter().any(ended) => 0,
+            Some(completions) => completions.saturating_sub(succeeded),
+            // A Job without a number of completions creates no pod after the first success.
+            None if is_job && succeeded > 0 => 0,
+            None if is_job || self.name_label.is_some() => at_once.saturating_sub(succeeded),
+            None => at_once,
+        };
+        (at_once.min(to_succeed), to_succeed)
     }
 
     /// Whether the pod belongs to this set's workload, itself or through a ReplicaSet.

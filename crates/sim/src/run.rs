@@ -16,6 +16,9 @@ pub enum Failure {
     /// With this workload there would be more pods than the limit.
     #[error("with {0} the input stands for more than {limit} pods, which is the limit", limit = wording::Figure(POD_LIMIT as i128))]
     TooManyPods(ObjectKey),
+    /// The file for [`crate::fit`] cannot be used, for this reason.
+    #[error("{0}")]
+    BadWorkload(String),
     /// The auditor disagrees with the scheduler.
     #[error("the audit found a fault in Stowage: {0}")]
     Audit(#[from] Overcommit),
@@ -53,7 +56,7 @@ pub fn simulate_with(
     manifests: Manifests,
     options: Options,
 ) -> Result<Outcome, Failure> {
-    let store = Store::new(manifests.items)?;
+    let store = Store::new(translator, manifests.items)?;
     let mut cluster = Cluster::new(translator, store, History::new(options.keep_history));
     let (mut now, mut steps) = (Moment::ZERO, 0);
     cluster.advance_to(now);

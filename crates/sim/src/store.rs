@@ -1,23 +1,24 @@
 //! Does to the input what the API server and the workload controllers would: defaults, priorities,
 //! and the pods that workloads stand for.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use stowage_api::objects::{
-    Meta, Object, ObjectKind, Pod, PriorityClass, ResourceClaimTemplate, Text,
-};
-use stowage_api::wording::counted;
-use stowage_core::model::ObjectKey;
+use stowage_api::Translator;
+use stowage_api::objects::{Object, ObjectKind, Pod, ResourceClaimTemplate, Text};
+use stowage_api::wording::{counted, listed};
+use stowage_core::model::{Amount, ObjectKey};
 
-use crate::Failure;
+use crate::cluster::CONTEXT;
+use crate::defaults::PodDefaults;
+use crate::input_index::InputIndex;
 use crate::manifest::{Broken, Item};
 use crate::pod_set::{PodSet, Stage};
+use crate::timeline::RUNS_FOR;
+use crate::{Failure, daemon_sets};
 
 /// The most pods that workloads may stand for.
 pub(crate) const POD_LIMIT: usize = 1_000_000;
 const DEFAULT_PODS_PER_NODE: &str = "110";
-const SYSTEM_PRIORITIES: [(&str, i32); 2] =
-    [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
 
 /// A pod of the simulation.
 pub(crate) struct StoredPod {
@@ -26,6 +27,8 @@ pub(crate) struct StoredPod {
     pub refusal: Option<String>,
     /// The set that replaces it if it is evicted.
     pub workload: Option<usize>,
+    /// It is on a node that is not in the input.
+    pub has_lost_its_node: bool,
     /// Its index in that set.
     index: u32,
 }
@@ -36,6 +39,10 @@ struct StoredSet {
     next: u32,
     /// How many of its pods wait to be created.
     held_back: u32,
+    /// How many more it creates, one each time that a pod finishes.
+    still_to_run: u32,
+    /// The index of the next of those.
+    next_index: u32,
 }
 
 #[derive(Default)]
@@ -51,66 +58,42 @@ pub(crate) struct Store {
     behind: HashMap<(ObjectKey, Stage), u32>,
     /// How many pods wait to be created.
     held_back: usize,
-    priorities: BTreeMap<Text, Box<PriorityClass>>,
+    /// The most that Jobs create later, as their pods finish.
+    still_to_run: usize,
+    defaults: PodDefaults,
+    index: InputIndex,
     names: HashMap<ObjectKey, usize>,
     uids: HashSet<Text>,
 }
 
 impl Store {
-    pub fn new(items: Vec<Item>) -> Result<Self, Failure> {
-        let mut store = Self::default();
-        let mut owned: HashMap<Text, Vec<Meta>> = HashMap::new();
-        // Workloads that stand for their pods, so that the ReplicaSets or Jobs which they own do not.
-        let mut top_owners = HashSet::new();
-        let mut groups = HashSet::new();
-        let has_workloads = items.iter().any(|item| matches!(item, Item::PodSet(_)));
-        for item in &items {
-            match item {
-                Item::Object(Object::PriorityClass(class)) => {
-                    store.priorities.insert(class.metadata.name.clone(), class.clone());
-                }
-                Item::Object(Object::PodGroup(_, own)) => _ = groups.insert(own.metadata.key()),
-                Item::PodSet(own)
-                    if own.name_label.is_some() || &*own.owner.kind == "Deployment" =>
-                {
-                    let namespace = own.workload.metadata.namespace.clone();
-                    top_owners.insert((namespace, own.owner.kind.clone(), own.owner.name.clone()));
-                }
-                Item::Object(Object::Pod(pod))
-                    if has_workloads && pod.metadata.controller().is_some() =>
-                {
-                    owned
-                        .entry(pod.metadata.namespace.clone())
-                        .or_default()
-                        .push(pod.metadata.clone());
-                }
-                _ => {}
+    pub fn new(translator: &Translator, items: Vec<Item>) -> Result<Self, Failure> {
+        let mut store = Self {
+            defaults: PodDefaults::new(&items),
+            index: InputIndex::new(&items),
+            ..Self::default()
+        };
+        // These pods are on a node before any other is placed there.
+        for (position, item) in items.iter().enumerate() {
+            if let Item::PodSet(set) = item
+                && set.is_daemon_set()
+                && store.index.counts(position, set)
+            {
+                store.add_daemon_set(translator, set)?;
             }
         }
         let mut workload_of = HashMap::new();
-        for item in items {
+        for (position, item) in items.into_iter().enumerate() {
             match item {
                 Item::Object(Object::Pod(pod)) => _ = store.add_pod(pod, None, None),
                 Item::Object(object) => store.add_object(object),
-                Item::Generated(group) if !groups.contains(&group.meta().key()) => {
+                Item::Generated(group) if !store.index.pod_groups.contains(&group.meta().key()) => {
                     store.add_object(group)
                 }
                 Item::ClaimTemplate(template) => store.resource_claim_templates.push(*template),
                 Item::Unreadable(broken) => store.add_broken(*broken),
-                Item::PodSet(set) => {
-                    let meta = &set.workload.metadata;
-                    let owner = meta
-                        .controller()
-                        .map(|own| (meta.namespace.clone(), own.kind.clone(), own.name.clone()));
-                    if owner.is_some_and(|owner| top_owners.contains(&owner)) {
-                        continue;
-                    }
-                    let pods = owned.get(&meta.namespace).into_iter().flatten();
-                    let present = Vec::from_iter(pods.filter(|pod| set.shares_workload_with(pod)));
-                    let replicas = if present.is_empty() { set.replicas() } else { 0 };
-                    let own = present.into_iter().filter(|pod| set.includes(pod));
-                    workload_of.extend(own.map(|pod| (pod.key(), store.sets.len())));
-                    store.add_set(*set, replicas)?;
+                Item::PodSet(set) if !set.is_daemon_set() && store.index.counts(position, &set) => {
+                    store.add_set(*set, &mut workload_of)?
                 }
                 _ => {}
             }
@@ -119,7 +102,48 @@ impl Store {
             stored.workload = workload_of.get(&stored.pod.metadata.key()).copied();
         }
         store.create_due_pods();
+        store.replace_lost_pods();
+        store.warnings.extend(store.defaults.warnings());
         Ok(store)
+    }
+
+    fn add_daemon_set(&mut self, translator: &Translator, set: &PodSet) -> Result<(), Failure> {
+        let served = self
+            .index
+            .pods_of(set)
+            .into_iter()
+            .filter(|own| own.is_active)
+            .filter_map(|own| own.node.as_deref());
+        let pods =
+            daemon_sets::pods((translator, CONTEXT), set, &self.index.nodes, &served.collect());
+        if self.pods.len() + pods.len() > POD_LIMIT {
+            return Err(Failure::TooManyPods(set.workload.metadata.key()));
+        }
+        pods.into_iter().for_each(|pod| _ = self.add_pod(pod, None, None));
+        Ok(())
+    }
+
+    /// A controller that is not in the input is taken to create the same pod again.
+    fn replace_lost_pods(&mut self) {
+        let lost = || self.pods.iter().filter(|own| own.has_lost_its_node);
+        let nodes = BTreeSet::from_iter(lost().map(|own| &*own.pod.spec.node_name));
+        if !nodes.is_empty() {
+            let (pods, nodes) = (counted(lost().count() as Amount, "pod"), listed(nodes));
+            self.warnings.push(format!(
+                "the input lacks the nodes of {pods} ({nodes}): those pods count as evicted"
+            ));
+        }
+        let is_replaced = |own: &&StoredPod| {
+            let meta = &own.pod.metadata;
+            let controller =
+                meta.controller().filter(|owner| !matches!(&*owner.kind, "DaemonSet" | "Node"));
+            own.workload.is_none() && controller.is_some() && meta.deletion_timestamp.is_none()
+        };
+        for mut pod in Vec::from_iter(lost().filter(is_replaced).map(|own| own.pod.clone())) {
+            (pod.spec.node_name, pod.status, pod.metadata.uid) = Default::default();
+            pod.metadata.name = format!("{}-replacement", pod.metadata.name).into();
+            self.add_pod(pod, None, None);
+        }
     }
 
     fn add_object(&mut self, mut object: Object) {
@@ -161,12 +185,45 @@ impl Store {
         }
     }
 
-    fn add_set(&mut self, set: PodSet, replicas: u32) -> Result<(), Failure> {
-        if self.pods.len() + self.held_back + replicas as usize > POD_LIMIT {
-            return Err(Failure::TooManyPods(set.workload.metadata.key()));
+    /// Notes in `workload_of` which pods of the input are the set's.
+    fn add_set(
+        &mut self,
+        mut set: PodSet,
+        workload_of: &mut HashMap<ObjectKey, usize>,
+    ) -> Result<(), Failure> {
+        let (all, key) = (self.index.pods_of(&set), set.workload.metadata.key());
+        let own = Vec::from_iter(all.iter().filter(|pod| set.includes(&pod.meta)));
+        workload_of.extend(own.iter().map(|pod| (pod.meta.key(), self.sets.len())));
+        let active = own.iter().filter(|pod| pod.is_active).count() as u32;
+        let (at_once, to_succeed) =
+            set.wanted(own.iter().filter(|pod| pod.has_succeeded).count() as u32);
+        // The operator may have labelled its pods otherwise than we would, or may not have come to this set yet.
+        let is_in_doubt = own.is_empty() && !all.is_empty();
+        let replicas = if is_in_doubt { 0 } else { at_once.saturating_sub(active) };
+        if (active > at_once && set.workload.metadata.resource_version.is_empty())
+            || (is_in_doubt && at_once > 0)
+        {
+            let (kind, has) = (&set.owner.kind, counted(active, "pod"));
+            self.warnings.push(format!("{kind} {key} has {has} in the input and wants {at_once}; that change cannot be simulated"));
         }
+        let finishes = set.workload.spec.template.metadata.annotations.get(RUNS_FOR).is_some();
+        let still_to_run = if finishes { to_succeed.saturating_sub(active + replicas) } else { 0 };
+        if self.pods.len() + self.held_back + self.still_to_run + (replicas + still_to_run) as usize
+            > POD_LIMIT
+        {
+            return Err(Failure::TooManyPods(key));
+        }
+        set.first_index = set.first_index.saturating_add(active);
         let (position, is_first) = (self.sets.len(), set.after.is_empty());
-        self.sets.push(StoredSet { next: set.first_index, set, held_back: replicas });
+        let next_index = set.first_index.saturating_add(replicas);
+        self.sets.push(StoredSet {
+            next: set.first_index,
+            set,
+            held_back: replicas,
+            still_to_run,
+            next_index,
+        });
+        self.still_to_run += still_to_run as usize;
         self.held_back += replicas as usize;
         if is_first {
             self.create_pods(position);
@@ -186,7 +243,15 @@ impl Store {
 
     /// Notes that a pod has reached a stage, and creates the pods that have waited for that.
     pub fn reach(&mut self, pod: usize, stage: Stage) {
-        let Some(set) = self.pods[pod].workload.filter(|_| self.held_back > 0) else { return };
+        let Some(set) = self.pods[pod].workload else { return };
+        let own = &mut self.sets[set];
+        if stage == Stage::Finished && own.still_to_run > 0 {
+            let index = own.next_index;
+            (own.still_to_run, own.next_index) = (own.still_to_run - 1, index.saturating_add(1));
+            return self.spawn(set, index);
+        } else if self.held_back == 0 {
+            return;
+        }
         let key = (self.sets[set].set.workload.metadata.key(), stage);
         let left =
             self.behind.entry(key).and_modify(|left| *left = left.saturating_sub(1)).or_default();
@@ -227,7 +292,8 @@ impl Store {
         let pod = loop {
             let pod = set.pod(*next, index);
             *next = next.wrapping_add(1);
-            if !self.names.contains_key(&pod.metadata.key()) {
+            let key = pod.metadata.key();
+            if !self.names.contains_key(&key) && !self.index.pod_names.contains(&key) {
                 break pod;
             }
         };
@@ -254,8 +320,9 @@ impl Store {
         if meta.uid.is_empty() || !self.uids.insert(meta.uid.clone()) {
             meta.uid = key.to_string().into();
         }
-        let refusal = refusal.or(self.set_priority(&mut pod).err());
-        let stored = StoredPod { pod, refusal, workload, index: 0 };
+        let refusal = refusal.or(self.defaults.apply(&mut pod).err());
+        let has_lost_its_node = workload.is_none() && self.index.has_lost_its_node(&pod);
+        let stored = StoredPod { pod, refusal, workload, has_lost_its_node, index: 0 };
         if let Some(&earlier) = self.names.get(&key) {
             self.warnings.push(format!("pod {key} is in the input twice; the later one counts"));
             self.pods[earlier] = stored;
@@ -264,21 +331,5 @@ impl Store {
         self.names.insert(key, self.pods.len());
         self.pods.push(stored);
         self.pods.len() - 1
-    }
-
-    fn set_priority(&self, pod: &mut Pod) -> Result<(), String> {
-        let spec = &mut pod.spec;
-        let name = &spec.priority_class_name;
-        let default = || self.priorities.values().find(|class| class.global_default);
-        let class = if name.is_empty() { default() } else { self.priorities.get(name) };
-        if let Some(class) = class.filter(|_| spec.preemption_policy.is_empty()) {
-            spec.preemption_policy = class.preemption_policy.clone();
-        }
-        let system = SYSTEM_PRIORITIES.iter().find(|(own, _)| **own == **name).map(|own| own.1);
-        spec.priority = spec.priority.or(class.map(|class| class.value)).or(system);
-        if spec.priority.is_none() && !name.is_empty() && spec.node_name.is_empty() {
-            return Err(format!("no PriorityClass named {name} is in the input"));
-        }
-        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! The command line: parses, wires and prints.
 
 mod agent;
+mod client_flags;
 mod demo;
 mod doctor;
 mod engine;
@@ -44,6 +45,9 @@ enum Command {
     Explain(inspect::explain::Args),
     /// Show what is given out of nodes, devices and quotas, or how gangs stand
     Top(inspect::top::Args),
+    /// Say how many more pods fit, where those of a node would go, or which nodes could be freed
+    #[command(subcommand)]
+    Plan(inspect::plan::Command),
     /// Check a cluster or this machine for what would keep Stowage from working
     Doctor(doctor::Args),
     /// Replay a list of pods on a list of nodes, and show how much of the GPUs each policy fills
@@ -70,6 +74,7 @@ fn main() -> ExitCode {
         Command::Demo(args) => demo::run(&args),
         Command::Explain(args) => inspect::explain::run(&args),
         Command::Top(args) => inspect::top::run(&args),
+        Command::Plan(command) => inspect::plan::run(&command),
         Command::Doctor(args) => doctor::run(&args),
         Command::Replay(args) => replay::run(&args),
         Command::Scheduler(args) => scheduler::run(&args),

@@ -19,7 +19,7 @@ mod shrink;
 pub mod trace;
 
 pub use generate::generate;
-pub use judge::{Coverage, Rule, Violation, judge};
+pub use judge::{Coverage, Rule, Violation, judge, judge_plan, most_nodes_that_moves_free};
 pub use manifests::to_yaml;
 pub use run::{Runner, config};
 pub use shrink::shrink;

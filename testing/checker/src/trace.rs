@@ -59,6 +59,29 @@ pub enum Event {
     Held(String, Option<String>),
 }
 
+/// Where pods would go after the run, if nodes were emptied.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// The nodes that were to be drained. None for a repack.
+    pub drained: Vec<String>,
+    /// In no particular order.
+    pub moves: Vec<Move>,
+    /// The pods that are said to fit nowhere else.
+    pub stuck: Vec<usize>,
+    /// The nodes that are said to be free afterwards.
+    pub freed: Vec<String>,
+}
+
+/// One pod's new place.
+#[derive(Clone, Debug, Default)]
+#[allow(missing_docs)]
+pub struct Move {
+    pub pod: usize,
+    pub node: String,
+    pub cards: Vec<String>,
+    pub cpus: Vec<u32>,
+}
+
 /// One line for each step.
 impl fmt::Display for Trace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -123,6 +123,16 @@ impl Browser {
         );
     }
 
+    /// Gives pages a screen of this many pixels across.
+    pub fn set_width(&self, width: u32) {
+        let params =
+            json!({"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false});
+        self.post(
+            "/goog/cdp/execute",
+            &json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params}),
+        );
+    }
+
     /// The errors and warnings since the last call, breaches of a security policy among them.
     pub fn complaints(&self) -> Vec<Value> {
         serde_json::from_value(self.post("/se/log", &json!({"type": "browser"}))).expect("a log")

@@ -1,9 +1,9 @@
 //! Objects that only the simulator reads, as it stands in for their controllers.
 
-use super::{Claim, Condition, LabelSelector, Meta, Pod, Text};
+use super::{Claim, Condition, LabelSelector, Meta, Pod, Text, TextMap, Toleration};
 
 slim! {
-    /// A Deployment, ReplicaSet, StatefulSet or Job.
+    /// A Deployment, ReplicaSet, StatefulSet, DaemonSet or Job.
     struct Workload {
         kind: Text,
         metadata: Meta,
@@ -24,5 +24,38 @@ slim! {
 
     struct WorkloadStatus {
         conditions: Vec<Condition>,
+        succeeded: u32,
+    }
+
+    struct RuntimeClass {
+        metadata: Meta,
+        overhead: Overhead,
+        scheduling: RuntimeScheduling,
+    }
+
+    struct Overhead {
+        pod_fixed: TextMap,
+    }
+
+    struct RuntimeScheduling {
+        node_selector: TextMap,
+        tolerations: Vec<Toleration>,
+    }
+
+    struct LimitRange {
+        metadata: Meta,
+        spec: LimitRangeSpec,
+    }
+
+    struct LimitRangeSpec {
+        limits: Vec<LimitRangeItem>,
+    }
+
+    struct LimitRangeItem {
+        r#type: Text,
+        min: TextMap,
+        max: TextMap,
+        default: TextMap,
+        default_request: TextMap,
     }
 }

@@ -4,6 +4,7 @@ pub mod agent;
 pub mod cpus;
 pub mod koordinator;
 pub mod partitions;
+pub mod queue;
 pub mod record;
 pub mod register;
 pub mod reservation;

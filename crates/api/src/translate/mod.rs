@@ -70,6 +70,8 @@ pub struct Translator {
     system_namespaces: Vec<Name>,
     /// The nodes on which pods may be placed.
     pool: Selector,
+    /// Running pods are also read as if they were new.
+    plans_moves: bool,
     selectors: Selectors,
 }
 
@@ -102,6 +104,7 @@ impl Translator {
             )?,
             system_namespaces: vec!["kube-system".into()],
             pool: Selector::default(),
+            plans_moves: false,
             selectors: Selectors::default(),
         })
     }
@@ -117,6 +120,12 @@ impl Translator {
     #[must_use]
     pub fn confined_to(self, pool: Selector) -> Self {
         Self { pool, ..self }
+    }
+
+    /// For a reader that asks where running pods could go.
+    #[must_use]
+    pub fn planning_moves(self) -> Self {
+        Self { plans_moves: true, ..self }
     }
 
     /// The profiles, each at the position of its kind.

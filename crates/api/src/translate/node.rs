@@ -29,7 +29,8 @@ impl Translator {
             .filter_map(|(kind, profile)| inventory(KindId(kind), profile, node, &mut warnings))
             .collect();
         let counted = profiles.filter(|(kind, profile)| {
-            allocatable.get(&profile.resources.count) > 0
+            let count = &profile.resources.count;
+            (allocatable.get(count) > 0 || status.capacity.get(count).is_some_and(|all| all != "0"))
                 && inventories.iter().all(|listed| listed.kind.0 != *kind)
         });
         let counted_cards =
@@ -53,9 +54,13 @@ impl Translator {
 /// Reads the labels that NVIDIA's GPU Feature Discovery writes, such as `nvidia.com/gpu.product`.
 fn counted_cards(kind: KindId, profile: &Profile, node: &objects::Node) -> CountedCards {
     let label = |suffix| node.metadata.labels.get(&format!("{}.{suffix}", profile.resources.count));
+    let count = |list: &objects::TextMap| list.get(&profile.resources.count)?.parse::<u32>().ok();
     CountedCards {
         kind,
         model: label("product").filter(|model| !model.is_empty()).map(Name::from),
+        unhealthy: count(&node.status.capacity)
+            .zip(count(&node.status.allocatable))
+            .map_or(0, |(all, usable)| all.saturating_sub(usable)),
         memory: label("memory").and_then(|mib| mib.parse().ok()).filter(|mib| *mib > 0),
     }
 }

@@ -177,7 +177,12 @@ impl Translator {
     /// What the replacement of a bound pod would ask for, if the pod may be moved.
     fn replacement(&self, pod: &Pod, context: Context) -> Option<Shape> {
         let is_movable = self.settings.consolidate && context.ours && workload::is_movable(pod);
-        let (mut unbound, mut shape) = (is_movable.then(|| pod.clone())?, Shape::default());
+        is_movable.then(|| self.shape_as_new(pod, context))?
+    }
+
+    /// What a bound pod would ask for if it were new. `None` if it could not be placed as it is written.
+    pub fn shape_as_new(&self, pod: &Pod, context: Context) -> Option<Shape> {
+        let (mut unbound, mut shape) = (pod.clone(), Shape::default());
         (unbound.spec.node_name, unbound.status) = Default::default();
         self.pending(&unbound, context, &mut shape).ok().map(|_| shape)
     }
@@ -213,6 +218,10 @@ impl Translator {
             ends_by,
             started_at: pod.status.start_time.map(Timestamp::as_millisecond),
             replacement: self.replacement(pod, context).map(Box::new),
+            as_new: self
+                .plans_moves
+                .then(|| self.shape_as_new(pod, context).map(Box::new))
+                .flatten(),
             reservation: reservation_object::reservation_of(pod),
             status: BoundStatus {
                 grace_ends_at: pod
@@ -224,6 +233,8 @@ impl Translator {
                     true => Readiness::Unready,
                     false => Readiness::Ready,
                 },
+                mobility: workload::mobility(&pod.metadata),
+                asks_to_stay: workload::asks_to_stay(&pod.metadata),
                 is_disrupted: has_condition("DisruptionTarget", "True"),
                 has_card_fault: has_condition(agent::POD_CONDITION, "True"),
             },

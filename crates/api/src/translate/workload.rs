@@ -1,6 +1,6 @@
 //! What replaces a pod once it is gone, whether that makes it safe to move, and the service that it is part of.
 
-use stowage_core::model::{Name, ObjectKey, Replica};
+use stowage_core::model::{Mobility, Name, ObjectKey, Replica};
 
 use super::gang::{LWS_NAME, LWS_REPLICA};
 use super::reservation_object;
@@ -45,13 +45,25 @@ pub(super) fn replica(pod: &Pod, gang: Option<&ObjectKey>) -> Option<Replica> {
     })
 }
 
+pub(super) fn mobility(meta: &Meta) -> Mobility {
+    match meta.controller() {
+        Some(owner) if TIED_TO_A_NODE.contains(&&*owner.kind) => Mobility::TiedToNode,
+        Some(_) => Mobility::Replaced,
+        None => Mobility::NotReplaced,
+    }
+}
+
+pub(super) fn asks_to_stay(meta: &Meta) -> bool {
+    DO_NOT_MOVE.iter().any(|(key, value)| meta.annotations.get(key) == Some(value))
+}
+
 /// A pod that must be near others, or spread among them, stays: its replacement would be judged by
 /// pods that come and go while it is moved.
 pub(super) fn is_movable(pod: &Pod) -> bool {
     let (meta, spec) = (&pod.metadata, &pod.spec);
     owner(meta).is_some()
         && reservation_object::affinity(meta).is_ok_and(|required| required.is_none())
-        && !DO_NOT_MOVE.iter().any(|(key, value)| meta.annotations.get(key) == Some(value))
+        && !asks_to_stay(meta)
         && spec.affinity.as_ref().is_none_or(|own| own.pod_affinity.required.is_empty())
         && spec
             .topology_spread_constraints

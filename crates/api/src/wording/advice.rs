@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use stowage_core::device::{Ask, KindId, Memory};
 use stowage_core::model::{Taint, TaintEffect};
+use stowage_core::reason::{Cause, GangWait};
 use stowage_core::snapshot::explanation::{Change, Remedy, Shortage};
 
 use super::{Figure, amount, counted, listed, quota_amount};
@@ -129,4 +130,20 @@ fn shortage(profiles: &[Profile], shortage: &Shortage) -> String {
 
 fn with_verb(subjects: &[impl std::fmt::Display], singular: &str, plural: &str) -> String {
     format!("{} {}", listed(subjects), if subjects.len() == 1 { singular } else { plural })
+}
+
+/// For a pod that no single change helps. `lacks_several` is about the node that comes closest.
+pub fn why_no_remedy(cause: &Cause, lacks_several: bool) -> String {
+    match cause {
+        Cause::Gang(_, GangWait::Incomplete { present, minimum, .. }) => {
+            format!("no change to this pod helps: create {} more of its gang's pods, or lower the gang's minimum to {present}", minimum.saturating_sub(*present))
+        }
+        Cause::NoNode(_) | Cause::Quota(_) | Cause::Gang(_, GangWait::DoesNotFit { .. }) if lacks_several => {
+            "no single change is enough: even the nearest node lacks several things, so lower all those requests".to_owned()
+        }
+        Cause::NoNode(_) | Cause::Quota(_) | Cause::Gang(_, GangWait::DoesNotFit { .. }) => {
+            "no single change is enough: neither the end of other pods, a higher cap, a smaller request nor one rule less gives it a place".to_owned()
+        }
+        _ => "its size and the nodes are not the cause: it starts when what its reason names is put right".to_owned(),
+    }
 }

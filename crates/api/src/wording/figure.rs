@@ -58,14 +58,52 @@ pub fn quota_amount(profiles: &[Profile], resource: &str, value: Amount) -> Stri
     if crate::translate::quota_resource(profiles, resource).is_in_thousandths() {
         return cards(value);
     }
+    if resource == "cpu" {
+        return cards(value);
+    }
+    amount(resource, value) + if is_card_memory(profiles, resource) { " MiB" } else { "" }
+}
+
+fn is_card_memory(profiles: &[Profile], resource: &str) -> bool {
     let mut memories = profiles.iter().filter_map(|profile| profile.resources.memory.as_deref());
     let is_named = |memory: &str| {
         resource
             .strip_prefix(memory)
             .is_some_and(|model| model.is_empty() || model.starts_with('.'))
     };
-    let is_memory = memories.any(is_named) || resource == koordinator::MEMORY;
-    amount(resource, value) + if is_memory { " MiB" } else { "" }
+    memories.any(is_named) || resource == koordinator::MEMORY
+}
+
+/// The one unit in which a table shows all amounts of a quota's resource.
+pub struct QuotaUnit {
+    /// Empty for a plain count.
+    pub name: &'static str,
+    size: Amount,
+}
+
+impl QuotaUnit {
+    /// The unit for a resource that a quota names.
+    pub fn of(profiles: &[Profile], resource: &str) -> Self {
+        let (name, size) = match resource {
+            "cpu" => ("CPUs", 1000),
+            _ if crate::translate::quota_resource(profiles, resource).is_in_thousandths() => {
+                ("cards", 1000)
+            }
+            _ if is_card_memory(profiles, resource) => ("GiB", 1 << 10),
+            _ if quantity::is_bytes(resource) || resource.ends_with("/memory") => ("GiB", 1 << 30),
+            _ => ("", 1),
+        };
+        Self { name, size }
+    }
+
+    /// An amount in this unit. GiB are rounded to a tenth, but never to zero.
+    pub fn figure(&self, value: Amount) -> String {
+        if self.name != "GiB" {
+            return cards(value.saturating_mul(1000 / self.size));
+        }
+        let tenths = value.saturating_mul(10).saturating_add(self.size / 2) / self.size;
+        cards(tenths.max(value.signum()).saturating_mul(100))
+    }
 }
 
 /// Thousandths of a card, as `4` or `0.25`.

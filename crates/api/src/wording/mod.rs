@@ -17,13 +17,13 @@ use stowage_core::reason::{
 };
 use stowage_core::{Eviction, EvictionCause};
 
-pub use advice::{remedy, restate, settings, taint};
+pub use advice::{remedy, restate, settings, taint, why_no_remedy};
 pub use claims::capacity;
-pub use figure::{Figure, amount, cards, counted, listed, quota_amount, time};
+pub use figure::{Figure, QuotaUnit, amount, cards, counted, listed, quota_amount, time};
 pub use gang::{gang_level, switch_problem};
 pub use nodes::verdict;
 pub use pod::{card_fault, needs, placement};
-pub use quota::quota_problem;
+pub use quota::{place_in_queue, quota_problem};
 pub use reader::{Reader, printable};
 
 use crate::profile::Profile;
@@ -179,6 +179,9 @@ fn outlook(reader: Reader<'_>, profiles: &[Profile], outlook: &Outlook) -> Strin
             "the pods that it could evict on {node} are within their minimum runtime until {}",
             time(*until)
         ),
+        Outlook::NeverPreempts => {
+            "its `preemptionPolicy` is `Never`, so no pod is evicted for it".to_owned()
+        }
         Outlook::PreemptionFutile(None) => FUTILE.to_owned(),
         Outlook::PreemptionFutile(Some((node, safeguard))) => {
             let safeguard = match safeguard {

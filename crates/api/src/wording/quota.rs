@@ -1,12 +1,16 @@
 //! Why a quota keeps a pod waiting.
 
-use stowage_core::quota::{QuotaProblem, Unmeasurable};
+use stowage_core::model::Amount;
+use stowage_core::quota::{QuotaProblem, QuotaReport, Unmeasurable};
 use stowage_core::reason::{ClosedQuota, QuotaBound, QuotaRejection};
 
 use super::{amount, cards, quota_amount};
 use crate::keys;
 use crate::objects::{ObjectKind, QueueApi};
 use crate::profile::Profile;
+
+/// How many of a quota's resources one message gives.
+const MOST_RESOURCES: usize = 6;
 
 /// What is wrong with a quota.
 pub fn quota_problem(problem: &QuotaProblem) -> String {
@@ -104,4 +108,36 @@ pub(super) fn over_quota(profiles: &[Profile], rejection: &QuotaRejection) -> St
     format!(
         "{kind} {quota} has used {used} of {resource} and the pod asks for {asked}, but {bound}"
     )
+}
+
+/// For the owner of a waiting pod. It says nothing of other teams.
+pub fn place_in_queue(profiles: &[Profile], ahead: usize, quota: Option<&QuotaReport>) -> String {
+    let mut text = match ahead {
+        0 => "it is first in the queue".to_owned(),
+        1..100 => format!("it is behind {}", super::counted(ahead as Amount, "waiting pod")),
+        // Far back, only two digits are given, so that the text need not be written again for every pod that starts.
+        _ => {
+            let step = 10_usize.pow(ahead.ilog10() - 1);
+            format!(
+                "it is behind about {}",
+                super::counted((ahead / step * step) as Amount, "waiting pod")
+            )
+        }
+    };
+    if let Some(QuotaReport { name, resources, .. }) = quota.filter(|own| !own.resources.is_empty())
+    {
+        let uses = resources.iter().take(MOST_RESOURCES).map(|own| {
+            let amount = |value| super::quota_amount(profiles, &own.resource, value);
+            let cap =
+                own.max.map_or("no cap".to_owned(), |max| format!("a cap of {}", amount(max)));
+            format!(
+                "{} {} with a guarantee of {} and {cap}",
+                amount(own.used),
+                own.resource,
+                amount(own.min)
+            )
+        });
+        text = format!("{text}; its quota {name} uses {}", Vec::from_iter(uses).join(", "));
+    }
+    text
 }

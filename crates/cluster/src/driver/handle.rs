@@ -106,6 +106,7 @@ impl Handle {
         self.core.handle(event);
         self.core_generation += 1;
         self.enqueue(Job::RecountQuotas);
+        self.enqueue(Job::QueuePlaces);
     }
 
     /// How many events the core has been given.

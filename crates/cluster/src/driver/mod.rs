@@ -63,8 +63,8 @@ pub(crate) use self::nodes::node_of_lease;
 use self::pods::PodCache;
 pub use self::progress::{InProgress, PodProgress, ProgressEntry};
 use self::status::{
-    CardConditionWriter, GroupStatusWriter, PodStatusWriter, ProblemReporter, QuotaStatusWriter,
-    ReservationStatusWriter,
+    CardConditionWriter, GroupStatusWriter, PodStatusWriter, ProblemReporter, QueuePlaceWriter,
+    QuotaStatusWriter, ReservationStatusWriter,
 };
 pub use self::takeover::Handover;
 use self::takeover::Takeover;
@@ -110,6 +110,7 @@ pub struct Driver<F = Scheduling> {
     card_conditions: CardConditionWriter,
     pod_status: PodStatusWriter,
     group_status: GroupStatusWriter,
+    queue_places: QueuePlaceWriter,
     quota_status: QuotaStatusWriter,
     reservation_status: ReservationStatusWriter,
     problems: ProblemReporter,
@@ -136,6 +137,7 @@ impl<F: FrontEnd> Driver<F> {
             card_conditions: CardConditionWriter::default(),
             pod_status: PodStatusWriter::default(),
             group_status: GroupStatusWriter::default(),
+            queue_places: QueuePlaceWriter::default(),
             quota_status: QuotaStatusWriter::default(),
             reservation_status: ReservationStatusWriter::default(),
             problems: ProblemReporter::default(),
@@ -236,7 +238,7 @@ impl<F: FrontEnd> Driver<F> {
             Job::DeletionCosts => self.deletion_costs.reply(&call, &outcome),
             Job::CardCondition(uid) => self.card_conditions.reply(uid, &call, &outcome),
             Job::Event(id) => handle.event_reply(*id, &outcome),
-            Job::RecountQuotas | Job::RollBackClaim(_) => {}
+            Job::RecountQuotas | Job::QueuePlaces | Job::RollBackClaim(_) => {}
         }
         handle.queue_mut().finish(job, requeue, now.moment);
         self.forward_progress();
@@ -417,6 +419,7 @@ impl<F: FrontEnd> Driver<F> {
             Job::PodStatus(uid) => self.pod_status.advance(uid, pods, &self.binder, handle),
             Job::Handshake(node) => self.nodes.advance_handshake(node, &self.binder, handle),
             Job::GroupStatus(api, key) => self.group_status.advance(*api, key, handle),
+            Job::QueuePlaces => self.queue_places.advance(&mut self.pod_status, pods, handle),
             Job::RecountQuotas => self.quota_status.recount(handle),
             Job::QuotaStatus(id) => self.quota_status.advance(id, handle.now()),
             Job::ReservationStatus(name) => self.reservation_status.advance(name, handle),

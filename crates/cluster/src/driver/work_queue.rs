@@ -39,6 +39,7 @@ pub(super) enum Job {
     Handshake(Name),
     GroupStatus(GroupApi, ObjectKey),
     RecountQuotas,
+    QueuePlaces,
     QuotaStatus(Name),
     ReservationStatus(Name),
     Label(Name),
@@ -64,7 +65,7 @@ impl Job {
             Self::MarkFailed(_) | Self::Evict(_) | Self::RollBackClaim(_) => URGENT,
             Self::PodStatus(_) | Self::Handshake(_) | Self::GroupStatus(..) => STATUS,
             Self::RecountQuotas | Self::QuotaStatus(_) | Self::CardCondition(_) => STATUS,
-            Self::ReservationStatus(_) => STATUS,
+            Self::ReservationStatus(_) | Self::QueuePlaces => STATUS,
             Self::Label(_) | Self::DeletionCosts | Self::Event(_) => LOW_PRIORITY,
         }
     }

@@ -87,6 +87,7 @@ impl<F: FrontEnd> EventLoop<F> {
             self.snapshot_server.set_role(self.role());
             if Instant::now() >= next_heartbeat {
                 self.health.record_heartbeat();
+                self.snapshot_server.set_contact(self.health.contact());
                 self.pod_latency_tracker
                     .update_gauges(metrics::pending_work(self.driver.in_progress()), now);
                 if let Some(shadow) = self.shadow.as_mut().filter(|_| self.health.is_ready()) {

@@ -9,8 +9,8 @@ use axum::extract::{Request, State};
 use axum::routing::get;
 use http::StatusCode;
 use stowage_client::FailureStreak;
-use stowage_observe::SnapshotChannel;
 use stowage_observe::metrics::Metrics;
+use stowage_observe::{Contact, SnapshotChannel};
 use stowage_server::MetricsAccess;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -30,6 +30,8 @@ pub(super) struct Health {
     heartbeat: watch::Sender<Instant>,
     /// Until when the lease allows writes; `None` if it does not, or if there is no election.
     write_deadline: watch::Sender<Option<Instant>>,
+    /// The pod that held the lease when this replica last read it.
+    leader: watch::Sender<Option<String>>,
     has_election: bool,
     metrics: Metrics,
     access: MetricsAccess,
@@ -51,6 +53,7 @@ impl Health {
             ready: watch::Sender::new(false),
             heartbeat: watch::Sender::new(Instant::now()),
             write_deadline: watch::Sender::new(None),
+            leader: watch::Sender::new(None),
             has_election,
             metrics,
             access,
@@ -86,6 +89,18 @@ impl Health {
         let mut failing =
             tasks.into_iter().filter(|(_, streak, most)| streak.length(start) > *most);
         failing.next().map(|(task, ..)| task)
+    }
+
+    /// `identity` is a host name and a random part, with `_` between them.
+    pub fn set_leader(&self, identity: Option<&str>) {
+        self.leader.send_replace(identity.and_then(|own| own.split('_').next()).map(str::to_owned));
+    }
+
+    pub fn contact(&self) -> Contact {
+        Contact {
+            lost_at: self.pod_watch.start().into_iter().chain(self.node_watch.start()).min(),
+            leader: self.leader.borrow().clone(),
+        }
     }
 
     pub fn allow_writes_until(&self, end: Option<Instant>) {

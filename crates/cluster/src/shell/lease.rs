@@ -181,6 +181,7 @@ impl Elector {
         };
         if lease != self.lease {
             (self.lease, self.seen_since) = (lease, Instant::now());
+            self.health.set_leader(self.holder());
         }
         if self.holder().is_some() {
             let seconds = self.lease["spec"]["leaseDurationSeconds"].as_u64().unwrap_or_default();

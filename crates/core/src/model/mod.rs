@@ -23,8 +23,8 @@ pub use node::{
 };
 pub(crate) use pod::CORDON_TAINT;
 pub use pod::{
-    Blocker, Bound, BoundStatus, Placement, Pod, PodScopes, PodState, Protection, Readiness,
-    SchedulingAttributes, Shape,
+    Blocker, Bound, BoundStatus, Mobility, Placement, Pod, PodScopes, PodState, Protection,
+    Readiness, SchedulingAttributes, Shape,
 };
 pub use reservation_object::{
     Controller, OwnerRule, ReservationAffinity, ReservationObject, ReservationRef,

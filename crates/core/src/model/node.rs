@@ -43,6 +43,8 @@ pub struct CountedCards {
     pub kind: KindId,
     /// Their model.
     pub model: Option<Name>,
+    /// How many more the node has than it allows pods to take. Their plugin has found those unhealthy.
+    pub unhealthy: u32,
     /// The MiB of each.
     pub memory: Option<u32>,
 }

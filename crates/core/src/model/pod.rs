@@ -103,7 +103,7 @@ impl Shape {
     }
 
     /// Whether the node's labels, taints and cordon allow the pod, whatever runs there.
-    pub(crate) fn may_run_on(&self, node: &Node) -> bool {
+    pub fn may_run_on(&self, node: &Node) -> bool {
         !self.is_stopped_by_cordon(node)
             && self.selects(node)
             && self.untolerated_hard_taint(node).is_none()
@@ -259,6 +259,8 @@ pub struct Bound {
     pub started_at: Option<WallTime>,
     /// What its replacement would ask for. `None` unless we would place that, and may move this pod.
     pub replacement: Option<Box<Shape>>,
+    /// What it would ask for if it were new. Only a reader that plans moves fills this in.
+    pub as_new: Option<Box<Shape>>,
     /// The Reservation that its record names, read like its grants.
     pub reservation: Option<ReservationRef>,
     /// What matters only if its card or its node fails, or it is deleted.
@@ -272,10 +274,26 @@ pub struct BoundStatus {
     pub grace_ends_at: Option<Moment>,
     /// Whether it does any work that a disruption budget could protect.
     pub readiness: Readiness,
+    /// What would become of it if it were evicted.
+    pub mobility: Mobility,
     /// It has the `DisruptionTarget` condition: somebody wants it away from its place.
     pub is_disrupted: bool,
+    /// It asks autoscalers and deschedulers to leave it alone.
+    pub asks_to_stay: bool,
     /// A condition on it says that one of its cards is out of service.
     pub has_card_fault: bool,
+}
+
+/// What would become of a bound pod if it were evicted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mobility {
+    /// Its controller would replace it.
+    #[default]
+    Replaced,
+    /// It has no controller, so somebody would have to create it again.
+    NotReplaced,
+    /// It is a DaemonSet's or a static pod, and belongs to its node.
+    TiedToNode,
 }
 
 /// How a bound pod stands with its disruption budgets.

@@ -39,7 +39,7 @@ use smallvec::SmallVec;
 pub(crate) use moving::consolidate;
 pub(crate) use placing::{Shortfall, diagnose, place};
 pub(crate) use preempting::preempt;
-pub(crate) use request::{Group, Member, Request, Reserved};
+pub(crate) use request::{Group, Member, Request, Reserved, size};
 pub(crate) use verify::{Violation, reclaimable, verify, verify_moves};
 
 use crate::holder::{Allocation, HolderId};

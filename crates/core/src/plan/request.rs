@@ -92,7 +92,7 @@ impl Member {
 }
 
 /// Large members go first, while there is still a choice of places.
-pub(super) fn size(shape: &Shape) -> impl Ord + use<> {
+pub(crate) fn size(shape: &Shape) -> impl Ord + use<> {
     let asks = || shape.devices.iter().flat_map(|demand| &demand.asks);
     let cards: u32 = asks().map(|ask| ask.count).fold(0, u32::saturating_add);
     let memory = asks().map(|ask| ask.memory.on(1 << 20)).max();

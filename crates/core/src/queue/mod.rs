@@ -234,18 +234,17 @@ impl<T: Default> Queue<T> {
         self.rank_in_cohort(id, tier).delayed_by(self.ready.turn_of(self[id].cohort))
     }
 
-    /// How many pods of other gangs, or of none, go before the pod at `position` in entry `id`.
-    pub fn pods_before(&self, id: EntryId, position: Position) -> usize {
-        let rank = |id: EntryId, position: &Position| {
-            self.rank_at(id, *position, Tier::Normal)
-                .delayed_by(self.ready.turn_of(self[id].cohort))
-        };
-        let (own, is_gang) = (rank(id, &position), matches!(self[id].key, EntryKey::Gang(_)));
-        let others = self.entries.iter().filter(|(other, _)| *other != id || !is_gang);
-        let before = |(other, entry): (EntryId, &Entry<T>)| {
-            entry.pods.iter().take_while(|position| rank(other, position).goes_before(own)).count()
-        };
-        others.map(before).sum()
+    /// The pods, in the order in which they are tried if each entry is in this tier. A gang's are together.
+    pub fn pods_in_order(&self, tier_of: impl Fn(&Entry<T>) -> Tier) -> Vec<(EntryId, PodId)> {
+        let mut pods = Vec::new();
+        for (id, entry) in &self.entries {
+            let (tier, turn) = (tier_of(entry), self.ready.turn_of(entry.cohort));
+            let first = entry.pods.first().filter(|_| matches!(entry.key, EntryKey::Gang(_)));
+            let rank = |own| self.rank_at(id, *first.unwrap_or(own), tier).delayed_by(turn);
+            pods.extend(entry.pods.iter().map(|own| (rank(own), own.pod)));
+        }
+        pods.sort_by_key(|(rank, _)| *rank);
+        pods.into_iter().map(|(rank, pod)| (rank.entry, pod)).collect()
     }
 
     pub fn make_ready(&mut self, id: EntryId, tier: Tier) {

@@ -315,6 +315,9 @@ impl Intake<'_> {
         if pod.state == SchedulingState::Binding {
             pod.placed_as = Some(pod.class.shape.clone());
         }
+        if let Some(shape) = bound.as_new {
+            pod.placed_as = Some(state.classes.with_shape(&class, *shape).shape.clone());
+        }
         if pod.state != SchedulingState::Bound {
             pod.reservation_object = bound.reservation;
         }

@@ -25,6 +25,7 @@ mod extender;
 mod failures;
 mod intake;
 mod member_settings;
+mod moves;
 mod nominations;
 mod order;
 mod pods;
@@ -45,6 +46,7 @@ mod subgroups;
 mod timers;
 mod waiting;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use event::{Action, Backlog, Event, Eviction, EvictionCause, ReservationPhase};
@@ -75,7 +77,8 @@ use crate::reason::{Reason, SwitchProblem};
 use crate::search::Search;
 use crate::settings::Settings;
 use crate::snapshot::explanation::{Explanation, Restate};
-use crate::snapshot::{NodeReport, Snapshot};
+use crate::snapshot::moves::MovePlan;
+use crate::snapshot::{NodeReport, Snapshot, WaitingPod};
 use crate::usage::UsageRecord;
 
 /// The placement engine.
@@ -248,26 +251,67 @@ impl Scheduler {
         written: Option<Shape>,
         restate: Restate<'_>,
     ) -> Option<Explanation> {
-        self.state.ledger.update_quotas();
-        order::update(&mut self.state, &self.settings);
-        Explainer::new(&mut self.state, &mut self.search, self.now).pod(key, written, restate)
+        self.explainer().pod(key, written, restate)
     }
 
     /// The node that a waiting pod would get now without evictions, or why it would get none. `None`
     /// if no such pod waits. This decides nothing.
     pub fn would_place(&mut self, uid: &Name) -> Option<Result<Name, Box<Reason>>> {
-        Explainer::new(&mut self.state, &mut self.search, self.now).would_place(uid)
+        self.explainer().would_place(uid)
     }
 
     /// Why a gang's members wait, worked out now. `None` if none waits, or they could start.
     pub fn explain_gang(&mut self, key: &ObjectKey) -> Option<Reason> {
-        Explainer::new(&mut self.state, &mut self.search, self.now).gang(key)
+        self.explainer().gang(key)
+    }
+
+    /// Where the pods of these nodes would go. Fails with a name that is not a node's.
+    pub fn plan_drain(mut self, nodes: &[Name]) -> Result<MovePlan, Name> {
+        let ledger = &self.state.ledger;
+        let find = |name: &Name| {
+            ledger.find_node(name).filter(|id| ledger.node(*id).exists).ok_or_else(|| name.clone())
+        };
+        let nodes = nodes.iter().map(find).collect::<Result<BTreeSet<_>, _>>()?;
+        Ok(moves::drain(&mut self.cycle().context, &Vec::from_iter(nodes)))
+    }
+
+    /// Moves that would free whole nodes.
+    pub fn plan_repack(mut self) -> MovePlan {
+        moves::repack(&mut self.cycle().context)
+    }
+
+    /// Turns preemption, reclaim and consolidation off, or back to what `settings` say.
+    pub fn allow_evictions(&mut self, settings: Option<Settings>) {
+        self.settings = settings.unwrap_or(Settings {
+            preempt: false,
+            reclaim: false,
+            consolidate: false,
+            ..self.settings
+        });
+    }
+
+    /// The latest time that it has been told.
+    pub fn now(&self) -> Moment {
+        self.now
+    }
+
+    /// How many nodes there are.
+    pub fn node_count(&self) -> usize {
+        self.state.ledger.nodes().count()
     }
 
     /// A copy of what the scheduler knows. It decides nothing, so a standby may take one too.
     pub fn snapshot(&mut self) -> Snapshot {
         let quotas = self.quota_reports();
-        self.snapshots.take(&self.state, quotas, self.now)
+        order::update(&mut self.state, &self.settings);
+        self.snapshots.take(&self.state, &self.settings, quotas, self.now)
+    }
+
+    /// The pods of the queue, in the order in which they are tried.
+    pub fn queue(&mut self) -> Vec<WaitingPod> {
+        self.state.ledger.update_quotas();
+        order::update(&mut self.state, &self.settings);
+        snapshot::queue(&self.state, &self.settings)
     }
 
     /// The uids of the Deployments' pods whose `pod-deletion-cost` may have changed since the last call, each
@@ -340,6 +384,10 @@ impl Scheduler {
     #[cfg(test)]
     pub(crate) fn ledger_and_search(&mut self) -> (&mut Ledger, &mut Search) {
         (&mut self.state.ledger, &mut self.search)
+    }
+
+    fn explainer(&mut self) -> Explainer<'_> {
+        Explainer::new(&mut self.state, &mut self.search, self.settings, self.now)
     }
 
     fn intake(&mut self) -> Intake<'_> {

@@ -11,10 +11,12 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::state::State;
+use crate::holder::PodId;
 use crate::model::Name;
 use crate::primitives::millis;
-use crate::queue::{EntryId, EntryKey};
-use crate::quota::fair_order;
+use crate::queue::{EntryId, EntryKey, Tier};
+use crate::quota::{QuotaCheck, fair_order};
+use crate::reason::{Cause, QuotaBound, QuotaRejection};
 use crate::settings::{Order, Settings};
 use crate::usage::{cards_asked, remaining_after, team_of};
 
@@ -77,6 +79,31 @@ pub(super) fn update(state: &mut State, settings: &Settings) {
         cohorts.map(|cohort| millis(delay(state, cohort))).collect()
     };
     turns.into_iter().enumerate().for_each(|(cohort, turn)| state.queue.set_turn(cohort, turn));
+}
+
+/// Each pod of the queue, first to last, with how many pods are tried before it or its gang.
+pub(super) fn places(state: &State, settings: &Settings) -> Vec<(PodId, usize)> {
+    let is_beyond_share = |pod: PodId| {
+        let allowance = state.ledger.accounts.allowance(&state.pods[pod].class, QuotaCheck::Share);
+        let is_over =
+            matches!(allowance, Err(Cause::Quota(QuotaRejection { bound: QuotaBound::Share, .. })));
+        is_over && settings.order != Order::Fair && state.reservations.id_of(pod).is_none()
+    };
+    let pods = state.queue.pods_in_order(|entry| {
+        if entry.pods().next().is_some_and(is_beyond_share) {
+            Tier::Borrowing
+        } else {
+            Tier::Normal
+        }
+    });
+    let mut places = Vec::with_capacity(pods.len());
+    for together in
+        pods.chunk_by(|a, b| a.0 == b.0 && matches!(state.queue[a.0].key(), EntryKey::Gang(_)))
+    {
+        let ahead = places.len();
+        places.extend(together.iter().map(|(_, pod)| (*pod, ahead)));
+    }
+    places
 }
 
 /// Returns whether any cohort is new.

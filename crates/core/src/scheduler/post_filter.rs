@@ -275,7 +275,10 @@ impl PostFilter<'_, '_> {
         let protected = dry_run
             .first_node_unprotected
             .or(dry_run.first_protection_end.filter(|_| no_fit == NoFit::OverQuota));
+        let never_preempts =
+            self.request.members.iter().all(|own| own.class().attributes.never_preempts);
         let mut outcome = match protected {
+            _ if never_preempts => Preemption::Forbidden,
             Some((end, node)) => Preemption::TooSoon(name(node), state.wall_time(end)),
             None => Preemption::Futile(dry_run.safeguarded.map(|(node, why)| (name(node), why))),
         };

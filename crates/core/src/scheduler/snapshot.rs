@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::pods::SchedulingState;
+use super::pods::{SchedulingState, TrackedPod};
 use super::state::State;
-use super::{Backlog, subgroups};
+use super::{Backlog, order, subgroups};
 use crate::dra::PoolView;
 use crate::gangs::Gang;
 use crate::holder::{Holder, HolderState, NodeId, PodId};
@@ -14,6 +14,7 @@ use crate::ledger::{Ledger, Revision};
 use crate::model::{Moment, ObjectKey};
 use crate::networks::Level;
 use crate::quota::QuotaReport;
+use crate::settings::Settings;
 use crate::snapshot::{
     AssignedPod, AssignmentState, DeviceState, GangView, LevelView, NodeReport, NodeView, PodView,
     PublishedDevice, Snapshot, WaitingPod,
@@ -23,12 +24,20 @@ use crate::snapshot::{
 pub(super) struct Snapshots {
     /// The nodes of the last snapshot, by id.
     nodes: Vec<Option<Arc<NodeView>>>,
+    /// Those that had a pod being bound. The end of a bind changes nothing in the ledger.
+    with_binds: Vec<NodeId>,
     as_of: Revision,
     quota_generation: u64,
 }
 
 impl Snapshots {
-    pub fn take(&mut self, state: &State, quotas: Vec<QuotaReport>, now: Moment) -> Snapshot {
+    pub fn take(
+        &mut self,
+        state: &State,
+        settings: &Settings,
+        quotas: Vec<QuotaReport>,
+        now: Moment,
+    ) -> Snapshot {
         let ledger = &state.ledger;
         // A changed quota can change which quota any pod belongs to.
         let since = if self.quota_generation == ledger.accounts.generation {
@@ -37,15 +46,23 @@ impl Snapshots {
             Revision::default()
         };
         self.nodes.resize(ledger.node_id_limit(), None);
-        for id in ledger.journal.since(since) {
-            self.nodes[id.index()] = ledger.node(id).exists.then(|| Arc::new(node_view(state, id)));
+        let mut changed = std::mem::take(&mut self.with_binds);
+        changed.extend(ledger.journal.since(since));
+        changed.sort_unstable();
+        changed.dedup();
+        for id in changed {
+            let view = ledger.node(id).exists.then(|| Arc::new(node_view(state, id)));
+            self.with_binds.extend(
+                view.iter().flat_map(|view| &view.pods).any(|own| own.is_being_bound).then_some(id),
+            );
+            self.nodes[id.index()] = view;
         }
         (self.as_of, self.quota_generation) = (ledger.journal.now(), ledger.accounts.generation);
         let gangs = state.gangs.iter().filter(|(_, gang)| is_worth_showing(gang));
         Snapshot {
             now,
             nodes: self.nodes.iter().flatten().cloned().collect(),
-            waiting: state.pods.iter().filter_map(|(id, _)| waiting_pod(state, id)).collect(),
+            waiting: queue(state, settings).into_iter().chain(outside_queue(state)).collect(),
             gangs: gangs.map(|(key, gang)| gang_view(state, key, gang)).collect(),
             quotas,
             shared_devices: ledger
@@ -124,6 +141,8 @@ pub(super) fn assigned_pod(state: &State, holder: &Holder) -> AssignedPod {
             HolderState::Terminating => AssignmentState::Terminating,
             HolderState::Reserved => AssignmentState::Reserved,
         },
+        is_being_bound: holder.state() == HolderState::Active
+            && state.pods[holder.owner.pod()].state != SchedulingState::Bound,
         grants: holder.grants.clone(),
         cpus: holder.cpus.clone(),
         claims: holder
@@ -149,26 +168,54 @@ pub(super) fn pod_view(state: &State, id: PodId) -> PodView {
     }
 }
 
-fn waiting_pod(state: &State, id: PodId) -> Option<WaitingPod> {
-    use SchedulingState::{BackingOff, Blocked, Queued};
-    let pod = &state.pods[id];
-    matches!(pod.state, Blocked(_) | BackingOff(_) | Queued(_)).then(|| WaitingPod {
+pub(super) fn queue(state: &State, settings: &Settings) -> Vec<WaitingPod> {
+    let view = |(id, ahead)| WaitingPod {
         pod: pod_view(state, id),
-        arrival: pod.arrival,
+        ahead: Some(ahead),
+        reason: state.reason_of(id),
+    };
+    order::places(state, settings).into_iter().map(view).collect()
+}
+
+fn outside_queue(state: &State) -> impl Iterator<Item = WaitingPod> {
+    let mut pods = Vec::from_iter(state.pods.iter().filter(|(_, pod)| is_held_back(pod)));
+    pods.sort_unstable_by_key(|(_, pod)| pod.arrival);
+    pods.into_iter().map(|(id, _)| WaitingPod {
+        pod: pod_view(state, id),
+        ahead: None,
         reason: state.reason_of(id),
     })
 }
 
+fn is_held_back(pod: &TrackedPod) -> bool {
+    matches!(pod.state, SchedulingState::Blocked(_) | SchedulingState::BackingOff(_))
+}
+
 fn gang_view(state: &State, key: &ObjectKey, gang: &Gang) -> GangView {
     let entry = state.entry_of_gang(key).map(|entry| &state.queue[entry]);
+    let members = || gang.members().map(|(pod, _)| pod);
+    let count = |(held, pod): (HolderState, SchedulingState)| {
+        members()
+            .filter(|id| {
+                state.pods[*id].state == pod
+                    && state.holder_of(*id).is_some_and(|own| own.state() == held)
+            })
+            .count() as u32
+    };
+    let held_back = || members().filter(|id| is_held_back(&state.pods[*id]));
     GangView {
         key: key.clone(),
         spec: gang.spec().cloned(),
-        running: state.ledger.active_members(key).len() as u32,
-        waiting: entry.map_or(0, |entry| entry.pods().len() as u32),
+        running: count((HolderState::Active, SchedulingState::Bound)),
+        binding: count((HolderState::Active, SchedulingState::Binding)),
+        terminating: count((HolderState::Terminating, SchedulingState::Bound)),
+        waiting: (entry.map_or(0, |entry| entry.pods().len()) + held_back().count()) as u32,
         succeeded: gang.succeeded() as u32,
         unschedulable_since: entry.and_then(|entry| entry.waiting.since),
-        reason: entry.and_then(|entry| Some(entry.waiting.reason.clone()?.0)),
+        reason: held_back()
+            .min()
+            .and_then(|id| state.reason_of(id))
+            .or_else(|| Some(entry?.waiting.reason.clone()?.0)),
         levels: levels_of(state, gang),
     }
 }

@@ -49,6 +49,8 @@ pub(super) enum Preemption {
     NotTried,
     /// There may be a node on which only a safeguard is in the way.
     Futile(Option<(Name, Safeguard)>),
+    /// Its own policy forbids evictions.
+    Forbidden,
     /// Pods on this node are within their minimum runtime until then.
     TooSoon(Name, WallTime),
     /// There are victims, but this waiting pod or gang would take their capacity.
@@ -60,6 +62,7 @@ impl Preemption {
         match self {
             Self::NotTried => None,
             Self::Futile(why) => Some(Outlook::PreemptionFutile(why.clone())),
+            Self::Forbidden => Some(Outlook::NeverPreempts),
             Self::TooSoon(node, until) => Some(Outlook::MinimumRuntime(node.clone(), *until)),
             Self::Contested(by) => Some(Outlook::Contested(by.clone())),
         }

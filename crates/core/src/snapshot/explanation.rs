@@ -49,8 +49,8 @@ pub enum Finding {
         reason: Reason,
         /// How many waiting pods are tried before it.
         ahead: usize,
-        /// The nodes that came closest, closest first.
-        nearest: Vec<(Name, Rejection)>,
+        /// The nodes that came closest, closest first, each with all that it lacks.
+        nearest: Vec<(Name, Vec<Rejection>)>,
         /// Changes of which any one would let it be scheduled.
         remedies: Vec<Remedy>,
     },

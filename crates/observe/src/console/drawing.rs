@@ -5,8 +5,10 @@ use stowage_api::wording::Figure;
 use stowage_core::model::Amount;
 use stowage_core::snapshot::{AssignedPod, AssignmentState, CardView, NodeView};
 
+use super::links::of_team;
+use super::pages::PageContext;
 use super::summary::{FleetSummary, card_fraction, counted_holders};
-use crate::report::{Usage, card_status};
+use crate::report::{Usage, card_status, problems, supply};
 
 /// A node with fewer cards is drawn as if it had this many, so that all columns are equally wide.
 const FEWEST_COLUMNS: usize = 8;
@@ -30,7 +32,7 @@ struct Piece<'a> {
 }
 
 impl<'a> CardGlyph<'a> {
-    pub fn of(own @ CardView { card, used, .. }: CardView<'a>) -> Self {
+    pub fn of(own @ CardView { card, used, .. }: CardView<'a>, is_open: bool) -> Self {
         let sum: f64 = own.slices().map(|(_, grant)| card_fraction(card, grant.slice)).sum();
         let mut slices: Vec<_> = own.slices().collect();
         slices.sort_by_key(|(assigned, _)| (assigned.pod.team(), &assigned.pod.key));
@@ -41,9 +43,14 @@ impl<'a> CardGlyph<'a> {
             let amount = slice(grant.slice.memory, grant.slice.cores);
             Piece { assigned, start: start - size, size, amount }
         });
-        let (status, free) = (card_status(own), u64::from(card.memory).saturating_sub(used.memory));
+        let status =
+            if is_open || card_status(own) != "ready" { card_status(own) } else { "closed" };
+        let free = supply::listed(own)
+            .room
+            .filter(|_| is_open)
+            .map_or("nothing".to_owned(), |room| format!("{} MiB", Figure(room.memory)));
         Self {
-            title: format!("{} ({status}): {} MiB free", card.id, Figure(free.into())),
+            title: format!("{} ({status}): {free} free", card.id),
             status,
             cores: Some(Usage::of(used.cores, card.cores)),
             pieces: pieces.collect(),
@@ -58,13 +65,32 @@ impl<'a> CardGlyph<'a> {
         let count: Amount = view.report.counted.iter().map(|(.., total)| total).sum();
         let whole =
             |assigned| Piece { assigned, start: 0.0, size: 1.0, amount: "a whole card".into() };
-        let counted = (0..count.min(MOST_COUNTED)).map(|_| Self {
+        let unhealthy = view
+            .report
+            .node
+            .counted_cards
+            .iter()
+            .map(|own| Amount::from(own.unhealthy))
+            .sum::<Amount>();
+        let is_open = problems::is_open(view);
+        let counted = (0..(count + unhealthy).min(MOST_COUNTED)).map(|at| Self {
             title: "a card that is only counted".to_owned(),
-            status: "ready",
+            status: if at >= count {
+                "unhealthy"
+            } else if is_open {
+                "ready"
+            } else {
+                "closed"
+            },
             cores: None,
             pieces: Vec::from_iter(holders.next().map(whole)),
         });
-        view.cards().map(Self::of).chain(counted).collect()
+        view.cards().map(|own| Self::of(own, is_open)).chain(counted).collect()
+    }
+
+    /// A line around a card that is out of service. It shows even if slices fill the card.
+    fn outline(&self, height: &str) -> Markup {
+        html! { @if self.status != "ready" { rect.outline width="100%" height=(height) {} } }
     }
 }
 
@@ -102,6 +128,7 @@ pub(super) fn columns(
                         rect class=(piece.class(summary, only)) width="100%" height=(pixels(size))
                             y=(pixels((1.0 - piece.start - size).max(0.0))) { (piece.title()) }
                     }
+                    (glyph.outline(&pixels(1.0)))
                     @if let Some(cores) = glyph.cores.filter(|cores| cores.total > 0) {
                         rect.gauge y="68" width="100%" height="3" {}
                         rect.compute y="68" width=(percent(cores.fraction())) height="3" {}
@@ -135,10 +162,16 @@ pub(super) fn meter(usage: Usage) -> Markup {
     }
 }
 
-/// A headline number in a box, with a line of detail and perhaps a bar.
-pub(super) fn stat(label: &str, value: &str, detail: &str, usage: Option<Usage>) -> Markup {
+/// A headline number in a box, with a line of detail, perhaps a bar, and perhaps a link to what it counts.
+pub(super) fn stat(
+    label: &str,
+    value: &str,
+    detail: &str,
+    usage: Option<Usage>,
+    link: Option<String>,
+) -> Markup {
     html! {
-        .stat {
+        a.stat href=[link] {
             .label { (label) }
             .value { (value) }
             .detail { (detail) }
@@ -147,9 +180,9 @@ pub(super) fn stat(label: &str, value: &str, detail: &str, usage: Option<Usage>)
     }
 }
 
-/// A team's name in its colour.
-pub(super) fn team(summary: &FleetSummary, team: &str) -> Markup {
-    html! { span.team { i class={ "dot " (summary.colour(team)) } {} (team) } }
+/// A team's name in its colour, as a link to its page.
+pub(super) fn team(PageContext { summary, links, .. }: PageContext<'_>, team: &str) -> Markup {
+    html! { a.team href=[links.to(of_team(team))] { i class={ "dot " (summary.colour(team)) } {} (team) } }
 }
 
 /// An SVG length.

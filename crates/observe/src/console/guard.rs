@@ -43,7 +43,7 @@ pub(super) async fn guard(
 }
 
 /// Guards against DNS rebinding: another site can point its own host name at our address, but its
-/// `SnapshotServer` header then has that name, and not an IP address.
+/// `Host` header then has that name, and not an IP address.
 fn is_ours(host: &[u8], names: &[String]) -> bool {
     let Ok(authority) = Authority::try_from(host) else { return false };
     let host = authority.host().trim_end_matches('.');

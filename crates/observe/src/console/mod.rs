@@ -1,9 +1,11 @@
 //! The read-only console. Pages are rendered here, whole; a small script only fetches them again.
 
+mod address;
 mod drawing;
 mod frame;
 mod guard;
 mod links;
+mod list;
 mod pages;
 mod routes;
 mod saved;

@@ -2,20 +2,23 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use axum::extract::{Query, State};
+use axum::extract::{FromRequestParts, State};
+use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
 use maud::Markup;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use stowage_api::wording;
 use stowage_core::Scheduler;
 use stowage_core::model::ObjectKey;
 use tokio::sync::Semaphore;
 
-use super::frame::{self, Tab};
+use super::address::Address;
+use super::frame::{Frame, Tab};
 use super::links::Links;
-use super::pages::{self, Filter, PageContext};
+use super::pages::{self, PageContext, Refusal};
 use super::summary::FleetSummary;
 use super::{LOGO, SCRIPT, STYLE, guard};
 use crate::report::{self, Period, PodExplanation, UsageReport};
@@ -26,16 +29,28 @@ pub fn router(channel: SnapshotChannel, allowed_hosts: Vec<String>) -> Router {
     let asset = |kind: &'static str, text: &'static str| {
         get(move || async move { ([(header::CONTENT_TYPE, kind)], text) })
     };
+    let list = |tab: Tab, page: fn(PageContext<'_>) -> Markup| {
+        get(move |State(console): Shared, address: Address| {
+            console.page(address, (Some(tab), tab.title().to_owned()), move |context| {
+                Ok(page(context))
+            })
+        })
+    };
     let console =
         Console { channel, summary: Mutex::default(), render_permit: Arc::new(Semaphore::new(1)) };
     Router::new()
-        .route("/", get(fleet))
+        .route("/", list(Tab::Fleet, pages::fleet))
+        .route("/problems", list(Tab::Problems, pages::problems))
+        .route("/waiting", list(Tab::Waiting, pages::waiting))
+        .route("/gangs", list(Tab::Gangs, pages::gangs))
+        .route("/teams", list(Tab::Teams, pages::teams))
+        .route("/pods", list(Tab::Teams, pages::pods))
+        .route("/quotas", list(Tab::Quotas, pages::quotas))
+        .route("/services", list(Tab::Services, pages::services))
         .route("/node", get(node))
         .route("/pod", get(pod))
-        .route("/waiting", get(waiting))
-        .route("/gangs", get(gangs))
-        .route("/quotas", get(quotas))
-        .route("/services", get(services))
+        .route("/gang", get(gang))
+        .route("/team", get(team))
         .route("/usage", get(usage))
         .route("/usage.csv", get(usage_csv))
         .route("/search", get(search))
@@ -51,6 +66,7 @@ pub fn router(channel: SnapshotChannel, allowed_hosts: Vec<String>) -> Router {
         .route("/console.css", asset("text/css; charset=utf-8", STYLE))
         .route("/live.js", asset("text/javascript; charset=utf-8", SCRIPT))
         .route("/logo.svg", asset("image/svg+xml", LOGO))
+        .fallback(unknown_path)
         .with_state(Arc::new(console))
         .layer(middleware::from_fn_with_state(Arc::from(allowed_hosts), guard::guard))
 }
@@ -66,22 +82,36 @@ struct Console {
 type Shared = State<Arc<Console>>;
 type Answer = Result<Response, Closed>;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Parameters {
-    namespace: String,
-    name: String,
-    q: String,
-    team: Option<String>,
-    model: Option<String>,
-    page: usize,
-    days: Option<u16>,
+impl FromRequestParts<Arc<Console>> for Address {
+    type Rejection = Response;
+
+    async fn from_request_parts(
+        Parts { uri, .. }: &mut Parts,
+        console: &Arc<Console>,
+    ) -> Result<Self, Response> {
+        let detail = match Self::parse(uri.path(), uri.query().unwrap_or_default()) {
+            Ok(address) => return Ok(address),
+            Err(detail) => detail,
+        };
+        let refusal = Refusal { heading: "The address is not valid".to_owned(), detail };
+        let page =
+            console
+                .clone()
+                .page(Self::of(uri.path()), (None, refusal.heading.clone()), |_| Err(refusal));
+        Err((StatusCode::BAD_REQUEST, page.await).into_response())
+    }
 }
 
-impl Parameters {
-    fn days(&self) -> u16 {
-        self.days.unwrap_or(30).max(1)
-    }
+fn days(address: &Address) -> u16 {
+    address.number("days").map_or(30, |days| days.try_into().unwrap_or(u16::MAX)).max(1)
+}
+
+fn name(address: &Address) -> String {
+    address.get("name").unwrap_or_default().to_owned()
+}
+
+fn object_key(address: &Address) -> ObjectKey {
+    ObjectKey::new(address.get("namespace").unwrap_or_default(), name(address))
 }
 
 impl IntoResponse for Closed {
@@ -109,20 +139,21 @@ impl Console {
         painted.await.map_err(|_| Closed)
     }
 
-    /// `body` is `None` if what the page is about does not exist.
     async fn page(
         self: Arc<Self>,
-        (tab, title): (Tab, String),
-        body: impl FnOnce(PageContext<'_>) -> Option<Markup> + Send + 'static,
+        address: Address,
+        (tab, title): (Option<Tab>, String),
+        body: impl FnOnce(PageContext<'_>) -> Result<Markup, Refusal> + Send + 'static,
     ) -> Answer {
-        let role = self.channel.role();
+        let frame =
+            Frame { tab, title, role: self.channel.role(), contact: self.channel.contact() };
         self.render(move |summary| {
-            let context = PageContext { summary, links: &Links::Served };
+            let context = PageContext { summary, links: &Links::Served, address: &address };
             let (status, body) = match body(context) {
-                Some(body) => (StatusCode::OK, body),
-                None => (StatusCode::NOT_FOUND, pages::missing(&title)),
+                Ok(body) => (StatusCode::OK, body),
+                Err(refusal) => (StatusCode::NOT_FOUND, refusal.page()),
             };
-            (status, Html(frame::served(context, role, tab, &title, &body).0)).into_response()
+            (status, Html(frame.around(context, &body).0)).into_response()
         })
         .await
     }
@@ -149,77 +180,101 @@ impl Console {
     }
 }
 
-async fn fleet(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
-    let filter = Filter { team: asked.team, model: asked.model };
-    let body = move |context: PageContext<'_>| Some(pages::fleet(context, &filter, asked.page));
-    console.page(Tab::Fleet.titled(), body).await
-}
-
-async fn node(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
-    let (heading, real) = ((Tab::Fleet, asked.name.clone()), console.channel.usage(&asked.name));
+async fn node(State(console): Shared, address: Address) -> Answer {
+    let name = name(&address);
+    let (heading, real) = ((Some(Tab::Fleet), name.clone()), console.channel.usage(&name));
     let body = move |context: PageContext<'_>| {
-        Some(pages::node(context, context.summary.node(&asked.name)?, &real))
+        let missing = || {
+            Refusal::unknown(
+                "node",
+                &name,
+                "It may have been deleted, or be outside this scheduler's node selector.",
+            )
+        };
+        Ok(pages::node(context, context.summary.node(&name).ok_or_else(missing)?, &real))
     };
-    console.page(heading, body).await
+    console.page(address, heading, body).await
 }
 
-async fn pod(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
-    let key = ObjectKey::new(asked.namespace, asked.name);
+async fn pod(State(console): Shared, address: Address) -> Answer {
+    let key = object_key(&address);
     let explained = console.explain(key.clone()).await?;
     let is_placed = explained.as_ref().is_some_and(|own| own.state == report::PodState::Placed);
-    let heading = (if is_placed { Tab::Fleet } else { Tab::Waiting }, key.to_string());
-    console.page(heading, move |context| Some(pages::pod(context, &explained?))).await
-}
-
-async fn waiting(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
+    let heading = (is_placed.then_some(Tab::Fleet), key.to_string());
+    let missing = move || {
+        Refusal::unknown("pod", key, "It may have ended, or be for another scheduler to place.")
+    };
     console
-        .page(Tab::Waiting.titled(), move |context| Some(pages::waiting(context, asked.page)))
-        .await
-}
-
-async fn gangs(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
-    console.page(Tab::Gangs.titled(), move |context| Some(pages::gangs(context, asked.page))).await
-}
-
-async fn quotas(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
-    console
-        .page(Tab::Quotas.titled(), move |context| Some(pages::quotas(context, asked.page)))
-        .await
-}
-
-async fn services(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
-    console
-        .page(Tab::Services.titled(), move |context| Some(pages::services(context, asked.page)))
-        .await
-}
-
-async fn usage(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
-    let report = console.usage(asked.days()).await?;
-    console
-        .page(Tab::Usage.titled(), move |context| {
-            Some(pages::usage(context, &report, asked.days(), asked.page))
+        .page(address, heading, move |context| {
+            Ok(pages::pod(context, &explained.ok_or_else(missing)?))
         })
         .await
 }
 
-async fn usage_csv(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
-    let text = console.usage(asked.days()).await?.to_csv();
+async fn gang(State(console): Shared, address: Address) -> Answer {
+    let key = object_key(&address);
+    let snapshot = console.channel.snapshot().await?;
+    let mut why = None;
+    if snapshot.gangs.iter().any(|own| own.key == key && own.waiting > 0 && own.reason.is_none()) {
+        let key = key.clone();
+        let reason = console.channel.ask(move |scheduler| scheduler.explain_gang(&key)).await?;
+        why = reason
+            .map(|reason| wording::describe(console.channel.translator().profiles(), &reason));
+    }
+    console
+        .page(address, (Some(Tab::Gangs), key.to_string()), move |context| {
+            pages::gang(context, &key, why)
+        })
+        .await
+}
+
+async fn team(State(console): Shared, address: Address) -> Answer {
+    let heading = (Some(Tab::Teams), name(&address));
+    console.page(address, heading, pages::team).await
+}
+
+async fn usage(State(console): Shared, address: Address) -> Answer {
+    let days = days(&address);
+    let report = console.usage(days).await?;
+    console
+        .page(address, (Some(Tab::Usage), "Usage".to_owned()), move |context| {
+            Ok(pages::usage(context, report, days))
+        })
+        .await
+}
+
+async fn usage_csv(State(console): Shared, address: Address) -> Answer {
+    let text = console.usage(days(&address)).await?.to_csv();
     Ok(([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], text).into_response())
 }
 
-async fn usage_rows(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
-    Ok(Json(console.usage(asked.days()).await?).into_response())
+async fn usage_rows(State(console): Shared, address: Address) -> Answer {
+    Ok(Json(console.usage(days(&address)).await?).into_response())
 }
 
-async fn search(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
-    let heading = (Tab::Search, asked.q.clone());
-    console.page(heading, move |context| Some(pages::search(context, &asked.q))).await
+async fn search(State(console): Shared, address: Address) -> Answer {
+    console.page(address, (None, "Search".to_owned()), |context| Ok(pages::search(context))).await
 }
 
-async fn shadow(State(console): Shared) -> Answer {
+async fn shadow(State(console): Shared, address: Address) -> Answer {
     let comparisons =
         (console.channel.role() == Role::Shadow).then(|| console.channel.comparisons());
-    console.page(Tab::Shadow.titled(), move |_| Some(pages::shadow(&comparisons?))).await
+    let missing =
+        || Refusal::unknown("page", "/shadow", "Only a scheduler that runs with --shadow has it.");
+    console
+        .page(address, (None, "Shadow".to_owned()), move |_| {
+            Ok(pages::shadow(&comparisons.ok_or_else(missing)?))
+        })
+        .await
+}
+
+async fn unknown_path(State(console): Shared, address: Address) -> Answer {
+    let refusal = Refusal::unknown(
+        "page",
+        address.path(),
+        "The tabs above lead to every page. Fleet lists the nodes.",
+    );
+    console.page(address, (None, "No such page".to_owned()), |_| Err(refusal)).await
 }
 
 async fn node_rows(State(console): Shared) -> Answer {
@@ -246,8 +301,8 @@ async fn gang_rows(State(console): Shared) -> Answer {
     console.rows("gangs", |summary| report::gangs(&summary.snapshot, summary.profiles())).await
 }
 
-async fn explanation(State(console): Shared, Query(asked): Query<Parameters>) -> Answer {
-    let key = ObjectKey::new(asked.namespace, asked.name);
+async fn explanation(State(console): Shared, address: Address) -> Answer {
+    let key = object_key(&address);
     Ok(match console.explain(key.clone()).await? {
         Some(explained) => Json(explained).into_response(),
         None => (StatusCode::NOT_FOUND, format!("no pod {key} is known\n")).into_response(),

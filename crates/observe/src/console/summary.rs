@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use stowage_api::{Profile, Translator};
 use stowage_core::device::{Card, Slice};
-use stowage_core::model::{Amount, Name};
+use stowage_core::model::{Amount, Device, DeviceResult, Name};
 use stowage_core::snapshot::{AssignedPod, AssignmentState, NodeView, Snapshot};
 
+use crate::report::problems::{Problem, problems};
+use crate::report::supply::{Availability, Room, Supply, supplies};
 use crate::report::{self, NodeRow, Usage};
 
 /// The CSS classes that colour the teams with the most cards. All other teams share [`OTHERS`].
@@ -20,13 +22,13 @@ pub(super) struct FleetSummary {
     translator: Arc<Translator>,
     /// The nodes in order of name, with those that have no cards at the end.
     pub nodes: Vec<Node>,
-    /// The sums over all nodes.
-    pub total: NodeRow,
-    /// The models of cards, each with its number of nodes.
-    pub models: BTreeMap<Name, usize>,
+    pub total: Capacity,
+    pub models: BTreeMap<Name, Capacity>,
     /// The teams that hold cards and how many, largest first. A slice counts as a fraction of a
     /// card.
     pub teams: Vec<(Name, f64)>,
+    /// How many pods have a place, and are not bound yet.
+    pub being_bound: usize,
     colours: HashMap<Name, &'static str>,
 }
 
@@ -35,33 +37,88 @@ pub(super) struct Node {
     pub row: NodeRow,
     /// How many cards are allocated. A slice counts as a fraction of a card.
     pub given: f64,
+    pub problems: Vec<Problem>,
+    pub supplies: Vec<Supply>,
+}
+
+impl Node {
+    /// The one figure for how full a node is: the part of its cards that is allocated.
+    pub fn fullness(&self) -> f64 {
+        self.given / self.row.cards.total.max(1) as f64
+    }
+}
+
+/// The sums over the cards of one model, or of all.
+#[derive(Default)]
+pub(super) struct Capacity {
+    pub cards: Usage,
+    pub memory: Usage,
+    pub cores: Usage,
+    pub idle: Amount,
+    pub partly_free: Amount,
+    pub closed: Amount,
+    /// The most idle cards on one node, and that node.
+    pub most_idle: Option<(Amount, Name)>,
+    /// The largest slice of a card that is in use, and its node.
+    pub largest_slice: Option<(Room, Name)>,
+}
+
+impl Capacity {
+    fn add<'a>(&mut self, node: &Name, supplies: impl Iterator<Item = &'a Supply>) {
+        let mut idle = 0;
+        for own in supplies {
+            self.cards += own.cards;
+            self.memory += own.memory;
+            self.cores += own.cores;
+            match own.availability {
+                Availability::Idle => idle += own.cards.total,
+                Availability::PartlyFree => self.partly_free += own.cards.total,
+                Availability::Closed => self.closed += own.cards.total,
+                Availability::Full => {}
+            }
+            if own.availability == Availability::PartlyFree
+                && own.room > self.largest_slice.as_ref().map(|best| best.0)
+            {
+                self.largest_slice = own.room.map(|room| (room, node.clone()));
+            }
+        }
+        self.idle += idle;
+        if idle > self.most_idle.as_ref().map_or(0, |best| best.0) {
+            self.most_idle = Some((idle, node.clone()));
+        }
+    }
 }
 
 impl FleetSummary {
     pub fn new(snapshot: Arc<Snapshot>, translator: Arc<Translator>) -> Self {
-        let (mut total, mut models) = (NodeRow::default(), BTreeMap::new());
+        let (mut total, mut models) = (Capacity::default(), BTreeMap::<Name, Capacity>::new());
         let mut held = HashMap::<&Name, f64>::new();
         let mut nodes = Vec::new();
         let views = report::sorted_nodes(&snapshot);
         for view in &views {
-            let row = NodeRow::new(view, translator.profiles());
-            total.cards += row.cards;
-            total.idle_cards += row.idle_cards;
-            total.card_memory += row.card_memory;
-            total.card_cores += row.card_cores;
-            row.models.iter().for_each(|model| *models.entry(model.clone()).or_default() += 1);
+            let (supplies, problems) = (supplies(view, translator.profiles()), problems(view));
+            let row = NodeRow::new(view, &supplies, &problems);
+            total.add(&row.name, supplies.iter());
+            for model in &row.models {
+                models
+                    .entry(model.clone())
+                    .or_default()
+                    .add(&row.name, supplies.iter().filter(|own| own.model == *model));
+            }
             let mut given = 0.0;
             for (assigned, cards) in allocations(view) {
                 *held.entry(assigned.pod.team()).or_default() += cards;
                 given += cards;
             }
-            nodes.push(Node { view: view.clone(), row, given });
+            nodes.push(Node { view: view.clone(), row, given, problems, supplies });
         }
         nodes.sort_by_key(|node| node.row.cards.total == 0);
         let mut teams: Vec<_> = held.into_iter().map(|(team, held)| (team.clone(), held)).collect();
         teams.sort_by(|a, b| b.1.total_cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
         let colours = colours(teams.iter().map(|(team, _)| team));
-        Self { snapshot, translator, nodes, total, models, teams, colours }
+        let being_bound =
+            views.iter().flat_map(|view| &view.pods).filter(|own| own.is_being_bound).count();
+        Self { snapshot, translator, nodes, total, models, teams, being_bound, colours }
     }
 
     pub fn profiles(&self) -> &[Profile] {
@@ -83,7 +140,47 @@ fn allocations(view: &NodeView) -> impl Iterator<Item = (&AssignedPod, f64)> {
     let slices = view.cards().flat_map(|own| {
         own.slices().map(move |(assigned, grant)| (assigned, card_fraction(own.card, grant.slice)))
     });
-    slices.chain(counted_holders(view).map(|(assigned, cards)| (assigned, cards as f64)))
+    let claimed = view
+        .pods
+        .iter()
+        .filter(|own| own.state != AssignmentState::Reserved && own.grants.is_empty());
+    let claimed = claimed.flat_map(move |assigned| {
+        let results = assigned.claims.iter().flat_map(|claim| &claim.allocation.results);
+        results.filter_map(move |result| Some((assigned, claimed_fraction(view, result)?)))
+    });
+    slices
+        .chain(counted_holders(view).map(|(assigned, cards)| (assigned, cards as f64)))
+        .chain(claimed)
+}
+
+/// The fraction of a card that a claim has. `None` if the device is not a card of this node.
+fn claimed_fraction(view: &NodeView, result: &DeviceResult) -> Option<f64> {
+    let devices =
+        view.report.published.iter().map(|own| &own.device).filter(|own| own.pool == result.pool);
+    let device = devices.clone().find(|own| {
+        own.name == result.device
+            && !result.admin_access
+            && (own.model().is_some() || own.kind.is_some())
+    })?;
+    let memory = |device: &Arc<Device>| {
+        device.capacities.iter().find(|own| &*own.name == "memory").map(|own| own.total)
+    };
+    let whole = devices
+        .filter(|own| own.name == device.name || (own.card.is_some() && own.card == device.card))
+        .filter_map(memory)
+        .max();
+    let share = result
+        .consumed
+        .iter()
+        .flatten()
+        .find(|(name, _)| &**name == "memory")
+        .map(|(_, amount)| *amount);
+    Some(
+        share
+            .or(memory(device))
+            .zip(whole)
+            .map_or(1.0, |(used, total)| Usage { used, total }.fraction()),
+    )
 }
 
 /// The pods that hold devices for which the node reports only a count, and how many each holds.

@@ -50,12 +50,16 @@ pub struct PodExplanation {
     pub cpus: Option<String>,
     /// How many waiting pods are tried before it.
     pub pods_ahead: usize,
+    /// For a reader of one namespace: its place in the queue and its quota, as the scheduler has written them.
+    pub queue: Option<Name>,
     /// The nodes, grouped by whether and why they reject the pod.
     pub groups: Vec<Group>,
     /// The nodes that came closest.
     pub nearest: Vec<NearestNode>,
     /// Changes of which any one would let the pod be scheduled.
     pub remedies: Vec<Advice>,
+    /// For a pod that waits and has no remedy: why not, and what to do instead.
+    pub why_no_remedy: Option<String>,
 }
 
 /// The state of an explained pod.
@@ -73,7 +77,7 @@ pub enum PodState {
     Leaving,
     /// It has ended.
     Finished,
-    /// In a simulation: it was evicted for another pod.
+    /// It was evicted.
     Evicted,
     /// In a simulation: admission refused it.
     Refused,
@@ -192,6 +196,12 @@ pub fn explain(
             own.card_fault = assigned.card_fault.as_ref().map(wording::card_fault);
             let placement = review.map(|review| wording::placement(&node, &review, &fitting));
             own.message = own.card_fault.as_ref().map(|fault| format!("its {fault}")).or(placement);
+            if assigned.is_being_bound {
+                (own.state, own.message) = (
+                    PodState::Fits,
+                    Some(format!("it has a place on {node}, and is {}", super::BEING_BOUND)),
+                );
+            }
             own.slices = assigned.held().map(|grant| SliceRow::new(&pod, grant)).collect();
             let claim = |held| ClaimRow {
                 pods: vec![pod.key.name.clone()],
@@ -205,8 +215,14 @@ pub fn explain(
         }
         Finding::Waiting { reason, ahead, nearest, remedies } => {
             (own.message, own.pods_ahead) = (Some(wording::describe(profiles, &reason)), ahead);
-            let miss =
-                |(node, why)| NearestNode { node, verdict: wording::verdict(profiles, &why) };
+            let miss = |(node, lacks): (Name, Vec<_>)| NearestNode {
+                node,
+                verdict: Vec::from_iter(lacks.iter().map(|why| wording::verdict(profiles, why)))
+                    .join("; and it "),
+            };
+            let lacks_several = nearest.first().is_some_and(|(_, lacks)| lacks.len() > 1);
+            own.why_no_remedy =
+                remedies.is_empty().then(|| wording::why_no_remedy(&reason.cause, lacks_several));
             own.nearest = nearest.into_iter().map(miss).collect();
             own.remedies = remedies.into_iter().map(|remedy| advice(profiles, remedy)).collect();
         }

@@ -7,6 +7,8 @@ use stowage_api::{Profile, wording};
 use stowage_core::model::Name;
 use stowage_core::snapshot::{GangView, LevelView, Snapshot};
 
+use super::BEING_BOUND;
+
 /// One gang, with the counts of its members.
 #[derive(Clone, Debug, Serialize)]
 pub struct GangRow {
@@ -18,9 +20,13 @@ pub struct GangRow {
     pub state: GangState,
     /// How many members must start together; `None` if no PodGroup or annotation says so yet.
     pub minimum: Option<u32>,
-    /// How many members are on a node.
+    /// How many members are bound to a node.
     pub running: u32,
-    /// How many members have no node yet.
+    /// How many members have a place, and are not bound yet.
+    pub binding: u32,
+    /// How many members are shutting down.
+    pub terminating: u32,
+    /// How many members have no place yet.
     pub waiting: u32,
     /// How many members have succeeded.
     pub succeeded: u32,
@@ -65,6 +71,10 @@ pub enum GangState {
     Degraded,
     /// No member runs, and some wait.
     Waiting,
+    /// It has its places, and too few members are bound yet.
+    Binding,
+    /// All its members are shutting down.
+    Terminating,
     /// At least its minimum of members is on nodes.
     Running,
     /// All its members have run to their end.
@@ -79,6 +89,8 @@ impl GangState {
         match self {
             Self::Degraded => "degraded",
             Self::Waiting => "waiting",
+            Self::Binding => "binding",
+            Self::Terminating => "terminating",
             Self::Running => "running",
             Self::Finished => "finished",
             Self::Empty => "empty",
@@ -88,22 +100,46 @@ impl GangState {
 
 /// Every gang, by state and name.
 pub fn gangs(snapshot: &Snapshot, profiles: &[Profile]) -> Vec<GangRow> {
-    let row = |gang: &GangView| {
-        let GangView { running, waiting, succeeded, .. } = *gang;
-        let minimum = gang.spec.as_ref().map(|spec| spec.minimum);
-        let state = match (running, waiting, succeeded) {
-            (1.., ..) if Some(running + succeeded) < minimum => GangState::Degraded,
-            (1.., ..) => GangState::Running,
-            (0, 1.., _) => GangState::Waiting,
-            (0, 0, 1..) => GangState::Finished,
-            (0, 0, 0) => GangState::Empty,
-        };
-        let (namespace, name) = (gang.key.namespace.clone(), gang.key.name.clone());
-        let message = gang.reason.as_ref().map(|reason| wording::describe(profiles, reason));
-        let levels = gang.levels.iter().map(LevelRow::from).collect();
-        GangRow { namespace, name, state, minimum, running, waiting, succeeded, message, levels }
-    };
-    let mut rows: Vec<GangRow> = snapshot.gangs.iter().map(row).collect();
+    let mut rows = Vec::from_iter(snapshot.gangs.iter().map(|own| gang(own, profiles)));
     rows.sort_by(|a, b| (a.state, &a.namespace, &a.name).cmp(&(b.state, &b.namespace, &b.name)));
     rows
+}
+
+pub(crate) fn gang(view: &GangView, profiles: &[Profile]) -> GangRow {
+    let GangView { running, binding, terminating, waiting, succeeded, .. } = *view;
+    let minimum = view.spec.as_ref().map(|spec| spec.minimum);
+    let state = match (running, binding, waiting, terminating, succeeded) {
+        (1.., ..) if Some(running + succeeded) >= minimum => GangState::Running,
+        (_, 1.., ..) => GangState::Binding,
+        (1.., ..) => GangState::Degraded,
+        (_, _, 1.., ..) => GangState::Waiting,
+        (.., 1.., _) => GangState::Terminating,
+        (.., 1..) => GangState::Finished,
+        _ => GangState::Empty,
+    };
+    let in_transit = match (binding, terminating) {
+        (0, 0) => None,
+        (0, _) => Some(format!(
+            "shutting down after an eviction or a deletion: {}",
+            wording::counted(terminating, "member")
+        )),
+        _ => Some(format!("{BEING_BOUND}: {}", wording::counted(binding, "member"))),
+    };
+    GangRow {
+        namespace: view.key.namespace.clone(),
+        name: view.key.name.clone(),
+        state,
+        minimum,
+        running,
+        binding,
+        terminating,
+        waiting,
+        succeeded,
+        message: view
+            .reason
+            .as_ref()
+            .map(|reason| wording::describe(profiles, reason))
+            .or(in_transit),
+        levels: view.levels.iter().map(LevelRow::from).collect(),
+    }
 }

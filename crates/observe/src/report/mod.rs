@@ -4,9 +4,12 @@
 mod claims;
 mod explanation;
 mod gangs;
+mod moves;
 mod nodes;
+pub(crate) mod problems;
 mod quotas;
 mod services;
+pub(crate) mod supply;
 mod usage;
 
 use serde::Serialize;
@@ -17,11 +20,17 @@ pub use claims::{ClaimRow, ClaimedDevice, PublishedRow, claims, published_device
 pub use explanation::{
     Action, Advice, Group, NearestNode, PodExplanation, PodState, explain, explanation_of,
 };
+pub(crate) use gangs::gang;
 pub use gangs::{GangRow, GangState, LevelRow, gangs};
+pub use moves::{MovesReport, moves};
+pub(crate) use nodes::by_name;
 pub use nodes::{DeviceRow, NodeRow, SliceRow, card_status, devices, nodes, sorted_nodes};
 pub use quotas::{QuotaKind, QuotaResourceRow, QuotaRow, quotas};
 pub use services::{ServiceRow, SingleFailure, services};
 pub use usage::{IdlePodRow, Period, UsageReport, UsageRow, usage};
+
+/// Why a pod that has a place is not bound yet.
+pub(crate) const BEING_BOUND: &str = "waiting for the node's lock, its volumes or the API server";
 
 /// The cards that device plugins list, and the devices that DRA drivers publish.
 #[derive(Clone, Debug, Serialize)]

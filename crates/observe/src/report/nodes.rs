@@ -1,18 +1,17 @@
 //! Nodes and their cards.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Serialize;
 use stowage_api::Profile;
 use stowage_core::device::Grant;
 use stowage_core::model::{Amount, Name};
-use stowage_core::snapshot::{
-    AssignmentState, CardView, DeviceState, NodeView, PodView, PublishedDevice, Snapshot,
-};
+use stowage_core::snapshot::{CardView, NodeView, PodView, Snapshot};
 
 use super::Usage;
+use super::problems::{Problem, problems};
+use super::supply::{Availability, Supply, supplies};
 
 /// One node, with the sums of its cards.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -20,13 +19,13 @@ use super::Usage;
 pub struct NodeRow {
     /// The node's `metadata.name`.
     pub name: Name,
-    /// What keeps pods off the node or off some of its cards, other than taints.
+    /// What is wrong with the node or with some of its cards.
     pub problems: Vec<String>,
-    /// The models of its cards. Where the node reports only a count, the resource's name stands in.
+    /// The models of its cards. Where neither the node's plugin nor its labels name one, the resource's name stands in.
     pub models: Vec<Name>,
     /// The number of cards. A card counts as used if any slice of it is allocated.
     pub cards: Usage,
-    /// Cards that nobody uses and that are open to pods.
+    /// Cards that nobody uses or has reserved, and that are open to pods.
     pub idle_cards: Amount,
     /// The memory of its registered cards, in MiB.
     #[serde(rename = "cardMemoryMiB")]
@@ -106,54 +105,29 @@ impl SliceRow {
 }
 
 impl NodeRow {
-    pub(crate) fn new(view: &NodeView, profiles: &[Profile]) -> Self {
+    pub(crate) fn new(view: &NodeView, supplies: &[Supply], problems: &[Problem]) -> Self {
         let (node, requested) = (&view.report.node, &view.report.requested);
         let mut row = Self {
             name: node.name.clone(),
-            problems: problems(view),
+            problems: problems.iter().map(|own| own.text.clone()).collect(),
             cpu_millis: Usage::of(requested.cpu, node.allocatable.cpu),
             memory_bytes: Usage::of(requested.memory, node.allocatable.memory),
             pods: Usage::of(requested.pods, node.allocatable.pods),
             ..Self::default()
         };
-        let is_open = !node.unschedulable && !view.pods.iter().any(|own| own.unaccounted);
-        for own @ CardView { card, used, .. } in view.cards() {
-            if !row.models.contains(&card.model) {
-                row.models.push(card.model.clone());
+        for own in supplies {
+            if !row.models.contains(&own.model) {
+                row.models.push(own.model.clone());
             }
-            row.cards += Usage::of(used.slots > 0, 1);
-            row.idle_cards += Amount::from(is_open && used.slots == 0 && card_status(own) == READY);
-            row.card_memory += Usage::of(used.memory, card.memory);
-            row.card_cores += Usage::of(used.cores, card.cores);
-        }
-        for &(kind, used, total) in &view.report.counted {
-            row.models.push(profiles[kind.0].resources.count.as_str().into());
-            row.cards += Usage { used, total };
-            row.idle_cards += if is_open { (total - used).max(0) } else { 0 };
-        }
-        // The partitions of one card are one card, which is in use if any of them is.
-        let mut cards = BTreeMap::new();
-        for PublishedDevice { device, state, .. } in
-            view.report.published.iter().filter(|_| row.cards.total == 0)
-        {
-            let Some(model) = device.model().or(device.kind.map(|_| &device.pool.driver)) else {
-                continue;
-            };
-            row.models.extend((!row.models.contains(model)).then(|| model.clone()));
-            let (is_used, is_free) =
-                cards.entry(device.card.as_ref().unwrap_or(&device.name)).or_insert((false, true));
-            *is_used |= matches!(state, DeviceState::Shared | DeviceState::Allocated);
-            *is_free &= *state == DeviceState::Free;
-        }
-        for (is_used, is_free) in cards.into_values() {
-            row.cards += Usage::of(is_used, 1);
-            row.idle_cards += Amount::from(is_open && is_free);
+            row.cards += own.cards;
+            row.idle_cards +=
+                if own.availability == Availability::Idle { own.cards.total } else { 0 };
+            row.card_memory += own.memory;
+            row.card_cores += own.cores;
         }
         row
     }
 }
-
-const READY: &str = "ready";
 
 /// Whether a card is `ready` for pods, or why not.
 pub fn card_status(CardView { inventory, card, .. }: CardView<'_>) -> &'static str {
@@ -161,28 +135,8 @@ pub fn card_status(CardView { inventory, card, .. }: CardView<'_>) -> &'static s
         _ if !card.healthy => "unhealthy",
         _ if card.cordoned => "cordoned",
         _ if inventory.closed.is_some() => "closed",
-        _ => READY,
+        _ => "ready",
     }
-}
-
-fn problems(view: &NodeView) -> Vec<String> {
-    let node = &view.report.node;
-    let mut problems = Vec::from_iter(node.unschedulable.then(|| "cordoned".to_owned()));
-    for status in ["unhealthy", "cordoned"] {
-        let cards = view.cards().filter(|card| card_status(*card) == status).count() as Amount;
-        let noun = || format!("{status} card");
-        problems.extend((cards > 0).then(|| stowage_api::wording::counted(cards, &noun())));
-    }
-    for own in view.pods.iter().filter(|own| own.state == AssignmentState::Active) {
-        let fault = own.card_fault.as_ref().map(stowage_api::wording::card_fault);
-        problems.extend(fault.filter(|fault| !problems.contains(fault)));
-    }
-    let closed = node.inventories.iter().filter_map(|inventory| inventory.closed.as_ref());
-    problems.extend(closed.map(|why| format!("cards closed: {why}")));
-    let unrecorded =
-        view.pods.iter().find(|own| own.unaccounted && own.state != AssignmentState::Reserved);
-    problems.extend(unrecorded.map(|own| format!("cards closed: {} has no record", own.pod.key)));
-    problems
 }
 
 /// The nodes by name, with `gpu-9` before `gpu-10`.
@@ -192,7 +146,7 @@ pub fn sorted_nodes(snapshot: &Snapshot) -> Vec<Arc<NodeView>> {
     nodes
 }
 
-fn by_name(a: &str, b: &str) -> Ordering {
+pub(crate) fn by_name(a: &str, b: &str) -> Ordering {
     fn parts(name: &str) -> (&str, usize, &str) {
         let stem = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
         (stem, name.len(), name)
@@ -202,7 +156,10 @@ fn by_name(a: &str, b: &str) -> Ordering {
 
 /// Every node, by name.
 pub fn nodes(snapshot: &Snapshot, profiles: &[Profile]) -> Vec<NodeRow> {
-    sorted_nodes(snapshot).iter().map(|node| NodeRow::new(node, profiles)).collect()
+    sorted_nodes(snapshot)
+        .iter()
+        .map(|node| NodeRow::new(node, &supplies(node, profiles), &problems(node)))
+        .collect()
 }
 
 /// Every registered card, in order of node.

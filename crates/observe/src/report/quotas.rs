@@ -56,6 +56,13 @@ pub struct QuotaResourceRow {
     is_in_thousandths: bool,
 }
 
+impl QuotaResourceRow {
+    /// What is used beyond the guarantee.
+    pub fn borrowed(&self) -> Amount {
+        (self.used - self.min).max(0)
+    }
+}
+
 impl Serialize for QuotaResourceRow {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let mut row = to.serialize_map(None)?;

@@ -2,7 +2,9 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use stowage_api::objects::{Meta, Object, ObjectKind, ResourceClaimTemplate, Unreadable};
+use stowage_api::objects::{
+    LimitRange, Meta, Object, ObjectKind, ResourceClaimTemplate, RuntimeClass, Unreadable,
+};
 
 use super::operators;
 use super::unknown_fields::{self, IgnoredFields};
@@ -12,11 +14,13 @@ pub(crate) enum Item {
     Object(Object),
     PodSet(Box<PodSet>),
     ClaimTemplate(Box<ResourceClaimTemplate>),
+    RuntimeClass(Box<RuntimeClass>),
+    LimitRange(Box<LimitRange>),
     /// The PodGroup that an operator would write, unless the input has it.
     Generated(Object),
     /// What one workload stands for.
     Several(Vec<Item>),
-    Warning(&'static str),
+    Warning(String),
     Unreadable(Box<Broken>),
     /// An object of this kind, which has no bearing on scheduling.
     Skipped(String),
@@ -41,7 +45,10 @@ pub(super) enum Kind {
     Watched(ObjectKind),
     // Kinds that only the simulator reads, as it stands in for their controllers.
     ClaimTemplate,
+    RuntimeClass,
+    LimitRange,
     ReplicaSet,
+    DaemonSet,
     VolcanoJob,
     RayJob,
 }
@@ -49,7 +56,15 @@ pub(super) enum Kind {
 impl Kind {
     pub fn all() -> impl Iterator<Item = Self> {
         let watched = ObjectKind::ALL.into_iter().map(Self::Watched);
-        watched.chain([Self::ClaimTemplate, Self::ReplicaSet, Self::VolcanoJob, Self::RayJob])
+        watched.chain([
+            Self::ClaimTemplate,
+            Self::RuntimeClass,
+            Self::LimitRange,
+            Self::DaemonSet,
+            Self::ReplicaSet,
+            Self::VolcanoJob,
+            Self::RayJob,
+        ])
     }
 
     /// Any version of the right API group will do, and so will none.
@@ -72,6 +87,9 @@ impl Kind {
         match self {
             Self::Watched(kind) => (kind.names().0, kind.names().1),
             Self::ClaimTemplate => ("resource.k8s.io/v1", "ResourceClaimTemplate"),
+            Self::RuntimeClass => ("node.k8s.io/v1", "RuntimeClass"),
+            Self::LimitRange => ("v1", "LimitRange"),
+            Self::DaemonSet => ("apps/v1", "DaemonSet"),
             Self::ReplicaSet => ("apps/v1", "ReplicaSet"),
             Self::VolcanoJob => ("batch.volcano.sh/v1alpha1", "Job"),
             Self::RayJob => ("ray.io/v1", "RayJob"),
@@ -84,7 +102,10 @@ impl Kind {
     }
 
     fn is_namespaced(self) -> bool {
-        !matches!(self, Self::Watched(kind) if !kind.is_namespaced())
+        match self {
+            Self::Watched(kind) => kind.is_namespaced(),
+            kind => !matches!(kind, Self::RuntimeClass),
+        }
     }
 }
 
@@ -94,7 +115,7 @@ impl Item {
         if text(&object, "kind").is_empty() {
             return Self::Kindless(object);
         }
-        let Some(kind) = Kind::of(&object) else { return Self::Skipped(skipped_as(&object)) };
+        let Some(kind) = Kind::of(&object) else { return Self::skipped(&object) };
         fill_in_names(&mut object, kind.is_namespaced());
         let checked = unknown_fields::check(kind.type_name(), &object, ignored);
         let object = Value::Object(object);
@@ -103,6 +124,8 @@ impl Item {
                 Object::read(kind, &object).map(Self::Object)
             }
             Kind::ClaimTemplate => Unreadable::deserialize(&object).map(Self::ClaimTemplate),
+            Kind::RuntimeClass => Unreadable::deserialize(&object).map(Self::RuntimeClass),
+            Kind::LimitRange => Unreadable::deserialize(&object).map(Self::LimitRange),
             workload => operators::expand(workload, &object).map(Self::Several),
         });
         read.unwrap_or_else(|cause| {
@@ -113,6 +136,34 @@ impl Item {
                 cause,
             }))
         })
+    }
+
+    /// A dump has the pods of such a workload anyway. One that is written by hand would go missing.
+    fn skipped(object: &Map<String, Value>) -> Self {
+        let spec = object.get("spec").unwrap_or(&Value::Null);
+        let makes_pods =
+            spec["template"]["spec"]["containers"].is_array() || spec["jobTemplate"].is_object();
+        let warning = (makes_pods && !is_from_cluster(object)).then(|| {
+            let name = object.get("metadata").and_then(|meta| meta["name"].as_str()).unwrap_or_default();
+            Self::Warning(format!("{} {name} cannot be simulated, so its pods are missing: write them as a Job or a Deployment", text(object, "kind")))
+        });
+        Self::Several([Self::Skipped(skipped_as(object))].into_iter().chain(warning).collect())
+    }
+
+    /// A copy of it, if it is something that new pods refer to or get their defaults from.
+    pub(super) fn as_definition(&self) -> Option<Self> {
+        match self {
+            Self::Object(
+                own @ (Object::PriorityClass(_)
+                | Object::StorageClass(_)
+                | Object::Claim(_)
+                | Object::PodGroup(..)),
+            ) => Some(Self::Object(own.clone())),
+            Self::ClaimTemplate(own) => Some(Self::ClaimTemplate(own.clone())),
+            Self::RuntimeClass(own) => Some(Self::RuntimeClass(own.clone())),
+            Self::LimitRange(own) => Some(Self::LimitRange(own.clone())),
+            _ => None,
+        }
     }
 }
 

@@ -25,6 +25,8 @@ use self::unknown_fields::IgnoredFields;
 /// The largest input, in bytes. A YAML dump of 5,000 nodes and 150,000 pods is about a gigabyte.
 pub const SIZE_LIMIT: u64 = 4 << 30;
 
+const MOST_WARNINGS: usize = 200;
+
 /// Everything that was read, in the order in which it was read.
 #[derive(Default)]
 pub struct Manifests {
@@ -62,10 +64,20 @@ impl Manifests {
         self.file_warnings.iter().cloned().chain(self.ignored_fields.warnings()).collect()
     }
 
+    /// A copy of the objects that new pods refer to or get their defaults from.
+    pub fn definitions(&self) -> Self {
+        Self {
+            items: self.items.iter().filter_map(Item::as_definition).collect(),
+            ..Self::default()
+        }
+    }
+
     fn keep(&mut self, item: Item) {
         match item {
-            Item::Warning(text) if self.file_warnings.iter().any(|known| known == text) => {}
-            Item::Warning(text) => self.file_warnings.push(text.to_owned()),
+            Item::Warning(text) if self.file_warnings.iter().any(|known| *known == text) => {}
+            Item::Warning(_) if self.file_warnings.len() >= MOST_WARNINGS => {}
+            Item::Warning(text) => self.file_warnings.push(text),
+            Item::Skipped(kind) => *self.skipped.entry(kind).or_default() += 1,
             item => self.items.push(item),
         }
     }
@@ -84,7 +96,6 @@ impl Manifests {
                     Item::Kindless(_) => {
                         *self.skipped.entry("without a kind".to_owned()).or_default() += 1
                     }
-                    Item::Skipped(kind) => *self.skipped.entry(kind).or_default() += 1,
                     Item::Several(items) => items.into_iter().for_each(|item| self.keep(item)),
                     item => self.keep(item),
                 }

@@ -112,13 +112,13 @@ fn a_bad_pod_affects_only_itself() {
 }
 
 #[test]
-fn a_workload_stands_for_its_pods_unless_they_are_there() {
+fn a_workload_stands_for_those_of_its_pods_that_are_not_there() {
     let job = object("batch/v1", "Job", "job")
         .with("spec", json!({"parallelism": 5, "completions": 2, "template": pod("x").0}));
     let owner = json!([{"kind": "ReplicaSet", "name": "web-6d4b", "controller": true}]);
     let member = pod("web-6d4b-x7").with("metadata/ownerReferences", owner);
     let run = run([bare_node("n"), job, pod("web").times(3), member, pod("web-cache").times(1)]);
-    assert_eq!(run.names(Running), "job-0 job-1 web-6d4b-x7 web-cache-0");
+    assert_eq!(run.names(Running), "job-0 job-1 web-1 web-2 web-6d4b-x7 web-cache-0");
 }
 
 #[test]

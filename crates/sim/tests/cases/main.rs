@@ -29,3 +29,4 @@ mod tenants;
 mod timeline;
 mod volumes;
 mod waits;
+mod what_if;

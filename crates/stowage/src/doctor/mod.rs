@@ -10,11 +10,10 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde_json::json;
 use stowage_api::wording::{counted, printable};
-use stowage_cluster::ClusterReader;
 
+use crate::client_flags::ClientArgs;
 use crate::failure::Failure;
 use crate::format::Format;
-use crate::service::Connection;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,10 +24,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR", default_value = "/", requires = "node")]
     sysroot: PathBuf,
     #[command(flatten)]
-    connection: Connection,
-    /// The kubeconfig's context [default: its current one]
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    connection: ClientArgs,
     /// How to print the result
     #[arg(short, long, value_enum, default_value_t = Format::Table)]
     output: Format,
@@ -87,10 +83,7 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     let checks = if args.node {
         this_node::check(&args.sysroot)?
     } else {
-        cluster::check(&ClusterReader::connect(
-            args.connection.kubeconfig.clone(),
-            args.context.clone(),
-        )?)?
+        cluster::check(&args.connection.connect()?)?
     };
     let mut out = io::stdout().lock();
     match args.output {

@@ -3,15 +3,15 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use stowage_api::objects::{Pod, PodStatus, Text};
+use stowage_api::objects::Pod;
 use stowage_api::wording::{Figure, counted, listed, printable};
 use stowage_api::{Context, Translator};
-use stowage_core::model::{self, Amount, ObjectKey, Shape};
-use stowage_core::{Event, Scheduler};
+use stowage_core::Scheduler;
+use stowage_core::model::{Amount, ObjectKey, Shape};
 use stowage_observe::report::{self, PodExplanation, PodState};
 use stowage_sim::State;
 
-use super::InspectArgs;
+use super::{InspectArgs, tenant};
 use crate::failure::Failure;
 use crate::format::Format;
 use crate::service::object_name;
@@ -62,13 +62,21 @@ fn in_cluster(args: &Args, translator: &Arc<Translator>) -> Result<PodExplanatio
     for name in [&key.namespace, &key.name] {
         object_name(name).map_err(|cause| Failure::Input(format!("{name:?}: {cause}")))?;
     }
-    let missing = || Failure::Other(format!("there is no pod {key}"));
-    let pod = reader.pod(&key)?.ok_or_else(missing)?;
+    let Some(pod) = reader.pod(&key)? else {
+        let eviction = tenant::eviction_of(&reader, &key)
+            .ok_or_else(|| Failure::Other(format!("there is no pod {key}")))?;
+        return Ok(without_details(key, PodState::Evicted, Some(eviction)));
+    };
+    let eviction = pod
+        .condition("DisruptionTarget")
+        .filter(|own| &*own.status == "True")
+        .map(|own| own.message.to_string());
     if pod.is_terminal() {
-        let message = Some(format!("its phase is {}", pod.status.phase));
+        let state = if eviction.is_some() { PodState::Evicted } else { PodState::Finished };
+        let message = eviction.or(Some(format!("its phase is {}", pod.status.phase)));
         return Ok(PodExplanation {
             node: pod.spec.node_name.filled(),
-            ..without_details(key, PodState::Finished, message)
+            ..without_details(key, state, message)
         });
     }
     let scheduler = &pod.spec.scheduler_name;
@@ -81,15 +89,13 @@ fn in_cluster(args: &Args, translator: &Arc<Translator>) -> Result<PodExplanatio
         eprintln!(
             "warning: you may not list all nodes and pods, so this is only the pod's own status"
         );
-        let node = pod.spec.node_name.filled();
-        let state = if node.is_some() { PodState::Placed } else { PodState::Waiting };
-        let message = condition.as_deref().map(str::to_owned);
-        return Ok(PodExplanation { node, ..without_details(key, state, message) });
+        return Ok(tenant::explain(&pod));
     }
     let mut core = args.inspect.read_cluster(&reader, translator, scheduler.filled())?;
     let explained = explain(&mut core, translator, &pod)
         .ok_or_else(|| Failure::Other(format!("pod {key} is being deleted")))?;
-    Ok(PodExplanation { condition, ..explained })
+    let message = eviction.filter(|_| explained.state == PodState::Leaving).or(explained.message);
+    Ok(PodExplanation { condition, message, ..explained })
 }
 
 fn in_files(args: &Args, translator: &Arc<Translator>) -> Result<PodExplanation, Failure> {
@@ -137,13 +143,7 @@ fn explain(
 /// The requirements of a bound pod as if it were new and unbound.
 fn as_if_new(translator: &Translator, pod: &Pod) -> Option<Shape> {
     pod.spec.node_name.filled()?;
-    let mut pod = Pod { status: PodStatus::default(), ..pod.clone() };
-    (pod.spec.node_name, pod.metadata.deletion_timestamp) = (Text::default(), None);
-    let context = Context { ours: true, epoch: Default::default(), offline: true };
-    match translator.pod(&pod, context) {
-        Event::Pod(own) if matches!(own.state, model::PodState::Pending { .. }) => Some(own.shape),
-        _ => None,
-    }
+    translator.shape_as_new(pod, Context { ours: true, epoch: Default::default(), offline: true })
 }
 
 fn print(out: &mut impl Write, pod: &PodExplanation) -> io::Result<()> {
@@ -162,6 +162,7 @@ fn print(out: &mut impl Write, pod: &PodExplanation) -> io::Result<()> {
         ("Gang", pod.gang.clone()),
         ("Domains", Some(Vec::from_iter(pod.gang_levels.iter().map(|own| &*own.text)).join("; "))),
         ("Behind", ahead),
+        ("Queue", pod.queue.as_deref().map(str::to_owned)),
         ("Node", pod.node.as_deref().map(str::to_owned)),
         ("Slices", Some(slices.collect::<Vec<_>>().join(", "))),
         ("Claims", Some(claims.collect::<Vec<_>>().join("; "))),
@@ -188,6 +189,11 @@ fn print(out: &mut impl Write, pod: &PodExplanation) -> io::Result<()> {
     table::print(out, ["NODES", "CARDS", "VERDICT"], groups)?;
     let nearest = pod.nearest.iter().map(|miss| [miss.node.to_string(), miss.verdict.clone()]);
     table::print(out, ["NEAREST MISSES", "VERDICT"], nearest)?;
-    let remedies = pod.remedies.iter().map(|remedy| [remedy.text.clone()]);
+    let remedies = pod
+        .remedies
+        .iter()
+        .map(|remedy| &remedy.text)
+        .chain(&pod.why_no_remedy)
+        .map(|text| [text.clone()]);
     table::print(out, ["WHAT WOULD MAKE IT FIT"], remedies)
 }

@@ -1,6 +1,8 @@
-//! `stowage explain` and `stowage top`: they look at a live cluster or at files, and change nothing.
+//! `stowage explain`, `top` and `plan`: they look at a live cluster or at files, and change nothing.
 
 pub mod explain;
+pub mod plan;
+mod tenant;
 pub mod top;
 mod usage;
 
@@ -14,23 +16,22 @@ use stowage_cluster::{ClusterReader, ReadError};
 use stowage_core::Scheduler;
 use stowage_core::model::Name;
 
+use crate::client_flags::ClientArgs;
 use crate::engine::EngineArgs;
 use crate::failure::Failure;
 use crate::format::Format;
-use crate::service::{Connection, object_name};
+use crate::service::object_name;
+use crate::simulate;
 
 /// What to look at.
 #[derive(clap::Args)]
 struct InspectArgs {
     /// Simulate these files or folders instead of reading a cluster; `-` for standard input
     #[arg(short = 'f', long = "filename", value_name = "PATH")]
-    #[arg(conflicts_with_all = ["kubeconfig", "context"])]
+    #[arg(conflicts_with_all = ["kubeconfig", "context", "cluster", "user", "impersonate"])]
     paths: Vec<PathBuf>,
     #[command(flatten)]
-    connection: Connection,
-    /// The kubeconfig's context [default: its current one]
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    connection: ClientArgs,
     /// Count as waiting the pods whose spec.schedulerName is this; may be repeated
     #[arg(long = "scheduler-name", value_name = "NAME", default_value = "stowage")]
     #[arg(value_parser = object_name)]
@@ -43,7 +44,15 @@ type Out = BufWriter<StdoutLock<'static>>;
 
 impl InspectArgs {
     fn connect(&self) -> Result<ClusterReader, Failure> {
-        Ok(ClusterReader::connect(self.connection.kubeconfig.clone(), self.context.clone())?)
+        self.connection.connect()
+    }
+
+    /// The files at the end of their simulation, or else the live cluster.
+    fn load(&self, translator: &Arc<Translator>) -> Result<Scheduler, Failure> {
+        match self.paths.is_empty() {
+            true => self.read_cluster(&self.connect()?, translator, None),
+            false => Ok(simulate::outcome(translator, simulate::read(&self.paths)?)?.scheduler),
+        }
     }
 
     /// Reads the cluster, taking the pods of `other_scheduler` for ours too.

@@ -11,16 +11,22 @@ use stowage_observe::report::{
     titled,
 };
 
-use super::{InspectArgs, usage};
+use stowage_cluster::ClusterReader;
+
+use super::{InspectArgs, tenant, usage};
 use crate::failure::Failure;
 use crate::format::Format;
-use crate::{simulate, table};
+use crate::service::object_name;
+use crate::table;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// What to list
     #[arg(value_enum, ignore_case = true)]
     what: What,
+    /// For quotas: only those in this namespace, which needs no rights beyond it
+    #[arg(short, long, value_name = "NAME", value_parser = object_name, conflicts_with = "paths")]
+    namespace: Option<String>,
     #[command(flatten)]
     inspect: InspectArgs,
     /// How to print the result; csv is for usage
@@ -68,14 +74,45 @@ pub fn run(args: &Args) -> Result<(), Failure> {
     }
     let period = args.usage.period()?;
     let translator = Arc::new(inspect.engine.translator()?);
-    let mut core = match inspect.paths.is_empty() {
-        true if is_usage => {
+    let is_live = inspect.paths.is_empty();
+    match args.what {
+        What::Usage if is_live && args.namespace.is_none() => {
             return usage::print(&args.usage.read_stored(&inspect.connect()?)?, period, format);
         }
-        true => inspect.read_cluster(&inspect.connect()?, &translator, None)?,
-        false => simulate::outcome(&translator, simulate::read(&inspect.paths)?)?.scheduler,
-    };
+        What::Quotas if is_live => {
+            let reader = inspect.connect()?;
+            if args.namespace.is_some() || !reader.may_read_cluster()? {
+                return quotas_of_namespace(
+                    &reader,
+                    args.namespace.as_deref(),
+                    format.unwrap_or(Format::Table),
+                );
+            }
+        }
+        _ if args.namespace.is_some() => {
+            return Err(Failure::Input("-n is for `top quotas`".to_owned()));
+        }
+        _ => {}
+    }
+    let mut core = inspect.load(&translator)?;
     show((args.what, period), format, &mut core, translator.profiles())
+}
+
+fn quotas_of_namespace(
+    reader: &ClusterReader,
+    namespace: Option<&str>,
+    format: Format,
+) -> Result<(), Failure> {
+    let namespace = namespace.unwrap_or(reader.namespace());
+    let lines = tenant::quotas(reader, namespace);
+    if lines.is_empty() {
+        eprintln!(
+            "namespace {namespace} has no quota that you may list; `explain` gives that of a waiting pod, wherever it is"
+        );
+    }
+    super::print(format, &titled("namespaceQuotas", &lines), |out| {
+        tenant::print_quotas(out, &lines)
+    })
 }
 
 /// `chosen` is `None` for CSV.
@@ -244,7 +281,7 @@ fn gangs(out: &mut impl Write, rows: &[GangRow]) -> io::Result<()> {
             gang.state.name().to_owned(),
             gang.minimum.map(|minimum| minimum.to_string()).unwrap_or_default(),
             gang.running.to_string(),
-            gang.waiting.to_string(),
+            (gang.waiting + gang.binding).to_string(),
             gang.succeeded.to_string(),
             gang.message.clone().unwrap_or_default(),
         ]

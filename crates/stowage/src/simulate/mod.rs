@@ -78,14 +78,19 @@ pub fn read(paths: &[PathBuf]) -> Result<Manifests, Failure> {
 
 /// Runs the simulation, and prints its warnings.
 pub fn outcome(translator: &Translator, manifests: Manifests) -> Result<Outcome, Failure> {
-    let outcome = stowage_sim::simulate(translator, manifests).map_err(|error| match error {
-        stowage_sim::Failure::TooManyPods(_) => Failure::Input(error.to_string()),
-        stowage_sim::Failure::Audit(_) | stowage_sim::Failure::TooManySteps(_) => {
-            Failure::Other(error.to_string())
-        }
-    })?;
+    let outcome = stowage_sim::simulate(translator, manifests)?;
     for warning in &outcome.warnings {
         eprintln!("warning: {}", printable(warning));
     }
     Ok(outcome)
+}
+
+impl From<stowage_sim::Failure> for Failure {
+    fn from(error: stowage_sim::Failure) -> Self {
+        use stowage_sim::Failure::{Audit, BadWorkload, TooManyPods, TooManySteps};
+        match error {
+            TooManyPods(_) | BadWorkload(_) => Self::Input(error.to_string()),
+            Audit(_) | TooManySteps(_) => Self::Other(error.to_string()),
+        }
+    }
 }

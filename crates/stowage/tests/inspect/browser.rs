@@ -12,7 +12,7 @@ use crate::*;
 const MARKUP: &str =
     r#"'"></title></svg></style><img src=x onerror=alert(1)><b id=planted>&amp;#?=+%"#;
 
-fn browser() -> Option<Browser> {
+pub fn browser() -> Option<Browser> {
     Browser::start().or_else(|| {
         stowage_skip::skip("chromium or chromedriver");
         None
@@ -34,7 +34,9 @@ fn a_visitor_finds_their_way_through_the_demo() {
         assert_eq!(browser.styles("body", "background-color"), [background]);
     }
 
-    browser.click("a[href='/?team=studio']");
+    browser.click(".teams a[href='/team?name=studio']");
+    browser.await_text("h1", "Team studio");
+    browser.click(".stat");
     browser.await_text("h2", "1 node");
     assert_eq!(browser.texts(".tile .name"), ["render-1"]);
 
@@ -117,7 +119,9 @@ fn markup_stays_text_in_the_console_and_in_a_saved_page() {
     browser.open(&console.url("/"));
     tour_markup(&browser);
     browser.click(".teams a");
-    browser.await_text(".chosen", MARKUP);
+    browser.await_text("h1", MARKUP);
+    browser.submit(".filter [name=q]", MARKUP);
+    browser.await_text(".pods th", MARKUP);
     browser.submit("input", MARKUP);
     browser.await_text("h1", &format!("Search for {MARKUP}"));
     assert_eq!(browser.texts("h2"), ["1 node", "1 gang", "1 quota", "2 pods"]);

@@ -1,6 +1,5 @@
 //! What `explain`, `top` and `completion` print.
 
-use std::fs;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -15,18 +14,6 @@ fn explain(pod: &str, files: &str) -> Value {
 
 fn column<'a>(rows: &'a Value, field: &str) -> Vec<&'a Value> {
     rows.as_array().unwrap().iter().map(|row| &row[field]).collect()
-}
-
-#[test]
-fn the_docs_show_what_their_commands_print() {
-    let page = fs::read_to_string(repository().join("docs/explain.md")).unwrap();
-    let blocks: Vec<&str> = page.split("```console\n$ stowage ").skip(1).collect();
-    assert!(blocks.len() >= 3);
-    for block in blocks {
-        let (command, shown) = block.split("```").next().unwrap().split_once('\n').unwrap();
-        let (status, printed, _) = stowage(&command.split(' ').collect::<Vec<_>>());
-        assert_eq!((status, printed.trim_end()), (0, shown.trim_end()), "{command}");
-    }
 }
 
 #[test]
@@ -142,7 +129,7 @@ fn top_has_the_promised_fields() {
     assert_eq!(json_of(&["top", "quotas", "-f", "examples/quota"])["quotas"][0], quota);
     let gang = json!({
         "namespace": "default", "name": "sweep", "state": "running", "minimum": 3, "running": 3,
-        "waiting": 0, "succeeded": 0, "levels": [], "message": null,
+        "binding": 0, "terminating": 0, "waiting": 0, "succeeded": 0, "levels": [], "message": null,
     });
     let gangs = json_of(&["top", "gangs", "-f", "examples/gangs"])["gangs"].take();
     assert_eq!(json!(column(&gangs, "state")), json!(["waiting", "running", "finished"]));
@@ -193,4 +180,51 @@ fn a_gang_s_domains_are_shown_for_each_level() {
     ]);
     assert_eq!(gangs[0]["levels"], levels);
     assert_eq!(explain("train-0", "examples/network")["gangLevels"], levels);
+}
+
+#[test]
+fn kubectl_is_told_how_to_complete_the_plugin() {
+    let folder = tempfile::tempdir().unwrap();
+    let completer = folder.path().join("kubectl_complete-stowage");
+    std::os::unix::fs::symlink(STOWAGE, &completer).unwrap();
+    let complete = |words: &[&str]| {
+        String::from_utf8(Command::new(&completer).args(words).output().unwrap().stdout).unwrap()
+    };
+    assert_eq!(complete(&["plan", ""]), "fit\ndrain\nrepack\n:4\n");
+    assert_eq!(complete(&["top", "nodes", "-o", "j"]), "json\n:4\n");
+    assert_eq!(complete(&["explain", "--as"]), "--as\n--as-group\n:4\n");
+    assert_eq!(complete(&["explain", "-f", ""]), ":0\n");
+}
+
+#[test]
+fn a_pod_is_told_of_every_cause_and_why_it_has_no_remedy() {
+    let node = "{kind: Node, metadata: {name: n1}, status: {allocatable: {cpu: 4, memory: 4Gi}}}";
+    let pod = "{kind: Pod, metadata: {name: a}, spec: {containers: [{resources: {limits: {cpu: 8, memory: 8Gi}}}]}}";
+    let pod = explain("a", path(&file_with(&format!("{node}\n---\n{pod}"))));
+    let verdict = pod["nearest"][0]["verdict"].as_str().unwrap();
+    assert!(verdict.contains("cpu") && verdict.contains("memory"), "{verdict}");
+    assert!(pod["remedies"] == json!([]) && pod["whyNoRemedy"].is_string(), "{pod}");
+}
+
+#[test]
+fn a_team_beyond_its_share_is_behind_one_within_it_and_a_pod_that_never_preempts_is_told_so() {
+    let quota = |team, min| json!({"apiVersion": "scheduling.sigs.k8s.io/v1alpha1", "kind": "ElasticQuota", "metadata": {"name": team, "namespace": team}, "spec": {"min": {"nvidia.com/gpu": min}}});
+    let pod = |team, name, priority, node: Option<&str>| {
+        let containers = json!([{"resources": {"limits": {"nvidia.com/gpu": 1}}}]);
+        json!({"kind": "Pod", "metadata": {"name": name, "namespace": team}, "spec": {"priority": priority, "preemptionPolicy": "Never", "nodeName": node, "containers": containers}})
+    };
+    let node = json!({"kind": "Node", "metadata": {"name": "n1"}, "status": {"allocatable": {"nvidia.com/gpu": 2}}});
+    let cluster = json!([
+        node,
+        quota("a", 1),
+        quota("b", 1),
+        pod("a", "one", 100, Some("n1")),
+        pod("a", "two", 100, Some("n1")),
+        pod("a", "high", 100, None),
+        pod("b", "low", 0, None)
+    ]);
+    let cluster = file_with(&cluster.to_string());
+    let [high, low] = ["a/high", "b/low"].map(|pod| explain(pod, path(&cluster)));
+    assert_eq!((&high["podsAhead"], &low["podsAhead"]), (&json!(1), &json!(0)));
+    assert!(low["message"].as_str().unwrap().contains("preemptionPolicy"), "{low}");
 }

@@ -4,6 +4,9 @@
 
 mod browser;
 mod commands;
+mod manual;
+mod pages;
+mod plan;
 mod remedies;
 mod serving;
 

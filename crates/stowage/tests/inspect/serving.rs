@@ -41,7 +41,7 @@ impl Console {
         (head[9..12].parse().unwrap(), head.to_owned(), body.to_owned())
     }
 
-    fn get(&self, path: &str) -> (u16, String) {
+    pub fn get(&self, path: &str) -> (u16, String) {
         let (status, _, body) = self.request("GET", path, &self.address);
         (status, body)
     }
@@ -81,6 +81,16 @@ fn odd_requests_get_a_plain_answer_and_a_signal_ends_it() {
     ] {
         assert_eq!(console.get(path).0, status, "{path}");
     }
+    for (path, words) in [
+        ("/?page=abc", "page must be a whole number"),
+        ("/nodes", "No page “/nodes”"),
+        ("/node?name=old", "No node “old”"),
+        ("/team?name=x", "No team"),
+        ("/gang", "No gang"),
+    ] {
+        let (_, page) = console.get(path);
+        assert!(page.contains(words) && page.contains("<header>"), "{path}: {page}");
+    }
     assert_eq!(console.request("POST", "/", "localhost").0, 405);
     console.process.terminate();
     assert!(console.process.wait_for_exit().success());
@@ -110,6 +120,10 @@ fn a_page_of_a_large_fleet_stays_small() {
     let console = Console::start(&["simulate", path(&fleet), "--serve"]);
     let (_, page) = console.get("/?page=2");
     assert!(page.len() < 300_000, "{}", page.len());
-    assert_eq!((page.matches("h4v4").count(), page.matches("class=\"tile\"").count()), (5000, 60));
+    assert_eq!(page.matches("class=\"tile\"").count(), 60);
+    assert_eq!(
+        console.get("/?view=map").1.matches("<a class=\"h0\" href=\"/node?name=gpu-").count(),
+        5000
+    );
     assert!(page.contains("/node?name=gpu-60\"") && page.contains("/node?name=gpu-119\""));
 }

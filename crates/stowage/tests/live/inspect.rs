@@ -1,4 +1,4 @@
-//! `explain`, `top` and the console on a live cluster.
+//! `explain`, `top` and `plan` on a live cluster.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -8,7 +8,9 @@ use std::process::Command;
 use serde_json::{Value, json};
 use stowage_lab::*;
 
+use crate::batch::Crd;
 use crate::cluster::*;
+use crate::quota::{await_used, quota};
 
 /// The exit status, standard output and standard error of `kubectl stowage`.
 pub fn plugin(kubeconfig: &Path, arguments: &str) -> (i32, String, String) {
@@ -53,6 +55,13 @@ fn the_kubectl_plugin_sees_what_the_scheduler_does_and_only_reads() {
     assert_eq!(ask("explain pod/as-advised")["state"], "fits");
     assert_eq!(ask("top devices")["devices"][0]["memoryMiB"]["used"], 12_000);
     assert_mentions(ask("top gangs").text("/gangs/0/message"), &["can place only 1 of 2 members"]);
+
+    let probe = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&probe, Value::from(pod("probe", Ask::slice(1000))).to_string()).unwrap();
+    // A pod that waits and fits gets its place first.
+    assert_eq!(ask(&format!("plan fit {}", probe.path().display()))["fits"], 0);
+    assert_eq!(ask("plan drain n1")["stuck"][0]["name"], "first");
+    assert_eq!(ask("plan repack")["moves"], json!([]));
 
     cluster.api.create(of_scheduler("other", pod("foreign", Ask::slice(5000))));
     let (status, out, said) = plugin(proxy.kubeconfig(), "explain foreign");
@@ -103,58 +112,49 @@ fn a_user_with_few_rights_is_told_what_was_left_out() {
     assert_eq!(plugin(&viewer.kubeconfig, "explain a --context absent").0, 2);
 }
 
-/// Plays the agent of `n1`.
-fn report_use(cluster: &Cluster, pod: &Value, mib: u32) {
-    let mark = json!({"version": 1, "resources": [Vendor::NVIDIA.count]}).to_string();
-    cluster.api.annotate(&node_path("n1"), "stowage.dev/agent", Some(&mark));
-    let (uid, card) = (pod.text("/metadata/uid"), &cards_of(pod)[0]);
-    let slice = json!({"pod": uid, "container": 0, "card": card, "memory": mib, "cores": 7});
-    cluster.api.create(json!({
-        "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
-        "metadata": {
-            "namespace": "kube-system", "name": "agent", "labels": {"stowage.dev/agent": ""},
-            "annotations": {"stowage.dev/usage": json!({"version": 1, "slices": [slice]}).to_string()},
-            "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": "n1", "uid": "any"}],
-        },
-        "spec": {"holderIdentity": "n1"},
-    }));
-}
-
 #[test]
-fn an_open_page_follows_the_cluster() {
-    let Some(browser) = Browser::start() else {
-        return stowage_skip::skip("chromium or chromedriver");
+fn a_researcher_learns_of_their_own_pods_and_quota_and_of_nobody_else_s() {
+    let cluster = Cluster::with_cards(2, 16_000);
+    let (group, cards) = ("scheduling.sigs.k8s.io", Vendor::NVIDIA.count);
+    let crd = Crd::ours(group, "elasticquotas");
+    crd.install(&cluster);
+    for (team, min) in [("team", 0), ("secret-project", 2)] {
+        cluster.api.create_namespace(team, json!({}));
+        cluster.api.create(quota(group, team, cards, [min, 2]));
+    }
+    for command in [
+        "create role look --verb=get,list --resource=pods,events,elasticquotas",
+        "create rolebinding look --role=look --user=ana",
+    ] {
+        cluster.plane.kubectl(&Vec::from_iter(command.split(' ').chain(["-n", "team"])));
+    }
+    let _scheduler = cluster.scheduler();
+    let ask = |arguments: &str| {
+        let (_, out, said) =
+            plugin(&cluster.plane.kubeconfig(), &format!("{arguments} -n team --as ana"));
+        assert!(!out.contains("secret") && !said.contains("secret"), "{out}{said}");
+        out
     };
-    let cluster = Cluster::with_cards(1, 16_000);
-    let flags = ["--leader-elect=false", "--console-listen=127.0.0.1:0"];
-    let mut scheduler = Scheduler::spawn(&stowage(), &cluster.account.kubeconfig, &flags).ready();
-    let log = scheduler.log();
-    let console = log.split("the console at ").nth(1).unwrap().lines().next().unwrap();
-    browser.open(&format!("{console}/waiting"));
-    browser.await_text("main", "Nothing waits");
-    browser.evaluate("document.querySelector('input').value = arguments[0]", "half typed");
-
-    let markup = "<img src=x onerror=alert(1)>";
-    cluster
-        .api
-        .create(pod("choosy", Ask::slice(1000)).annotation("nvidia.com/use-gputype", markup));
-    browser.await_text(".reason", markup);
-    assert_eq!(browser.texts("#tabs .warn"), ["1"]);
+    cluster.api.create(pod("borrower", Ask::cards(2)).namespace("team"));
+    await_used(&cluster, &crd, "team", cards, "2");
     assert_eq!(
-        browser.evaluate("return document.querySelector(arguments[0]).value", "input"),
-        "half typed"
+        Vec::from_iter(ask("top quotas").split_whitespace().skip(5)),
+        ["team", cards, "2", "0", "2"]
     );
-    browser.click(".button");
-    browser.await_text(".remedies", "fits on n1 without its choice of card models");
 
-    browser.click(".brand");
-    browser.await_text(".tile", "n1");
-    let quarter = cluster.run(pod("quarter", Ask::slice(4000)));
-    browser.await_text(".tile", "25%");
-    browser.click(".tile");
-    report_use(&cluster, &quarter, 1234);
-    browser.await_text(".tenant", "uses 1,234 MiB, 7% of 4,000 MiB");
-    assert_eq!((browser.texts("#status"), browser.complaints()), (vec!["Live".to_owned()], vec![]));
-    scheduler.kill();
-    browser.await_text("#offline", "No answer");
+    cluster.api.create_all(
+        ["secret-0", "secret-1", "secret-2"]
+            .map(|name| pod(name, Ask::cards(1)).namespace("secret-project")),
+    );
+    await_used(&cluster, &crd, "secret-project", cards, "2");
+    eventually("the eviction is explained", || ask("explain borrower").contains("evicted"));
+    cluster.api.create(pod("next", Ask::cards(1)).namespace("team"));
+    eventually("the pod has its place in the queue", || {
+        ask("explain next").contains("waiting pod")
+    });
+    assert_mentions(
+        &ask("explain next"),
+        &["Why:", "it is behind 1 waiting pod", "with a guarantee of 0 and a cap of 2"],
+    );
+    assert_eq!(ask("top nodes"), "");
 }

@@ -12,6 +12,7 @@ mod chaos;
 mod chart;
 mod claims;
 mod cluster;
+mod console;
 mod cpus;
 mod deploy;
 mod encodings;

@@ -12,6 +12,7 @@ mod gangs;
 mod guarantees;
 mod moves;
 mod placement;
+mod plans;
 mod quotas;
 mod reasons;
 mod reservations;
@@ -24,6 +25,7 @@ use self::cluster::{Cluster, Phase};
 use self::evictions::{BROKEN_GANG, FOR_SHARE, MOVED, Preemptions};
 use self::gangs::GangRuns;
 use self::moves::Moves;
+pub use self::plans::{judge_plan, most_nodes_that_moves_free};
 use crate::scenario::Scenario;
 use crate::trace::{Event, Step, Trace};
 
@@ -70,6 +72,8 @@ pub enum Rule {
     GuaranteeHolds,
     /// Each pod that waits at the end says why, and the figures that the model can check are right.
     ReasonIsTrue,
+    /// A drain or a repack accounts for every pod of the nodes that it empties, and a stuck pod fits nowhere.
+    PlanIsComplete,
 }
 
 impl Rule {
@@ -168,6 +172,16 @@ impl fmt::Display for Coverage {
 
 /// Fails with the first violation.
 pub fn judge(scenario: &Scenario, trace: &Trace) -> Result<Coverage, Violation> {
+    let mut judge = play(scenario, trace)?;
+    judge.preemptions.check_none_is_open()?;
+    waiting::check_nobody_could_preempt(&judge.cluster)?;
+    guarantees::check_owners_got_theirs(&judge.cluster)?;
+    reasons::check_reasons(&judge.cluster)?;
+    judge.coverage.left_waiting = judge.cluster.waiting().count() as u64;
+    Ok(judge.coverage)
+}
+
+fn play<'a>(scenario: &'a Scenario, trace: &'a Trace) -> Result<Judge<'a>, Violation> {
     let mut judge = Judge {
         cluster: Cluster::new(scenario, trace)?,
         gang_runs: GangRuns::default(),
@@ -181,12 +195,7 @@ pub fn judge(scenario: &Scenario, trace: &Trace) -> Result<Coverage, Violation> 
             rule.broken(format_args!("at {} s, {detail}", step.at))
         })?;
     }
-    judge.preemptions.check_none_is_open()?;
-    waiting::check_nobody_could_preempt(&judge.cluster)?;
-    guarantees::check_owners_got_theirs(&judge.cluster)?;
-    reasons::check_reasons(&judge.cluster)?;
-    judge.coverage.left_waiting = judge.cluster.waiting().count() as u64;
-    Ok(judge.coverage)
+    Ok(judge)
 }
 
 struct Judge<'a> {

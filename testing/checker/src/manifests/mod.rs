@@ -225,7 +225,7 @@ fn pod_groups(scenario: &Scenario, gang: &Gang) -> Vec<Value> {
 }
 
 /// Bare pods get the names that a controller's pods would have.
-fn workload_objects(scenario: &Scenario, workload: &Workload) -> Vec<Value> {
+pub(crate) fn workload_objects(scenario: &Scenario, workload: &Workload) -> Vec<Value> {
     let Workload { name, namespace, replicas, .. } = workload;
     let mut template = pod_template(workload);
     peers::convert_pod(scenario, workload, &mut template);

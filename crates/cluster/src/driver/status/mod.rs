@@ -4,6 +4,7 @@ mod cards;
 mod groups;
 mod pods;
 mod problems;
+mod queue;
 mod quotas;
 mod reservations;
 
@@ -11,5 +12,6 @@ pub(super) use self::cards::CardConditionWriter;
 pub(super) use self::groups::GroupStatusWriter;
 pub(super) use self::pods::PodStatusWriter;
 pub(super) use self::problems::ProblemReporter;
+pub(super) use self::queue::QueuePlaceWriter;
 pub(super) use self::quotas::QuotaStatusWriter;
 pub(super) use self::reservations::ReservationStatusWriter;

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stowage_api::objects::{Meta, ObjectKind};
-use stowage_api::protocol::reservation;
+use stowage_api::protocol::{queue, reservation};
 use stowage_api::wording;
 use stowage_core::model::{Moment, Name};
 use stowage_core::reason::{
@@ -45,6 +45,8 @@ struct PendingStatus {
     nominated: Option<Name>,
     /// The same for the node on which capacity is reserved.
     reserved: Option<Name>,
+    /// Its place in the queue, until that has been sent.
+    place: Option<String>,
     /// The cause of the condition that is on the pod.
     current_cause: Option<String>,
     /// The cause of the last condition that was sent.
@@ -111,6 +113,7 @@ impl PodStatusWriter {
             handle.record_progress(&uid, PodProgress::Unschedulable(reason));
         }
         handle.enqueue(Job::PodStatus(uid));
+        handle.enqueue(Job::QueuePlaces);
     }
 
     /// Forgets why the pod waited, as it has been placed.
@@ -118,6 +121,20 @@ impl PodStatusWriter {
         if let Some(status) = self.by_uid.get_mut(uid) {
             (status.reason, status.waits) = (None, false);
         }
+    }
+
+    pub fn has_waiting_pods(&self) -> bool {
+        self.by_uid.values().any(|status| status.waits)
+    }
+
+    /// Has the pod told its place in the queue. Returns false if it has not been left waiting.
+    pub fn set_place(&mut self, uid: &Name, place: String, handle: &mut Handle) -> bool {
+        let Some(status) = self.by_uid.get_mut(uid).filter(|status| status.waits) else {
+            return false;
+        };
+        status.place = Some(place);
+        handle.enqueue(Job::PodStatus(uid.clone()));
+        true
     }
 
     /// Whether the core has tried the pod, and has left it waiting.
@@ -195,6 +212,20 @@ impl PodStatusWriter {
         {
             let (pod, condition) = (pending.versioned_ref(), Some(reserved_on(node, now.wall)));
             return Some(Step::Send(Call::SetPodStatus { pod, condition, nominated: None }));
+        }
+        if let Some(message) = status.place.take().filter(|_| status.waits && !is_being_bound) {
+            let condition = Condition {
+                kind: queue::CONDITION,
+                status: true,
+                reason: "Queued",
+                message,
+                since: Some(now.wall),
+            };
+            return Some(Step::Send(Call::SetPodStatus {
+                pod: pending.versioned_ref(),
+                condition: Some(condition),
+                nominated: None,
+            }));
         }
         let mut wanted = if is_being_bound {
             // Unless the bind is delayed, a write now would only make the Binding conflict.

@@ -5,7 +5,7 @@ use std::mem::discriminant;
 use foldhash::HashMap;
 
 use crate::ledger::Ledger;
-use crate::model::{Amount, Name};
+use crate::model::{Amount, Name, Shape};
 use crate::reason::{DeviceRejection, Rejection};
 use crate::search::NodeResult;
 use crate::snapshot::explanation::NodeGroup;
@@ -29,11 +29,39 @@ pub(super) fn closeness(rejection: Option<&Rejection>) -> impl Ord + use<> {
 }
 
 /// The first nodes of `results` that the pod may use and that have open cards of its kind.
-pub(super) fn nearest(ledger: &Ledger, results: &[NodeResult]) -> Vec<(Name, Rejection)> {
+/// Each comes with its rejection, and then with every other resource that it is short of.
+pub(super) fn nearest(
+    ledger: &Ledger,
+    shape: &Shape,
+    results: &[NodeResult],
+) -> Vec<(Name, Vec<Rejection>)> {
     let closed = Rejection::Device(Default::default(), DeviceRejection::Closed(Name::default()));
     let near = results.iter().filter_map(|(node, rejection)| {
         let rejection = rejection.as_ref().filter(|own| own.nearness() > closed.nearness())?;
-        Some((ledger.node(*node).object.name.clone(), rejection.clone()))
+        let node = ledger.node(*node);
+        let is_named =
+            |own: &Name| matches!(rejection, Rejection::Resource { name, .. } if name == own);
+        let others = shape
+            .requests
+            .others()
+            .iter()
+            .map(|(name, _)| name.clone())
+            .filter(|name| !shape.claims_instead(name, &node.object));
+        let short = ["cpu", "memory"]
+            .map(Name::from)
+            .into_iter()
+            .chain(others)
+            .filter(|name| !is_named(name))
+            .filter_map(|name| {
+                let (wanted, free) = (
+                    shape.requests.get(&name),
+                    (node.object.allocatable.get(&name) - node.requested.resources.get(&name))
+                        .max(0),
+                );
+                (wanted > free && !matches!(rejection, Rejection::Reserved(_)))
+                    .then_some(Rejection::Resource { name, wanted, free })
+            });
+        Some((node.object.name.clone(), [rejection.clone()].into_iter().chain(short).collect()))
     });
     near.take(NEAREST).collect()
 }

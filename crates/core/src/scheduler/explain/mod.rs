@@ -13,25 +13,33 @@ use self::what_if::WhatIf;
 use super::pods::SchedulingState;
 use super::reservation_objects::owners;
 use super::state::State;
-use super::{report, requests, reserved_for_others, snapshot};
+use super::{order, report, requests, reserved_for_others, snapshot};
 use crate::holder::{EquivalenceClass, Holder, NodeId, PodId};
 use crate::ledger::Ledger;
 use crate::model::{Moment, Name, ObjectKey, Shape};
 use crate::quota::QuotaCheck;
 use crate::reason::{Cause, Reason, Rejection};
 use crate::search::{NodeResult, Query, Search};
+use crate::settings::Settings;
 use crate::snapshot::explanation::{Explanation, Finding, Restate, Review};
 
 pub(super) struct Explainer<'a> {
     state: &'a mut State,
     search: &'a mut Search,
+    settings: Settings,
     now: Moment,
 }
 
 impl<'a> Explainer<'a> {
-    pub fn new(state: &'a mut State, search: &'a mut Search, now: Moment) -> Self {
+    pub fn new(
+        state: &'a mut State,
+        search: &'a mut Search,
+        settings: Settings,
+        now: Moment,
+    ) -> Self {
         state.ledger.update_quotas();
-        Self { state, search, now }
+        order::update(state, &settings);
+        Self { state, search, settings, now }
     }
 
     pub fn pod(
@@ -136,8 +144,11 @@ impl<'a> Explainer<'a> {
         // One node that takes it is enough for a single pod, so then something else is in its way.
         let has_a_node =
             class.attributes.gang.is_none() && matches!(results.first(), Some((_, None)));
-        let nearest =
-            if has_a_node { Vec::new() } else { groups::nearest(&self.state.ledger, &results) };
+        let nearest = if has_a_node {
+            Vec::new()
+        } else {
+            groups::nearest(&self.state.ledger, &class.shape, &results)
+        };
         let mut what_if = match WhatIf::about(self.state, self.search, id, self.now) {
             Ok(what_if) => what_if,
             Err(cause) => return (without_remedies(cause.into()), results),
@@ -210,8 +221,10 @@ impl<'a> Explainer<'a> {
     }
 
     fn pods_ahead_of(&self, id: PodId) -> usize {
-        let position = self.state.pods.position(id);
-        self.state.entry_of(id).map_or(0, |entry| self.state.queue.pods_before(entry, position))
+        order::places(self.state, &self.settings)
+            .into_iter()
+            .find(|(pod, _)| *pod == id)
+            .map_or(0, |(_, ahead)| ahead)
     }
 }
 

@@ -276,14 +276,13 @@ impl Tracked {
             .reservations
             .holder_of(self.placeholder)
             .and_then(|(id, _)| state.ledger.holder(id));
-        let has_working_cards = |held: &Holder| {
-            let node = &state.ledger.node(held.node).object;
-            held.card_fault(node).is_none()
-                && held.grants.iter().all(|own| node.has_card(own.kind, &own.card))
+        let has_working_cards = |whole: &Holder| {
+            let cards = || state.ledger.node(whole.node).object.cards();
+            whole.grants.iter().all(|own| cards().any(|card| card.id == own.card && card.outage.is_none()))
         };
         // What an owner has freed may be promised to a preemptor, so it is not simply taken back.
         let keeps_place = held.is_some()
- && self.whole.as_ref().is_some_and(has_working_cards)
+            && self.whole.as_ref().is_some_and(has_working_cards)
             && self.owners.iter().all(|pod| owners.contains(pod));
         if keeps_place && self.owners == owners {
             return None;

@@ -12,7 +12,7 @@ use stowage_core::snapshot::{AssignedPod, AssignmentState, NodeView};
 use super::PageContext;
 
 pub(super) fn cpus(
-    PageContext { summary, links }: PageContext<'_>,
+    PageContext { summary, links, .. }: PageContext<'_>,
     view: &NodeView,
     layout: &Layout,
     zone: &Zone,

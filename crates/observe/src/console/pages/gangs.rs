@@ -1,64 +1,106 @@
-//! Gangs, with how many of their members run.
+//! Gangs, with their members and what holds them up.
 
 use maud::{Markup, html};
+use stowage_api::wording::counted;
+use stowage_core::model::{Amount, ObjectKey};
 
-use super::{PageContext, ROWS, empty};
+use super::pods::{self, RUNNING, WAITING};
+use super::{PageContext, Refusal, empty};
 use crate::console::drawing::percent;
+use crate::console::links::of_object;
+use crate::console::list::{self, Column, ROWS};
 use crate::report::{self, GangRow, GangState};
 
 /// Up to this many members are drawn one by one.
 const MOST_MEMBER_DOTS: u32 = 32;
+const ORDERS: [Column<GangRow>; 3] = [
+    Column::new("Name", "", |a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name))),
+    Column::new("Largest", "", |a, b| size(b).cmp(&size(a))),
+    Column::new("Most waiting", "", |a, b| b.waiting.cmp(&a.waiting)),
+];
 
-pub(in crate::console) fn gangs(context: PageContext<'_>, page: usize) -> Markup {
-    let gangs = report::gangs(&context.summary.snapshot, context.summary.profiles());
-    let paginate = context.paginate(&gangs, ROWS, page);
+fn size(gang: &GangRow) -> u32 {
+    gang.succeeded + gang.running + gang.binding + gang.waiting + gang.terminating
+}
+
+pub(in crate::console) fn gangs(context: PageContext<'_>) -> Markup {
+    let mut gangs = report::gangs(&context.summary.snapshot, context.summary.profiles());
+    let mut states = Vec::from_iter(gangs.iter().map(|gang| gang.state.name()));
+    states.dedup();
+    let (text, state) = (list::search_text(context), context.address.get("state"));
+    gangs.retain(|gang| {
+        text.is_in_key(&gang.namespace, &gang.name)
+            && state.is_none_or(|own| gang.state.name() == own)
+    });
+    list::sort(context, &mut gangs, &ORDERS);
+    let page = list::page(context, &gangs, ROWS);
+    let controls = html! { (list::choices(context, ("State", "state"), states)) (list::orders(context, &ORDERS)) };
     html! {
-        .heading.top { h1 { "Gangs" } span.key { "A gang starts together, or holds nothing." } }
-        @if gangs.is_empty() { (empty("No gangs", "No PodGroup exists, and no pod names one.")) }
-        @for row in paginate.items { (gang(context, row)) }
-        (paginate.pager(|page| format!("/gangs?page={page}")))
+        .heading { h1 { "Gangs" } span.key { "A gang starts together, or holds nothing." } }
+        (list::heading(context, &counted(gangs.len() as Amount, "gang"), &controls))
+        @if gangs.is_empty() { (empty("No gangs", "No PodGroup exists and no pod names one, or none passes the filter.")) }
+        @for row in page.items { (panel(context, row)) }
+        (page.pager)
     }
 }
 
-pub(super) fn gang(PageContext { links, .. }: PageContext<'_>, gang: &GangRow) -> Markup {
+/// `why` stands in for the reason on a replica that has not tried the gang.
+pub(in crate::console) fn gang(
+    context: PageContext<'_>,
+    key: &ObjectKey,
+    why: Option<String>,
+) -> Result<Markup, Refusal> {
+    let view = context.summary.snapshot.gangs.iter().find(|gang| gang.key == *key);
+    let view = view.ok_or_else(|| {
+        Refusal::unknown("gang", key, "Its PodGroup and its pods may have been deleted.")
+    })?;
+    let mut row = report::gang(view, context.summary.profiles());
+    row.message = row.message.or(why);
+    Ok(html! {
+        h1 { span.faint { "Gang " (key.namespace) "/" } (key.name) }
+        (panel(context, &row))
+        (pods::list(context, |pod| pod.attributes().gang.as_ref() == Some(key)))
+    })
+}
+
+pub(super) fn panel(PageContext { links, .. }: PageContext<'_>, gang: &GangRow) -> Markup {
     let mood = match gang.state {
         GangState::Degraded => "bad",
-        GangState::Waiting => "warn",
+        GangState::Waiting | GangState::Binding | GangState::Terminating => "warn",
         GangState::Running => "good",
         GangState::Finished | GangState::Empty => "plain",
     };
-    let key = format!("{}/{}", gang.namespace, gang.name);
-    let search = crate::console::links::address("/search", [("q", &*key)]);
+    let key = ObjectKey::new(gang.namespace.clone(), gang.name.clone());
+    let page = of_object("/gang", &key);
     html! {
-        .panel.line {
-            .row {
-                span {
-                    a.name href=[links.is_served().then_some(search)] {
-                        span.faint { (gang.namespace) "/" } (gang.name)
-                    }
-                    " " span class={ "badge " (mood) } { (gang.state.name()) }
-                }
-                (members(gang))
-            }
+        .panel.line data-key=(key) {
+            .row { span { (links.gang(&key)) " " span class={ "badge " (mood) } { (gang.state.name()) } } (members(gang)) }
             .tags {
-                span { (gang.running) " running" }
-                span { (gang.waiting) " waiting" }
+                @for (state, count) in [(RUNNING, gang.running), (WAITING, gang.waiting + gang.binding)] {
+                    a.link href=[links.to_results(page.with("state", state)).filter(|_| count > 0)] { (count) " " (state) }
+                }
+                @if gang.terminating > 0 { span { (gang.terminating) " shutting down" } }
                 @if gang.succeeded > 0 { span { (gang.succeeded) " succeeded" } }
                 @if let Some(minimum) = gang.minimum { span { "minimum " (minimum) } }
             }
             @for level in &gang.levels { .tags { span { (level.text) } } }
-            @if let Some(message) = &gang.message { p.reason { (message) } }
+            @if let Some(message) = &gang.message {
+                p.reason { (message) }
+            } @else if gang.waiting > 0 {
+                p.reason { "This replica has not tried it. " a.link href=[links.to(page)] { "Work out why it waits" } }
+            }
         }
     }
 }
 
 fn members(gang: &GangRow) -> Markup {
-    let present = gang.succeeded + gang.running + gang.waiting;
+    let present = size(gang);
     let all = present.max(gang.minimum.unwrap_or(0));
     let sorts = [
         ("done", gang.succeeded),
         ("good", gang.running),
-        ("warn", gang.waiting),
+        ("warn", gang.waiting + gang.binding),
+        ("bad", gang.terminating),
         ("none", all - present),
     ];
     let (step, pitch) = if all <= MOST_MEMBER_DOTS { (1, MOST_MEMBER_DOTS) } else { (all, all) };

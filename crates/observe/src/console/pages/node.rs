@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 use stowage_api::protocol::usage::Usage;
-use stowage_api::wording::{self, Figure, amount, counted};
+use stowage_api::wording::{self, Figure, counted};
 use stowage_core::device::Grant;
 use stowage_core::model::Amount;
 use stowage_core::snapshot::{AssignedPod, AssignmentState, CardView, NodeView};
@@ -13,22 +13,22 @@ use super::PageContext;
 use super::cpus::cpus;
 use crate::console::drawing::{self, CardGlyph, gibibytes, stat};
 use crate::console::summary::Node;
-use crate::report::{NodeRow, PublishedRow, card_status};
+use crate::report::{NodeRow, PublishedRow, card_status, problems, rounded};
 
 /// `real` is the actual usage that the node's agent has measured.
 pub(in crate::console) fn node(
     context: PageContext<'_>,
-    Node { view, row, .. }: &Node,
+    own @ Node { view, row, .. }: &Node,
     real: &[Usage],
 ) -> Markup {
     let node = &view.report.node;
     html! {
-        .heading.top {
+        .heading {
             h1 { (row.name) }
             @for problem in &row.problems { span.badge.bad { (problem) } }
             @for taint in &node.taints { span.badge.warn { "taint " (wording::taint(taint)) } }
         }
-        (sums(row))
+        (sums(own))
         (layout(context, view, real))
         @if !view.report.counted.is_empty() {
             .panel {
@@ -46,22 +46,22 @@ pub(in crate::console) fn node(
     }
 }
 
-fn sums(row: &NodeRow) -> Markup {
-    let NodeRow { cards, card_memory, cpu_millis: cpu, memory_bytes: memory, pods, .. } = *row;
-    let of = |total: Amount| format!("of {}", Figure(total));
-    let cpus = format!("{} of {}", amount("cpu", cpu.used), amount("cpu", cpu.total));
+fn sums(node: &Node) -> Markup {
+    let NodeRow { cards, idle_cards, cpu_millis: cpu, memory_bytes: memory, pods, .. } = node.row;
+    let cpus = format!("{} of {}", wording::cards(cpu.used), wording::cards(cpu.total));
+    let card_counts = format!(
+        "{} of {} in use, {} idle",
+        Figure(cards.used),
+        Figure(cards.total),
+        Figure(idle_cards)
+    );
+    let allocated = crate::report::Usage::of((1000.0 * node.fullness()) as Amount, 1000);
     html! {
         .stats {
-            @if cards.total > 0 {
-                (stat("Cards in use", &Figure(cards.used).to_string(), &of(cards.total), Some(cards)))
-            }
-            @if card_memory.total > 0 {
-                @let part = card_memory.percent();
-                (stat("Card memory", &part, &gibibytes(card_memory, 1024), Some(card_memory)))
-            }
-            (stat("CPU", &cpu.percent(), &cpus, Some(cpu)))
-            (stat("Memory", &memory.percent(), &gibibytes(memory, 1 << 30), Some(memory)))
-            (stat("Pods", &Figure(pods.used).to_string(), &of(pods.total), Some(pods)))
+            @if cards.total > 0 { (stat("Cards allocated", &rounded(node.fullness()), &card_counts, Some(allocated), None)) }
+            (stat("CPU", &cpu.percent(), &cpus, Some(cpu), None))
+            (stat("Memory", &memory.percent(), &gibibytes(memory, 1 << 30), Some(memory), None))
+            (stat("Pods", &Figure(pods.used).to_string(), &format!("of {}", Figure(pods.total)), Some(pods), None))
         }
     }
 }
@@ -83,7 +83,7 @@ fn layout(context: PageContext<'_>, view: &NodeView, real: &[Usage]) -> Markup {
                         span.key { (counted(cards.len() as Amount, "card")) }
                     }
                     (cpus.unwrap_or_default())
-                    @for own in cards { (card(context, own, real)) }
+                    @for own in cards { (card(context, own, problems::is_open(view), real)) }
                 }
             }
         }
@@ -91,8 +91,9 @@ fn layout(context: PageContext<'_>, view: &NodeView, real: &[Usage]) -> Markup {
 }
 
 fn card(
-    PageContext { summary, links }: PageContext<'_>,
+    PageContext { summary, links, .. }: PageContext<'_>,
     own: CardView<'_>,
+    is_open: bool,
     real: &[Usage],
 ) -> Markup {
     let (CardView { card, used, .. }, status) = (own, card_status(own));
@@ -110,7 +111,7 @@ fn card(
                     (used.cores) " / " (card.cores) " cores"
                 }
             }
-            (drawing::horizontal_bar(summary, &CardGlyph::of(own)))
+            (drawing::horizontal_bar(summary, &CardGlyph::of(own, is_open)))
             @for (assigned, grant) in slices {
                 .row.tenant {
                     span { i class={ "dot " (summary.colour(assigned.pod.team())) } {} (links.pod(&assigned.pod.key)) }
@@ -151,25 +152,26 @@ fn is_about(real: &Usage, assigned: &AssignedPod, grant: &Grant) -> bool {
     (&*real.pod, real.container, &*real.card) == (&*assigned.pod.uid, grant.container, &*grant.card)
 }
 
-fn pods(PageContext { summary, links }: PageContext<'_>, view: &NodeView) -> Markup {
+fn pods(context @ PageContext { summary, links, .. }: PageContext<'_>, view: &NodeView) -> Markup {
     let mut pods: Vec<_> = view.pods.iter().collect();
     pods.sort_by_key(|assigned| &assigned.pod.key);
     html! {
         @if !pods.is_empty() {
             .panel.flush { table {
-                thead { tr { th { "Pod" } th { "Team" } th { "Needs" } th.figure { "Priority" } } }
-                tbody { @for assigned in pods { tr {
+                thead { tr { th { "Pod" } th.optional { "Team" } th { "Needs" } th.figure.optional { "Priority" } } }
+                tbody { @for assigned in pods { tr data-key=(assigned.pod.uid) {
                     td {
                         (links.pod(&assigned.pod.key)) " "
                         @match assigned.state {
+                            AssignmentState::Active if assigned.is_being_bound => span.badge.warn { "being bound" },
                             AssignmentState::Active => {}
                             AssignmentState::Terminating => span.badge.warn { "shutting down" },
                             AssignmentState::Reserved => span.badge.plain { "reserved for it" },
                         }
                     }
-                    td { (drawing::team(summary, assigned.pod.team())) }
+                    td.optional { (drawing::team(context, assigned.pod.team())) }
                     td { (wording::needs(summary.profiles(), assigned.pod.shape())) }
-                    td.figure { (assigned.pod.attributes().priority) }
+                    td.figure.optional { (assigned.pod.attributes().priority) }
                 } } }
             } }
         }

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::empty;
 use crate::console::drawing::figure;
-use crate::console::links::address;
+use crate::console::links::{named, of_object};
 use crate::shadow::{Comparison, Comparisons};
 
 pub(in crate::console) fn shadow(comparisons: &Comparisons) -> Markup {
@@ -21,10 +21,9 @@ pub(in crate::console) fn shadow(comparisons: &Comparisons) -> Markup {
 }
 
 fn difference(Comparison { pod, theirs, ours }: &Comparison) -> Markup {
-    let page = address("/pod", [("namespace", &*pod.namespace), ("name", &*pod.name)]);
     html! {
         .panel.line {
-            .row { a.name href=(page) { span.faint { (pod.namespace) "/" } (pod.name) } }
+            .row { (named(pod, Some(of_object("/pod", pod).to_string()))) }
             p.reason {
                 @match theirs {
                     Some(node) => { "It was bound to " (node) ". " }

@@ -15,7 +15,7 @@ fn state(gang: &GangView) -> Option<&'static str> {
         Some(Cause::Gang(_, wait)) => matches!(wait, GangWait::DoesNotFit { .. }),
         _ => true,
     };
-    Some(match (gang.running, gang.waiting) {
+    Some(match (gang.running + gang.binding, gang.waiting) {
         (0, 0) => return None,
         (0, _) if has_its_members => "no_room",
         (0, _) => "incomplete",

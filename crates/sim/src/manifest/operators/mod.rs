@@ -65,7 +65,7 @@ pub(super) fn expand(kind: Kind, object: &Value) -> Result<Vec<Item>, Unreadable
     }
     let sets = own.sets.into_iter().map(|set| Item::PodSet(Box::new(set)));
     let warning = waits_for_kueue
-        .then_some(Item::Warning("Kueue is not simulated: its jobs count as admitted"));
+        .then(|| Item::Warning("Kueue is not simulated: its jobs count as admitted".to_owned()));
     Ok(owner
         .map(Item::Object)
         .into_iter()

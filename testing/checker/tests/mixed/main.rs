@@ -3,6 +3,8 @@
 // A helper that cannot do its job fails its test, as the tests themselves do.
 #![allow(clippy::unwrap_used)]
 
+mod plans;
+
 use std::collections::BTreeSet;
 use std::ops::Range;
 
