@@ -8,7 +8,8 @@ use super::selector;
 use crate::objects::{LabelSelector, Meta, Pod, PodAffinityTerm, SpreadConstraint, Text};
 
 /// Spread binds only the pod itself, so it is left out once the pod is bound.
-pub(super) fn inter_pod(pod: &Pod) -> InterPod {
+/// A bound pod's spread constraints bind nobody, and are read only if it `may_move`.
+pub(super) fn inter_pod(pod: &Pod, may_move: bool) -> InterPod {
     let meta = &pod.metadata;
     let mut inter_pod = InterPod {
         namespace: meta.namespace.0.clone(),
@@ -26,7 +27,7 @@ pub(super) fn inter_pod(pod: &Pod) -> InterPod {
             inter_pod.preferred.extend(weighted);
         }
     }
-    if pod.spec.node_name.is_empty() {
+    if may_move || pod.spec.node_name.is_empty() {
         let all = pod.spec.topology_spread_constraints.iter().map(|own| spread(own, meta));
         (inter_pod.card_spread, inter_pod.spread) =
             all.partition(|own| &*own.topology_key == CARD_TOPOLOGY);

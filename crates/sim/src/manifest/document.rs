@@ -87,7 +87,9 @@ impl<'de> Visitor<'de> for Document {
             };
             object.insert(key, value);
             if names_kind {
-                is_other_kind = !may_be_list(&object) && Kind::of(&object).is_none();
+                is_other_kind = !may_be_list(&object)
+                    && Kind::of(&object).is_none()
+                    && !super::item::makes_pods(&object);
             }
         }
         Ok(match list {

@@ -140,10 +140,7 @@ impl Item {
 
     /// A dump has the pods of such a workload anyway. One that is written by hand would go missing.
     fn skipped(object: &Map<String, Value>) -> Self {
-        let spec = object.get("spec").unwrap_or(&Value::Null);
-        let makes_pods =
-            spec["template"]["spec"]["containers"].is_array() || spec["jobTemplate"].is_object();
-        let warning = (makes_pods && !is_from_cluster(object)).then(|| {
+        let warning = (makes_pods(object) && !is_from_cluster(object)).then(|| {
             let name = object.get("metadata").and_then(|meta| meta["name"].as_str()).unwrap_or_default();
             Self::Warning(format!("{} {name} cannot be simulated, so its pods are missing: write them as a Job or a Deployment", text(object, "kind")))
         });
@@ -179,6 +176,13 @@ pub(super) fn is_from_cluster(object: &Map<String, Value>) -> bool {
 }
 
 /// "Skipped 1 Job" would be a riddle, so the namesake of a kind that is read shows its `apiVersion`.
+/// Whether it is a well-known workload that cannot be simulated.
+pub(super) fn makes_pods(object: &Map<String, Value>) -> bool {
+    const KINDS: &str = "CronJob ReplicationController Rollout Workflow CloneSet SparkApplication InferenceService \
+        TrainJob Notebook AppWrapper RayService PodCliqueSet";
+    KINDS.split(' ').any(|kind| kind == text(object, "kind"))
+}
+
 fn skipped_as(object: &Map<String, Value>) -> String {
     let name = text(object, "kind");
     if Kind::all().any(|kind| kind.names().1.eq_ignore_ascii_case(name)) {

@@ -110,7 +110,7 @@ fn a_daemon_set_gets_a_pod_on_each_node_that_allows_it_and_a_cron_job_is_named()
         )
         .unwrap();
     assert!(
-        manifests.warnings().concat().contains("CronJob default/nightly"),
+        manifests.warnings().concat().contains("CronJob nightly cannot be simulated"),
         "{:?}",
         manifests.warnings()
     );

@@ -181,7 +181,7 @@ fn quota_rows(quota: &QuotaReport) -> Vec<[String; 6]> {
     let rows = quota.resources.iter().map(|line| {
         let amount = |amount| match line.resource.split_once(DEVICE_CLASS_QUOTA) {
             Some(_) => wording::quota_amount(&[], &line.resource, amount),
-            None if line.is_in_thousandths => wording::cards(amount),
+            None if line.is_in_thousandths || &*line.resource == "cpu" => wording::cards(amount),
             None => wording::amount(&line.resource, amount),
         };
         let (name, max) = (quota.name.to_string(), line.max.map(amount).unwrap_or_default());

@@ -51,7 +51,7 @@ fn a_visitor_finds_their_way_through_the_demo() {
 
     browser.click("a[href='/waiting']");
     browser.await_text(".reason", "quota speech has used");
-    browser.click(".button[href$='distil-0']");
+    browser.click(".button[href*='distil-0']");
     browser.await_text(".remedies", "starts with a minimum of");
     browser.click("a[href='/gangs']");
     browser.await_text(".line", "has 3 of 4 members");

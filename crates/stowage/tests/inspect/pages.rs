@@ -25,7 +25,8 @@ fn running(name: &str, node: &str, memory: u32, cores: u32) -> Value {
     })
 }
 
-fn member(gang: &str, at: u32, spec: Value) -> Value {
+fn member(gang: &str, at: u32, mut spec: Value) -> Value {
+    spec["containers"] = json!([{"name": "main"}]);
     let annotations = json!({"gang.scheduling.koordinator.sh/name": gang, "gang.scheduling.koordinator.sh/min-available": "2"});
     json!({"kind": "Pod", "metadata": {"name": format!("{gang}-member-{at}"), "namespace": "ml", "annotations": annotations}, "spec": spec})
 }
@@ -56,7 +57,7 @@ fn troubled_cluster() -> NamedTempFile {
         running("over-0", "over", 16_000, 0),
         running("over-1", "over", 10_720, 0),
         running("half", LONG_NAME, 8000, 30),
-        json!({"apiVersion": "scheduling.sigs.k8s.io/v1alpha1", "kind": "ElasticQuota", "metadata": {"name": "q".repeat(63), "namespace": "ml"}, "spec": {"min": limits(1), "max": limits(100)}}),
+        json!({"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "ElasticQuota", "metadata": {"name": "q".repeat(63), "namespace": "ml"}, "spec": {"min": limits(1), "max": limits(100)}}),
     ];
     objects.extend(
         (0..2).map(|at| member("train", at, json!({"schedulingGates": [{"name": "review"}]}))),
@@ -83,6 +84,7 @@ fn the_first_page_says_what_is_free_and_what_is_broken() {
         "card g0 is given out at 167%",
         "cordoned",
         "1 unhealthy card",
+        "card g0 is unhealthy",
         "unreachable",
         "2 unhealthy cards",
         "disk pressure",
@@ -91,7 +93,7 @@ fn the_first_page_says_what_is_free_and_what_is_broken() {
     assert_eq!(browser.texts(".problems .badge"), problems);
     assert_eq!(
         browser.texts(".tile[data-key=cordoned] :is(.figure, .badge)"),
-        ["closed", "cordoned", "1 unhealthy card"]
+        ["closed", "cordoned", "1 unhealthy card", "card g0 is unhealthy"]
     );
     let page = console.get("/").1;
     assert!(

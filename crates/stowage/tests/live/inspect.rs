@@ -118,7 +118,7 @@ fn a_researcher_learns_of_their_own_pods_and_quota_and_of_nobody_else_s() {
     let (group, cards) = ("scheduling.sigs.k8s.io", Vendor::NVIDIA.count);
     let crd = Crd::ours(group, "elasticquotas");
     crd.install(&cluster);
-    for (team, min) in [("team", 0), ("secret-project", 2)] {
+    for (team, min) in [("team", 0), ("others", 2)] {
         cluster.api.create_namespace(team, json!({}));
         cluster.api.create(quota(group, team, cards, [min, 2]));
     }
@@ -144,9 +144,9 @@ fn a_researcher_learns_of_their_own_pods_and_quota_and_of_nobody_else_s() {
 
     cluster.api.create_all(
         ["secret-0", "secret-1", "secret-2"]
-            .map(|name| pod(name, Ask::cards(1)).namespace("secret-project")),
+            .map(|name| pod(name, Ask::cards(1)).namespace("others")),
     );
-    await_used(&cluster, &crd, "secret-project", cards, "2");
+    await_used(&cluster, &crd, "others", cards, "2");
     eventually("the eviction is explained", || ask("explain borrower").contains("evicted"));
     cluster.api.create(pod("next", Ask::cards(1)).namespace("team"));
     eventually("the pod has its place in the queue", || {

@@ -51,7 +51,7 @@ fn a_reservation_keeps_its_cards_and_its_status_through_a_restart() {
         await_status("spare", "/currentOwners", Value::Null);
         cluster.assert_stays_unbound("outsider");
 
-        cluster.api.create(reservation("once", 2, true));
+        cluster.api.create(reservation("once", 1, true));
         await_status("once", "/conditions/0/reason", json!("Unschedulable"));
         cluster.api.patch(&format!("{PATH}/spare"), json!({"spec": {"ttl": "1s"}}));
         await_status("spare", "/phase", json!("Failed"));

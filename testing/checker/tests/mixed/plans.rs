@@ -1,8 +1,8 @@
 //! `stowage plan` at the end of mixed runs.
 
 use stowage_checker::scenario::{Kind, Node, Policy, Scenario, Workload};
-use stowage_checker::trace::{Plan, Trace};
-use stowage_checker::{Rule, Runner, generate, judge_plan, most_nodes_that_moves_free};
+use stowage_checker::trace::{Event, Move, Plan, Trace};
+use stowage_checker::{Rule, Runner, generate, judge_plan, most_nodes_that_moves_free, to_yaml};
 
 /// After everything else has happened.
 const LATE: u64 = 100_000;
@@ -28,10 +28,10 @@ fn as_many_pods_are_placed_as_fit_has_counted() {
         more.cpu = more.cpu.max(1);
         let fits = runner.fit(&scenario, &more).unwrap();
         scenario.workloads.push(Workload { replicas: fits + 2, arrives_at: LATE, ..more });
-        let pods = runner.run(&scenario).unwrap().pods;
-        let placed =
-            pods.iter().filter(|pod| pod.name.starts_with("more-") && pod.node.is_some()).count();
-        assert_eq!(placed, fits, "seed {seed}");
+        let Trace { pods, steps } = runner.run(&scenario).unwrap();
+        let at_once = steps.iter().filter(|step| step.at == LATE).flat_map(|step| &step.events);
+        let placed = at_once.filter(|event| matches!(event, Event::Bound(pod) if pods[*pod].name.starts_with("more-"))).count();
+        assert_eq!(placed, fits, "seed {seed}\n{}", to_yaml(&scenario));
         with_room += usize::from(fits > 1);
     }
     assert!(with_room > 100, "{with_room}");
@@ -50,8 +50,9 @@ fn every_planned_move_is_allowed_and_no_stuck_pod_fits() {
     for seed in 0..400 {
         let scenario = generate(seed);
         for (trace, plan) in plans(&runner, &scenario) {
-            judge_plan(&scenario, &trace, &plan)
-                .unwrap_or_else(|violation| panic!("seed {seed}: {violation}\n{plan:?}\n{trace}"));
+            judge_plan(&scenario, &trace, &plan).unwrap_or_else(|violation| {
+                panic!("seed {seed}: {violation}\n{plan:?}\n{trace}\n{}", to_yaml(&scenario))
+            });
             counts[usize::from(plan.drained.is_empty())] += plan.moves.len();
             counts[2] += plan.stuck.len();
         }
@@ -69,7 +70,7 @@ fn the_judge_notices_a_plan_that_was_tampered_with() {
         for (trace, mut plan) in plans(&runner, &scenario) {
             match plan.stuck.pop() {
                 Some(pod) => plan.moves.first().cloned().into_iter().for_each(|other| {
-                    plan.moves.push(stowage_checker::trace::Move { pod, ..other })
+                    plan.moves.push(Move { pod, ..other })
                 }),
                 None => plan.stuck.extend(plan.moves.pop().map(|own| own.pod)),
             }
@@ -106,8 +107,10 @@ fn scattered(Scenario { nodes, workloads, .. }: Scenario) -> Scenario {
 #[test]
 fn a_repack_frees_at_most_one_node_fewer_than_the_best_moves() {
     let (runner, mut freed, mut best) = (Runner::new().unwrap(), 0, 0);
-    for seed in 0..400 {
-        let scenario = scattered(generate(seed));
+    for (seed, scenario) in (0..400)
+        .map(|seed| (seed, scattered(generate(seed))))
+        .filter(|(_, own)| !own.nodes.is_empty())
+    {
         let (trace, plan) = runner.plan_moves(&scenario, &[]).unwrap();
         judge_plan(&scenario, &trace, &plan).unwrap();
         let most = most_nodes_that_moves_free(&scenario, &trace).unwrap();

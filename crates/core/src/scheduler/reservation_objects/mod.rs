@@ -278,7 +278,10 @@ impl Tracked {
             .and_then(|(id, _)| state.ledger.holder(id));
         let has_working_cards = |whole: &Holder| {
             let cards = || state.ledger.node(whole.node).object.cards();
-            whole.grants.iter().all(|own| cards().any(|card| card.id == own.card && card.outage.is_none()))
+            whole
+                .grants
+                .iter()
+                .all(|own| cards().any(|card| card.id == own.card && card.outage.is_none()))
         };
         // What an owner has freed may be promised to a preemptor, so it is not simply taken back.
         let keeps_place = held.is_some()
