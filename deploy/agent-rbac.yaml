@@ -14,9 +14,9 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [list, watch]
-  # The list of cards.
+  # The list of cards, and their totals for autoscalers.
   - apiGroups: [""]
-    resources: [nodes]
+    resources: [nodes, nodes/status]
     verbs: [patch]
   # Its node's CPUs and NUMA nodes.
   - apiGroups: [topology.node.k8s.io]

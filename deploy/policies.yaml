@@ -10,7 +10,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status]}
       - {apiGroups: [coordination.k8s.io], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [leases]}
       - {apiGroups: [topology.node.k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [noderesourcetopologies]}
   matchConditions:
@@ -32,6 +32,14 @@ spec:
           && object.metadata.?finalizers.orValue([]) == oldObject.metadata.?finalizers.orValue([])
           && object.metadata.?ownerReferences.orValue([]) == oldObject.metadata.?ownerReferences.orValue([]))
       message: an agent may change only the annotations of its node
+      reason: Forbidden
+    - expression: |-
+        request.?subResource.orValue('') != 'status' || [[dyn(object).status, dyn(oldObject).status], [dyn(oldObject).status, dyn(object).status]].all(pair,
+          pair[0].all(field, field in ['capacity', 'allocatable']
+            ? pair[0][field].all(name, name.contains('/')
+              || (field in pair[1] && name in pair[1][field] && pair[0][field][name] == pair[1][field][name]))
+            : field in pair[1] && pair[0][field] == pair[1][field]))
+      message: in its node's status, an agent may change only extended resources
       reason: Forbidden
     # The scheduler tells a Lease's node by its owner. A node with a very long name has its uid in the Lease's name.
     - expression: |-

@@ -90,7 +90,7 @@ pub(crate) const LEVEL_NAME: Limit = Limit::new(317, "characters in the name of 
 pub(crate) const CARD_NAME: Limit = Limit::new(253, "characters in a card's model, id or mode");
 
 /// Every limit, for the test that holds the docs to them.
-pub const ALL: [Limit; 22] = [
+pub const ALL: [Limit; 23] = [
     CONTAINERS,
     DEVICE_CONTAINERS,
     RESOURCES,
@@ -113,6 +113,7 @@ pub const ALL: [Limit; 22] = [
     SUBGROUP_EXPRESSIONS,
     QUOTA_RESOURCES,
     BUDGET_EXPRESSIONS,
+    RESERVATION_AFFINITY,
 ];
 
 /// Checks the limits on a pod's spec and labels, in time that is linear in its size.

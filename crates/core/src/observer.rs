@@ -27,6 +27,10 @@ pub enum Note {
     Served,
     /// The piece of work that began last is over.
     Ended,
+    /// A step begins.
+    StepBegan,
+    /// The step is over, its reasons included.
+    StepEnded,
 }
 
 /// What a step is made of.

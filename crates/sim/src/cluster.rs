@@ -339,6 +339,11 @@ impl<'a> Cluster<'a> {
             outcome.eviction = Some(format!("its node {} is not in the input", pod.spec.node_name));
             return;
         }
+        if unbound || self.translator.plans_moves() {
+            for claim in self.claims.prepare(pod, &templates) {
+                self.scheduler.handle(self.translator.event(&claim));
+            }
+        }
         if !unbound {
             let problem = stored.refusal.take().or(translate::pod_requests(pod).err());
             let warning = problem.map(|text| format!("running pod {}: {text}", pod.metadata.key()));
@@ -356,9 +361,6 @@ impl<'a> Cluster<'a> {
             }
             self.count_in_budgets(position, 1, 0);
             return self.start(position);
-        }
-        for claim in self.claims.prepare(pod, &templates) {
-            self.scheduler.handle(self.translator.event(&claim));
         }
         match self.resource_claims.generate(pod) {
             Ok(events) => events.into_iter().for_each(|event| self.scheduler.handle(event)),

@@ -1,11 +1,14 @@
 //! What the API server's admission adds to a new pod: its priority, its RuntimeClass's settings, and its
 //! namespace's default requests and limits.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
 use stowage_api::objects::{
     LimitRangeItem, Object, Pod, PriorityClass, Requirements, RuntimeClass, Text,
 };
+use stowage_api::quantity;
+use stowage_api::wording::listed;
 
 use crate::manifest::Item;
 
@@ -16,9 +19,11 @@ const SYSTEM_PRIORITIES: [(&str, i32); 2] =
 pub(crate) struct PodDefaults {
     priorities: BTreeMap<Text, Box<PriorityClass>>,
     runtime_classes: BTreeMap<Text, Box<RuntimeClass>>,
-    /// Those for containers, by namespace.
-    limit_ranges: BTreeMap<Text, Vec<LimitRangeItem>>,
-    missing_runtime_classes: BTreeSet<Text>,
+    /// Those for containers, by namespace and name.
+    limit_ranges: BTreeMap<Text, BTreeMap<Text, Vec<LimitRangeItem>>>,
+    /// By namespace: a warning of a ResourceQuota that only the API server enforces.
+    admission_quotas: BTreeMap<Text, String>,
+    warnings: BTreeSet<String>,
 }
 
 impl PodDefaults {
@@ -38,7 +43,27 @@ impl PodDefaults {
                     own.limit_ranges
                         .entry(range.metadata.namespace.clone())
                         .or_default()
-                        .extend(for_containers.cloned());
+                        .insert(range.metadata.name.clone(), for_containers.cloned().collect());
+                }
+                Item::Object(Object::ResourceQuota(quota)) => {
+                    let keys = Vec::from_iter(
+                        quota
+                            .spec
+                            .hard
+                            .iter()
+                            .map(|(key, _)| key)
+                            .filter(|key| is_checked_at_admission(key)),
+                    );
+                    let warning = || {
+                        format!(
+                            "ResourceQuota {} limits {}, which cannot be simulated: the API server may refuse some of the new pods",
+                            quota.metadata.key(),
+                            listed(&keys)
+                        )
+                    };
+                    own.admission_quotas.extend(
+                        (!keys.is_empty()).then(|| (quota.metadata.namespace.clone(), warning())),
+                    );
                 }
                 _ => {}
             }
@@ -54,22 +79,24 @@ impl PodDefaults {
             return Ok(());
         }
         let spec = &mut pod.spec;
-        for range in self.limit_ranges.get(&pod.metadata.namespace).into_iter().flatten() {
-            spec.init_containers
-                .iter_mut()
-                .chain(&mut spec.containers)
-                .for_each(|own| fill_in(&mut own.resources, range));
+        for range in self
+            .limit_ranges
+            .get(&pod.metadata.namespace)
+            .into_iter()
+            .flat_map(BTreeMap::values)
+            .flatten()
+        {
+            for container in spec.init_containers.iter_mut().chain(&mut spec.containers) {
+                fill_in(&mut container.resources, range);
+                check_bounds(&container.resources, range)?;
+            }
         }
+        self.warnings.extend(self.admission_quotas.remove(&pod.metadata.namespace));
         self.add_runtime_class(pod)
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let warning = |name| {
-            format!(
-                "RuntimeClass {name} is not in the input; assuming that it has no overhead and allows any node"
-            )
-        };
-        self.missing_runtime_classes.iter().map(warning)
+        self.warnings.iter().cloned()
     }
 
     fn set_priority(&self, pod: &mut Pod) -> Result<(), String> {
@@ -91,7 +118,7 @@ impl PodDefaults {
     fn add_runtime_class(&mut self, Pod { spec, .. }: &mut Pod) -> Result<(), String> {
         let name = &spec.runtime_class_name;
         let Some(class) = self.runtime_classes.get(name) else {
-            self.missing_runtime_classes.extend((!name.is_empty()).then(|| name.clone()));
+            self.warnings.extend((!name.is_empty()).then(|| format!("RuntimeClass {name} is not in the input; assuming that it has no overhead and allows any node")));
             return Ok(());
         };
         for (key, value) in class.scheduling.node_selector.iter() {
@@ -119,4 +146,33 @@ fn fill_in(Requirements { requests, limits }: &mut Requirements, range: &LimitRa
         }
     }
     default_limits().for_each(|(name, amount)| limits.fill_in(name, amount.clone()));
+}
+
+fn check_bounds(
+    Requirements { requests, limits }: &Requirements,
+    range: &LimitRangeItem,
+) -> Result<(), String> {
+    for (name, amount) in requests.iter().chain(limits.iter()) {
+        let size = |text: &str| quantity::amount(name, text).ok();
+        let bounds = [
+            ("maximum", range.max.get(name), Ordering::Greater),
+            ("minimum", range.min.get(name), Ordering::Less),
+        ];
+        for (what, bound, beyond) in bounds {
+            if let Some(bound) = bound.filter(|bound| {
+                size(amount).zip(size(bound)).is_some_and(|(own, bound)| own.cmp(&bound) == beyond)
+            }) {
+                return Err(format!(
+                    "a container has {amount} {name}, and the {what} of its LimitRange is {bound}"
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn is_checked_at_admission(key: &str) -> bool {
+    let resource = key.trim_start_matches("requests.").trim_start_matches("limits.");
+    matches!(resource, "pods" | "count/pods" | "cpu" | "memory")
+        || (key.starts_with("requests.") && key.ends_with("/gpu"))
 }

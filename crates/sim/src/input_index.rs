@@ -18,6 +18,7 @@ pub(crate) struct OwnedPod {
     pub has_succeeded: bool,
     /// It has not ended, is not being deleted, and is not on a node that is missing.
     pub is_active: bool,
+    pub has_lost_its_node: bool,
     pub node: Option<String>,
 }
 
@@ -77,6 +78,7 @@ impl InputIndex {
                     is_active: !(pod.is_terminal()
                         || pod.metadata.deletion_timestamp.is_some()
                         || index.has_lost_its_node(pod)),
+                    has_lost_its_node: index.has_lost_its_node(pod),
                     node: daemon_sets::node_of(pod).map(str::to_owned),
                 };
                 index.owned.entry(pod.metadata.namespace.clone()).or_default().push(own);

@@ -10,7 +10,7 @@ use stowage_core::model::{Amount, ObjectKey};
 
 use crate::cluster::CONTEXT;
 use crate::defaults::PodDefaults;
-use crate::input_index::InputIndex;
+use crate::input_index::{InputIndex, OwnedPod};
 use crate::manifest::{Broken, Item};
 use crate::pod_set::{PodSet, Stage};
 use crate::timeline::RUNS_FOR;
@@ -193,16 +193,19 @@ impl Store {
     ) -> Result<(), Failure> {
         let (all, key) = (self.index.pods_of(&set), set.workload.metadata.key());
         let own = Vec::from_iter(all.iter().filter(|pod| set.includes(&pod.meta)));
-        workload_of.extend(own.iter().map(|pod| (pod.meta.key(), self.sets.len())));
-        let active = own.iter().filter(|pod| pod.is_active).count() as u32;
+        // A StatefulSet's pod comes back as it was, with the same volumes.
+        let comes_back =
+            |pod: &OwnedPod| pod.has_lost_its_node && &*set.owner.kind == "StatefulSet";
+        workload_of.extend(
+            own.iter().filter(|pod| !comes_back(pod)).map(|pod| (pod.meta.key(), self.sets.len())),
+        );
+        let active = own.iter().filter(|pod| pod.is_active || comes_back(pod)).count() as u32;
         let (at_once, to_succeed) =
             set.wanted(own.iter().filter(|pod| pod.has_succeeded).count() as u32);
         // The operator may have labelled its pods otherwise than we would, or may not have come to this set yet.
         let is_in_doubt = own.is_empty() && !all.is_empty();
         let replicas = if is_in_doubt { 0 } else { at_once.saturating_sub(active) };
-        if (active > at_once && set.workload.metadata.resource_version.is_empty())
-            || (is_in_doubt && at_once > 0)
-        {
+        if active > at_once || (is_in_doubt && at_once > 0) {
             let (kind, has) = (&set.owner.kind, counted(active, "pod"));
             self.warnings.push(format!("{kind} {key} has {has} in the input and wants {at_once}; that change cannot be simulated"));
         }

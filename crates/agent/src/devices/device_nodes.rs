@@ -23,3 +23,21 @@ pub(super) fn of(shares: &[CardShare], sysroot: &Path) -> Vec<DeviceNode> {
     let cards = shares.iter().filter_map(|share| share.card.detected.nvidia_node());
     cards.chain(CONTROL_NODES.map(str::to_owned)).filter_map(on_host).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn only_nodes_that_the_host_has_are_given_and_the_driver_container_s_come_first() {
+        let root = tempfile::tempdir().unwrap();
+        for path in ["dev/nvidiactl", "dev/nvidia-uvm", "run/nvidia/driver/dev/nvidiactl"] {
+            let path = root.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, "")).unwrap();
+        }
+        let on_host = Vec::from_iter(of(&[], root.path()).into_iter().map(|node| node.host_path));
+        assert_eq!(on_host, ["/run/nvidia/driver/dev/nvidiactl", "/dev/nvidia-uvm"]);
+    }
+}

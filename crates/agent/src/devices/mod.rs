@@ -19,6 +19,7 @@ mod nvml;
 mod plugin;
 mod publish;
 mod sharing;
+mod totals;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -99,6 +100,7 @@ pub(crate) fn start(
             tokio::spawn(cdi.clone().maintain(kind, offered.subscribe()));
         }
         tokio::spawn(publish::run(context.clone(), offered.subscribe()));
+        tokio::spawn(totals::run(context.clone(), offered.subscribe()));
         let mut served = BTreeSet::new();
         loop {
             metrics.update(&offered.borrow());

@@ -128,6 +128,11 @@ impl Translator {
         Self { plans_moves: true, ..self }
     }
 
+    /// Whether bound pods are read with all that their replacements would ask for.
+    pub fn plans_moves(&self) -> bool {
+        self.plans_moves
+    }
+
     /// The profiles, each at the position of its kind.
     pub fn profiles(&self) -> &[Profile] {
         &self.profiles

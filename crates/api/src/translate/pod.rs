@@ -84,7 +84,8 @@ impl Translator {
             };
             return Event::Pod(Box::new(own));
         }
-        (own.inter_pod, own.mounts) = (inter_pod::inter_pod(pod, self.plans_moves), storage::mounts(pod));
+        (own.inter_pod, own.mounts) =
+            (inter_pod::inter_pod(pod, self.plans_moves), storage::mounts(pod));
         own.inter_pod.replica = workload::replica(pod, own.attributes.gang.as_ref()).map(Box::new);
         own.claims = dra::pod_claims(pod);
         own.state = match (unbound, problem.or(member.problem)) {

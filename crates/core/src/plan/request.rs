@@ -82,7 +82,7 @@ impl Member {
     }
 
     /// Whether it has any hard rule that looks beyond its own node and its quota.
-    pub(super) fn looks_at_other_nodes(&self) -> bool {
+    pub fn looks_at_other_nodes(&self) -> bool {
         let class = self.class();
         self.depends_on_order()
             || !class.inter_pod.anti_affinity.is_empty()
@@ -231,7 +231,7 @@ impl Request {
         shapes.next().is_none_or(|first| shapes.all(|shape| shape == first))
     }
 
-    pub(super) fn has_one_kind(&self) -> bool {
+    pub fn has_one_kind(&self) -> bool {
         self.members.iter().all(|member| member.kind == 0)
     }
 }

@@ -4,6 +4,7 @@
 //! the rest are not tried. The members of a gang share one too.
 
 mod ready;
+mod wait_lists;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -13,6 +14,8 @@ use foldhash::HashMap;
 use slotmap::{SlotMap, new_key_type};
 
 use self::ready::Ready;
+pub(crate) use self::wait_lists::Need;
+use self::wait_lists::WaitLists;
 use crate::holder::PodId;
 use crate::model::{Moment, ObjectKey, WallTime};
 use crate::settings::Order;
@@ -57,7 +60,22 @@ pub(crate) enum ClusterEvent {
     GangChanged,
 }
 
-const EVENTS: usize = ClusterEvent::GangChanged as usize + 1;
+impl ClusterEvent {
+    pub const ALL: [Self; 6] = [
+        Self::ConfigurationChanged,
+        Self::CapacityFreed,
+        Self::AssignedPodAdded,
+        Self::StorageChanged,
+        Self::VictimsChanged,
+        Self::GangChanged,
+    ];
+
+    fn wakes_wait_lists(self) -> bool {
+        matches!(self, Self::CapacityFreed | Self::VictimsChanged)
+    }
+}
+
+const EVENTS: usize = ClusterEvent::ALL.len();
 
 /// A pod's position in its entry: the least goes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -112,6 +130,8 @@ pub(crate) struct Entry<T> {
     urgent: bool,
     cohort: usize,
     list: List,
+    /// Its place on a wait list. It keeps that while it is tried, so that it can wake the next.
+    wait_list: Option<(Need, Rank)>,
     /// When it is tried again even if no event comes.
     retry_at: Option<Moment>,
 }
@@ -139,6 +159,7 @@ pub(crate) struct Queue<T> {
     unsorted: BTreeSet<EntryId>,
     background: BTreeSet<Rank>,
     parked: [BTreeSet<EntryId>; EVENTS],
+    wait_lists: WaitLists,
     /// Events that have not been acted on yet, so that a burst of them costs as much as one.
     pending: [bool; EVENTS],
     retries: BTreeSet<(Moment, EntryId)>,
@@ -165,6 +186,7 @@ impl<T> Queue<T> {
             parked,
             pending,
             retries,
+            wait_lists: WaitLists::default(),
             events_seen: 0,
         }
     }
@@ -208,6 +230,7 @@ impl<T: Default> Queue<T> {
             urgent: false,
             cohort: 0,
             list: List::None,
+            wait_list: None,
             retry_at: None,
         });
         self.by_key.insert(key, id);
@@ -218,6 +241,7 @@ impl<T: Default> Queue<T> {
 
     /// Removes a pod, and the entry with its last pod.
     pub fn remove(&mut self, id: EntryId, pod: Position) {
+        self.wake_next(id);
         self[id].pods.remove(&pod);
         if !self[id].pods.is_empty() {
             return self.rank_again(id);
@@ -310,11 +334,34 @@ impl<T: Default> Queue<T> {
 
     /// Sets the entry aside until one of `events` happens.
     pub fn park(&mut self, id: EntryId, events: impl IntoIterator<Item = ClusterEvent>) {
+        self.wake_next(id);
         self.take_off_list(id);
+        self[id].wait_list = None;
         for event in events.into_iter().chain([ClusterEvent::ConfigurationChanged]) {
             self.parked[event as usize].insert(id);
         }
         self[id].list = List::Parked;
+    }
+
+    /// Sets the entry aside behind the earlier ones that have the same need.
+    pub fn park_on_wait_list(&mut self, id: EntryId, need: Need) {
+        if self[id].wait_list.is_some_and(|(former, _)| former != need) {
+            self.wake_next(id);
+        }
+        self.take_off_list(id);
+        let rank = self.rank_in_cohort(id, Tier::Normal);
+        self.wait_lists.insert(need, rank);
+        self.parked[ClusterEvent::ConfigurationChanged as usize].insert(id);
+        (self[id].list, self[id].wait_list) = (List::Parked, Some((need, rank)));
+    }
+
+    /// The parked entry that follows this one on its wait list.
+    pub fn next_on_wait_list(&self, id: EntryId) -> Option<EntryId> {
+        self[id].wait_list.and_then(|(need, rank)| self.wait_lists.next_after(need, rank))
+    }
+
+    pub fn wake_next(&mut self, id: EntryId) {
+        self.next_on_wait_list(id).inspect(|next| self.make_ready(*next, Tier::Normal));
     }
 
     /// An entry in the background hears no events.
@@ -326,7 +373,8 @@ impl<T: Default> Queue<T> {
     }
 
     pub fn notify(&mut self, event: ClusterEvent) {
-        self.pending[event as usize] |= !self.parked[event as usize].is_empty();
+        let helps_lists = event.wakes_wait_lists() && !self.wait_lists.is_empty();
+        self.pending[event as usize] |= helps_lists || !self.parked[event as usize].is_empty();
         self.events_seen += 1;
     }
 
@@ -356,13 +404,14 @@ impl<T: Default> Queue<T> {
 
     /// Borrowers wait for the entries in the background, which may need the same capacity.
     fn first_ready(&mut self) -> Option<Rank> {
-        for event in 0..EVENTS {
-            if std::mem::take(&mut self.pending[event]) {
-                for id in std::mem::take(&mut self.parked[event]) {
-                    self.make_ready(id, Tier::Normal);
-                }
+        let mut woken = Vec::new();
+        for event in ClusterEvent::ALL {
+            if std::mem::take(&mut self.pending[event as usize]) {
+                woken.extend(std::mem::take(&mut self.parked[event as usize]));
+                woken.extend(self.wait_lists.woken_by(event));
             }
         }
+        woken.into_iter().for_each(|id| self.activate(id, Tier::Normal));
         let borrowers_wait =
             self.background.first().is_some_and(|rank| rank.tier < Tier::Borrowing);
         self.ready.first().filter(|rank| !borrowers_wait || rank.tier < Tier::Borrowing)
@@ -389,6 +438,8 @@ impl<T: Default> Queue<T> {
             && rank != self.rank_in_cohort(id, rank.tier)
         {
             self.make_ready(id, rank.tier);
+        } else if let (List::Parked, Some((need, _))) = (self[id].list, self[id].wait_list) {
+            self.park_on_wait_list(id, need);
         }
     }
 
@@ -398,6 +449,9 @@ impl<T: Default> Queue<T> {
             List::Ready(rank) => self.ready.remove(self.entries[id].cohort, rank),
             List::Background(rank) => drop(self.background.remove(&rank)),
             List::Parked => {
+                self.entries[id]
+                    .wait_list
+                    .inspect(|(need, rank)| self.wait_lists.remove(*need, *rank));
                 for entries in &mut self.parked {
                     entries.remove(&id);
                 }

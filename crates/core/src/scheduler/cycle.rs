@@ -6,17 +6,17 @@ use std::time::Duration;
 use super::apply::{Applied, Applier, Intent};
 use super::context::Context;
 use super::pods::SchedulingState;
-use super::post_filter::{Pacing, PostFilter, Verdict, advance_dry_run, may_have_victims};
+use super::post_filter::{Pacing, PostFilter, Verdict, advance_dry_run};
 use super::report::Reporter;
 use super::reservation_objects::{self, owners};
 use super::timers::Timer;
 use super::waiting::{Preemption, WaitState, Waiting};
-use super::{order, quota_reservations, requests, reserved_capacity, reserving};
+use super::{needs, order, quota_reservations, requests, reserved_capacity, reserving};
 use crate::holder::{HolderState, NodeId, PodId};
 use crate::model::NodePolicy;
 use crate::observer::{Note, Phase, Work};
 use crate::plan::{self, Plan, Request};
-use crate::queue::{ClusterEvent, EntryId, EntryKey, Tier};
+use crate::queue::{ClusterEvent, EntryId, EntryKey, Need, Tier};
 use crate::quota::QuotaCheck;
 use crate::reason::{Cause, GangWait};
 use crate::reservations::Purpose;
@@ -26,14 +26,6 @@ use crate::settings::Order;
 /// How far a step goes beyond its budget while a pod that is still to be tried could have a claim
 /// to the capacity of a bind that is held back.
 const MOST_EXTRA_ATTEMPTS: usize = 64;
-
-const ANY_EVENT: [ClusterEvent; 5] = [
-    ClusterEvent::CapacityFreed,
-    ClusterEvent::AssignedPodAdded,
-    ClusterEvent::StorageChanged,
-    ClusterEvent::VictimsChanged,
-    ClusterEvent::GangChanged,
-];
 
 pub(super) struct Cycle<'a> {
     pub context: Context<'a>,
@@ -90,12 +82,10 @@ impl Cycle<'_> {
             self.park_with_reason(entry, cause);
             return 1;
         }
-        if self.is_still_hopeless(entry) {
-            self.park(
-                entry,
-                WaitState::Parked(Preemption::NotTried),
-                [ClusterEvent::CapacityFreed],
-            );
+        if self.is_still_hopeless(entry)
+            && let Some(need) = needs::of_single_pod(&mut self.context, entry)
+        {
+            self.park_on_wait_list(entry, WaitState::Parked(Preemption::NotTried), need);
             return 1;
         }
         reserved_capacity::release_if_waited_in_vain(&mut self.context, entry);
@@ -137,6 +127,9 @@ impl Cycle<'_> {
         let mounts = request.members.iter().flat_map(|member| &member.class().mounts);
         if no_fit == NoFit::OverShare {
             state.queue.make_ready(entry, Tier::Borrowing);
+            if request.gangs().next().is_none() {
+                state.queue.wake_next(entry);
+            }
         } else if state.ledger.storage.forget_refusals(mounts) {
             // No other node will do, so those that the provisioner refused get another chance.
             state.queue.make_ready(entry, tier);
@@ -156,9 +149,15 @@ impl Cycle<'_> {
                 Verdict::Displace(plan, how) => {
                     self.carry_out((entry, tier), &essential, &plan, how)
                 }
-                Verdict::Wait(wait_state) => {
-                    self.park(entry, wait_state, events_that_help(&request, no_fit))
-                }
+                Verdict::Wait(wait_state) => match needs::of_request(
+                    &mut self.context,
+                    entry,
+                    &request,
+                    (no_fit, &wait_state),
+                ) {
+                    Some(need) => self.park_on_wait_list(entry, wait_state, need),
+                    None => self.park(entry, wait_state, events_that_help(&request, no_fit)),
+                },
                 Verdict::StillLooking => {}
             }
         }
@@ -177,13 +176,7 @@ impl Cycle<'_> {
         let class = &state.pods[pod].class;
         let is_hopeless =
             matches!(state.queue[entry].waiting.state, WaitState::Parked(Preemption::NotTried))
-                && matches!(state.queue[entry].key(), EntryKey::Class(_))
-                && class.mounts.is_empty()
-                && class.attributes.deadline.is_none()
-                && state.pods[pod].recorded.is_none()
-                && !state.reservation_objects.has_any_for(&state.pods[pod])
-                && !self.context.settings.consolidate
-                && !may_have_victims(&self.context, pod)
+                && needs::waits_only_for_capacity(&self.context, entry, pod)
                 && !reserving::is_due(&self.context, entry, None)
                 && !quota_reservations::is_due(&self.context, entry)
                 && Search::is_still_full(&state.ledger, &class.shape, since);
@@ -314,7 +307,7 @@ impl Cycle<'_> {
             Applied::BindsWithdrawn => state.queue.make_ready(entry, Tier::Resumed),
             Applied::TooSoon(time) => {
                 state.queue.activate_at(entry, time);
-                self.park(entry, WaitState::Parked(Preemption::NotTried), ANY_EVENT);
+                self.park(entry, WaitState::Parked(Preemption::NotTried), ClusterEvent::ALL);
             }
             Applied::NominationFirst(pod) => {
                 self.park_with_reason(entry, Cause::NominationFirst(pod))
@@ -341,7 +334,7 @@ impl Cycle<'_> {
         if before.is_none_or(|(before, _)| before != reason) {
             state.queue[entry].pods().for_each(|pod| state.pods.note_reason_changed(pod));
         }
-        self.park(entry, WaitState::Parked(Preemption::NotTried), ANY_EVENT);
+        self.park(entry, WaitState::Parked(Preemption::NotTried), ClusterEvent::ALL);
     }
 
     /// For a gang that cannot be tried as it stands. Returns what that cost.
@@ -382,8 +375,21 @@ impl Cycle<'_> {
             entry,
             events.into_iter().chain(awaits_victims.then_some(ClusterEvent::VictimsChanged)),
         );
-        state.queue[entry].waiting.state = wait_state;
-        if state.queue[entry].waiting.reason.is_none() {
+        self.note_wait(entry, wait_state);
+    }
+
+    fn park_on_wait_list(&mut self, entry: EntryId, wait_state: WaitState, need: Need) {
+        self.context.state.queue.park_on_wait_list(entry, need);
+        if needs::is_next_worth_trying(&mut self.context, entry) {
+            self.context.state.queue.wake_next(entry);
+        }
+        self.note_wait(entry, wait_state);
+    }
+
+    fn note_wait(&mut self, entry: EntryId, wait_state: WaitState) {
+        let waiting = &mut self.context.state.queue[entry].waiting;
+        waiting.state = wait_state;
+        if waiting.reason.is_none() {
             self.reporter.request(entry);
         }
     }

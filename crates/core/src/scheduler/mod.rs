@@ -26,6 +26,7 @@ mod failures;
 mod intake;
 mod member_settings;
 mod moves;
+mod needs;
 mod nominations;
 mod order;
 mod pods;
@@ -70,7 +71,7 @@ use crate::ledger::Ledger;
 use crate::model::{
     ClaimAllocation, DeviceResult, Moment, Name, Node, ObjectKey, Placement, Pod, Shape, WallTime,
 };
-use crate::observer::Observer;
+use crate::observer::{Note, Observer};
 use crate::preemption::VictimRecords;
 use crate::quota::QuotaReport;
 use crate::reason::{Reason, SwitchProblem};
@@ -146,6 +147,7 @@ impl Scheduler {
 
     /// Makes about `budget` attempts, and returns what is to be done.
     pub fn step(&mut self, now: Moment, budget: usize) -> Vec<Action> {
+        self.search.probe.note(Note::StepBegan);
         self.advance_to(now);
         let due = self.timers.take_due(self.now);
         for timer in &due {
@@ -163,6 +165,7 @@ impl Scheduler {
         // A reason costs a look at every node, so reasons get what placing leaves over.
         let reasons = if self.state.queue.has_work() { 1 } else { budget.div_ceil(16) };
         self.reporter.report(&mut self.state, &mut self.search, (self.now, reasons), &mut actions);
+        self.search.probe.note(Note::StepEnded);
         actions
     }
 
@@ -295,9 +298,9 @@ impl Scheduler {
         self.now
     }
 
-    /// How many nodes there are.
-    pub fn node_count(&self) -> usize {
-        self.state.ledger.nodes().count()
+    /// Every node that exists.
+    pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.state.ledger.nodes().map(|(_, node)| &node.object)
     }
 
     /// A copy of what the scheduler knows. It decides nothing, so a standby may take one too.

@@ -18,6 +18,8 @@
 
 use std::sync::Arc;
 
+use crate::holder::EquivalenceClass;
+use crate::intern::Interned;
 use crate::ledger::Revision;
 use crate::model::{Moment, Name, WallTime};
 use crate::preemption::DryRun;
@@ -97,6 +99,8 @@ pub(super) struct Waiting {
     pub since: Option<Moment>,
     /// When its shape was last known to fit no node.
     pub full_at: Option<Revision>,
+    /// The class that names its wait list.
+    pub common_class: Option<Interned<EquivalenceClass>>,
     /// No new search for victims begins before this.
     pub search_after: Moment,
     /// No new search for pods to move begins before this.

@@ -36,6 +36,7 @@ use self::ranking::Ranking;
 use self::score::Key;
 use self::volumes::VolumeNeeds;
 use crate::holder::{Allocation, EquivalenceClass, NodeId};
+use crate::intern::Interned;
 use crate::ledger::{Ledger, Revision};
 use crate::model::Shape;
 use crate::networks::Level;
@@ -200,6 +201,11 @@ impl Search {
                 && fit::fits(&ledger.catalog, shape, node, &node.requested)
                 && shape.may_run_on(&node.object)
         })
+    }
+
+    /// Whether any node that allows the shape has the capacity for it.
+    pub fn has_capacity(&mut self, ledger: &Ledger, shape: &Interned<Shape>) -> bool {
+        !self.rankings.current(ledger, &self.packing, shape).tournament.is_empty()
     }
 
     pub fn domains(&mut self, ledger: &Ledger, level: &Level) -> Arc<Domains> {

@@ -41,6 +41,8 @@ pub struct AttemptTimer {
     /// The timings of the running attempt, if it is one of the sample.
     phase_times: Option<PhaseTimes>,
     sample: Sample,
+    step_began: Instant,
+    steps: Histogram,
     attempts: Histogram,
     preemptions: IntCounter,
     evaluated: Histogram,
@@ -134,6 +136,12 @@ impl AttemptTimer {
             running: None,
             phase_times: None,
             sample: Sample { second_ends: Instant::now(), seen: 0 },
+            step_began: Instant::now(),
+            steps: registry.histogram(
+                "stowage_step_duration_seconds",
+                "Time that the core took over one batch of decisions, during which no other pod is looked at",
+                fine_exponential_buckets(0.001, 2.0, 15),
+            )?,
             attempts: registry.histogram(
                 "scheduler_scheduling_algorithm_duration_seconds",
                 "Time that the core took over one attempt at a pod or a whole gang",
@@ -193,6 +201,8 @@ impl AttemptTimer {
 impl Observer for AttemptTimer {
     fn note(&mut self, note: Note) {
         match (note, &mut self.phase_times) {
+            (Note::StepBegan, _) => self.step_began = Instant::now(),
+            (Note::StepEnded, _) => self.steps.observe(self.step_began.elapsed().as_secs_f64()),
             (Note::Began(work), _) => self.begin(work),
             (Note::Ended, _) => self.end(),
             (Note::Preempting, _) => self.preemptions.inc(),

@@ -85,6 +85,13 @@ pub(crate) fn problems(view: &NodeView) -> Vec<Problem> {
             .map(|same| Problem::new(&same[0].0, same.iter().map(|own| own.1))),
     );
     problems.extend(view.cards().filter_map(overcommitment));
+    for (_, used, total) in view.report.counted.iter().filter(|(_, used, total)| used > total) {
+        let pods = present(view).filter(|own| own.pod.shape().has_devices());
+        problems.push(Problem::new(
+            format!("its pods hold {} of {total}", counted(*used, "card")),
+            pods,
+        ));
+    }
     let closed = node.inventories.iter().filter_map(|inventory| inventory.closed.as_ref());
     problems.extend(closed.map(|why| Problem::new(format!("cards closed: {why}"), [])));
     if let Some(first) = present(view).find(|own| own.unaccounted) {

@@ -64,6 +64,11 @@ impl<'a> Copies<'a> {
                     stored.pod.metadata.key()
                 ))
             };
+            if !stored.pod.spec.node_name.is_empty() {
+                return Err(Failure::BadWorkload(
+                    "its template names a node, so no scheduler places its pods".to_owned(),
+                ));
+            }
             stored.refusal.clone().map_or(Ok(()), Err).map_err(refused)?;
             let pod = peers::rewritten(translator.profiles(), &stored.pod)
                 .map(Cow::into_owned)
@@ -175,6 +180,11 @@ impl<'a> Copies<'a> {
     }
 }
 
+/// The number of the copy that a pod belongs to, from its uid.
+pub(super) fn number_of(uid: &str) -> &str {
+    uid.rsplit('-').next().unwrap_or(uid)
+}
+
 /// A pod from `kubectl get` is on a node, and a workload may be suspended or have run.
 fn as_new(mut item: Item) -> Item {
     match &mut item {
@@ -183,7 +193,6 @@ fn as_new(mut item: Item) -> Item {
         }
         Item::PodSet(set) => {
             (set.workload.spec.suspend, set.workload.status, set.after) = Default::default();
-            set.workload.spec.template.spec.node_name = Default::default();
         }
         _ => {}
     }

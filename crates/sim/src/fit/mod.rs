@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use stowage_api::{Translator, wording};
-use stowage_core::model::Name;
+use stowage_core::model::{Name, Node};
 use stowage_core::reason::Reason;
 use stowage_core::{Action, Event, Scheduler};
 
@@ -68,7 +68,7 @@ pub struct Loss {
     pub level: &'static str,
     /// The one that would have the most of the pods.
     pub name: Name,
-    /// How many of them fit elsewhere.
+    /// How many of them fit on the other nodes.
     pub fits: usize,
     /// That is at least as many as the file asks for.
     pub survives: bool,
@@ -95,14 +95,7 @@ pub fn fit(
     // The pods that wait already go first.
     filling.scheduler.allow_evictions(None);
     filling.settle();
-    let mut batch = 1;
-    while filling.placed.len() < MOST_PODS && filling.add(batch, Duration::ZERO) {
-        batch = if filling.copies.is_gang() {
-            1
-        } else {
-            (2 * batch).min(MOST_COPIES_AT_ONCE).min(MOST_PODS.saturating_sub(filling.placed.len()))
-        };
-    }
+    filling.fill();
     let limit = filling.reason.take().map(|reason| {
         wording::describe(
             translator.profiles(),
@@ -113,25 +106,26 @@ pub fn fit(
     let nodes = most_first(filling.placed.values().cloned());
     let zone_of = |node: &Name| filling.scheduler.node(node)?.labels.get(ZONE).cloned();
     let zones = most_first(filling.placed.values().filter_map(zone_of));
-    let loss = |(level, most): (_, Option<&NodeCount>)| {
-        most.map(|own| Loss {
-            level,
-            name: own.name.clone(),
-            fits: fits - own.pods,
-            survives: fits - own.pods >= wanted,
-        })
-    };
-    let losses =
-        [("node", nodes.first()), ("zone", zones.first())].into_iter().filter_map(loss).collect();
+    let mut losses = Vec::new();
+    for (level, most) in [("node", nodes.first()), ("zone", zones.first())] {
+        let Some(NodeCount { name, .. }) = most else { continue };
+        let fits = filling.count_without(|node| {
+            if level == "node" { node.name == *name } else { node.labels.get(ZONE) == Some(name) }
+        });
+        losses.push(Loss { level, name: name.clone(), fits, survives: fits >= wanted });
+    }
+    filling.fill();
+    let without_evictions = filling.placed.len();
 
     filling.scheduler.allow_evictions(Some(translator.settings()));
     filling.evictions = 0;
-    let most =
-        (EVICTION_EFFORT / filling.scheduler.node_count().max(20) / filling.copies.size().isqrt())
-            .max(1);
+    let most = (EVICTION_EFFORT
+        / filling.scheduler.nodes().count().max(20)
+        / filling.copies.size().isqrt())
+    .max(1);
     let could_evict_more = fits >= MOST_PODS || (0..most).all(|_| filling.add(1, TIME_TO_EVICT));
     let (more_by_eviction, evictions) =
-        (filling.placed.len().saturating_sub(fits), filling.evictions);
+        (filling.placed.len().saturating_sub(without_evictions), filling.evictions);
     Ok(Fit {
         fits,
         wanted,
@@ -166,6 +160,39 @@ struct Filling<'a> {
 }
 
 impl Filling<'_> {
+    /// Adds copies until one has to wait.
+    fn fill(&mut self) {
+        let mut batch = 1;
+        while self.placed.len() < MOST_PODS && self.add(batch, Duration::ZERO) {
+            if !self.copies.is_gang() {
+                batch = (2 * batch)
+                    .min(MOST_COPIES_AT_ONCE)
+                    .min(MOST_PODS.saturating_sub(self.placed.len()));
+            }
+        }
+    }
+
+    /// How many pods fit if these nodes take none. The nodes are open again afterwards.
+    fn count_without(&mut self, is_lost: impl Fn(&Node) -> bool) -> usize {
+        let lost = Vec::from_iter(self.scheduler.nodes().filter(|node| is_lost(node)).cloned());
+        for node in &lost {
+            let mut closed = Node::clone(node);
+            closed.allocatable.pods = 0;
+            self.scheduler.handle(Event::Node(closed));
+        }
+        let names = HashSet::<&Name>::from_iter(lost.iter().map(|node| &node.name));
+        let hit = self.placed.iter().filter(|(_, node)| names.contains(node));
+        let hit =
+            HashSet::<String>::from_iter(hit.map(|(uid, _)| copies::number_of(uid).to_owned()));
+        let gone = self.placed.extract_if(|uid, _| hit.contains(copies::number_of(uid)));
+        let mut gone = Vec::from_iter(gone.map(|(uid, _)| uid));
+        gone.sort_unstable();
+        gone.into_iter().for_each(|uid| self.scheduler.handle(Event::PodGone(uid)));
+        self.fill();
+        lost.into_iter().for_each(|node| self.scheduler.handle(Event::Node(Node::clone(&node))));
+        self.placed.len()
+    }
+
     /// Returns whether all these copies were placed. Those that were not are taken back.
     fn add(&mut self, copies: usize, patience: Duration) -> bool {
         for _ in 0..copies {

@@ -154,6 +154,7 @@ impl Item {
                 own @ (Object::PriorityClass(_)
                 | Object::StorageClass(_)
                 | Object::Claim(_)
+                | Object::ResourceQuota(_)
                 | Object::PodGroup(..)),
             ) => Some(Self::Object(own.clone())),
             Self::ClaimTemplate(own) => Some(Self::ClaimTemplate(own.clone())),

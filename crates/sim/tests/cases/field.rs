@@ -115,3 +115,12 @@ fn a_budget_protects_only_the_pods_that_the_eviction_api_would_keep() {
         assert_eq!(run.bound_at("urgent").is_some(), is_evicted, "{phase} {ready} {policy}");
     }
 }
+
+#[test]
+fn a_card_that_registers_more_than_a_hundred_cores_is_shared_by_slices_but_not_by_a_whole_card() {
+    let scaled = || node("n", &[16_000]).annotate(REGISTER, "g0,10,16000,200,NVIDIA A10,0,true:");
+    let fast = |name| slice(name, 1000).limit("nvidia.com/gpucores", 100);
+    assert_eq!(run([scaled(), fast("a"), fast("b"), fast("c")]).names(Running), "a b");
+    assert_eq!(run([scaled(), whole("a", 1), fast("b")]).names(Running), "a");
+    assert_eq!(run([scaled(), fast("a"), whole("b", 1)]).names(Running), "a");
+}

@@ -23,6 +23,7 @@ mod quota;
 mod quota_mistakes;
 mod reasons;
 mod replay;
+mod scaling;
 mod serving;
 mod subgroups;
 mod tenants;

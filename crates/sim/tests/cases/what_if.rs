@@ -115,3 +115,34 @@ fn a_daemon_set_gets_a_pod_on_each_node_that_allows_it_and_a_cron_job_is_named()
         manifests.warnings()
     );
 }
+
+#[test]
+fn a_stateful_set_s_lost_pod_comes_back_as_it_was() {
+    let owner =
+        json!([{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "controller": true}]);
+    let lost = pod("db-0").with("metadata/ownerReferences", owner).with("spec/nodeName", "gone");
+    let run = run([bare_node("n"), lost, pod("db").times(1).with("kind", "StatefulSet")]);
+    assert_eq!(run.names(Running), "db-0-replacement");
+}
+
+#[test]
+fn a_limit_range_refuses_a_pod_beyond_it_and_a_quota_of_the_api_server_is_named() {
+    let range = |max: u32| {
+        object("v1", "LimitRange", "usual")
+            .with("spec/limits", json!([{"type": "Container", "max": {"cpu": max}}]))
+    };
+    let quota = object("v1", "ResourceQuota", "all").with("spec/hard/pods", 1);
+    let run = run([
+        bare_node("n"),
+        range(1),
+        range(2),
+        quota,
+        pod("small").limit("cpu", 2),
+        pod("large").limit("cpu", "2001m"),
+    ]);
+    assert_eq!(run.names(Refused), "large");
+    assert!(
+        run.0.warnings[0]
+            .starts_with("ResourceQuota default/all limits pods, which cannot be simulated")
+    );
+}

@@ -21,7 +21,8 @@ use crate::format::Format;
 use crate::{simulate, table};
 
 /// What new pods refer to or get their defaults from: each kind's `apiVersion`, name and plural.
-const DEFINITIONS: [(&str, &str, &str); 6] = [
+const DEFINITIONS: [(&str, &str, &str); 7] = [
+    ("v1", "ResourceQuota", "resourcequotas"),
     ("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses"),
     ("node.k8s.io/v1", "RuntimeClass", "runtimeclasses"),
     ("v1", "LimitRange", "limitranges"),

@@ -90,3 +90,19 @@ fn a_drain_names_what_moves_what_is_stuck_and_the_gangs_and_budgets_that_it_hits
     assert_eq!(plan, expected);
     assert_eq!(json_of(&["plan", "repack", "-f", path(&cluster)])["moves"], json!([]));
 }
+
+#[test]
+fn what_a_lost_node_would_have_had_goes_elsewhere_if_only_a_quota_is_the_limit() {
+    let quota = json!({"apiVersion": "scheduling.sigs.k8s.io/v1alpha1", "kind": "ElasticQuota", "metadata": {"name": "default"}, "spec": {"max": {"nvidia.com/gpu": 4}}});
+    let cluster = file([node("a", "east", 4), node("b", "west", 4), quota]);
+    let fit = json_of(&["plan", "fit", path(&file([pod("one", 1, None)])), "-f", path(&cluster)]);
+    assert_eq!([&fit["fits"], &fit["losses"][0]["fits"], &fit["losses"][1]["fits"]], [4; 3]);
+}
+
+#[test]
+fn a_gang_that_could_not_start_again_is_stuck_whole() {
+    let members = ["train-0", "train-1"].map(|name| in_gang(pod(name, 1, Some("a")), 2));
+    let cluster = file([node("a", "east", 2), node("b", "east", 1)].into_iter().chain(members));
+    let plan = json_of(&["plan", "drain", "a", "-f", path(&cluster)]);
+    assert_eq!((&plan["moves"], plan["stuck"].as_array().unwrap().len()), (&json!([]), 2));
+}

@@ -35,11 +35,11 @@ pub fn judge_plan(scenario: &Scenario, trace: &Trace, plan: &Plan) -> Result<(),
         rule.unwrap_or(Rule::Capacity).broken(format_args!("no order allows {:?}", plan.moves))
     })?;
     // What is reserved is known only by its node, and may count against a quota or a pod's rules anywhere.
-    let is_certain = after.reserved().next().is_none();
+    // A gang's member may also have had a place, and lost it with the rest of its gang.
+    let is_certain = after.reserved().next().is_none()
+        && plan.stuck.iter().all(|pod| after.gang_of(*pod).is_none());
     let others = Vec::from_iter((0..scenario.nodes.len()).filter(|node| !emptied.contains(node)));
-    for &pod in plan.stuck.iter().filter(|pod| {
-        is_certain && !has_local_volume(&after, **pod) && after.gang_of(**pod).is_none()
-    }) {
+    for &pod in plan.stuck.iter().filter(|pod| is_certain && !has_local_volume(&after, **pod)) {
         Rule::PlanIsComplete.require(
             places(&after, pod, &others).is_empty(),
             format_args!("{} is not stuck", after.name(pod)),

@@ -30,7 +30,11 @@ fn as_many_pods_are_placed_as_fit_has_counted() {
         scenario.workloads.push(Workload { replicas: fits + 2, arrives_at: LATE, ..more });
         let Trace { pods, steps } = runner.run(&scenario).unwrap();
         let at_once = steps.iter().filter(|step| step.at == LATE).flat_map(|step| &step.events);
-        let placed = at_once.filter(|event| matches!(event, Event::Bound(pod) if pods[*pod].name.starts_with("more-"))).count();
+        let placed = at_once
+            .filter(
+                |event| matches!(event, Event::Bound(pod) if pods[*pod].name.starts_with("more-")),
+            )
+            .count();
         assert_eq!(placed, fits, "seed {seed}\n{}", to_yaml(&scenario));
         with_room += usize::from(fits > 1);
     }
@@ -69,9 +73,12 @@ fn the_judge_notices_a_plan_that_was_tampered_with() {
     for scenario in (0..60).map(generate) {
         for (trace, mut plan) in plans(&runner, &scenario) {
             match plan.stuck.pop() {
-                Some(pod) => plan.moves.first().cloned().into_iter().for_each(|other| {
-                    plan.moves.push(Move { pod, ..other })
-                }),
+                Some(pod) => plan
+                    .moves
+                    .first()
+                    .cloned()
+                    .into_iter()
+                    .for_each(|other| plan.moves.push(Move { pod, ..other })),
                 None => plan.stuck.extend(plan.moves.pop().map(|own| own.pod)),
             }
             broken

@@ -2,13 +2,14 @@
 
 use std::cmp::Reverse;
 
+use foldhash::HashSet;
 use smallvec::smallvec;
 
 use super::{NodeCloser, describe, leaving, renewed, shape_as_new};
 use crate::holder::{Holder, HolderId, NodeId};
 use crate::plan::{self, Group, Member, Request};
 use crate::quota::QuotaCheck;
-use crate::reason::Cause;
+use crate::reason::{Cause, GangWait, Reason};
 use crate::scheduler::context::Context;
 use crate::scheduler::{report, requests};
 use crate::snapshot::moves::MovePlan;
@@ -53,9 +54,39 @@ pub(in crate::scheduler) fn drain(context: &mut Context<'_>, nodes: &[NodeId]) -
         let reason = report::diagnose(&mut context.state.ledger, context.search, &request);
         (pod.1.key.clone(), reason.unwrap_or(Cause::NoNode(Vec::new()).into()))
     };
-    let stuck = members.iter().map(why).collect();
-    let freed =
-        nodes.iter().copied().filter(|node| members.iter().all(|(_, own)| own.node != *node));
+    let mut stuck: Vec<(_, Reason)> = members.iter().map(why).collect();
+    // A gang's members are bound only if enough of them can be.
+    let mut seen = HashSet::default();
+    for (at, (_, held)) in members.iter().enumerate() {
+        let Some(gang) = held.class.attributes.gang.as_ref().filter(|gang| seen.insert(*gang))
+        else {
+            continue;
+        };
+        let state = &mut *context.state;
+        let (fit, needed) =
+            (state.ledger.active_members(gang).len() as u32, state.gangs.minimum_of(gang) as u32);
+        let wait = GangWait::DoesNotFit {
+            fit,
+            needed,
+            linked: 0,
+            within: None,
+            cause: Box::new(stuck[at].1.cause.clone()),
+        };
+        for (id, other) in before
+            .iter()
+            .filter(|(_, own)| fit < needed && own.class.attributes.gang.as_ref() == Some(gang))
+        {
+            stuck.extend(
+                state
+                    .ledger
+                    .replace(*id, None)
+                    .map(|_| (other.key.clone(), Cause::Gang(gang.clone(), wait.clone()).into())),
+            );
+        }
+    }
+    let unplaced = before.iter().filter(|(id, _)| context.state.ledger.holder(*id).is_none());
+    let occupied = HashSet::from_iter(unplaced.map(|(_, own)| own.node));
+    let freed = nodes.iter().copied().filter(|node| !occupied.contains(node));
     MovePlan { stuck, ..describe(context, &before, freed) }
 }
 

@@ -59,6 +59,7 @@ fn load(state: &State, id: NodeId) -> impl Ord + use<> {
         + node.only_counted.iter().map(|(_, count)| count).sum::<Amount>();
     (
         size,
+        if has_devices(node) { 0 } else { node.object.allocatable.cpu },
         cards,
         claimed,
         if size + claimed as Amount > 0 { 0 } else { cpu },

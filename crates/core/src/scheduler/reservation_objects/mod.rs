@@ -8,12 +8,13 @@
 //!    └──────────┴───────▶ Expired
 //! ```
 //!
-//! It is pending again if it is displaced, or its card fails, and it finds no other place.
+//! It is pending again if it is displaced, or its card or node fails, and it finds no other place.
 
 pub(super) mod owners;
 mod placing;
 mod remainder;
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,6 +28,7 @@ use super::{Action, ReservationPhase};
 use crate::holder::{Holder, HolderState, PodId};
 use crate::ledger::Revision;
 use crate::model::{Moment, Name, ObjectKey, ReservationObject, ReservationRef};
+use crate::plan::size;
 use crate::primitives::{between, millis};
 use crate::queue::{ClusterEvent, EntryId};
 use crate::reservations::{NewReservation, Purpose};
@@ -72,6 +74,10 @@ impl ReservationObjects {
 
     pub fn take_reports(&mut self) -> Vec<Action> {
         std::mem::take(&mut self.reports)
+    }
+
+    pub fn is_any_available(&self) -> bool {
+        !self.by_node.is_empty()
     }
 
     pub fn has_any_for(&self, pod: &TrackedPod) -> bool {
@@ -229,9 +235,19 @@ pub(super) fn update(context: &mut Context<'_>) {
 /// Holds again those whose status names a node.
 pub(super) fn restore(context: &mut Context<'_>) {
     context.state.ledger.update_quotas();
-    let recorded =
-        Vec::from_iter(context.state.reservation_objects.by_node.values().flatten().cloned());
-    BTreeSet::from_iter(recorded).iter().for_each(|name| refresh(context, name));
+    let state = &*context.state;
+    let objects = &state.reservation_objects;
+    let mut recorded = Vec::from_iter(objects.by_node.values().flatten().cloned());
+    // A status names no cards. Those that are tied to their owners' cards choose first, and then the largest.
+    recorded.sort_by_cached_key(|name| {
+        let own = &objects.all[name];
+        (
+            own.running_owners(state).is_empty(),
+            Reverse(size(&state.pods[own.placeholder].class.shape)),
+            name.clone(),
+        )
+    });
+    recorded.iter().for_each(|name| refresh(context, name));
 }
 
 /// Brings one up to date with its node and its owners.
@@ -276,16 +292,18 @@ impl Tracked {
             .reservations
             .holder_of(self.placeholder)
             .and_then(|(id, _)| state.ledger.holder(id));
-        let has_working_cards = |whole: &Holder| {
-            let cards = || state.ledger.node(whole.node).object.cards();
-            whole
-                .grants
-                .iter()
-                .all(|own| cards().any(|card| card.id == own.card && card.outage.is_none()))
+        let is_usable = |whole: &Holder| {
+            let node = &state.ledger.node(whole.node).object;
+            let cards = || node.cards();
+            whole.class.shape.may_run_on(node)
+                && whole
+                    .grants
+                    .iter()
+                    .all(|own| cards().any(|card| card.id == own.card && card.outage.is_none()))
         };
         // What an owner has freed may be promised to a preemptor, so it is not simply taken back.
         let keeps_place = held.is_some()
-            && self.whole.as_ref().is_some_and(has_working_cards)
+            && self.whole.as_ref().is_some_and(is_usable)
             && self.owners.iter().all(|pod| owners.contains(pod));
         if keeps_place && self.owners == owners {
             return None;
@@ -317,6 +335,7 @@ impl Tracked {
                 .reservation_object
                 .as_ref()
                 .is_some_and(|own| own.uid == self.object.uid)
+                && owners::could_have_owned(&state.pods[*pod], &self.object)
         };
         Vec::from_iter(pods.filter(is_inside).collect::<BTreeSet<_>>())
     }
@@ -338,7 +357,13 @@ impl Tracked {
         };
         state.reservations.add(&mut state.ledger, new);
         let priority = Some(whole.class.attributes.priority);
-        owners.iter().for_each(|pod| state.reservations.set_priority_around(*pod, priority));
+        // Otherwise a tiny Reservation would protect a pod of any size.
+        let is_covered =
+            |pod: &&PodId| size(&state.pods[**pod].class.shape) <= size(&whole.class.shape);
+        owners
+            .iter()
+            .filter(is_covered)
+            .for_each(|pod| state.reservations.set_priority_around(*pod, priority));
         // To its owners, it is capacity that has come free.
         state.queue.notify(ClusterEvent::CapacityFreed);
         self.node = Some(state.ledger.node(whole.node).object.name.clone());

@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 
 use super::{Tracked, remainder};
-use crate::holder::{Holder, HolderId, PodId};
-use crate::ledger::Trial;
+use crate::holder::{Holder, HolderId, NodeId, PodId};
+use crate::ledger::{Ledger, Trial};
 use crate::model::{Name, OwnerRule, ReservationObject, ReservationRef, TaintEffect};
 use crate::plan::{Member, Plan, Request};
 use crate::quota::QuotaCheck;
@@ -99,6 +99,14 @@ fn place_in(
     let before = trial.mark();
     trial.release(id);
     let place = search.filter(trial, member.class(), QuotaCheck::Max).ok().and_then(|filter| {
+        let apart = Vec::from_iter(
+            closed.iter().cloned().chain(cards_of_replicas(trial, left.node, member)),
+        );
+        if apart.len() > closed.len()
+            && let Ok(place) = filter.check(left.node, Choice::Except(&apart))
+        {
+            return Some(place);
+        }
         // The reserved cards come first, and other cards are opened one by one.
         loop {
             match filter.check(left.node, Choice::Except(&closed)) {
@@ -110,6 +118,20 @@ fn place_in(
     trial.rewind(before);
     Some(member.holder.clone().at(place?))
         .filter(|placed| !tracked.object.is_restricted || remainder::covers(whole, &left, placed))
+}
+
+/// The cards of the node that have another replica of the member's service.
+fn cards_of_replicas<'a>(
+    ledger: &'a Ledger,
+    node: NodeId,
+    member: &'a Member,
+) -> impl Iterator<Item = Name> + 'a {
+    let service =
+        |holder: &'a Holder| holder.class.inter_pod.replica.as_ref().map(|own| &own.service);
+    let replicas = ledger
+        .holders_on(node)
+        .filter(move |(_, own)| service(own).is_some() && service(own) == service(&member.holder));
+    replicas.flat_map(|(_, own)| own.device_names().cloned())
 }
 
 pub(super) fn may_use(pod: &TrackedPod, object: &ReservationObject) -> bool {
@@ -156,8 +178,16 @@ fn meets(pod: &TrackedPod, rule: &OwnerRule) -> bool {
                 && allows(&wanted.uid, &own.uid)
         })
     });
-    has_controller
-        && rule.namespaces.iter().all(|namespace| allows(namespace, &pod.key.namespace))
+    has_controller && meets_but_for_its_controller(pod, rule)
+}
+
+/// Whether to believe a running pod's annotation, which its tenant can write. Its controller is not known.
+pub(super) fn could_have_owned(pod: &TrackedPod, object: &ReservationObject) -> bool {
+    object.owners.iter().any(|rule| meets_but_for_its_controller(pod, rule))
+}
+
+fn meets_but_for_its_controller(pod: &TrackedPod, rule: &OwnerRule) -> bool {
+    rule.namespaces.iter().all(|namespace| allows(namespace, &pod.key.namespace))
         && allows(&rule.name, &pod.key.name)
         && allows(&rule.uid, &pod.uid)
         && rule.labels.matches(&pod.class.inter_pod.labels)

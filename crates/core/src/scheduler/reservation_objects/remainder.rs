@@ -61,7 +61,7 @@ fn take_slice(reserved: &mut Vec<Grant>, taken: &Grant) {
             (own.slice.memory.min(wanted.memory), own.slice.cores.min(wanted.cores));
         (own.slice.memory, own.slice.cores) = (own.slice.memory - memory, own.slice.cores - cores);
         (wanted.memory, wanted.cores) = (wanted.memory - memory, wanted.cores - cores);
-        own.slice.memory > 0
+        own.slice.memory > 0 || own.slice.cores > 0
     });
 }
 
@@ -79,10 +79,12 @@ fn take_cpus(reserved: &mut CpuGrant, taken: &CpuGrant) {
 pub(super) fn is_of_use(whole: &Holder, left: &Holder, pod: &Shape) -> bool {
     let has_devices =
         |own: &Holder| own.class.shape.devices.iter().any(|demand| count_of(pod, demand) > 0);
+    let has_only_cores =
+        !left.grants.is_empty() && left.grants.iter().all(|own| own.slice.memory == 0);
     let requests = &left.class.shape.requests;
     let mut names =
         ["cpu", "memory"].into_iter().chain(requests.others().iter().map(|(name, _)| &**name));
-    has_devices(left)
+    (has_devices(left) && !has_only_cores)
         || (!has_devices(whole)
             && names.any(|name| requests.get(name).min(pod.requests.get(name)) > 0))
 }

@@ -253,3 +253,10 @@ fn one_from_a_dump_is_held_where_its_status_says_around_its_owners() {
         (6, Some("n1"))
     );
 }
+
+#[test]
+fn it_leaves_a_node_that_is_cordoned() {
+    let cordoned = node("n0", &[24_000]).with("spec/unschedulable", true).after("1m");
+    let moved = on(nodes(2, 1), [cordoned, reservation(whole("r", 1))]);
+    assert_eq!(moved.0.reservations[0].node.as_deref(), Some("n1"));
+}

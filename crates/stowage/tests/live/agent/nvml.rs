@@ -72,6 +72,15 @@ fn cards_are_published_with_their_numa_nodes_links_and_load_and_withdrawn_with_t
     eventually("the cards are listed", || !published(api, "n1", Vendor::NVIDIA.register).is_null());
 
     let cards = published(api, "n1", Vendor::NVIDIA.register);
+    let total = |field: &str| {
+        cards.as_array().unwrap().iter().map(|card| card[field].as_u64().unwrap()).sum::<u64>()
+    };
+    eventually("autoscalers can see the totals", || {
+        let listed = api.get(&node_path("n1"))["status"]["allocatable"].take();
+        let amount = |name: &str| listed[name].as_str()?.replace('k', "000").parse().ok();
+        (amount("nvidia.com/gpumem"), amount("nvidia.com/gpucores"))
+            == (Some(total("devmem")), Some(total("devcore")))
+    });
     let third = json!({
         "id": "GPU-2", "index": 2, "count": 10, "devmem": 16_000, "devcore": 100,
         "type": "NVIDIA-Tesla T4", "numa": 1, "mode": "hami-core", "health": true,

@@ -192,6 +192,18 @@ fn an_agent_changes_only_its_own_node_and_a_plugin_works_from_any_namespace() {
     {
         assert_mentions(&refusal(&agent, &node_path("own"), change), &["only the annotations"]);
     }
+    let status = |node: &str, status: Value| {
+        refusal(&agent, &format!("{}/status", node_path(node)), json!({"status": status}))
+    };
+    let totals = json!({"capacity": {"nvidia.com/gpumem": "16000"}});
+    assert_eq!(status("own", totals.clone()), "");
+    assert_mentions(&status("other", totals), &["only its own node"]);
+    for change in [
+        json!({"allocatable": {"cpu": "999"}}),
+        json!({"conditions": [{"type": "Ready", "status": "False"}]}),
+    ] {
+        assert_mentions(&status("own", change), &["only extended resources"]);
+    }
     for name in ["stowage", "stowage-agent-other"] {
         assert_mentions(
             &refusal(&agent, &format!("{leases}/{name}"), note.clone()),

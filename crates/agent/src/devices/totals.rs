@@ -1,0 +1,78 @@
+//! Lists the memory and cores of the node's cards in its status, as extended resources.
+//!
+//! The scheduler does not read them. A cluster autoscaler does, to see that a node like this would take a slice.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde_json::json;
+use stowage_api::Profile;
+use stowage_api::objects::{Node, ObjectKind};
+use stowage_api::quantity::Quantity;
+use stowage_client::collection;
+use stowage_core::model::Amount;
+use tokio::sync::watch;
+use tracing::warn;
+
+use super::OfferedCards;
+use crate::Context;
+
+/// Lets the watch show our own write.
+const PAUSE_AFTER_WRITE: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(60);
+
+pub(super) async fn run(context: Context, mut offered: watch::Receiver<OfferedCards>) {
+    let Context { api, node_name, translator, node: mut nodes, .. } = context;
+    let url = format!("{}/{node_name}/status", collection(ObjectKind::Node, ""));
+    loop {
+        let node = nodes.borrow_and_update().clone();
+        let raised =
+            node.map(|node| to_raise(translator.profiles(), &offered.borrow_and_update(), &node));
+        let Some(totals) = raised.filter(|totals| !totals.is_empty()) else {
+            tokio::select! {
+                Ok(()) = nodes.changed() => continue,
+                Ok(()) = offered.changed() => continue,
+                else => return,
+            }
+        };
+        let outcome = api
+            .merge_patch(&url, &json!({"status": {"capacity": totals, "allocatable": totals}}))
+            .await;
+        if let Err(fault) = &outcome {
+            warn!(
+                "cannot list the cards' totals in the node's status, so autoscalers add no nodes for slices: {fault}"
+            );
+        }
+        tokio::time::sleep(if outcome.is_ok() { PAUSE_AFTER_WRITE } else { PAUSE_AFTER_REFUSAL })
+            .await;
+    }
+}
+
+/// A total is never lowered. A kubelet that restarts would fail the running pods that no longer fit into it.
+fn to_raise<'a>(
+    profiles: &'a [Profile],
+    offered: &OfferedCards,
+    node: &Node,
+) -> BTreeMap<&'a str, String> {
+    let mut raised = BTreeMap::new();
+    for (profile, cards) in offered.iter().map(|(kind, cards)| (&profiles[kind.0], cards)) {
+        // Other vendors count these resources in ways of their own.
+        if !profile.agent.as_ref().is_some_and(|agent| agent.nvml) {
+            continue;
+        }
+        let memory = cards.iter().map(|card| Amount::from(card.memory)).sum::<Amount>()
+            / Amount::from(profile.units.mebibytes().max(1));
+        let cores = cards.iter().map(|card| Amount::from(card.cores)).sum();
+        for (resource, total) in
+            [(&profile.resources.memory, memory), (&profile.resources.cores, cores)]
+        {
+            let Some(resource) = resource.as_deref() else { continue };
+            let listed =
+                node.status.capacity.get(resource).and_then(|text| Quantity::parse(text).ok());
+            raised.extend(
+                (total > listed.map_or(0, Quantity::units)).then(|| (resource, total.to_string())),
+            );
+        }
+    }
+    raised
+}
