@@ -31,3 +31,6 @@ pub const KAI_SCHEDULER: &str = "kai-scheduler";
 pub const DEVICE_CLASS_QUOTA: &str = ".deviceclass.resource.k8s.io/";
 /// On a quota or a queue: how long its pods run before they may be evicted or moved.
 pub const MINIMUM_RUNTIME: &str = "stowage.dev/minimum-runtime";
+
+/// The Reservations of which a pod must use one.
+pub const RESERVATION_AFFINITY: &str = "scheduling.koordinator.sh/reservation-affinity";

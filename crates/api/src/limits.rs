@@ -125,6 +125,9 @@ pub fn check_pod(pod: &Pod) -> Result<(), String> {
     VOLUMES.check(spec.volumes.len())?;
     RESOURCE_CLAIMS.check(spec.resource_claims.len())?;
     PORTS.check(pod.all_containers().map(|container| container.ports.len()).sum())?;
+    RESERVATION_AFFINITY.check(
+        pod.metadata.annotations.get(crate::keys::RESERVATION_AFFINITY).map_or(0, str::len),
+    )?;
     TOLERATIONS.check(spec.tolerations.len())?;
     POD_RULES.check(pod.affinity_terms().count() + spec.topology_spread_constraints.len())?;
 

@@ -12,12 +12,12 @@ use stowage_core::model::{
 };
 
 use super::{Context, Translator, node, pod, selector};
+use crate::keys::RESERVATION_AFFINITY as AFFINITY;
 use crate::objects::{
     Meta, NodeSelectorTerm, Pod, Reservation, ReservationOwner, Text, TextMap, Toleration,
 };
 use crate::{duration, limits};
 
-const AFFINITY: &str = "scheduling.koordinator.sh/reservation-affinity";
 const ALLOCATED: &str = "scheduling.koordinator.sh/reservation-allocated";
 const ORDER: &str = "scheduling.koordinator.sh/reservation-order";
 const PRIORITY: &str = "koordinator.sh/priority";

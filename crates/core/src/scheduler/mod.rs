@@ -195,7 +195,7 @@ impl Scheduler {
         .min()
     }
 
-    /// While paused, a waiting pod is told its first reason and no later one.
+    /// While paused, no reason is worked out that needs a look at the nodes.
     pub fn pause_reasons(&mut self, paused: bool) {
         self.reporter.pause(paused, self.now);
     }

@@ -44,7 +44,8 @@ impl Reporter {
     }
 
     pub fn has_work(&self, state: &State) -> bool {
-        !(self.first.is_empty() && self.again.is_empty()) || state.pods.has_changes()
+        !(self.paused || (self.first.is_empty() && self.again.is_empty()))
+            || state.pods.has_changes()
     }
 
     pub fn next_refresh(&self, state: &State) -> Option<Moment> {
@@ -60,6 +61,9 @@ impl Reporter {
         (now, budget): (Moment, usize),
         actions: &mut Vec<Action>,
     ) {
+        if self.paused && self.first.len() > 2 * state.queue.len() {
+            self.first.retain(|entry| state.queue.contains(*entry));
+        }
         if self.next_refresh(state).is_some_and(|at| at <= now) {
             self.refreshed = state.queue.events_seen();
             let is_stale = |reason: &(_, u64)| reason.1 != self.refreshed;
@@ -73,7 +77,7 @@ impl Reporter {
                 REFRESH_PER_ENTRY_AND_NODE.saturating_mul(work.try_into().unwrap_or(u32::MAX));
             self.refresh_at = now + pause.max(SHORTEST_REFRESH);
         }
-        let mut left = budget;
+        let mut left = if self.paused { 0 } else { budget };
         while left > 0
             && let Some(entry) = self.first.pop_first().or_else(|| self.again.pop_first())
         {

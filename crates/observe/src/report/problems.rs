@@ -1,6 +1,7 @@
 //! What is wrong with a node or its cards, and which pods that affects.
 
 use stowage_api::wording::{self, counted};
+use stowage_core::device::{CardFault, OutageKind};
 use stowage_core::model::{Amount, ObjectKey};
 use stowage_core::snapshot::{AssignedPod, AssignmentState, CardView, NodeView};
 
@@ -75,9 +76,12 @@ pub(crate) fn problems(view: &NodeView) -> Vec<Problem> {
             (count > 0).then(|| Problem::new(counted(count, &format!("{status} card")), pods)),
         );
     }
-    let mut faults = Vec::from_iter(
-        present(view).filter_map(|own| Some((wording::card_fault(own.card_fault.as_ref()?), own))),
-    );
+    let says_more = |fault: &&CardFault| {
+        fault.outage.cause.is_some() || fault.outage.kind != OutageKind::Unhealthy
+    };
+    let mut faults = Vec::from_iter(present(view).filter_map(|own| {
+        Some((wording::card_fault(own.card_fault.as_ref().filter(says_more)?), own))
+    }));
     faults.sort_by(|a, b| a.0.cmp(&b.0));
     problems.extend(
         faults

@@ -87,6 +87,7 @@ pub fn fit(
         copies,
         waiting: HashSet::new(),
         placed: HashMap::new(),
+        wants_reason: true,
         reason: None,
         evictions: 0,
     };
@@ -155,6 +156,8 @@ struct Filling<'a> {
     waiting: HashSet<Name>,
     /// The node of each of the others, by uid.
     placed: HashMap<Name, Name>,
+    /// Only the first copy that has to wait is asked why.
+    wants_reason: bool,
     reason: Option<Arc<Reason>>,
     evictions: usize,
 }
@@ -214,6 +217,11 @@ impl Filling<'_> {
             self.settle();
         }
         let are_placed = self.waiting.is_empty();
+        if !are_placed && std::mem::take(&mut self.wants_reason) {
+            self.scheduler.pause_reasons(false);
+            self.settle();
+            self.scheduler.pause_reasons(true);
+        }
         self.waiting.drain().for_each(|uid| self.scheduler.handle(Event::PodGone(uid)));
         are_placed
     }

@@ -86,8 +86,11 @@ fn a_pod_at_a_limit_runs_and_one_past_it_is_refused() {
         );
         tested += 1;
     }
-    // The others are a quota's, a budget's and a pod group's.
-    assert_eq!(tested, limits::ALL.len() - 5);
+    // The others are a quota's, a budget's, a pod group's, and one with which a pod waits for a Reservation.
+    assert_eq!(tested, limits::ALL.len() - 6);
+    let long =
+        pod("p").annotate("scheduling.koordinator.sh/reservation-affinity", &" ".repeat(4097));
+    assert_eq!(run([long]).names(Refused), "p");
 }
 
 #[test]

@@ -84,7 +84,6 @@ fn the_first_page_says_what_is_free_and_what_is_broken() {
         "card g0 is given out at 167%",
         "cordoned",
         "1 unhealthy card",
-        "card g0 is unhealthy",
         "unreachable",
         "2 unhealthy cards",
         "disk pressure",
@@ -93,7 +92,7 @@ fn the_first_page_says_what_is_free_and_what_is_broken() {
     assert_eq!(browser.texts(".problems .badge"), problems);
     assert_eq!(
         browser.texts(".tile[data-key=cordoned] :is(.figure, .badge)"),
-        ["closed", "cordoned", "1 unhealthy card", "card g0 is unhealthy"]
+        ["closed", "cordoned", "1 unhealthy card"]
     );
     let page = console.get("/").1;
     assert!(

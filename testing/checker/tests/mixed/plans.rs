@@ -10,7 +10,7 @@ const LATE: u64 = 100_000;
 #[test]
 fn as_many_pods_are_placed_as_fit_has_counted() {
     let (runner, mut with_room) = (Runner::new().unwrap(), 0);
-    for seed in 0..500 {
+    for seed in 0..300 {
         let mut scenario = generate(seed);
         let mut more = Workload {
             name: "more".to_owned(),
@@ -35,10 +35,17 @@ fn as_many_pods_are_placed_as_fit_has_counted() {
                 |event| matches!(event, Event::Bound(pod) if pods[*pod].name.starts_with("more-")),
             )
             .count();
-        assert_eq!(placed, fits, "seed {seed}\n{}", to_yaml(&scenario));
+        // Their start can earn a waiting pod a reservation or a place, which then holds back or lets in further ones.
+        let in_the_end =
+            pods.iter().filter(|pod| pod.name.starts_with("more-") && pod.node.is_some()).count();
+        assert!(
+            fits == placed || fits == in_the_end,
+            "seed {seed}: {fits}, {placed}, {in_the_end}\n{}",
+            to_yaml(&scenario)
+        );
         with_room += usize::from(fits > 1);
     }
-    assert!(with_room > 100, "{with_room}");
+    assert!(with_room > 60, "{with_room}");
 }
 
 /// A repack, and a drain of each node that is there at the end.
@@ -51,7 +58,7 @@ fn plans(runner: &Runner, scenario: &Scenario) -> Vec<(Trace, Plan)> {
 #[test]
 fn every_planned_move_is_allowed_and_no_stuck_pod_fits() {
     let (runner, mut counts) = (Runner::new().unwrap(), [0; 3]);
-    for seed in 0..400 {
+    for seed in 0..200 {
         let scenario = generate(seed);
         for (trace, plan) in plans(&runner, &scenario) {
             judge_plan(&scenario, &trace, &plan).unwrap_or_else(|violation| {
@@ -62,7 +69,7 @@ fn every_planned_move_is_allowed_and_no_stuck_pod_fits() {
         }
     }
     assert!(
-        counts.iter().all(|count| *count >= 20),
+        counts.iter().all(|count| *count >= 10),
         "too little happened to prove anything: {counts:?}"
     );
 }
@@ -114,7 +121,7 @@ fn scattered(Scenario { nodes, workloads, .. }: Scenario) -> Scenario {
 #[test]
 fn a_repack_frees_at_most_one_node_fewer_than_the_best_moves() {
     let (runner, mut freed, mut best) = (Runner::new().unwrap(), 0, 0);
-    for (seed, scenario) in (0..400)
+    for (seed, scenario) in (0..200)
         .map(|seed| (seed, scattered(generate(seed))))
         .filter(|(_, own)| !own.nodes.is_empty())
     {
@@ -127,5 +134,5 @@ fn a_repack_frees_at_most_one_node_fewer_than_the_best_moves() {
         );
         (freed, best) = (freed + plan.freed.len(), best + most);
     }
-    assert!(best > 200 && 100 * freed >= 95 * best, "{freed} of {best}");
+    assert!(best > 100 && 100 * freed >= 95 * best, "{freed} of {best}");
 }

@@ -58,7 +58,7 @@ fn higher_caps(what_if: &mut WhatIf<'_>, cause: &Cause) -> Option<Remedy> {
     Some(what_if.remedy(Change::Caps(lacking.collect()), places?))
 }
 
-/// Lifts each cap that is hit. Fis_fault if something else is in the way too.
+/// Lifts each cap that is hit. Fails if something else is in the way too.
 fn lift_caps(
     what_if: &mut WhatIf<'_>,
     mut cause: Cause,

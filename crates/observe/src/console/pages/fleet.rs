@@ -64,7 +64,7 @@ fn free_cards(PageContext { summary, links, address }: PageContext<'_>) -> Marku
                 th { "What is free" }
                 @for title in ["Cards", "Idle", "Partly free", "Closed"] { th.figure { (title) } }
                 th { "Most whole cards on one node" }
-                th { "Largest slice of a card in use" }
+                th { "Largest free part of a card in use" }
             } }
             tbody { @for (model, own) in summary.models.iter().take(MODELS_LISTED) {
                 tr data-key=(model) {
@@ -78,7 +78,7 @@ fn free_cards(PageContext { summary, links, address }: PageContext<'_>) -> Marku
                         Some((cards, node)) => a.link href=[links.to_node(node)] { (counted(*cards, "card")) },
                         None => span.faint { "none" },
                     } }
-                    td.half data-label="Largest slice" { @match &own.largest_slice {
+                    td.half data-label="Largest free part" { @match &own.largest_slice {
                         Some((room, node)) => a.link href=[links.to_node(node)] {
                             (Figure(room.memory)) " MiB" @if let Some(cores) = room.cores { ", " (cores) " cores" }
                         },

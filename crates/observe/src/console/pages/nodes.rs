@@ -92,7 +92,7 @@ pub(super) fn list(context @ PageContext { summary, address, links }: PageContex
             (map(context, &nodes))
         } @else {
             @let page = list::page(context, &nodes, TILES);
-            p.note { "A column is a card: its memory above, its compute below. A red line marks one that takes no new pods." }
+            p.note { "A column is a card: its memory above, its compute below. A red outline marks one that takes no new pods." }
             .tiles { @for node in page.items { (tile(context, node, address.get("team"))) } }
             (page.pager)
         }
@@ -129,13 +129,13 @@ pub(super) fn tile(
     let Node { view, row, .. } = node;
     html! {
         a.tile href=[links.to_node(&row.name)] data-key=(row.name) {
-            span.name { (row.name) }
             .row {
-                span.faint { @if row.models.is_empty() { "No cards" } @else { (row.models.join(", ")) } }
+                span.name { (row.name) }
                 @if row.cards.total > 0 {
                     span.figure { @if problems::is_open(view) { (rounded(node.fullness())) " allocated" } @else { "closed" } }
                 }
             }
+            span.faint { @if row.models.is_empty() { "No cards" } @else { (row.models.join(", ")) } }
             @if !row.problems.is_empty() { .chips { @for problem in &row.problems { span.badge.bad { (problem) } } } }
             @let glyphs = CardGlyph::all_of(view);
             @if !glyphs.is_empty() {

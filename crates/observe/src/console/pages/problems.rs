@@ -89,7 +89,7 @@ fn rows(PageContext { links, .. }: PageContext<'_>, node: &Node) -> Markup {
             tr.continued[at > 0] data-key={ (name) " " (problem.text) } {
                 th scope="row" { @if at == 0 { (links.node(name)) } }
                 td.whole { span.badge.bad { (problem.text) } }
-                td.whole { (few(problem.pods.iter().map(|pod| links.pod(pod)), PODS_NAMED, links.to_node(name))) }
+                td.whole { @if problem.pods.is_empty() { span.faint { "no running pod" } } (few(problem.pods.iter().map(|pod| links.pod(pod)), PODS_NAMED, links.to_node(name))) }
             }
         }
     }
