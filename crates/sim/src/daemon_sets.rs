@@ -18,7 +18,7 @@ pub(crate) fn pods(
     set: &PodSet,
     nodes: &BTreeMap<Text, objects::Node>,
     served: &HashSet<&str>,
-) -> Vec<Box<Pod>> {
+) -> Vec<Pod> {
     let mut template = set.pod(0, 0);
     template.spec.tolerations.extend(TOLERATED.map(|taint| Toleration {
         key: format!("node.kubernetes.io/{taint}").into(),
@@ -30,7 +30,7 @@ pub(crate) fn pods(
         !served.contains(&***name) && shape.may_run_on(&translator.node(node).0)
     });
     let pod_for = |(node, _): (&Text, _)| {
-        let mut pod = template.clone();
+        let mut pod = Pod::clone(&template);
         pod.metadata.name = format!("{}-{node}", set.workload.metadata.name).into();
         let name = Expression {
             key: "metadata.name".into(),

@@ -119,7 +119,7 @@ impl Store {
         if self.pods.len() + pods.len() > POD_LIMIT {
             return Err(Failure::TooManyPods(set.workload.metadata.key()));
         }
-        pods.into_iter().for_each(|pod| _ = self.add_pod(pod, None, None));
+        pods.into_iter().for_each(|pod| _ = self.add_pod(Box::new(pod), None, None));
         Ok(())
     }
 

@@ -74,7 +74,7 @@ impl Manifests {
 
     fn keep(&mut self, item: Item) {
         match item {
-            Item::Warning(text) if self.file_warnings.iter().any(|known| *known == text) => {}
+            Item::Warning(text) if self.file_warnings.contains(&text) => {}
             Item::Warning(_) if self.file_warnings.len() >= MOST_WARNINGS => {}
             Item::Warning(text) => self.file_warnings.push(text),
             Item::Skipped(kind) => *self.skipped.entry(kind).or_default() += 1,

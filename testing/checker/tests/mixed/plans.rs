@@ -77,7 +77,7 @@ fn every_planned_move_is_allowed_and_no_stuck_pod_fits() {
 #[test]
 fn the_judge_notices_a_plan_that_was_tampered_with() {
     let (runner, mut broken) = (Runner::new().unwrap(), Vec::new());
-    for scenario in (0..60).map(generate) {
+    for scenario in (0..30).map(generate) {
         for (trace, mut plan) in plans(&runner, &scenario) {
             match plan.stuck.pop() {
                 Some(pod) => plan

@@ -40,7 +40,7 @@ pub(in crate::scheduler) fn plan(
     for (position, member) in request.members.iter().enumerate() {
         let mut usable = available.iter().filter(|(name, own, _)| {
             let is_taken =
-                own.object.is_used_once && !(own.owners.is_empty() && !joined.contains_key(name));
+                own.object.is_used_once && (!own.owners.is_empty() || joined.contains_key(name));
             !is_taken && may_use(&pods[member.pod()], &own.object)
         });
         let found = usable.find_map(|&(name, own, id)| {
