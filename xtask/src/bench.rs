@@ -6,7 +6,7 @@ use crate::cargo::{self, cargo};
 use crate::programs;
 
 /// The benchmarks of `crates/sim`.
-const SIMULATED: [&str; 3] = ["core", "waits", "serving"];
+const SIMULATED: [&str; 5] = ["core", "scaling", "plans", "waits", "serving"];
 /// Those of `testing/lab/benches/peers`.
 const LIVE: [&str; 9] =
     ["decisions", "small", "large", "agent", "lock", "claims", "latency", "start", "simulate"];

@@ -276,6 +276,29 @@ fn dead_leaders_lock_is_kept_for_a_pod_that_the_watch_has_yet_to_show() {
     assert_eq!(bench.node_annotation(ANONYMOUS.lock), None);
 }
 
+/// The seconds at which a pod condition of this type was written.
+fn times_of_condition(bench: &Bench, kind: &str) -> Vec<u64> {
+    let is_condition = |call: &Call| matches!(call, Call::SetPodStatus { condition: Some(own), .. } if own.kind == kind);
+    bench
+        .calls
+        .iter()
+        .filter(|(_, call)| is_condition(call))
+        .map(|(time, _)| time.as_secs())
+        .collect()
+}
+
+#[test]
+fn a_hundred_pods_are_told_their_place_in_ten_seconds_and_each_only_once() {
+    let mut bench = Bench::leading();
+    (0..250).for_each(|at| bench.add(ObjectKind::Pod, pod(&format!("p{at}"), json!({"cpu": 200}))));
+    bench.run(120);
+    let times = times_of_condition(&bench, "stowage.dev/Queued");
+    assert_eq!(
+        Vec::from_iter(times.chunk_by(|a, b| a / 10 == b / 10).map(<[_]>::len)),
+        [100, 100, 50]
+    );
+}
+
 #[test]
 fn figures_alone_are_written_ever_more_seldom_and_make_no_event() {
     let mut bench = Bench::leading();
@@ -285,10 +308,7 @@ fn figures_alone_are_written_ever_more_seldom_and_make_no_event() {
         bench.server.edit_node("n1", |node| node.status.allocatable.insert("pods", "500"));
         bench.run(1);
     }
-    let is_condition = |call: &Call| matches!(call, Call::SetPodStatus { .. });
-    let writes = bench.calls.iter().filter(|(_, call)| is_condition(call));
-    let times: Vec<u64> = writes.map(|(time, _)| time.as_secs()).collect();
-    assert_eq!(times, [0, 1, 3, 7, 15, 31, 63, 123, 183, 243]);
+    assert_eq!(times_of_condition(&bench, "PodScheduled"), [0, 1, 3, 7, 15, 31, 63, 123, 183, 243]);
     assert_eq!(bench.events().iter().filter(|it| **it == "FailedScheduling").count(), 1);
 
     bench.server.edit_node("n1", |node| node.spec.unschedulable = true);

@@ -127,6 +127,16 @@ fn idle_scheduler_writes_nothing_but_its_lease_and_handshakes() {
         cluster.api.list("/api/v1/events?fieldSelector=reason%3DFailedScheduling").len() >= 40
     });
 
+    eventually("all are told their place in the queue", || {
+        cluster
+            .api
+            .pods()
+            .iter()
+            .filter(|pod| pod["status"].to_string().contains("stowage.dev/Queued"))
+            .count()
+            == 40
+    });
+
     let is_handshake = |call: &Call| call.body.to_string().contains(Vendor::NVIDIA.handshake);
     let writes = || proxy.calls(|call| call.is_write() && !call.is_lease() && !is_handshake(call));
     std::thread::sleep(A_WHILE);

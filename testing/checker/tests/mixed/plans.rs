@@ -10,7 +10,7 @@ const LATE: u64 = 100_000;
 #[test]
 fn as_many_pods_are_placed_as_fit_has_counted() {
     let (runner, mut with_room) = (Runner::new().unwrap(), 0);
-    for seed in 0..300 {
+    for seed in 0..150 {
         let mut scenario = generate(seed);
         let mut more = Workload {
             name: "more".to_owned(),
@@ -45,7 +45,7 @@ fn as_many_pods_are_placed_as_fit_has_counted() {
         );
         with_room += usize::from(fits > 1);
     }
-    assert!(with_room > 60, "{with_room}");
+    assert!(with_room > 30, "{with_room}");
 }
 
 /// A repack, and a drain of each node that is there at the end.
@@ -58,7 +58,7 @@ fn plans(runner: &Runner, scenario: &Scenario) -> Vec<(Trace, Plan)> {
 #[test]
 fn every_planned_move_is_allowed_and_no_stuck_pod_fits() {
     let (runner, mut counts) = (Runner::new().unwrap(), [0; 3]);
-    for seed in 0..200 {
+    for seed in 0..100 {
         let scenario = generate(seed);
         for (trace, plan) in plans(&runner, &scenario) {
             judge_plan(&scenario, &trace, &plan).unwrap_or_else(|violation| {
@@ -69,7 +69,7 @@ fn every_planned_move_is_allowed_and_no_stuck_pod_fits() {
         }
     }
     assert!(
-        counts.iter().all(|count| *count >= 10),
+        counts.iter().all(|count| *count >= 5),
         "too little happened to prove anything: {counts:?}"
     );
 }

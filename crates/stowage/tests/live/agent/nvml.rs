@@ -73,7 +73,7 @@ fn cards_are_published_with_their_numa_nodes_links_and_load_and_withdrawn_with_t
 
     let cards = published(api, "n1", Vendor::NVIDIA.register);
     let total = |field: &str| {
-        cards.as_array().unwrap().iter().map(|card| card[field].as_u64().unwrap()).sum::<u64>()
+        cards.as_array().unwrap().iter().filter_map(|card| card[field].as_u64()).sum::<u64>()
     };
     eventually("autoscalers can see the totals", || {
         let listed = api.get(&node_path("n1"))["status"]["allocatable"].take();
