@@ -11,7 +11,7 @@ use super::report::Reporter;
 use super::reservation_objects::{self, owners};
 use super::timers::Timer;
 use super::waiting::{Preemption, WaitState, Waiting};
-use super::{needs, order, quota_reservations, requests, reserved_capacity, reserving};
+use super::{needs, order, quota_reservations, requests, reserved_capacity};
 use crate::holder::{HolderState, NodeId, PodId};
 use crate::model::NodePolicy;
 use crate::observer::{Note, Phase, Work};
@@ -82,7 +82,7 @@ impl Cycle<'_> {
             self.park_with_reason(entry, cause);
             return 1;
         }
-        if self.is_still_hopeless(entry)
+        if needs::is_still_hopeless(&mut self.context, entry)
             && let Some(need) = needs::of_single_pod(&mut self.context, entry)
         {
             self.park_on_wait_list(entry, WaitState::Parked(Preemption::NotTried), need);
@@ -162,28 +162,6 @@ impl Cycle<'_> {
             }
         }
         cost
-    }
-
-    /// In a full cluster each pod that ends has every entry tried again, nearly always in vain. This
-    /// tells so without making a request, for a pod that fitted no node and can displace nobody.
-    fn is_still_hopeless(&mut self, entry: EntryId) -> bool {
-        let state = &*self.context.state;
-        let (Some(since), Some(pod)) =
-            (state.queue[entry].waiting.full_at, state.queue[entry].pods().next())
-        else {
-            return false;
-        };
-        let class = &state.pods[pod].class;
-        let is_hopeless =
-            matches!(state.queue[entry].waiting.state, WaitState::Parked(Preemption::NotTried))
-                && needs::waits_only_for_capacity(&self.context, entry, pod)
-                && !reserving::is_due(&self.context, entry, None)
-                && !quota_reservations::is_due(&self.context, entry)
-                && Search::is_still_full(&state.ledger, &class.shape, since);
-        if is_hopeless {
-            self.context.state.queue[entry].waiting.full_at = Some(state.ledger.journal.now());
-        }
-        is_hopeless
     }
 
     /// Returns whether the request's pods own Reservations that have a place for them.
@@ -380,8 +358,8 @@ impl Cycle<'_> {
 
     fn park_on_wait_list(&mut self, entry: EntryId, wait_state: WaitState, need: Need) {
         self.context.state.queue.park_on_wait_list(entry, need);
-        if needs::is_next_worth_trying(&mut self.context, entry) {
-            self.context.state.queue.wake_next(entry);
+        if let Some(next) = needs::next_worth_trying(&mut self.context, entry) {
+            self.context.state.queue.activate(next, Tier::Normal);
         }
         self.note_wait(entry, wait_state);
     }

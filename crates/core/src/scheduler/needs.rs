@@ -4,15 +4,15 @@
 //! as many members, and those differ only in their labels.
 
 use super::context::Context;
-use super::post_filter::may_have_victims;
+use super::post_filter::{could_displace_any, may_have_victims};
 use super::waiting::{Preemption, WaitState};
 use super::{quota_reservations, reserving};
 use crate::holder::{EquivalenceClass, PodId};
 use crate::intern::Interned;
-use crate::model::{InterPod, SchedulingAttributes, Shape};
+use crate::model::{InterPod, NodePolicy, SchedulingAttributes, Shape};
 use crate::plan::Request;
 use crate::queue::{EntryId, EntryKey, Need};
-use crate::search::NoFit;
+use crate::search::{NoFit, Search};
 
 /// The need of an entry that has just failed, if nothing about it is special.
 pub(super) fn of_request(
@@ -60,7 +60,8 @@ pub(super) fn of_single_pod(context: &mut Context<'_>, entry: EntryId) -> Option
     waits_only_for_capacity(context, entry, pod).then_some(())?;
     if context.state.queue[entry].waiting.common_class.is_none() {
         let class = context.state.pods[pod].class.clone();
-        let mut shape = Shape::clone(&class.shape);
+        // Only whether it fits is ever asked, and this policy has the cheapest scores.
+        let mut shape = Shape { node_policy: NodePolicy::Binpack, ..Shape::clone(&class.shape) };
         // Exclusive CPUs and NUMA nodes are worked out from these amounts.
         if shape.cpus == Default::default() {
             (shape.requests.cpu, shape.requests.memory) = (0, 0);
@@ -75,7 +76,7 @@ pub(super) fn of_single_pod(context: &mut Context<'_>, entry: EntryId) -> Option
     })
 }
 
-pub(super) fn waits_only_for_capacity(context: &Context<'_>, entry: EntryId, pod: PodId) -> bool {
+fn waits_only_for_capacity(context: &Context<'_>, entry: EntryId, pod: PodId) -> bool {
     let class = &context.state.pods[pod].class;
     matches!(context.state.queue[entry].key(), EntryKey::Class(_))
         && class.mounts.is_empty()
@@ -103,24 +104,51 @@ fn common_class(
     context.state.classes.intern(shape, inter_pod, Vec::new(), attributes)
 }
 
-/// Whether the entry after this one on its wait list could get further than this one has.
-pub(super) fn is_next_worth_trying(context: &mut Context<'_>, entry: EntryId) -> bool {
-    let state = &*context.state;
-    let Some(next) = state.queue.next_on_wait_list(entry) else { return false };
-    let waiting = &state.queue[next].waiting;
-    // An entry that is pausing hides those behind it, and any of them may own a Reservation.
-    if quota_reservations::is_due(context, next)
-        || context.now < waiting.reserve_quota_again_at
-        || state.reservation_objects.is_any_available()
-    {
-        return true;
-    } else if matches!(state.queue[entry].key(), EntryKey::Gang(_)) {
-        return false;
+/// The first entry after this one on its wait list that could get further than this one has.
+pub(super) fn next_worth_trying(context: &mut Context<'_>, entry: EntryId) -> Option<EntryId> {
+    let mut next = context.state.queue.next_on_wait_list(entry)?;
+    let own = &context.state.queue[entry];
+    let is_gang = matches!(own.key(), EntryKey::Gang(_));
+    // A pod that asks for less CPU may fit, or be within a guarantee, where this one is not.
+    let smaller_may_differ =
+        own.waiting.common_class.clone().filter(|_| !is_gang).is_some_and(|class| {
+            could_displace_any(context, &class)
+                || context.search.has_capacity(&context.state.ledger, &class.shape)
+        });
+    // Any of them may own a Reservation.
+    let looks_at_all = smaller_may_differ || context.state.reservation_objects.is_any_available();
+    loop {
+        let is_worth_it = match is_gang {
+            true => looks_at_all || quota_reservations::is_due(context, next),
+            false => !is_still_hopeless(context, next),
+        };
+        if is_worth_it {
+            return Some(next);
+        }
+        // Reservations go to the first in line, unless it has just had its turn.
+        let waiting = &context.state.queue[next].waiting;
+        let is_pausing = context.now < waiting.reserve_again_at.max(waiting.reserve_quota_again_at);
+        next =
+            context.state.queue.next_on_wait_list(next).filter(|_| looks_at_all || is_pausing)?;
     }
-    context.now < waiting.reserve_again_at
-        || reserving::is_due(context, next, None)
-        || waiting
-            .common_class
-            .as_ref()
-            .is_some_and(|class| context.search.has_capacity(&state.ledger, &class.shape))
+}
+
+/// Tells without making a request that an attempt would be in vain, for a pod that fitted no node and can displace nobody.
+pub(super) fn is_still_hopeless(context: &mut Context<'_>, entry: EntryId) -> bool {
+    let state = &*context.state;
+    let (Some(since), Some(pod)) =
+        (state.queue[entry].waiting.full_at, state.queue[entry].pods().next())
+    else {
+        return false;
+    };
+    let is_hopeless =
+        matches!(state.queue[entry].waiting.state, WaitState::Parked(Preemption::NotTried))
+            && waits_only_for_capacity(context, entry, pod)
+            && !reserving::is_due(context, entry, None)
+            && !quota_reservations::is_due(context, entry)
+            && Search::is_still_full(&state.ledger, &state.pods[pod].class.shape, since);
+    if is_hopeless {
+        context.state.queue[entry].waiting.full_at = Some(state.ledger.journal.now());
+    }
+    is_hopeless
 }

@@ -7,7 +7,7 @@ use super::competitors::find_competitor;
 use super::context::Context;
 use super::waiting::{Preemption, WaitState};
 use super::{quota_reservations, requests, reserving};
-use crate::holder::PodId;
+use crate::holder::{EquivalenceClass, PodId};
 use crate::model::{Amount, Moment};
 use crate::observer::{Note, Phase};
 use crate::plan::{self, Member, Plan, Request};
@@ -317,15 +317,20 @@ impl PostFilter<'_, '_> {
 
 /// False only if a search could not find any.
 pub(super) fn may_have_victims(context: &Context<'_>, pod: PodId) -> bool {
-    let (ledger, pod) = (&context.state.ledger, &context.state.pods[pod]);
+    let pod = &context.state.pods[pod];
     // The victims of an earlier nomination may still be terminating.
     pod.recorded.as_ref().is_some_and(|(purpose, _)| *purpose == Purpose::Preempt)
-        || !context.records.broken_gangs.is_empty()
-        || ledger.lowest_priority().is_some_and(|lowest| lowest < pod.class.attributes.priority)
-        || (context.settings.reclaim && ledger.accounts.is_within_any_guarantee(&pod.class))
+        || could_displace_any(context, &pod.class)
+}
+
+pub(super) fn could_displace_any(context: &Context<'_>, class: &EquivalenceClass) -> bool {
+    let ledger = &context.state.ledger;
+    !context.records.broken_gangs.is_empty()
+        || ledger.lowest_priority().is_some_and(|lowest| lowest < class.attributes.priority)
+        || (context.settings.reclaim && ledger.accounts.is_within_any_guarantee(class))
         || (context.settings.reclaim
             && context.settings.order != Order::Fair
-            && ledger.accounts.shares().could_claim(&pod.class))
+            && ledger.accounts.shares().could_claim(class))
 }
 
 /// Takes the dry run of an entry in the background a little further. After the last node the entry

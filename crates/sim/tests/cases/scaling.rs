@@ -1,6 +1,6 @@
 //! The work for a full cluster grows with the pods that end, and not with the queue as well.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use stowage_api::file::Source;
 use stowage_sim::manifest::Manifests;
 use stowage_sim::{Options, State, simulate_with};
@@ -49,4 +49,21 @@ fn a_pod_that_ends_wakes_few_of_many_pods_that_differ_in_their_cpus() {
             .lasts(&format!("{}s", 900 + at))
     };
     assert_few_attempts(3 * NODES, (0..3 * NODES).map(pod));
+}
+
+#[test]
+fn a_pod_that_comes_within_its_guarantee_is_not_hidden_by_a_larger_one_ahead_of_it() {
+    let own = |name: &str, cpu: u32| whole(name, 1).limit("cpu", cpu).namespace("team");
+    let run = run([
+        node("n", &[16_000]).with("status/allocatable/cpu", 64),
+        quota_of("team", json!({"cpu": 4, "nvidia.com/gpu": 1}), json!({})),
+        whole("borrower", 1).namespace("other"),
+        pod("job").limit("cpu", 4).namespace("team").lasts("100s"),
+        own("large", 8).after("1s"),
+        own("small", 2).after("2s"),
+    ]);
+    assert_eq!(
+        (run.bound_at("small"), run.names(State::Evicted)),
+        (Some(100), "borrower".to_owned())
+    );
 }
