@@ -46,6 +46,7 @@ impl<T> Hash for Interned<T> {
 }
 
 /// Hands out [`Interned`] values, and forgets those that nobody uses any more.
+#[derive(Debug)]
 pub(crate) struct Interner<T> {
     known: HashSet<ByValue<T>>,
     next_id: u64,
@@ -85,6 +86,7 @@ impl<T: Clone + Eq + Hash> Interner<T> {
     }
 }
 
+#[derive(Debug)]
 struct ByValue<T>(Interned<T>);
 
 impl<T> Borrow<T> for ByValue<T> {

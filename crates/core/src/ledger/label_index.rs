@@ -7,14 +7,22 @@ use foldhash::HashMap;
 use foldhash::fast::FixedState;
 
 use crate::holder::{Holder, HolderState, NodeId};
-use crate::intern::Interned;
+use crate::intern::{Interned, Interner};
 use crate::model::{AffinityTerm, InterPod, Labels, Name, Selector};
 
-/// Pods with the same namespace, labels and affinity terms are counted together, so the cost of a
-/// query follows the number of workloads and not the number of pods.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// Each new key has all pods counted again. Past this many, every key is taken to be selected by.
+const MOST_KEYS: usize = 64;
+
+/// Pods that no selector tells apart and that have the same affinity terms are counted together. So the
+/// cost of a query follows the number of workloads, even where each pod has a label of its own.
+#[derive(Debug, Default)]
 pub(crate) struct PodLabelIndex {
+    /// The label keys that any pod has selected by. Nothing is counted until some pod has a selector.
+    keys: Option<BTreeSet<Name>>,
     groups: HashMap<u64, SimilarPods>,
+    /// By the id of some pods' own labels and rules: their group, and how many of them are counted.
+    group_of: HashMap<u64, (Interned<InterPod>, i32)>,
+    interner: Interner<InterPod>,
     /// (Hash of a label, group). A collision only adds a group that the selector then turns down.
     by_label: BTreeSet<(u64, u64)>,
     /// (Hash of a label that one of its terms looks for, group).
@@ -24,6 +32,7 @@ pub(crate) struct PodLabelIndex {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct SimilarPods {
+    /// Their namespace, their affinity terms, and those of their labels that are selected by.
     pub inter_pod: Interned<InterPod>,
     /// In order of node.
     pub nodes: Vec<(NodeId, PodCount)>,
@@ -38,8 +47,56 @@ pub(crate) struct PodCount {
 }
 
 impl PodLabelIndex {
+    /// Makes the index able to answer the pod's selectors. `holders` must be all that are counted.
+    pub(super) fn add_selectors_of<'a>(
+        &mut self,
+        pod: &InterPod,
+        holders: impl Iterator<Item = &'a Holder>,
+    ) {
+        let known = self.keys.as_ref().map(BTreeSet::len);
+        for selector in pod.selectors() {
+            let keys = self.keys.get_or_insert_default();
+            if keys.len() <= MOST_KEYS {
+                keys.extend(selector.0.iter().map(|requirement| requirement.key.clone()));
+            }
+        }
+        if known != self.keys.as_ref().map(BTreeSet::len) {
+            let (keys, namespaces) = (self.keys.take(), std::mem::take(&mut self.namespaces));
+            *self = Self { keys, namespaces, ..Self::default() };
+            holders.for_each(|holder| self.count(holder, 1));
+        }
+    }
+
+    /// Counts a pod as one more or one fewer of its group, and returns what that group has in common.
+    fn count_in_group(
+        &mut self,
+        pod: &Interned<InterPod>,
+        change: i32,
+    ) -> Option<Interned<InterPod>> {
+        let keys = self.keys.as_ref()?;
+        let (group, pods) = self.group_of.entry(pod.id()).or_insert_with(|| {
+            let labels =
+                pod.labels.iter().filter(|(key, _)| keys.len() > MOST_KEYS || keys.contains(key));
+            let in_common = InterPod {
+                namespace: pod.namespace.clone(),
+                labels: labels.cloned().collect(),
+                affinity: pod.affinity.clone(),
+                anti_affinity: pod.anti_affinity.clone(),
+                preferred: pod.preferred.clone(),
+                ..InterPod::default()
+            };
+            (self.interner.intern(in_common), 0)
+        });
+        *pods += change;
+        let group = group.clone();
+        if *pods == 0 {
+            self.group_of.remove(&pod.id());
+        }
+        Some(group)
+    }
+
     pub(super) fn count(&mut self, holder: &Holder, change: i32) {
-        let inter_pod = &holder.class.inter_pod;
+        let Some(inter_pod) = &self.count_in_group(&holder.class.inter_pod, change) else { return };
         let id = inter_pod.id();
         let labels = || inter_pod.labels.iter().map(|(key, value)| (label_hash(key, value), id));
         let group = self.groups.entry(id).or_insert_with(|| {
@@ -103,6 +160,17 @@ impl PodLabelIndex {
         ids.iter().filter_map(|id| self.groups.get(id)).collect()
     }
 
+    /// Everything that a trial could disturb.
+    #[cfg(test)]
+    pub fn contents(&self) -> impl PartialEq + std::fmt::Debug + use<> {
+        (
+            self.groups.clone(),
+            self.group_of.clone(),
+            self.by_label.clone(),
+            self.by_sought_label.clone(),
+        )
+    }
+
     pub fn term_picks(&self, term: &AffinityTerm, pod: &InterPod) -> bool {
         let by_labels = |selector: &Selector| match self.namespaces.get(&pod.namespace) {
             Some(labels) => selector.matches(labels),
@@ -129,9 +197,7 @@ impl PodLabelIndex {
 const ANY_LABEL: u64 = 0;
 
 fn sought(inter_pod: &InterPod) -> impl Iterator<Item = u64> {
-    let preferred = inter_pod.preferred.iter().map(|(_, term)| term);
-    let terms = inter_pod.affinity.iter().chain(&inter_pod.anti_affinity).chain(preferred);
-    terms.flat_map(|term| match term.selector.anchor() {
+    inter_pod.terms().flat_map(|term| match term.selector.anchor() {
         Some((key, values)) => values.iter().map(|value| label_hash(key, value)).collect(),
         None => vec![ANY_LABEL],
     })

@@ -36,7 +36,8 @@ use crate::device::{Card, Catalog};
 use crate::dra::{PoolView, UsedDevice};
 use crate::holder::{Holder, HolderId, HolderState, NodeId, QuotaUsage};
 use crate::model::{
-    ClaimAllocation, DeviceTaintRule, HeldClaim, Name, Node, ObjectKey, ResourceSlice, Switch,
+    ClaimAllocation, DeviceTaintRule, HeldClaim, InterPod, Name, Node, ObjectKey, ResourceSlice,
+    Switch,
 };
 use crate::networks::{Level, Networks};
 use crate::primitives::tally;
@@ -307,24 +308,8 @@ impl Ledger {
             self.networks.set_node(&object, exists);
         }
         node.layout = self.layouts.get(&object.name).cloned();
-        // A card that has gone as another has come may be the same one, so its pods' records are in doubt.
-        if !holders.is_empty() && object.has_a_card_that_is_not_on(&node.object) {
-            let pods = holders.iter_mut().filter_map(|(_, holder)| holder.as_mut());
-            for pod in pods.filter(|own| own.state() != HolderState::Reserved) {
-                pod.verified &=
-                    pod.grants.iter().all(|grant| object.has_card(grant.kind, &grant.card));
-            }
-        }
-        // A share of a card is charged by the card's present size, as a new leader would charge it.
-        if !holders.is_empty()
-            && object.cards().map(Card::size).ne(node.object.cards().map(Card::size))
-        {
-            let pods = holders.iter_mut().filter_map(|(_, holder)| holder.as_mut());
-            for pod in pods.filter(|own| own.state() != HolderState::Reserved) {
-                pod.verified &=
-                    !pod.grants.iter().all(|grant| object.has_card(grant.kind, &grant.card));
-            }
-        }
+        let pods = holders.iter_mut().filter_map(|(_, holder)| holder.as_mut());
+        doubt_records(pods, (&node.object, &object));
         self.images.replace(id, &node.object, &object);
         node.reset(object, exists, &self.catalog);
         node.requested.pools = self.pools.reached_by(&node.object);
@@ -332,6 +317,11 @@ impl Ledger {
         for (id, holder) in holders {
             self.replace(id, holder);
         }
+    }
+
+    /// Must be called for a pod before it is searched for or entered.
+    pub fn index_selectors_of(&mut self, pod: &InterPod) {
+        self.label_index.add_selectors_of(pod, self.holders.values().flatten());
     }
 
     /// An id that holds nothing yet. It stays valid until [`Self::retire`].
@@ -509,9 +499,24 @@ impl Ledger {
         (
             self.nodes.iter().map(node).collect::<Vec<_>>(),
             self.holders().map(|(id, holder)| (id, holder.clone())).collect::<Vec<_>>(),
-            (self.label_index.clone(), self.storage.clone(), self.accounts.reports()),
+            (self.label_index.contents(), self.storage.clone(), self.accounts.reports()),
             (self.priorities.clone(), self.reserved.clone(), self.gangs.clone()),
             (self.claims.clone(), self.pools.clone(), self.services.clone()),
         )
+    }
+}
+
+/// Has those of a node's pods checked again whose records may mean something else after a change to it.
+fn doubt_records<'a>(
+    holders: impl Iterator<Item = &'a mut Holder>,
+    (before, after): (&Node, &Node),
+) {
+    // A card that has gone as another has come may be the same one.
+    let has_new_card = after.has_a_card_that_is_not_on(before);
+    // A share of a card is charged by the card's present size, as a new leader would charge it.
+    let has_new_sizes = after.cards().map(Card::size).ne(before.cards().map(Card::size));
+    for pod in holders.filter(|own| own.state() != HolderState::Reserved) {
+        let has_its_cards = pod.grants.iter().all(|grant| after.has_card(grant.kind, &grant.card));
+        pod.verified &= !if has_its_cards { has_new_sizes } else { has_new_card };
     }
 }

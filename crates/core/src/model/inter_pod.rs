@@ -79,6 +79,18 @@ pub struct Spread {
 }
 
 impl InterPod {
+    /// Its affinity terms of all sorts.
+    pub(crate) fn terms(&self) -> impl Iterator<Item = &AffinityTerm> {
+        let preferred = self.preferred.iter().map(|(_, term)| term);
+        self.affinity.iter().chain(&self.anti_affinity).chain(preferred)
+    }
+
+    /// Every selector by which it picks other pods.
+    pub(crate) fn selectors(&self) -> impl Iterator<Item = &Selector> {
+        let spread = self.spread.iter().chain(&self.card_spread).map(|spread| &spread.selector);
+        self.terms().map(|term| &term.selector).chain(spread)
+    }
+
     /// Whether it says itself which pods it is to be kept apart from.
     pub(crate) fn has_own_spreading(&self) -> bool {
         !(self.spread.is_empty() && self.card_spread.is_empty() && self.anti_affinity.is_empty())

@@ -5,6 +5,7 @@
 //! constraint checked. Whole gangs and plans are the planner's business.
 
 mod dry_run;
+mod estimate;
 mod minimum_runtime;
 mod movable;
 mod node_victims;

@@ -55,6 +55,11 @@ impl Cost {
         self.safeguard > other.safeguard || self.heaviest > other.heaviest
     }
 
+    /// Whether victims with the holder among them could be less well protected or weigh less than these.
+    pub(super) fn could_be_lowered_by(self, policy: &Policy<'_>, holder: &Holder) -> bool {
+        self.safeguard.is_some() || policy.weight(holder) < self.heaviest
+    }
+
     /// Whether the holder is no better protected and weighs no more than the victims so far.
     pub fn covers(self, policy: &Policy<'_>, holder: &Holder) -> bool {
         let weight = policy.weight(holder);

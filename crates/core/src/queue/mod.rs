@@ -48,7 +48,7 @@ pub(crate) enum Tier {
 /// A sort of change that could help a waiting pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ClusterEvent {
-    /// A node, a namespace or a quota changed. Every parked entry is tried again.
+    /// A node, a namespace or a quota changed. This could help every parked entry.
     ConfigurationChanged,
     CapacityFreed,
     AssignedPodAdded,
@@ -71,11 +71,13 @@ impl ClusterEvent {
     ];
 
     fn wakes_wait_lists(self) -> bool {
-        matches!(self, Self::CapacityFreed | Self::VictimsChanged)
+        matches!(self, Self::ConfigurationChanged | Self::CapacityFreed | Self::VictimsChanged)
     }
 }
 
 const EVENTS: usize = ClusterEvent::ALL.len();
+/// Making this many entries ready takes a few milliseconds.
+const MOST_WOKEN_AT_ONCE: usize = 4096;
 
 /// A pod's position in its entry: the least goes first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -162,6 +164,8 @@ pub(crate) struct Queue<T> {
     wait_lists: WaitLists,
     /// Events that have not been acted on yet, so that a burst of them costs as much as one.
     pending: [bool; EVENTS],
+    /// Entries that an event has woken, and that are yet to be made ready. Nobody is tried before they are.
+    woken: Vec<EntryId>,
     retries: BTreeSet<(Moment, EntryId)>,
     events_seen: u64,
 }
@@ -187,6 +191,7 @@ impl<T> Queue<T> {
             pending,
             retries,
             wait_lists: WaitLists::default(),
+            woken: Vec::new(),
             events_seen: 0,
         }
     }
@@ -351,7 +356,6 @@ impl<T: Default> Queue<T> {
         self.take_off_list(id);
         let rank = self.rank_in_cohort(id, Tier::Normal);
         self.wait_lists.insert(need, rank);
-        self.parked[ClusterEvent::ConfigurationChanged as usize].insert(id);
         (self[id].list, self[id].wait_list) = (List::Parked, Some((need, rank)));
     }
 
@@ -399,22 +403,38 @@ impl<T: Default> Queue<T> {
     }
 
     pub fn has_work(&self) -> bool {
-        self.ready.first().is_some() || !self.background.is_empty() || self.pending.contains(&true)
+        self.ready.first().is_some()
+            || !self.background.is_empty()
+            || self.pending.contains(&true)
+            || !self.woken.is_empty()
     }
 
     /// Borrowers wait for the entries in the background, which may need the same capacity.
     fn first_ready(&mut self) -> Option<Rank> {
-        let mut woken = Vec::new();
-        for event in ClusterEvent::ALL {
-            if std::mem::take(&mut self.pending[event as usize]) {
-                woken.extend(std::mem::take(&mut self.parked[event as usize]));
-                woken.extend(self.wait_lists.woken_by(event));
-            }
+        if !self.wake_some() {
+            return None;
         }
-        woken.into_iter().for_each(|id| self.activate(id, Tier::Normal));
         let borrowers_wait =
             self.background.first().is_some_and(|rank| rank.tier < Tier::Borrowing);
         self.ready.first().filter(|rank| !borrowers_wait || rank.tier < Tier::Borrowing)
+    }
+
+    /// Acts on the events so far, and returns whether everyone whom they wake is ready now.
+    fn wake_some(&mut self) -> bool {
+        // Later events wait their turn, or a stream of them would keep the list from ever emptying.
+        let takes_events = self.woken.is_empty();
+        for event in ClusterEvent::ALL.into_iter().filter(|_| takes_events) {
+            if std::mem::take(&mut self.pending[event as usize]) {
+                self.woken.extend(std::mem::take(&mut self.parked[event as usize]));
+                self.woken.extend(self.wait_lists.woken_by(event));
+            }
+        }
+        for id in self.woken.split_off(self.woken.len().saturating_sub(MOST_WOKEN_AT_ONCE)) {
+            if self.contains(id) {
+                self.activate(id, Tier::Normal);
+            }
+        }
+        self.woken.is_empty()
     }
 
     fn rank_in_cohort(&self, id: EntryId, tier: Tier) -> Rank {

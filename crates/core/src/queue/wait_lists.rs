@@ -43,7 +43,7 @@ impl WaitLists {
         let helped = lists
             .into_iter()
             .flatten()
-            .filter(move |(need, _)| need.has_victims || event == ClusterEvent::CapacityFreed);
+            .filter(move |(need, _)| need.has_victims || event != ClusterEvent::VictimsChanged);
         helped.filter_map(|(_, list)| Some(list.first()?.entry))
     }
 

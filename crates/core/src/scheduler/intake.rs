@@ -196,6 +196,7 @@ impl Intake<'_> {
             member_settings::keep_as_placed(&mut attributes, &placed.class.attributes);
         }
         let was_placed = placed.is_some();
+        self.state.ledger.index_selectors_of(&inter_pod);
         let class = self.state.classes.intern(shape, inter_pod, mounts, attributes);
         let id = known.unwrap_or_else(|| {
             self.packing.observe(&class.shape);

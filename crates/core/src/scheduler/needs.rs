@@ -14,6 +14,9 @@ use crate::plan::Request;
 use crate::queue::{EntryId, EntryKey, Need};
 use crate::search::{NoFit, Search};
 
+/// How many hopeless entries one attempt passes over. The attempt of the next one goes on from there.
+const MOST_PASSED_OVER: usize = 256;
+
 /// The need of an entry that has just failed, if nothing about it is special.
 pub(super) fn of_request(
     context: &mut Context<'_>,
@@ -28,7 +31,9 @@ pub(super) fn of_request(
         return None;
     };
     let Some(gang) = request.gangs().next() else {
-        return (no_fit == NoFit::Full).then(|| of_single_pod(context, entry))?;
+        let pod = request.members.first()?.pod();
+        let is_plain = no_fit == NoFit::Full && waits_only_for_capacity(context, entry, pod);
+        return is_plain.then(|| of_single_pod(context, entry))?;
     };
     let (state, first) = (&*context.state, request.members.first()?);
     let is_plain = matches!(no_fit, NoFit::Full | NoFit::OverQuota)
@@ -54,10 +59,9 @@ pub(super) fn of_request(
     Some(need)
 }
 
-/// The need of an entry of single pods that fit no node, if only free capacity can help them.
+/// The need of an entry of single pods that fit no node, and that only free capacity can help.
 pub(super) fn of_single_pod(context: &mut Context<'_>, entry: EntryId) -> Option<Need> {
     let pod = context.state.queue[entry].pods().next()?;
-    waits_only_for_capacity(context, entry, pod).then_some(())?;
     if context.state.queue[entry].waiting.common_class.is_none() {
         let class = context.state.pods[pod].class.clone();
         // Only whether it fits is ever asked, and this policy has the cheapest scores.
@@ -117,7 +121,7 @@ pub(super) fn next_worth_trying(context: &mut Context<'_>, entry: EntryId) -> Op
         });
     // Any of them may own a Reservation.
     let looks_at_all = smaller_may_differ || context.state.reservation_objects.is_any_available();
-    loop {
+    for _ in 0..MOST_PASSED_OVER {
         let is_worth_it = match is_gang {
             true => looks_at_all || quota_reservations::is_due(context, next),
             false => !is_still_hopeless(context, next),
@@ -131,6 +135,7 @@ pub(super) fn next_worth_trying(context: &mut Context<'_>, entry: EntryId) -> Op
         next =
             context.state.queue.next_on_wait_list(next).filter(|_| looks_at_all || is_pausing)?;
     }
+    Some(next)
 }
 
 /// Tells without making a request that an attempt would be in vain, for a pod that fitted no node and can displace nobody.

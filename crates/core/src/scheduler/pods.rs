@@ -270,8 +270,8 @@ impl Pods {
         !(self.reason_changed.is_empty() && self.reservation_changed.is_empty())
     }
 
-    pub fn take_reason_changes(&mut self) -> BTreeSet<PodId> {
-        std::mem::take(&mut self.reason_changed)
+    pub fn take_reason_changes(&mut self, most: usize) -> Vec<PodId> {
+        std::iter::from_fn(|| self.reason_changed.pop_first()).take(most).collect()
     }
 
     pub fn take_reservation_changes(&mut self) -> BTreeSet<PodId> {

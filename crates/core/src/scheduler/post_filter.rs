@@ -11,7 +11,7 @@ use crate::holder::{EquivalenceClass, PodId};
 use crate::model::{Amount, Moment};
 use crate::observer::{Note, Phase};
 use crate::plan::{self, Member, Plan, Request};
-use crate::preemption::DryRun;
+use crate::preemption::{Cost, DryRun};
 use crate::queue::{EntryId, Tier};
 use crate::reservations::{Purpose, Reservation};
 use crate::search::NoFit;
@@ -136,17 +136,14 @@ impl PostFilter<'_, '_> {
         for purpose in purposes.filter(|_| may_search) {
             let begun = begun.take().filter(|(dry_run, _)| dry_run.purpose() == purpose);
             let (mut dry_run, events_seen) = begun.unwrap_or_else(|| self.begin_dry_run(purpose));
-            while !advance(self.context, self.request, &mut dry_run) {
-                // Capacity that was freed for this entry must be claimed before anyone else is tried.
-                if self.tier != Tier::Resumed {
-                    let queue = &mut self.context.state.queue;
-                    queue[entry].waiting.state =
-                        WaitState::FindingVictims { dry_run, events_seen, preemption };
-                    queue.move_to_background(entry, self.tier);
-                    return Verdict::StillLooking;
-                }
-            }
-            match self.uncontested_plan(&mut dry_run, no_fit) {
+            let Some(outcome) = self.search(&mut dry_run, no_fit, &preemption) else {
+                let queue = &mut self.context.state.queue;
+                queue[entry].waiting.state =
+                    WaitState::FindingVictims { dry_run, events_seen, preemption };
+                queue.move_to_background(entry, self.tier);
+                return Verdict::StillLooking;
+            };
+            match outcome {
                 Ok(plan) => {
                     return Verdict::Displace(plan, (purpose.max(Purpose::Preempt), preemption));
                 }
@@ -258,7 +255,55 @@ impl PostFilter<'_, '_> {
             Purpose::AwaitEnd => reserving::note_search(self.context, self.entry),
         }
         let classes = self.request.members.iter().map(|member| member.class());
-        (Box::new(DryRun::new(purpose, classes)), self.context.state.queue.events_seen())
+        let (state, mut dry_run) = (&*self.context.state, DryRun::new(purpose, classes));
+        // A gang with levels must know whole domains, and a move needs victims that fit elsewhere.
+        if purpose != Purpose::Consolidate && !self.request.has_levels() {
+            let arrival = self.request.members.first().map_or(0, |own| own.holder.arrival);
+            dry_run =
+                dry_run.sampling(&state.ledger, arrival.wrapping_add(self.context.now.as_secs()));
+        }
+        (Box::new(dry_run), state.queue.events_seen())
+    }
+
+    /// Takes the dry run further, and plans once it is done. `None` if it must go on in the background.
+    fn search(
+        &mut self,
+        dry_run: &mut DryRun,
+        no_fit: NoFit,
+        last: &Preemption,
+    ) -> Option<Result<Plan, Preemption>> {
+        loop {
+            while !advance(self.context, self.request, dry_run) {
+                // Capacity that was freed for this entry must be claimed before anyone else is tried.
+                (self.tier == Tier::Resumed).then_some(())?;
+            }
+            let outcome = self.uncontested_plan(dry_run, no_fit);
+            let is_final = match &outcome {
+                Ok(plan) => {
+                    let preemptor = self.request.preemptor();
+                    let (ledger, _, policy) =
+                        self.context.for_planner(dry_run.purpose(), &preemptor);
+                    dry_run.has_foreseen(Cost::of(&policy, ledger, &plan.victims))
+                }
+                Err(Preemption::Contested(_)) => true,
+                // Hundreds of nodes had victims, so a quota is in the way, as it was on all nodes before.
+                Err(_) => {
+                    matches!(last, Preemption::Futile(_))
+                        && dry_run.purpose() == Purpose::Preempt
+                        && !self.has_rules_across_nodes()
+                }
+            };
+            if is_final || !dry_run.restart_with_all_nodes() {
+                return Some(outcome);
+            }
+        }
+    }
+
+    fn has_rules_across_nodes(&self) -> bool {
+        let index = &self.context.state.ledger.label_index;
+        let is_sought =
+            |member: &Member| !index.seeking(&member.class().inter_pod.labels).is_empty();
+        self.request.members.iter().any(|member| member.looks_at_other_nodes() || is_sought(member))
     }
 
     fn uncontested_plan(

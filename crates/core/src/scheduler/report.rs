@@ -18,6 +18,8 @@ use crate::reason::{Cause, GangWait, Outlook, Reason};
 use crate::reservations::Purpose;
 use crate::search::Search;
 
+/// Telling this many pods takes about a millisecond.
+const MOST_TOLD_AT_ONCE: usize = 4096;
 const SHORTEST_REFRESH: Duration = Duration::from_secs(1);
 /// Spaces refreshes so that they take about a tenth of the time in a large cluster.
 const REFRESH_PER_ENTRY_AND_NODE: Duration = Duration::from_micros(2);
@@ -89,7 +91,7 @@ impl Reporter {
         for pod in state.pods.take_reservation_changes() {
             tell_reservation(state, pod, actions);
         }
-        for id in state.pods.take_reason_changes() {
+        for id in state.pods.take_reason_changes(MOST_TOLD_AT_ONCE) {
             let Some(reason) = state.reason_of(id) else { continue };
             let pod = &mut state.pods[id];
             if pod.told.replace(reason.clone()).as_ref() != Some(&reason) {

@@ -16,6 +16,8 @@ const MOST_LABELS: usize = 64;
 pub(crate) struct Domains {
     pub label: Name,
     pub members: Vec<Vec<NodeId>>,
+    /// Every node is in one of them.
+    pub has_all_nodes: bool,
     of_node: Vec<Option<u32>>,
 }
 
@@ -37,7 +39,8 @@ impl Domains {
             members[number as usize].push(node);
             of_node[node.index()] = Some(number);
         }
-        Self { label: level.name.clone(), members, of_node }
+        let has_all_nodes = ledger.nodes().all(|(node, _)| of_node[node.index()].is_some());
+        Self { label: level.name.clone(), members, has_all_nodes, of_node }
     }
 }
 

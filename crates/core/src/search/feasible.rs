@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::ranking::Ranking;
 use super::score::Key;
-use super::{Filter, Query, ranked};
+use super::{Filter, Query, preference, ranked};
 use crate::holder::{Allocation, NodeId};
 
 /// How many equally good nodes are compared by their images.
@@ -29,10 +29,23 @@ impl FeasibleNodes<'_> {
         mut accept: impl FnMut(NodeId) -> Option<Allocation>,
     ) -> Option<Allocation> {
         if self.query.within.is_some() || self.has_preferences {
-            return ranked(self.filter, self.ranking, self.query.within).find_map(accept);
+            let quick = self.first_unbeatable(&mut accept);
+            return quick
+                .or_else(|| ranked(self.filter, self.ranking, self.query.within).find_map(accept));
         }
         let best = self.ranking.tournament.best(&mut accept)?;
         self.equal_with_more_images(best.node).into_iter().find_map(accept).or(Some(best))
+    }
+
+    fn first_unbeatable(
+        &self,
+        mut accept: impl FnMut(NodeId) -> Option<Allocation>,
+    ) -> Option<Allocation> {
+        self.query.within.is_none().then_some(())?;
+        let is_unbeatable = preference::unbeatable(self.filter.shape, &self.filter.inter_pod)?;
+        self.ranking
+            .tournament
+            .best(|node| is_unbeatable(node, self.key(node)).then(|| accept(node))?)
     }
 
     /// The nodes that are as good as this one and would have less to pull, those with the least first.

@@ -12,7 +12,7 @@ use super::volumes::VolumeNeeds;
 use super::{fit, nodes_within, numa};
 use crate::device::{Card, CardCheck};
 use crate::dra::UsedDevice;
-use crate::holder::{Allocation, Charge, Charges, NodeId, charges};
+use crate::holder::{Allocation, Charge, Charges, EquivalenceClass, NodeId, charges};
 use crate::ledger::{Ledger, NodeState};
 use crate::model::{Alternative, ClaimAllocation, Device, Name, Shape, Supply};
 use crate::quota::Allowance;
@@ -80,7 +80,24 @@ pub(crate) struct Filter<'a> {
     pub(super) card_rules: Option<CardRules<'a>>,
 }
 
-impl Filter<'_> {
+impl<'a> Filter<'a> {
+    /// The caller fills in `inter_pod`.
+    pub(super) fn new(
+        ledger: &'a Ledger,
+        class: &'a EquivalenceClass,
+        allowance: Allowance<'a>,
+    ) -> Result<Self, Cause> {
+        Ok(Self {
+            ledger,
+            shape: &class.shape,
+            allowance,
+            volumes: VolumeNeeds::new(ledger, &class.mounts)?,
+            claims: ClaimNeeds::new(ledger, &class.shape)?,
+            inter_pod: InterPodCounts::default(),
+            card_rules: CardRules::of(ledger, class),
+        })
+    }
+
     /// What the pod would get on `node`, or the first hard constraint that this would break.
     pub fn check(&self, node: NodeId, choice: Choice<'_>) -> Result<Allocation, Rejection> {
         fit::check_labels_and_taints(self.shape, &self.ledger.node(node).object)?;

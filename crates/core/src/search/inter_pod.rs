@@ -1,5 +1,6 @@
 //! Pod affinity, anti-affinity and topology spread, with kube-scheduler's meaning.
 
+use super::card_rules::Strength;
 use super::domains::{DomainCache, DomainCounts};
 use super::ranking::Ranking;
 use crate::holder::NodeId;
@@ -44,13 +45,15 @@ struct Counter<'a> {
 }
 
 impl InterPodCounts {
-    /// `ranking` says which nodes count for topology spread. A pod without any needs none.
+    /// `ranking` says which nodes count for topology spread. A pod without any needs none. Rules that are
+    /// weaker than `weakest` are left out.
     pub fn new(
         ledger: &Ledger,
         pod: &InterPod,
-        ranking: Option<&Ranking>,
-        domains: &mut DomainCache,
+        (ranking, domains): (Option<&Ranking>, &mut DomainCache),
+        weakest: Strength,
     ) -> Self {
+        let has_soft_rules = weakest == Strength::Preferred;
         let mut counts = Self::default();
         let mut counter = Counter { ledger, domains };
         let index = &ledger.label_index;
@@ -83,7 +86,7 @@ impl InterPodCounts {
                 counter.add_under(&mut counts.anti_affinity, term, group, with_reserved);
             }
         }
-        for (weight, term) in &pod.preferred {
+        for (weight, term) in pod.preferred.iter().filter(|_| has_soft_rules) {
             for group in counter.picked(term) {
                 counter.add_under(&mut counts.preferred, term, group, |n| {
                     weight * without_reserved(n)
@@ -98,14 +101,16 @@ impl InterPodCounts {
             let required = theirs.affinity.iter().map(|term| (1, term));
             let preferences =
                 required.chain(theirs.preferred.iter().map(|(weight, t)| (*weight, t)));
-            for (weight, term) in preferences.filter(|(_, term)| index.term_picks(term, pod)) {
+            for (weight, term) in
+                preferences.filter(|(_, term)| has_soft_rules && index.term_picks(term, pod))
+            {
                 counter.add_under(&mut counts.preferred, term, group, |n| {
                     weight * without_reserved(n)
                 });
             }
         }
         let Some(ranking) = ranking else { return counts };
-        for spread in &pod.spread {
+        for spread in pod.spread.iter().filter(|own| own.required || has_soft_rules) {
             let (skew, has_reserved) = counter.skew(pod, spread, ranking, true);
             if !spread.required {
                 counts.soft_spread.push(skew.by_domain);

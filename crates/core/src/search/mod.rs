@@ -27,14 +27,12 @@ pub(crate) use domains::Domains;
 pub(crate) use filter::{Choice, Filter};
 pub(crate) use ranking::Rankings;
 
-use self::card_rules::CardRules;
-use self::claims::ClaimNeeds;
+use self::card_rules::Strength;
 use self::domains::DomainCache;
 use self::feasible::FeasibleNodes;
 use self::inter_pod::InterPodCounts;
 use self::ranking::Ranking;
 use self::score::Key;
-use self::volumes::VolumeNeeds;
 use crate::holder::{Allocation, EquivalenceClass, NodeId};
 use crate::intern::Interned;
 use crate::ledger::{Ledger, Revision};
@@ -142,22 +140,21 @@ impl Search {
         class: &'a EquivalenceClass,
         quota: QuotaCheck,
     ) -> Result<Filter<'a>, Cause> {
-        let allowance = ledger.accounts.allowance(class, quota)?;
-        let volumes = VolumeNeeds::new(ledger, &class.mounts)?;
-        let claims = ClaimNeeds::new(ledger, &class.shape)?;
+        self.filter_down_to(ledger, (class, quota), Strength::Required)
+    }
+
+    fn filter_down_to<'a>(
+        &mut self,
+        ledger: &'a Ledger,
+        (class, quota): (&'a EquivalenceClass, QuotaCheck),
+        weakest: Strength,
+    ) -> Result<Filter<'a>, Cause> {
+        let filter = Filter::new(ledger, class, ledger.accounts.allowance(class, quota)?)?;
         let ranking = (!class.inter_pod.spread.is_empty())
             .then(|| self.rankings.current(ledger, &self.packing, &class.shape));
-        let inter_pod = InterPodCounts::new(ledger, &class.inter_pod, ranking, &mut self.domains);
-        let card_rules = CardRules::of(ledger, class);
-        Ok(Filter {
-            ledger,
-            shape: &class.shape,
-            allowance,
-            volumes,
-            claims,
-            inter_pod,
-            card_rules,
-        })
+        let inter_pod =
+            InterPodCounts::new(ledger, &class.inter_pod, (ranking, &mut self.domains), weakest);
+        Ok(Filter { inter_pod, ..filter })
     }
 
     /// What stands in the pod's way, summed over all nodes. `None` if it fits somewhere.
@@ -189,7 +186,7 @@ impl Search {
 
     /// Whether soft preferences have a say in the choice of the pod's node.
     pub fn has_preferences(&mut self, ledger: &Ledger, query: Query<'_>) -> bool {
-        let filter = self.filter(ledger, query.class, query.quota);
+        let filter = self.filter_down_to(ledger, (query.class, query.quota), Strength::Preferred);
         filter.is_ok_and(|filter| preference::has_any(filter.shape, &filter.inter_pod))
     }
 
@@ -226,8 +223,7 @@ impl Search {
         self.probe.enter(Phase::Quota);
         let allowance = ledger.accounts.allowance(class, quota)?;
         self.probe.enter(Phase::Claims);
-        let volumes = VolumeNeeds::new(ledger, &class.mounts)?;
-        let claims = ClaimNeeds::new(ledger, &class.shape)?;
+        let filter = Filter::new(ledger, class, allowance)?;
         self.probe.enter(Phase::Ranking);
         let ranking = self.rankings.current(ledger, &self.packing, &class.shape);
         self.probe.note(Note::Ranked {
@@ -235,22 +231,14 @@ impl Search {
             feasible: ranking.tournament.fit(),
         });
         self.probe.enter(Phase::InterPod);
-        let inter_pod =
-            InterPodCounts::new(ledger, &class.inter_pod, Some(ranking), &mut self.domains);
-        let card_rules = CardRules::of(ledger, class);
+        let inter_pod = InterPodCounts::new(
+            ledger,
+            &class.inter_pod,
+            (Some(ranking), &mut self.domains),
+            Strength::Preferred,
+        );
         self.probe.enter(Phase::Choice);
-        Ok((
-            Filter {
-                ledger,
-                shape: &class.shape,
-                allowance,
-                volumes,
-                claims,
-                inter_pod,
-                card_rules,
-            },
-            ranking,
-        ))
+        Ok((Filter { inter_pod, ..filter }, ranking))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BinaryHeap;
 
+use super::domains::DomainCounts;
 use super::inter_pod::InterPodCounts;
 use super::score::Key;
 use crate::holder::NodeId;
@@ -15,6 +16,30 @@ pub(super) fn has_any(shape: &Shape, inter_pod: &InterPodCounts) -> bool {
     !(shape.preferred_nodes.is_empty()
         && inter_pod.preferred.is_empty()
         && inter_pod.soft_spread.is_empty())
+}
+
+/// A test for the nodes that no other beats on any preference. If one of them can take the pod, the
+/// others need not be ranked. `None` for a pod with preferred nodes, of which none may be best on all.
+pub(super) fn unbeatable<'a>(
+    shape: &Shape,
+    inter_pod: &'a InterPodCounts,
+) -> Option<impl Fn(NodeId, Key) -> bool + use<'a>> {
+    shape.preferred_nodes.is_empty().then(|| {
+        let highest = |by_domain: &DomainCounts| {
+            // A node without the label counts as zero.
+            let least = if by_domain.domains.has_all_nodes { i32::MIN } else { 0 };
+            by_domain.counts.iter().copied().fold(least, i32::max)
+        };
+        let lowest =
+            |by_domain: &DomainCounts| by_domain.counts.iter().copied().fold(i32::MAX, i32::min);
+        let preferred = Vec::from_iter(inter_pod.preferred.iter().map(|own| (own, highest(own))));
+        let spread = Vec::from_iter(inter_pod.soft_spread.iter().map(|own| (own, lowest(own))));
+        move |node, key: Key| {
+            preferred.iter().all(|(by_domain, best)| by_domain.at(node).unwrap_or(0) == *best)
+                && spread.iter().all(|(by_domain, best)| by_domain.at(node) == Some(*best))
+                && key.soft_taints() == 0
+        }
+    })
 }
 
 /// The `feasible` nodes, best first. Each kind of preference is scaled to run from the worst of

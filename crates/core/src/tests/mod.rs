@@ -51,6 +51,7 @@ fn the_fast_search_picks_what_a_plain_scan_picks() {
         for _ in 0..4 {
             let pod = world.random_pod();
             let (ledger, search) = world.scheduler.ledger_and_search();
+            ledger.index_selectors_of(&pod.inter_pod);
             let expected = oracle::best_node(ledger, &search.packing, &pod.shape, &pod.inter_pod);
             let (shape, inter_pod) = (shapes.intern(pod.shape), inter_pod.intern(pod.inter_pod));
             let class = EquivalenceClass {
@@ -124,7 +125,11 @@ fn nothing_is_held_once_every_pod_has_gone() {
         assert_eq!(scheduler.backlog(), crate::Backlog::default(), "seed {seed}");
         let (ledger, _) = scheduler.ledger_and_search();
         assert_eq!(ledger.holders().count(), 0, "seed {seed}");
-        assert_eq!(ledger.label_index, crate::ledger::PodLabelIndex::default(), "seed {seed}");
+        assert_eq!(
+            ledger.label_index.contents(),
+            crate::ledger::PodLabelIndex::default().contents(),
+            "seed {seed}"
+        );
         for (_, node) in ledger.nodes() {
             assert_eq!(
                 node.requested,

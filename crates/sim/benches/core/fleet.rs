@@ -171,19 +171,23 @@ impl<'a> Fleet<'a> {
 
     pub fn settle(&mut self) {
         while self.scheduler.is_busy() {
-            let started = Instant::now();
-            for action in self.scheduler.step(self.now, BUDGET) {
-                match action {
-                    Action::Bind { uid, .. } => self.placed.push(uid),
-                    Action::Evict(eviction) => self.evicted.push(eviction.uid),
-                    Action::Wait { .. }
-                    | Action::Nominate { .. }
-                    | Action::Reserve { .. }
-                    | Action::ReportReservation(..)
-                    | Action::ReportCard { .. } => {}
-                }
-            }
-            self.longest_step = self.longest_step.max(started.elapsed());
+            self.step();
         }
+    }
+
+    pub fn step(&mut self) {
+        let started = Instant::now();
+        for action in self.scheduler.step(self.now, BUDGET) {
+            match action {
+                Action::Bind { uid, .. } => self.placed.push(uid),
+                Action::Evict(eviction) => self.evicted.push(eviction.uid),
+                Action::Wait { .. }
+                | Action::Nominate { .. }
+                | Action::Reserve { .. }
+                | Action::ReportReservation(..)
+                | Action::ReportCard { .. } => {}
+            }
+        }
+        self.longest_step = self.longest_step.max(started.elapsed());
     }
 }

@@ -4,6 +4,7 @@
 //! is printed with the range. Pods have the public trace's shapes if `STOWAGE_REFERENCE_DATA` is set.
 
 mod fleet;
+mod long_queue;
 
 use std::error::Error;
 use std::num::{NonZeroU32, NonZeroUsize};
@@ -99,6 +100,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         figures.sort_by(f64::total_cmp);
         let (least, median, most) = (figures[0], figures[runs / 2], figures[runs - 1]);
         println!("{name:<58}{median:>10.1} {unit} ({least:.1} to {most:.1})");
+    }
+    if wanted.is_empty() || wanted.iter().any(|part| part == "long queue") {
+        long_queue::measure(Setup { catalog, policy: POLICIES[1].1, jobs });
     }
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! Tracks what is free on each node independently of the core, to check each policy's decisions.
 
+use std::collections::HashMap;
+
 use super::{TraceNode, TracePod, WHOLE};
 
 /// The pod limit of a node in the paper's simulator.
@@ -52,6 +54,10 @@ impl FreeNode<'_> {
 pub(super) struct FreeCapacity<'a> {
     pub nodes: Vec<FreeNode<'a>>,
     held: u64,
+    /// Every node, and then each again whenever a pod has left it.
+    freed: Vec<usize>,
+    /// For each sort of pod that has been dropped, how many of `freed` are known not to fit it.
+    checked: HashMap<TracePod, usize>,
 }
 
 impl<'a> FreeCapacity<'a> {
@@ -64,7 +70,12 @@ impl<'a> FreeCapacity<'a> {
             model: &machine.model,
             revision: 0,
         };
-        Self { nodes: machines.iter().map(free).collect(), held: 0 }
+        Self {
+            nodes: machines.iter().map(free).collect(),
+            held: 0,
+            freed: (0..machines.len()).collect(),
+            checked: HashMap::new(),
+        }
     }
 
     /// Thousandths of a GPU that placed pods hold.
@@ -79,8 +90,12 @@ impl<'a> FreeCapacity<'a> {
         assignment: Option<&Assignment>,
     ) -> Result<(), &'static str> {
         let Some(Assignment { node, cards }) = assignment else {
-            let fits = self.nodes.iter().any(|node| node.fits(job));
-            return if fits { Err("dropped a pod that fits") } else { Ok(()) };
+            let checked = self.checked.entry(job.clone()).or_default();
+            if self.freed[*checked..].iter().any(|node| self.nodes[*node].fits(job)) {
+                return Err("dropped a pod that fits");
+            }
+            *checked = self.freed.len();
+            return Ok(());
         };
         let node = &mut self.nodes[*node];
         let fitting = node.cards_for(job).filter(|card| cards.contains(card)).count();
@@ -95,6 +110,7 @@ impl<'a> FreeCapacity<'a> {
     pub fn release(&mut self, job: &TracePod, assignment: &Assignment) {
         self.nodes[assignment.node].take(job, &assignment.cards, -1);
         self.held -= job.demand();
+        self.freed.push(assignment.node);
     }
 }
 
@@ -114,5 +130,7 @@ mod tests {
         }
         assert_eq!(free_capacity.apply(&job, Some(&on(&[1]))), Ok(()));
         assert_eq!((free_capacity.apply(&job, None), free_capacity.held()), (Ok(()), 1200));
+        free_capacity.release(&job, &on(&[1]));
+        assert!(free_capacity.apply(&job, None).is_err());
     }
 }

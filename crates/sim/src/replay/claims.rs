@@ -8,10 +8,10 @@ use stowage_core::model::{
     DeviceSelector, DraChange, Name, NodePolicy, ObjectKey, Pod, PodClaim, PodClaims, PoolId,
     Reach, ResourceClaim, ResourceSlice, Shape,
 };
-use stowage_core::{Event, Scheduler, Settings};
+use stowage_core::{Event, Scheduler};
 
 use super::capacity::{Assignment, FreeCapacity};
-use super::engine::{attempt, host, name, node};
+use super::engine::{attempt, host, name, node, scheduler};
 use super::{Placer, TraceNode, TracePod, WHOLE};
 
 const DRIVER: &str = "gpu";
@@ -80,7 +80,7 @@ fn claim(number: usize, job: &TracePod) -> ResourceClaim {
 
 impl ClaimEngine {
     pub fn new(machines: &[&TraceNode]) -> Self {
-        let mut engine = Self(Scheduler::new(Catalog::default(), Settings::default()));
+        let mut engine = Self(scheduler(Catalog::default()));
         let class = DeviceClass { name: DRIVER.into(), ..DeviceClass::default() };
         engine.change(DraChange::Class(DRIVER.into(), Some(class)));
         for (number, machine) in machines.iter().enumerate() {

@@ -38,6 +38,13 @@ pub(super) fn node(number: usize, machine: &TraceNode) -> Node {
     Node { name: name(number), allocatable, ..Node::default() }
 }
 
+/// Nobody reads why a pod was dropped, and working that out would cost a look at every node.
+pub(super) fn scheduler(catalog: Catalog) -> Scheduler {
+    let mut scheduler = Scheduler::new(catalog, Settings::default());
+    scheduler.pause_reasons(true);
+    scheduler
+}
+
 /// The pod is the only one that waits, so one attempt decides.
 pub(super) fn attempt(scheduler: &mut Scheduler, pod: Pod) -> Option<Placement> {
     scheduler.handle(Event::Pod(Box::new(pod)));
@@ -50,7 +57,7 @@ pub(super) fn attempt(scheduler: &mut Scheduler, pod: Pod) -> Option<Placement> 
 impl Engine {
     pub fn new(machines: &[&TraceNode], node_policy: NodePolicy, card_key: CardKey) -> Self {
         let catalog = Catalog([Kind { whole_cores: WHOLE, ..Kind::new("gpu") }].into());
-        let mut scheduler = Scheduler::new(catalog, Settings::default());
+        let mut scheduler = scheduler(catalog);
         for (number, machine) in machines.iter().enumerate() {
             let model = model(&machine.model);
             let card = |index: u32| Card {

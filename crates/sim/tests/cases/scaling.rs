@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use stowage_api::file::Source;
 use stowage_sim::manifest::Manifests;
-use stowage_sim::{Options, State, simulate_with};
+use stowage_sim::{Options, Outcome, State, simulate_with};
 
 use crate::cluster::*;
 
@@ -11,21 +11,22 @@ const NODES: u64 = 120;
 /// If every end woke every waiting entry, each would be tried more than a hundred times.
 const MOST_ATTEMPTS_FOR_AN_ENTRY: u64 = 20;
 
-/// Each step makes one attempt, so the limit on steps is one on attempts.
+/// Fails if the run takes more steps. Each makes one attempt, and estimates at most 512 nodes for victims.
+fn run_within(most_steps: u64, manifests: impl Iterator<Item = Manifest>) -> Outcome {
+    let text = Value::from_iter(manifests.map(|own| own.0)).to_string();
+    let mut manifests = Manifests::default();
+    manifests.add(&Source::read("input".to_owned(), text.as_bytes(), 1 << 24).unwrap()).unwrap();
+    let options = Options { attempts_per_step: 1, most_steps, keep_history: false };
+    simulate_with(&default_translator(), manifests, options).unwrap()
+}
+
 fn assert_few_attempts(entries: u64, waiting: impl Iterator<Item = Manifest>) {
     let nodes =
         (0..NODES).map(|at| node(&format!("n{at}"), &[16_000]).with("status/allocatable/cpu", 64));
     let running =
         (0..NODES).map(|at| whole(&format!("first-{at}"), 1).lasts(&format!("{}s", 600 + 7 * at)));
-    let text = Value::from_iter(nodes.chain(running).chain(waiting).map(|own| own.0)).to_string();
-    let mut manifests = Manifests::default();
-    manifests.add(&Source::read("input".to_owned(), text.as_bytes(), 1 << 24).unwrap()).unwrap();
-    let options = Options {
-        attempts_per_step: 1,
-        most_steps: MOST_ATTEMPTS_FOR_AN_ENTRY * entries,
-        keep_history: false,
-    };
-    let outcome = simulate_with(&default_translator(), manifests, options).unwrap();
+    let outcome =
+        run_within(MOST_ATTEMPTS_FOR_AN_ENTRY * entries, nodes.chain(running).chain(waiting));
     assert!(outcome.pods.iter().all(|pod| pod.state == State::Finished));
 }
 
@@ -66,4 +67,82 @@ fn a_pod_that_comes_within_its_guarantee_is_not_hidden_by_a_larger_one_ahead_of_
         (run.bound_at("small"), run.names(State::Evicted)),
         (Some(100), "borrower".to_owned())
     );
+}
+
+const LARGE: usize = 3000;
+
+/// Nodes of one CPU, each with a running pod of this priority.
+fn full_nodes(priority_on: fn(usize) -> i32) -> impl Iterator<Item = Manifest> {
+    (0..LARGE).flat_map(move |at| {
+        let name = format!("n{at}");
+        let node = bare_node(&name)
+            .with("status/allocatable/cpu", 1)
+            .label("zone", if at % 1000 == 999 { "small" } else { "large" });
+        [
+            node,
+            pod(&format!("on-{name}"))
+                .limit("cpu", 1)
+                .priority(priority_on(at))
+                .with("spec/nodeName", name),
+        ]
+    })
+}
+
+fn evicted(outcome: &Outcome) -> Vec<&str> {
+    outcome.pods.iter().filter(|pod| pod.state == State::Evicted).map(|pod| &*pod.name).collect()
+}
+
+#[test]
+fn a_search_for_victims_estimates_few_of_many_nodes_and_still_finds_the_lowest_priority() {
+    let preemptor = |at| {
+        pod(&format!("urgent-{at}"))
+            .limit("cpu", 1)
+            .priority(100)
+            .after(&format!("{}s", 10 + 10 * at))
+    };
+    // To estimate every node, each preemptor would need twelve steps.
+    let outcome = run_within(
+        10 * 6,
+        full_nodes(|at| if at % 300 == 7 { 1 } else { 2 }).chain((0..10).map(preemptor)),
+    );
+    assert_eq!(
+        evicted(&outcome),
+        Vec::from_iter((0..10).map(|at| format!("on-n{}", 300 * at + 7)))
+    );
+}
+
+#[test]
+fn a_pod_whose_affinity_rules_out_the_nodes_compared_still_gets_the_least_important_victim() {
+    let anchor = pod("anchor").label("app", "anchor").priority(1000).with("spec/nodeName", "n999");
+    let near =
+        json!([{"labelSelector": {"matchLabels": {"app": "anchor"}}, "topologyKey": "zone"}]);
+    let urgent = pod("urgent").limit("cpu", 1).priority(100).after("10s");
+    let urgent = urgent
+        .with("spec/affinity/podAffinity/requiredDuringSchedulingIgnoredDuringExecution", near);
+    let priorities: [(fn(usize) -> i32, &str); 3] = [
+        (|at| if at == 1999 || at == 2999 { 2 } else { 1 }, "on-n999"),
+        (|at| if at == 999 || at == 2999 { 2 } else { 1 }, "on-n1999"),
+        (|at| if at == 999 || at == 1999 { 2 } else { 1 }, "on-n2999"),
+    ];
+    for (priority_on, victim) in priorities {
+        let outcome =
+            run_within(100, full_nodes(priority_on).chain([anchor.clone(), urgent.clone()]));
+        assert_eq!(evicted(&outcome), [victim]);
+    }
+}
+
+#[test]
+fn a_selector_on_a_label_of_one_pod_tells_it_from_the_others_that_run_already() {
+    let member = |name: &str| {
+        pod(name).label("app", "set").label("own", name).with("spec/nodeName", format!("of-{name}"))
+    };
+    let near = |key: &str, value: &str| {
+        let term = json!([{"labelSelector": {"matchLabels": {key: value}}, "topologyKey": "kubernetes.io/hostname"}]);
+        pod(&format!("near-{value}"))
+            .with("spec/affinity/podAffinity/requiredDuringSchedulingIgnoredDuringExecution", term)
+    };
+    let nodes = ["of-a", "of-b", "of-c"].map(bare_node);
+    let waiting = [near("app", "set"), near("own", "c").after("1s"), near("own", "b").after("2s")];
+    let run = run(nodes.into_iter().chain(["a", "b", "c"].map(member)).chain(waiting));
+    assert_eq!((run.node("near-c"), run.node("near-b")), ("of-c", "of-b"));
 }

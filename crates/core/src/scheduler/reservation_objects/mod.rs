@@ -134,6 +134,7 @@ pub(super) fn set(
         owners::separate_singled_out(state, &object);
     }
     let template = object.template.clone();
+    state.ledger.index_selectors_of(&template.inter_pod);
     let class =
         state.classes.intern(template.shape, template.inter_pod, Vec::new(), template.attributes);
     let mut tracked = known.unwrap_or_else(|| {
