@@ -4,6 +4,7 @@
 //! as they are parsed, and only what scheduling needs is kept.
 
 mod document;
+mod dump;
 mod folder;
 mod item;
 mod operators;
@@ -41,11 +42,17 @@ impl Manifests {
     /// Reads a file, or every YAML and JSON file below a folder in order of name.
     pub fn add_path(&mut self, path: &Path) -> Result<(), FileError> {
         if !path.is_dir() {
-            return self.add(&Source::open(path, SIZE_LIMIT)?);
+            return if self.add_dump(path) {
+                Ok(())
+            } else {
+                self.add(&Source::open(path, SIZE_LIMIT)?)
+            };
         }
         for file in folder::manifest_files(path, &mut self.file_warnings)? {
             // A folder may hold a config or a kustomization beside its manifests.
-            self.read(&Source::open(&file, SIZE_LIMIT)?, true)?;
+            if !self.add_dump(&file) {
+                self.read(&Source::open(&file, SIZE_LIMIT)?, true)?;
+            }
         }
         Ok(())
     }
@@ -72,8 +79,19 @@ impl Manifests {
         }
     }
 
+    /// Returns false, and reads nothing, if the file is no large dump.
+    fn add_dump(&mut self, path: &Path) -> bool {
+        let Some(documents) = dump::read(path) else { return false };
+        for document in documents {
+            self.ignored_fields.merge(document.ignored_fields);
+            document.items.into_iter().for_each(|item| self.keep(item));
+        }
+        true
+    }
+
     fn keep(&mut self, item: Item) {
         match item {
+            Item::Several(items) => items.into_iter().for_each(|item| self.keep(item)),
             Item::Warning(text) if self.file_warnings.contains(&text) => {}
             Item::Warning(_) if self.file_warnings.len() >= MOST_WARNINGS => {}
             Item::Warning(text) => self.file_warnings.push(text),
@@ -96,7 +114,6 @@ impl Manifests {
                     Item::Kindless(_) => {
                         *self.skipped.entry("without a kind".to_owned()).or_default() += 1
                     }
-                    Item::Several(items) => items.into_iter().for_each(|item| self.keep(item)),
                     item => self.keep(item),
                 }
             }
