@@ -53,6 +53,12 @@ pub struct KubeletConfig {
 }
 
 impl KubeletConfig {
+    /// Whether the kubelet both pins CPUs and has its topology manager choose them.
+    pub fn aligns_cpus_with_devices(&self) -> Result<bool, FileError> {
+        let config = self.read()?;
+        Ok(&*config.cpu_manager_policy == "static" && topology_policy(&config) != "None")
+    }
+
     /// Each overrides those before it.
     fn files(&self) -> Vec<PathBuf> {
         let entries = self.drop_ins.iter().flat_map(fs::read_dir).flatten().flatten();

@@ -86,6 +86,11 @@ impl ContainerEdits {
         }
         Ok(edits)
     }
+
+    /// In a user namespace every mount needs an id mapping, which the kernel refuses for /dev.
+    pub fn adapt_to_user_namespace(&mut self) {
+        self.mounts.retain(|mount| mount.host_path != "/dev/null");
+    }
 }
 
 fn push_once<T: PartialEq>(list: &mut Vec<T>, item: T) {
@@ -157,6 +162,20 @@ mod tests {
             CardShare { card, slice: Slice { cores: 100, ..share(0).slice } }.is_whole()
         };
         assert_eq!([is_whole(500, 0), is_whole(600, 0), is_whole(0, 600)], [true, false, false]);
+    }
+
+    #[test]
+    fn a_pod_with_a_user_namespace_gets_nothing_mounted_from_dev() {
+        let profiles = stowage_api::profile::load(&[], &Default::default()).unwrap();
+        let nvidia =
+            profiles.into_iter().find_map(|own| own.agent.filter(|agent| agent.nvml)).unwrap();
+        let mut edits = ContainerEdits::new(&nvidia, &[share(0)]).unwrap();
+        let from_dev = |edits: &ContainerEdits| {
+            edits.mounts.iter().filter(|own| own.host_path.starts_with("/dev/")).count()
+        };
+        assert_eq!(from_dev(&edits), 1);
+        edits.adapt_to_user_namespace();
+        assert_eq!((from_dev(&edits), &*edits.env["NVIDIA_VISIBLE_DEVICES"]), (0, "X-0"));
     }
 
     #[test]

@@ -15,6 +15,7 @@ mod folders;
 mod inventory;
 mod limiter;
 mod metrics;
+mod node_changes;
 mod nvml;
 mod plugin;
 mod publish;

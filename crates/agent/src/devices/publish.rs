@@ -15,6 +15,7 @@ use tracing::{info, warn};
 
 use super::OfferedCards;
 use super::card::Card;
+use super::node_changes::NodeChanges;
 use crate::Context;
 
 /// Lets the watch show our own write, and limits the rate if another writer keeps undoing it.
@@ -25,22 +26,14 @@ const NO_NUMA_NODE: i32 = -1;
 /// `None` removes an annotation.
 type Annotations<'a> = BTreeMap<&'a str, Option<String>>;
 
-pub(super) async fn run(context: Context, mut offered: watch::Receiver<OfferedCards>) {
-    let Context { api, node_name, translator, node: mut nodes, readiness, .. } = context;
+pub(super) async fn run(context: Context, offered: watch::Receiver<OfferedCards>) {
+    let Context { api, node_name, translator, node, readiness, .. } = context;
     let condition = readiness.condition("the devices have not been published on the node");
     let url = format!("{}/{node_name}", collection(ObjectKind::Node, ""));
-    loop {
-        let node = nodes.borrow_and_update().clone();
-        let changes =
-            node.map(|node| changes(translator.profiles(), &offered.borrow_and_update(), &node));
-        let Some(changes) = changes.filter(|changes| !changes.is_empty()) else {
-            condition.set(nodes.borrow().is_some());
-            tokio::select! {
-                Ok(()) = nodes.changed() => continue,
-                Ok(()) = offered.changed() => continue,
-                else => return,
-            }
-        };
+    let mut source = NodeChanges { node, offered };
+    let needed =
+        |offered: &OfferedCards, node: &Node| changes(translator.profiles(), offered, node);
+    while let Some(changes) = source.next(needed, |exists| condition.set(exists)).await {
         let patch = json!({"metadata": {"annotations": changes}});
         let outcome = api.merge_patch(&url, &patch).await;
         condition.set(outcome.is_ok());

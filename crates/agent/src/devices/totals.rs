@@ -15,26 +15,20 @@ use tokio::sync::watch;
 use tracing::warn;
 
 use super::OfferedCards;
+use super::node_changes::NodeChanges;
 use crate::Context;
 
 /// Lets the watch show our own write.
 const PAUSE_AFTER_WRITE: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(60);
 
-pub(super) async fn run(context: Context, mut offered: watch::Receiver<OfferedCards>) {
-    let Context { api, node_name, translator, node: mut nodes, .. } = context;
+pub(super) async fn run(context: Context, offered: watch::Receiver<OfferedCards>) {
+    let Context { api, node_name, translator, node, .. } = context;
     let url = format!("{}/{node_name}/status", collection(ObjectKind::Node, ""));
-    loop {
-        let node = nodes.borrow_and_update().clone();
-        let raised =
-            node.map(|node| to_raise(translator.profiles(), &offered.borrow_and_update(), &node));
-        let Some(totals) = raised.filter(|totals| !totals.is_empty()) else {
-            tokio::select! {
-                Ok(()) = nodes.changed() => continue,
-                Ok(()) = offered.changed() => continue,
-                else => return,
-            }
-        };
+    let mut source = NodeChanges { node, offered };
+    let needed =
+        |offered: &OfferedCards, node: &Node| to_raise(translator.profiles(), offered, node);
+    while let Some(totals) = source.next(needed, |_| {}).await {
         let outcome = api
             .merge_patch(&url, &json!({"status": {"capacity": totals, "allocatable": totals}}))
             .await;

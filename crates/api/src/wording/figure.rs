@@ -55,10 +55,8 @@ pub fn quota_amount(profiles: &[Profile], resource: &str, value: Amount) -> Stri
     if let Some((_, name)) = resource.split_once(crate::keys::DEVICE_CLASS_QUOTA) {
         return super::capacity(name, value.saturating_mul(1000));
     }
-    if crate::translate::quota_resource(profiles, resource).is_in_thousandths() {
-        return cards(value);
-    }
-    if resource == "cpu" {
+    if crate::translate::quota_resource(profiles, resource).is_in_thousandths() || resource == "cpu"
+    {
         return cards(value);
     }
     amount(resource, value) + if is_card_memory(profiles, resource) { " MiB" } else { "" }

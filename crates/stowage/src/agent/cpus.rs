@@ -38,6 +38,12 @@ impl CpuArgs {
             std::fs::read_dir(folder).map_err(|error| FileError::new(folder.display(), error))?;
         }
         let file = self.kubelet_config.clone().unwrap_or_else(|| paths.kubelet.join("config.yaml"));
+        if !file.exists() && self.kubelet_config_dir.is_none() {
+            tracing::warn!(
+                "{} is missing, so the kubelet is taken to reserve no CPUs: name its configuration with --kubelet-config or --kubelet-config-dir",
+                file.display()
+            );
+        }
         let cgroups =
             self.cgroup_dir.clone().unwrap_or_else(|| paths.sysroot.join("sys/fs/cgroup"));
         Ok(CpuOptions {

@@ -55,6 +55,17 @@ pub(super) fn check(reader: &ClusterReader) -> Result<Vec<Check>, RequestError> 
             "Set preConfiguredDeviceMemory for their device plugin.",
         ),
         (
+            "autoscaling",
+            with(|node| {
+                slots(node) > 0
+                    && text(node, "/status/allocatable/nvidia.com~1gpumem").is_empty()
+                    && has_agent(node)
+            }),
+            "leave nvidia.com/gpumem out of their status, which keeps an autoscaler from adding such nodes for slices",
+            Finding::warn,
+            "Let the agent patch nodes/status, as the chart and deploy/agent-rbac.yaml do.",
+        ),
+        (
             "runtimes",
             with(|node| {
                 let version = text(node, "/status/nodeInfo/containerRuntimeVersion");

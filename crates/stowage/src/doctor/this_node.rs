@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use stowage_agent::KubeletConfig;
 use stowage_api::file::FileError;
 
 use super::{Check, Finding};
@@ -23,6 +24,7 @@ pub(super) fn check(sysroot: &Path) -> Result<Vec<Check>, Failure> {
         host.state_folder().named("state-folder"),
         host.selinux().named("selinux"),
         host.kubelet_config().named("kubelet-config"),
+        host.topology_manager().named("topology-manager"),
     ])
 }
 
@@ -126,16 +128,40 @@ impl Host<'_> {
         }
     }
 
-    fn kubelet_config(&self) -> Finding {
+    /// The words of the running kubelet's command line, with each flag and its value apart.
+    fn kubelet_command(&self) -> Option<Vec<String>> {
         let mut commands = self.files_in("proc").map(|process| self.read(process.join("cmdline")));
         let is_kubelet = |line: &String| {
             line.split('\0').next().is_some_and(|it| it.rsplit('/').next() == Some("kubelet"))
         };
-        let Some(command) = commands.find(is_kubelet) else {
+        Some(commands.find(is_kubelet)?.split(['\0', '=']).map(str::to_owned).collect())
+    }
+
+    fn topology_manager(&self) -> Finding {
+        let Some(words) = self.kubelet_command() else {
             return Finding::skip("no kubelet is seen to run");
         };
-        let words: Vec<&str> = command.split(['\0', '=']).collect();
-        let flag = |name| words.windows(2).find(|pair| pair[0] == name).map(|pair| pair[1]);
+        let on_host =
+            |name| value_of(&words, name).map(|path| self.0.join(path.trim_start_matches('/')));
+        let config = KubeletConfig {
+            file: on_host("--config").unwrap_or_default(),
+            drop_ins: on_host("--config-dir"),
+        };
+        match config.aligns_cpus_with_devices() {
+            Ok(true) => Finding::warn(
+                "the kubelet pins CPUs near a pod's devices, but cannot be told which card a pod gets from the agent",
+                "Set cpuManagerPolicy: none, and ask Stowage for exclusive CPUs as docs/cpus.md shows.",
+            ),
+            Ok(false) => Finding::pass("the kubelet does not pin CPUs near a pod's devices"),
+            Err(error) => Finding::skip(format!("not checked: {error}")),
+        }
+    }
+
+    fn kubelet_config(&self) -> Finding {
+        let Some(words) = self.kubelet_command() else {
+            return Finding::skip("no kubelet is seen to run");
+        };
+        let flag = |name| value_of(&words, name);
         let usual_config =
             Path::new(flag("--root-dir").unwrap_or("/var/lib/kubelet")).join("config.yaml");
         let unusual = [
@@ -156,4 +182,8 @@ impl Host<'_> {
             ),
         }
     }
+}
+
+fn value_of<'a>(words: &'a [String], flag: &str) -> Option<&'a str> {
+    words.windows(2).find(|pair| pair[0] == flag).map(|pair| &*pair[1])
 }

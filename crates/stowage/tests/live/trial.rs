@@ -123,6 +123,20 @@ fn a_trial_keeps_to_its_pool_and_its_team_and_doctor_follows_the_install() {
     api.create(node("unified").cards(1, 0).offers("nvidia.com/gpu", "1"));
     let expected = "agents:fail kubelet-count:warn card-memory:fail";
     assert_eq!(doctor(&mut doctor_of(&plane)), (Some(1), expected.into()));
+
+    ["bare", "unified"].iter().for_each(|name| api.delete(&node_path(name)));
+    let troubled =
+        node("troubled").cards(1, 16_000).served_by_agent().offers("nvidia.com/gpu", "1");
+    let old_runtime =
+        json!({"status": {"nodeInfo": {"containerRuntimeVersion": "containerd://1.6.20"}}});
+    api.create(
+        troubled.annotation("stowage.dev/card-faults", r#"{"GPU-1": "Xid 79"}"#).with(old_runtime),
+    );
+    let hamis = json!({"name": "vgpu.hami.io", "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": {"url": "https://127.0.0.1:1"}});
+    api.create(json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration", "metadata": {"name": "hami"}, "webhooks": [hamis]}));
+    plane.kubectl(&["delete", "flowschemas", "--selector=app.kubernetes.io/name=stowage"]);
+    let expected = "hami-webhook:warn api-priority:warn other-plugins:fail card-faults:warn autoscaling:warn runtimes:warn";
+    assert_eq!(doctor(&mut doctor_of(&plane)), (Some(1), expected.into()));
 }
 
 #[test]
@@ -154,6 +168,12 @@ fn doctor_names_what_is_wrong_with_a_machine() {
     assert_eq!(check(), (Some(0), "cdi:warn".into()));
     write("run/cdi/nvidia.yaml", "kind: nvidia.com/gpu");
     assert_eq!(check(), (Some(0), String::new()));
+    write(
+        "var/lib/kubelet/config.yaml",
+        "{cpuManagerPolicy: static, topologyManagerPolicy: single-numa-node}",
+    );
+    assert_eq!(check(), (Some(0), "topology-manager:warn".into()));
+    write("var/lib/kubelet/config.yaml", "cpuManagerPolicy: static");
     write("etc/containerd/config.toml", "version = 2");
     write("proc/7/cmdline", "kubelet\0--root-dir=/data\0--config=/var/lib/kubelet/config.yaml\0");
     assert_eq!(check(), (Some(0), "cdi:warn kubelet-config:warn".into()));

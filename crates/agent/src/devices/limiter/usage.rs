@@ -158,7 +158,39 @@ fn percent(before: CardState, after: CardState, span: Duration) -> Option<f64> {
 
 #[cfg(test)]
 mod tests {
+    use stowage_core::device::KindId;
+
     use super::*;
+    use crate::devices::card::{Card, DetectedCard, Utilization};
+
+    #[test]
+    fn a_whole_card_s_use_is_read_from_the_card() {
+        let (state, id) =
+            (tempfile::tempdir().unwrap(), "GPU-3f1c7a20-9b5e-41d7-a6c2-70e4d1b89f00");
+        let pod = serde_json::json!({"metadata": {"uid": "u"}, "spec": {"containers": [{"name": "main"}]}});
+        let pods = Pods::from_iter([("u".into(), Arc::new(serde_json::from_value(pod).unwrap()))]);
+        let folder = folders::create(state.path(), "u", "main").unwrap();
+        fs::write(
+            folder.join(WHOLE_CARDS),
+            format!("stowage-limits 1\npolicy default\ncard {id} 16000 100\n"),
+        )
+        .unwrap();
+        let utilization = Utilization {
+            memory_bytes: Some(5 << 20),
+            compute_percent: Some(70),
+            ..Utilization::default()
+        };
+        let card = Card {
+            detected: DetectedCard { id: id.into(), utilization, ..DetectedCard::default() },
+            ..Card::default()
+        };
+
+        let mut reader = UsageReader { state: state.path().into(), last: HashMap::new() };
+        let readings = reader.read(&pods, &[(KindId(0), vec![card])].into(), Instant::now());
+        let reported =
+            readings.iter().filter_map(SliceUsage::usage).map(|own| (own.memory, own.cores));
+        assert_eq!(Vec::from_iter(reported), [(5, Some(70))]);
+    }
 
     #[test]
     fn use_is_a_percentage_of_the_span_unless_launches_went_untimed() {

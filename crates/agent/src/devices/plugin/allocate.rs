@@ -93,9 +93,8 @@ impl Plugin {
         let shares = &view.shares(starting, &cards)?;
         let profile = self.profile().agent.clone().unwrap_or_default();
         let mut edits = ContainerEdits::new(&profile, shares)?;
-        // In a user namespace every mount needs an id mapping, which the kernel refuses for /dev.
         if starting.pod.spec.host_users == Some(false) {
-            edits.mounts.retain(|mount| mount.host_path != "/dev/null");
+            edits.adapt_to_user_namespace();
         }
         if profile.nvml {
             edits.cdi_devices =

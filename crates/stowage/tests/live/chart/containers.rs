@@ -38,6 +38,25 @@ fn import_our_image(node: &RealNode, limiter: &Path) {
     fs::remove_file(archive).unwrap();
 }
 
+#[test]
+fn the_same_programs_give_the_same_image_whatever_their_age_and_folder() {
+    let architecture = oci::ARCHITECTURES.iter().find(|own| own.is_this_machine_s()).unwrap();
+    let [first, second] = [1, 2].map(|days| {
+        let folder = tempfile::tempdir().unwrap();
+        let (program, archive) = (folder.path().join("program"), folder.path().join("image.tar"));
+        fs::write(&program, "stands for a program").unwrap();
+        let age = std::time::UNIX_EPOCH + std::time::Duration::from_secs(days * 86_400);
+        fs::File::open(&program).unwrap().set_modified(age).unwrap();
+        oci::pack(
+            &[oci::Programs { architecture, stowage: program.clone(), limiter: program }],
+            &archive,
+        )
+        .unwrap();
+        fs::read(archive).unwrap()
+    });
+    assert!(first == second && !first.is_empty());
+}
+
 /// Nothing here routes a Service's address, so a pod is told the API server's own.
 fn way_to_api_server(node: &RealNode) -> Value {
     let address = node.api.get("/api")["serverAddressByClientCIDRs"][0]["serverAddress"].take();
@@ -99,6 +118,11 @@ fn the_three_pods_serve_a_slice_and_an_exclusive_cpu_under_a_real_kubelet() {
         assert!(output.starts_with("1 injected void /dev/nvidia1 /dev/nvidiactl /usr"), "{output}");
         assert_mentions(&output, &[LIMITER, "card GPU-0 3000"]);
 
+        let agent = format!("pod/{}", release.pod("agent").name());
+        assert_mentions(
+            &node.plane.kubectl(&["-n", NAMESPACE, "logs", &agent]),
+            &["exclusive CPUs are set through NRI"],
+        );
         api.delete(&pod_path("p"));
         api.create(running(
             "echo /dev/nvidia* $(cat /etc/ld.so.preload 2>/dev/null)",

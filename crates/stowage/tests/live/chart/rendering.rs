@@ -185,6 +185,11 @@ fn managed_clusters_get_what_they_need() {
     assert!(elsewhere.iter().all(|object| object["kind"] != "ResourceQuota"));
     let webhook = find(&elsewhere, "Deployment", "stowage-webhook").to_string();
     assert_mentions(&webhook, &[r#""hostNetwork":true"#, r#""containerPort":9443"#]);
+    let agent = &find(&elsewhere, "DaemonSet", "stowage-agent")["spec"]["template"]["spec"];
+    assert_mentions(
+        &agent["affinity"].to_string(),
+        &["nvidia.com/gpu.deploy.client", "paused-for-driver-upgrade"],
+    );
     let configuration = find(&elsewhere, "MutatingWebhookConfiguration", "stowage");
     assert_eq!(configuration.annotation("admissions.enforcer/disabled"), Some("true"));
 }
