@@ -1,5 +1,6 @@
-//! `cargo xtask bench`: the core by itself, and then the program beside its peers.
+//! `cargo xtask bench`: the core by itself, and then the program beside kube-scheduler.
 
+use std::process::Command;
 use std::{env, io};
 
 use crate::cargo::{self, cargo};
@@ -7,7 +8,7 @@ use crate::programs;
 
 /// The benchmarks of `crates/sim`.
 const SIMULATED: [&str; 5] = ["core", "scaling", "plans", "waits", "serving"];
-/// Those of `testing/lab/benches/peers`.
+/// Those of `testing/lab/benches/program`.
 const LIVE: [&str; 9] =
     ["decisions", "small", "large", "agent", "lock", "claims", "latency", "start", "simulate"];
 
@@ -27,12 +28,20 @@ pub fn run(parts: &[&str]) -> io::Result<()> {
     if live.is_empty() {
         return Ok(());
     }
+    let mut bench = cargo_with_stowage()?;
+    programs::run(
+        bench.args(["bench", "--package=stowage-lab", "--bench=program", "--"]).args(live),
+    )
+}
+
+/// Cargo, with all that the lab needs to run a release build of `stowage`.
+pub fn cargo_with_stowage() -> io::Result<Command> {
     programs::folder()?;
     let binary = match env::var_os("STOWAGE_BINARY") {
         Some(given) => std::path::absolute(given)?,
         None => cargo::build("release", &[])?.join("stowage"),
     };
-    let mut peers = cargo();
-    peers.args(["bench", "--package=stowage-lab", "--bench=peers", "--"]).args(live);
-    programs::run(peers.env("STOWAGE_BINARY", binary))
+    let mut cargo = cargo();
+    cargo.env("STOWAGE_BINARY", binary);
+    Ok(cargo)
 }

@@ -6,6 +6,7 @@ mod dashboards;
 mod dist;
 mod image;
 mod oci;
+mod peers;
 // Included by path, so that the Kubernetes client is not built a second time for this small tool.
 #[path = "../../testing/lab/src/programs.rs"]
 mod programs;
@@ -27,6 +28,7 @@ Commands:
   image [--profile NAME] [amd64] [arm64]
                          Build the image for the chart, and print its path [default: for this machine]
   bench [PART]…          Measure the speed, beside the real kube-scheduler; docs/performance.md names the parts
+  peers FOLDER [PART]…   Run beside the ready programs of HAMi, Volcano, KAI and Koordinator in FOLDER
   dashboards             Write the Grafana dashboards in dashboards/ from their source in xtask
   lab-programs           Fetch etcd and the Kubernetes programs, and print their folder";
 
@@ -43,6 +45,7 @@ fn main() -> ExitCode {
         }
         ["image", ref architectures @ ..] => image::build("release", architectures),
         ["bench", ref parts @ ..] => bench::run(parts),
+        ["peers", folder, ref parts @ ..] => peers::compare(folder, parts),
         ["dashboards"] => dashboards::write(),
         ["lab-programs"] => programs::folder().map(|folder| println!("{}", folder.display())),
         _ => {

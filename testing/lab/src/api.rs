@@ -175,6 +175,13 @@ impl Api {
         });
     }
 
+    /// How many events the default namespace has.
+    pub fn count_events(&self) -> usize {
+        let page = self.get("/api/v1/namespaces/default/events?limit=1");
+        page.items("/items").len()
+            + page["metadata"]["remainingItemCount"].as_u64().unwrap_or(0) as usize
+    }
+
     /// Creates a namespace with the service account that its pods need.
     pub fn create_namespace(&self, name: &str, labels: Value) {
         self.create(json!({

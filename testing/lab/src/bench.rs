@@ -16,3 +16,14 @@ pub fn run_bench_parts(parts: &[(&str, &dyn Fn())]) {
         }
     }
 }
+
+/// How often each contender runs.
+pub fn bench_rounds() -> usize {
+    std::env::var("STOWAGE_BENCH_ROUNDS")
+        .map_or(3, |text| text.parse().expect("a number of rounds"))
+}
+
+/// The `stowage` that is measured, or run beside a peer.
+pub fn stowage_binary() -> String {
+    std::env::var("STOWAGE_BINARY").expect("STOWAGE_BINARY, which `cargo xtask` sets")
+}

@@ -17,7 +17,7 @@ const LONGEST_RUN: Duration = Duration::from_secs(900);
 
 /// The times at which pods of the default namespace were bound, since this was started.
 pub struct BindLog {
-    times: Arc<Mutex<Vec<Instant>>>,
+    times: Arc<Mutex<Vec<(String, Instant)>>>,
     reader: JoinHandle<()>,
 }
 
@@ -37,7 +37,13 @@ impl BindLog {
             assert!(!self.reader.is_finished(), "the watch of the pods has failed");
             locked(&self.times).len() >= count
         });
-        locked(&self.times).clone()
+        locked(&self.times).iter().map(|(_, time)| *time).collect()
+    }
+
+    /// The binds so far of the pods whose names begin with `prefix`.
+    pub fn of_pods(&self, prefix: &str) -> Vec<(String, Instant)> {
+        assert!(!self.reader.is_finished(), "the watch of the pods has failed");
+        locked(&self.times).iter().filter(|(name, _)| name.starts_with(prefix)).cloned().collect()
     }
 }
 
@@ -48,7 +54,7 @@ impl Drop for BindLog {
 }
 
 /// The API server ends a watch that falls behind, which one may on a busy machine.
-async fn follow(api: Api, mut version: String, times: Arc<Mutex<Vec<Instant>>>) {
+async fn follow(api: Api, mut version: String, times: Arc<Mutex<Vec<(String, Instant)>>>) {
     loop {
         let uri =
             format!("{PODS}?watch=true&fieldSelector=spec.nodeName!%3D&resourceVersion={version}");
@@ -63,13 +69,19 @@ async fn follow(api: Api, mut version: String, times: Arc<Mutex<Vec<Instant>>>) 
                     let event = String::from_utf8_lossy(&line);
                     // A pod enters the selection once; its later changes are `MODIFIED`.
                     if event.starts_with(r#"{"type":"ADDED""#) {
-                        locked(&times).push(Instant::now());
+                        locked(&times)
+                            .push((first_text(&event, "name").to_owned(), Instant::now()));
                     }
-                    let (_, rest) = event.split_once(r#""resourceVersion":""#).expect(&event);
-                    version = rest.chars().take_while(char::is_ascii_digit).collect();
+                    version = first_text(&event, "resourceVersion").to_owned();
                     line.clear();
                 }
             }
         }
     }
+}
+
+/// The first value under a key that needs no escaping. Parsing the whole event would cost more.
+fn first_text<'a>(event: &'a str, key: &str) -> &'a str {
+    let (_, rest) = event.split_once(&format!("\"{key}\":\"")).expect(event);
+    rest.split('"').next().unwrap_or_default()
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::port::Port;
-use crate::{Api, Object, Process, merge, programs};
+use crate::{Api, Object, Process, Replica, merge, programs};
 
 const LOG_LINES_SHOWN: usize = 8;
 /// Replaces the default client limits, which would hold Kubernetes' components to some tens of
@@ -93,6 +93,11 @@ impl ControlPlane {
         self.setup.kubeconfig()
     }
 
+    /// A folder that is removed with it.
+    pub fn folder(&self) -> &Path {
+        self.setup.folder.path()
+    }
+
     /// The CPU time that the API server and etcd have used.
     pub fn cpu_time(&self) -> Duration {
         self.api_server.cpu_time() + self.etcd.cpu_time()
@@ -158,8 +163,7 @@ impl ControlPlane {
                 {"kubeconfig": self.kubeconfig(), "qps": CLIENT_QPS, "burst": CLIENT_QPS},
         });
         merge(&mut config, settings);
-        let file = self.setup.folder.path().join("kube-scheduler.json");
-        write_json(&file, &config);
+        let file = Replica::settings_file(self, &config);
         let mut command = program("kube-scheduler");
         // It is measured beside Stowage, so it collects its garbage as it does anywhere else.
         command.env_remove("GOGC");

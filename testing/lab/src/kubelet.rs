@@ -278,11 +278,12 @@ impl Shared {
         for (index, container) in containers(pod).enumerate() {
             for vendor in Vendor::ALL {
                 let count = milli_request(container, vendor.count) / 1000;
-                if count == 0 || !self.has_plugin(node, vendor) {
+                let Some(object) = (count > 0).then(|| self.with_plugin(node, vendor)).flatten()
+                else {
                     continue;
-                }
+                };
                 let plugin = Plugin { api: &self.api, node, vendor, style: self.options.plugin };
-                let shares = plugin.allocate(count as usize)?;
+                let shares = plugin.allocate(&object, count as usize)?;
                 let container = container.text("/name").to_owned();
                 let grant = Grant { pod: pod.name().to_owned(), container, shares };
                 let recorded = vendor.record(pod).into_iter().nth(index).unwrap_or_default();
@@ -295,10 +296,12 @@ impl Shared {
         Ok(())
     }
 
-    /// Without a register annotation the resource is a plain count, which needs no plugin of ours.
-    fn has_plugin(&self, node: &str, vendor: Vendor) -> bool {
+    /// The node, unless it has no register annotation. Then the resource is a plain count, which needs
+    /// no plugin of ours.
+    fn with_plugin(&self, node: &str, vendor: Vendor) -> Option<Value> {
         persist(&self.api, Method::GET, &node_path(node), &Value::Null)
-            .is_ok_and(|node| node.annotation(vendor.register).is_some())
+            .ok()
+            .filter(|node| node.annotation(vendor.register).is_some())
     }
 
     fn stop(&self, pod: &Value) {

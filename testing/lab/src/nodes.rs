@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::{Card, RegisterForm, Vendor, merge};
+use crate::{Card, Object, RegisterForm, Vendor, merge};
+
+const AGENT: &str = "stowage.dev/agent";
 
 /// A node under construction.
 #[derive(Clone)]
@@ -49,6 +51,11 @@ impl NodeBuilder {
         self.registers(Vendor::NVIDIA, &Card::row(count, mib), RegisterForm::Json)
     }
 
+    /// Marks it as a node whose NVIDIA cards Stowage's agent serves. It needs an [`agent_lease`] too.
+    pub fn served_by_agent(self) -> Self {
+        self.annotation(AGENT, r#"{"version": 1, "resources": ["nvidia.com/gpu"]}"#)
+    }
+
     /// Gives it what a vendor's plugin publishes: the annotation, and one device for each slot.
     pub fn registers(self, vendor: Vendor, cards: &[Card], form: RegisterForm) -> Self {
         let slots: u64 = cards.iter().map(|card| card.slots).sum();
@@ -61,4 +68,20 @@ impl From<NodeBuilder> for Value {
     fn from(node: NodeBuilder) -> Self {
         node.0
     }
+}
+
+/// The Lease of a stored node's agent. No agent runs, so nothing renews it.
+pub fn agent_lease(node: &Value) -> Value {
+    let owner = json!({"apiVersion": "v1", "kind": "Node", "name": node.name(), "uid": node.uid()});
+    json!({
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {
+            "name": format!("stowage-agent-{}", node.name()),
+            "namespace": "kube-system",
+            "labels": {AGENT: ""},
+            "ownerReferences": [owner],
+        },
+        "spec": {"holderIdentity": node.name()},
+    })
 }

@@ -41,20 +41,20 @@ pub(crate) struct Plugin<'a> {
 }
 
 impl Plugin<'_> {
-    /// Answers one `Allocate` call for `count` devices.
-    pub(crate) fn allocate(&self, count: usize) -> Result<Vec<Share>, String> {
-        let pod = self.pending_pod()?;
+    /// Answers one `Allocate` call for `count` devices. `node` is its node, just read.
+    pub(crate) fn allocate(&self, node: &Value, count: usize) -> Result<Vec<Share>, String> {
+        let pod = self.pending_pod(node)?;
         let served = self.serve(&pod, count);
-        match served {
-            Ok((_, true)) => {}
-            Ok((_, false)) => self.finish(&pod, "success"),
-            Err(_) => self.finish(&pod, "failed"),
+        // A real plugin leaves the lock as it is if it cannot read the pod again.
+        match (&served, self.get(&path_of(&pod))) {
+            (Ok(_), Ok(now)) if !self.vendor.has_work_left(&now) => self.finish(&pod, "success"),
+            (Err(_), Ok(_)) => self.finish(&pod, "failed"),
+            _ => {}
         }
-        served.map(|(shares, _)| shares)
+        served
     }
 
-    fn pending_pod(&self) -> Result<Value, String> {
-        let node = self.get(&node_path(self.node))?;
+    fn pending_pod(&self, node: &Value) -> Result<Value, String> {
         let lock: Vec<&str> = node.annotation(NODE_LOCK).unwrap_or_default().split(',').collect();
         if let (PluginStyle::LockFirst, [_, namespace, name]) = (self.style, &lock[..]) {
             return self.get(&format!("/api/v1/namespaces/{namespace}/pods/{name}"));
@@ -78,8 +78,8 @@ impl Plugin<'_> {
         found.ok_or_else(|| format!("no binding pod found on node {}", self.node))
     }
 
-    /// Empties the first slot that is not empty. Also tells whether more are left.
-    fn serve(&self, pod: &Value, count: usize) -> Result<(Vec<Share>, bool), String> {
+    /// Empties the first slot that is not empty.
+    fn serve(&self, pod: &Value, count: usize) -> Result<Vec<Share>, String> {
         let key = self.vendor.to_allocate;
         let mut slots = decode_slots(pod.annotation(key).unwrap_or_default());
         let next = slots.iter_mut().find(|slot| !slot.is_empty());
@@ -88,14 +88,10 @@ impl Plugin<'_> {
             return Err("device number not matched".to_owned());
         }
         self.annotate(pod, key, &self.vendor.encode_slots(&slots))?;
-        Ok((shares, self.vendor.has_work_left(&self.get(&path_of(pod))?)))
+        Ok(shares)
     }
 
     fn finish(&self, pod: &Value, phase: &str) {
-        // A real plugin leaves the lock as it is only if it cannot read the pod again.
-        if self.get(&path_of(pod)).is_err() {
-            return;
-        }
         let _ = self.annotate(pod, BIND_PHASE, phase);
         let own_ending = format!(",{},{}", pod.namespace(), pod.name());
         while let Ok(node) = self.get(&node_path(self.node)) {

@@ -1,4 +1,4 @@
-//! The functions of `nvml.h` that the agent calls. A card's handle is its index plus one.
+//! The functions of `nvml.h` that the agent and HAMi's device plugin call. A card's handle is its index plus one.
 
 // Exporting a C symbol is unsafe. Callers pass valid pointers, as NVML demands.
 #![allow(unsafe_code, non_snake_case)]
@@ -148,6 +148,23 @@ export! {
         }
     }
 
+    fn nvmlDeviceGetMemoryInfo(handle: usize, total_free_used: &mut [u64; 3]) {
+        answer(handle, total_free_used, fact(handle, "memory", 0).map(|total| [total, total, 0]))
+    }
+
+    fn nvmlDeviceGetIndex(handle: usize, index: &mut u32) {
+        answer(handle, index, Some(handle as u32 - 1))
+    }
+
+    fn nvmlDeviceGetCudaComputeCapability(handle: usize, major: &mut i32, minor: &mut i32) {
+        *minor = 5;
+        answer(handle, major, Some(7))
+    }
+
+    fn nvmlDeviceGetSupportedEventTypes(handle: usize, kinds: &mut u64) {
+        answer(handle, kinds, Some(XID_EVENT))
+    }
+
     fn nvmlDeviceGetMinorNumber(handle: usize, minor: &mut u32) {
         answer(handle, minor, Some(handle as u32 - 1))
     }
@@ -199,8 +216,11 @@ export! {
         answer(handle, set, (kinds == XID_EVENT).then_some(EventSet { handle, next_xid }))
     }
 
-    fn nvmlEventSetWait_v2(set: &mut EventSet, event: &mut Event, _milliseconds: u32) {
-        let Some(xid) = fact(set.handle, "xids", set.next_xid) else { return TIMEOUT };
+    fn nvmlEventSetWait_v2(set: &mut EventSet, event: &mut Event, milliseconds: u32) {
+        let Some(xid) = fact(set.handle, "xids", set.next_xid) else {
+            std::thread::sleep(std::time::Duration::from_millis(milliseconds.min(100).into()));
+            return TIMEOUT;
+        };
         set.next_xid += 1;
         *event = Event { device: set.handle, kind: XID_EVENT, xid };
         SUCCESS

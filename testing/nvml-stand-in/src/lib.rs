@@ -31,9 +31,13 @@ impl Machine {
 
     /// Has `stowage agent` see this machine.
     pub fn show_to<'a>(&self, agent: &'a mut Command) -> &'a mut Command {
-        let library = env::current_exe().expect("this program").with_file_name(LIBRARY);
-        agent.env(FOLDER_VARIABLE, &self.0).arg("--nvml-library").arg(library);
-        agent
+        agent.env(FOLDER_VARIABLE, &self.0).arg("--nvml-library").arg(library())
+    }
+
+    /// Has a program see this machine that loads NVML by its usual name.
+    pub fn show_on_library_path<'a>(&self, program: &'a mut Command) -> &'a mut Command {
+        std::os::unix::fs::symlink(library(), self.0.join("libnvidia-ml.so.1")).expect("a link");
+        program.env(FOLDER_VARIABLE, &self.0).env("LD_LIBRARY_PATH", &self.0)
     }
 
     /// Sets a card's memory, and the part of it that the driver keeps. With none, it uses the host's.
@@ -97,6 +101,10 @@ impl Machine {
     fn file(&self, card: usize, fact: &str) -> PathBuf {
         self.0.join(format!("{card}.{fact}"))
     }
+}
+
+fn library() -> PathBuf {
+    env::current_exe().expect("this program").with_file_name(LIBRARY)
 }
 
 /// A card's PCI bus. Its digits include letters, which NVML and sysfs write in different cases.

@@ -7,6 +7,7 @@ mod plans;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use stowage_checker::scenario::{Budget, Scenario, Workload};
 use stowage_checker::trace::{Event, Trace};
@@ -49,10 +50,14 @@ fn every_scenario_is_valid_and_follows_from_its_seed() {
 
 /// The rules that the judge finds broken when `tamper` has changed each of some good runs.
 fn rules_broken_by(tamper: impl Fn(&mut Scenario, &mut Trace)) -> BTreeSet<Rule> {
-    let runner = Runner::new().unwrap();
-    let violations = (0..300).filter_map(|seed| {
-        let mut scenario = generate(seed);
-        let mut trace = runner.run(&scenario).unwrap();
+    static GOOD_RUNS: LazyLock<Vec<(Scenario, Trace)>> = LazyLock::new(|| {
+        let runner = Runner::new().unwrap();
+        (0..300)
+            .map(generate)
+            .map(|scenario| (scenario.clone(), runner.run(&scenario).unwrap()))
+            .collect()
+    });
+    let violations = GOOD_RUNS.iter().cloned().filter_map(|(mut scenario, mut trace)| {
         tamper(&mut scenario, &mut trace);
         judge(&scenario, &trace).err()
     });

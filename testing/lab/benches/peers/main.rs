@@ -1,34 +1,54 @@
-//! Stowage beside the real kube-scheduler on a real API server, in alternating runs.
+//! Stowage beside HAMi, Volcano, KAI and Koordinator. Each takes its turn on a fresh API server.
 //!
-//! `cargo xtask bench [PART]…` runs the named parts, or all. `STOWAGE_BENCH_ROUNDS` sets how often
-//! each contender runs.
+//! `cargo xtask peers FOLDER [PART]…` runs this. docs/performance.md describes the folder and the method.
 
 #![allow(clippy::unwrap_used)]
 
-mod backlog;
-mod contender;
-mod decisions;
-mod dump;
-mod figures;
-mod latency;
-mod start;
-mod stock;
+mod cluster;
+mod contenders;
+mod failover;
+mod plot;
+mod throughput;
+mod trace;
+mod workload;
 
-use backlog::Backlog;
-use stock::Plugin;
+use std::cell::RefCell;
+
+use stowage_lab::{Figures, bench_rounds, run_bench_parts};
+
+use crate::contenders::Contender;
+use crate::throughput::Case;
 
 fn main() {
-    let rounds = std::env::var("STOWAGE_BENCH_ROUNDS").map_or(3, |text| text.parse().unwrap());
-    let backlog = |nodes, pods, plugin| Backlog { nodes, pods, plugin }.compare(rounds);
-    stowage_lab::run_bench_parts(&[
-        ("decisions", &|| decisions::measure(rounds)),
-        ("small", &|| backlog(1000, 5000, Plugin::Counting)),
-        ("large", &|| backlog(5000, 10_000, Plugin::Counting)),
-        ("agent", &|| backlog(1000, 5000, Plugin::Agent)),
-        ("lock", &|| backlog(1000, 5000, Plugin::Locking)),
-        ("claims", &|| backlog(1000, 5000, Plugin::DraDriver)),
-        ("latency", &|| latency::compare(rounds)),
-        ("start", &|| start::compare(rounds)),
-        ("simulate", &|| dump::measure(rounds)),
+    // `cargo test --all-targets` runs benchmarks too, without the flag.
+    if !std::env::args().any(|argument| argument == "--bench") {
+        return;
+    }
+    let contenders = contenders::all();
+    let compare = |run: &dyn Fn(&dyn Contender, u64, &mut Figures)| {
+        let mut figures = Figures::default();
+        for round in 0..bench_rounds() as u64 {
+            contenders.iter().for_each(|contender| run(&**contender, round, &mut figures));
+        }
+        figures.print();
+        figures
+    };
+    let rates = RefCell::new(Vec::new());
+    let throughput = |case: Case| {
+        let figures = compare(&|contender, _, figures| case.run(contender, figures));
+        rates.borrow_mut().push((case.title(), figures.medians(throughput::RATE)));
+    };
+    run_bench_parts(&[
+        ("whole", &|| throughput(Case::WholeCards)),
+        ("slices", &|| throughput(Case::Slices)),
+        ("gangs", &|| throughput(Case::Gangs)),
+        ("reclaim", &|| throughput(Case::Reclaim)),
+        ("trace", &|| drop(compare(&trace::run))),
+        ("failover", &|| drop(compare(&|contender, _, figures| failover::run(contender, figures)))),
     ]);
+    if !rates.borrow().is_empty() {
+        let file = concat!(env!("CARGO_TARGET_TMPDIR"), "/peers.svg");
+        plot::draw(file, &rates.borrow()).unwrap();
+        println!("\nThe plot is in {file}");
+    }
 }

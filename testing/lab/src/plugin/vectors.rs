@@ -31,7 +31,10 @@ fn the_stand_in_answers_allocate_as_the_real_plugin_does() {
         );
 
         let plugin = Plugin { api, node: "n", vendor, style: PluginStyle::LockFirst };
-        let shares = plugin.allocate(input["kubelet_device_count"].as_u64().unwrap() as usize);
+        let shares = plugin.allocate(
+            &api.get(&node_path("n")),
+            input["kubelet_device_count"].as_u64().unwrap() as usize,
+        );
 
         assert_eq!(
             shares.map_or(Value::Null, |shares| environment(&shares)),

@@ -10,8 +10,6 @@ use serde_json::json;
 use stowage_lab::*;
 use tempfile::NamedTempFile;
 
-use crate::contender::binary;
-use crate::figures::Figures;
 use crate::stock::{self, Plugin};
 
 const SIZES: [(&str, usize); 2] = [("in full", 5000), ("a tenth", 500)];
@@ -34,7 +32,7 @@ pub fn measure(rounds: usize) {
         let mut figures = Figures::default();
         for (size, dump) in (0..rounds).flat_map(|_| &dumps) {
             let started = Instant::now();
-            let mut command = Command::new(binary());
+            let mut command = Command::new(stowage_binary());
             let mut run = Process::spawn(command.arg("simulate").arg(dump.path()), 8);
             let peak = run.peak_resident_kib_at_exit();
             figures.add("s", size, started.elapsed().as_secs_f64());
@@ -87,7 +85,11 @@ impl Form {
         let all_nodes =
             (0..nodes).map(|index| self.node.replace("node-0", &stock::node_name(index)));
         let (opening, separator, closing) = match self.format {
-            "json" => ("{\"apiVersion\": \"v1\", \"items\": [", ",", "], \"kind\": \"List\"}"),
+            "json" => (
+                "{\n    \"apiVersion\": \"v1\",\n    \"items\": [",
+                ",",
+                "    ],\n    \"kind\": \"List\"\n}",
+            ),
             _ => ("apiVersion: v1\nitems:", "", "kind: List"),
         };
         let file = NamedTempFile::new().unwrap();

@@ -1,10 +1,8 @@
 //! The nodes and pods that a control plane is filled with for a benchmark.
 
-use serde_json::{Value, json};
+use serde_json::json;
 use stowage_lab::*;
 
-const AGENT: &str = "stowage.dev/agent";
-const AGENT_SERVES: &str = r#"{"version": 1, "resources": ["nvidia.com/gpu"]}"#;
 const CARDS: usize = 8;
 const CARD_MIB: u64 = 80_000;
 
@@ -32,7 +30,7 @@ pub fn plane_with(nodes: usize, plugin: Plugin) -> ControlPlane {
         let node = node(&node_name(index)).offers("cpu", "128").offers("memory", "1Ti");
         match plugin {
             Plugin::Counting => node.offers(Vendor::NVIDIA.count, &CARDS.to_string()),
-            Plugin::Agent => node.cards(CARDS, CARD_MIB).annotation(AGENT, AGENT_SERVES),
+            Plugin::Agent => node.cards(CARDS, CARD_MIB).served_by_agent(),
             Plugin::Locking => node.cards(CARDS, CARD_MIB),
             Plugin::DraDriver => node,
         }
@@ -46,19 +44,6 @@ pub fn plane_with(nodes: usize, plugin: Plugin) -> ControlPlane {
         plane.api().create_all(plane.api().list("/api/v1/nodes").iter().map(agent_lease));
     }
     plane
-}
-
-/// No agent runs, so nothing renews it.
-fn agent_lease(node: &Value) -> Value {
-    let owner = json!({"apiVersion": "v1", "kind": "Node", "name": node.name(), "uid": node.uid()});
-    json!({
-        "apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
-        "metadata": {
-            "name": format!("stowage-agent-{}", node.name()), "namespace": "kube-system",
-            "labels": {AGENT: ""}, "ownerReferences": [owner],
-        },
-        "spec": {"holderIdentity": node.name()},
-    })
 }
 
 /// A pod of 4 CPUs and 16 GiB, with a whole card or, where the plugin can slice, part of one.

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use serde_json::json;
-use stowage_lab::{ControlPlane, PodBuilder, Process, Scheduler};
+use stowage_lab::{ControlPlane, PodBuilder, Process, Scheduler, stowage_binary};
 
 #[derive(Clone, Copy)]
 pub enum Contender {
@@ -36,7 +36,7 @@ impl Contender {
         match self {
             Self::Stowage => {
                 let arguments = ["--leader-elect-resource-name", &lease, "--agent-timeout", "24h"];
-                Box::new(Scheduler::spawn(&binary(), &plane.kubeconfig(), &arguments))
+                Box::new(Scheduler::spawn(&stowage_binary(), &plane.kubeconfig(), &arguments))
             }
             Self::KubeScheduler => {
                 let election = json!({"leaderElect": true, "resourceName": lease});
@@ -44,11 +44,6 @@ impl Contender {
             }
         }
     }
-}
-
-/// The `stowage` that is measured.
-pub fn binary() -> String {
-    std::env::var("STOWAGE_BINARY").expect("STOWAGE_BINARY, which `cargo xtask bench` sets")
 }
 
 pub fn peak_mib(process: &Process) -> f64 {

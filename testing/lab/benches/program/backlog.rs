@@ -8,10 +8,10 @@ use serde_json::json;
 use stowage_lab::*;
 
 use crate::contender::{Contender, peak_mib};
-use crate::figures::Figures;
 use crate::stock::{self, Plugin};
 
 const RATE: &str = "pods/s, from the first bind to the last";
+const SERVER_S_CPU: &str = "the same for the API server and etcd";
 /// As many as Stowage has Bindings in flight.
 const CONNECTIONS: usize = 32;
 
@@ -33,6 +33,8 @@ impl Backlog {
             }
             if self.plugin == Plugin::Counting {
                 self.only_post_bindings(&mut figures);
+            } else if self.plugin == Plugin::Locking {
+                self.only_serve_pods(&mut figures);
             }
         }
         figures.print();
@@ -70,11 +72,7 @@ impl Backlog {
             name,
             per_pod(scheduler.cpu_time()),
         );
-        figures.add(
-            "the same for the API server and etcd",
-            name,
-            per_pod(plane.cpu_time() - stocking),
-        );
+        figures.add(SERVER_S_CPU, name, per_pod(plane.cpu_time() - stocking));
         figures.add("MiB at the peak", name, peak_mib(&scheduler));
         figures.add("events written", name, events as f64);
     }
@@ -82,11 +80,7 @@ impl Backlog {
     /// Waits until every pod has an event or none has come for a while. Returns how many there
     /// are, and since when.
     fn await_events(&self, api: &Api) -> (usize, Instant) {
-        let count = || {
-            let page = api.get("/api/v1/namespaces/default/events?limit=1");
-            let others = page["metadata"]["remainingItemCount"].as_u64().unwrap_or(0);
-            page.items("/items").len() + others as usize
-        };
+        let count = || api.count_events();
         let (mut events, mut since) = (count(), Instant::now());
         while events < self.pods && since.elapsed() < Duration::from_secs(2) {
             thread::sleep(Duration::from_millis(200));
@@ -96,6 +90,38 @@ impl Backlog {
             }
         }
         (events, since)
+    }
+
+    /// The most that the nodes take, with no scheduler: each has a pod that is bound and has the lock already.
+    fn only_serve_pods(&self, figures: &mut Figures) {
+        let plane = stock::plane_with(self.nodes, self.plugin);
+        let (api, record) = (plane.api(), "GPU-0,NVIDIA,10000,0:;");
+        api.create_all((0..self.nodes).map(|index| {
+            let (name, node) = (stock::worker_name(index), stock::node_name(index));
+            api.annotate(
+                &node_path(&node),
+                NODE_LOCK,
+                Some(&format!("2026-01-01T00:00:00Z,default,{name}")),
+            );
+            let pod = stock::worker(index, self.plugin)
+                .spec(json!({"nodeName": node}))
+                .annotation(BIND_PHASE, "allocating");
+            pod.annotation(Vendor::NVIDIA.allocated, record)
+                .annotation(Vendor::NVIDIA.to_allocate, record)
+        }));
+        let kubelets = Kubelet::start(
+            api,
+            KubeletOptions { longest_pause: Duration::ZERO, ..KubeletOptions::default() },
+        );
+        let (started, cpu_before) = (Instant::now(), plane.cpu_time());
+        eventually("all pods are served", || kubelets.grants().len() == self.nodes);
+        let name = "only the nodes' requests";
+        figures.add(RATE, name, self.nodes as f64 / started.elapsed().as_secs_f64());
+        figures.add(
+            SERVER_S_CPU,
+            name,
+            1000.0 * (plane.cpu_time() - cpu_before).as_secs_f64() / self.nodes as f64,
+        );
     }
 
     /// The most that the API server takes: no watch, no decision and no event.

@@ -5,7 +5,6 @@ use std::time::Instant;
 use stowage_lab::*;
 
 use crate::contender::Contender;
-use crate::figures::Figures;
 use crate::stock::{self, Plugin};
 
 const NODES: usize = 1000;

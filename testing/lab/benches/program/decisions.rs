@@ -8,7 +8,6 @@ use serde_json::json;
 use stowage_lab::*;
 
 use crate::contender::Contender;
-use crate::figures::Figures;
 use crate::stock::{self, Plugin};
 
 const NODES: usize = 5000;
