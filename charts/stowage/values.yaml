@@ -130,6 +130,8 @@ agent:
   runtimeClassName: ""
   # What holds a container to its slice: limiter, hami-core or none.
   enforcement: limiter
+  # Lets autoscalers add nodes for slices. Read "Autoscalers" in docs/operations.md first.
+  listTotals: false
   # Write the cpusets of the node's pods, as exclusive CPUs need.
   applyCpusets: true
   # Settings for single nodes, in the form of HAMi's config.json, as a map or as text.

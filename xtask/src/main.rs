@@ -61,10 +61,17 @@ fn main() -> ExitCode {
 }
 
 fn test(arguments: &[&str]) -> io::Result<()> {
-    programs::folder()?;
-    programs::helm()?;
-    programs::prometheus()?;
-    programs::container_runtime()?;
+    // The first time, the programs are downloaded while the tests are built.
+    let fetching = thread::spawn(|| -> io::Result<()> {
+        programs::folder()?;
+        programs::helm()?;
+        programs::prometheus()?;
+        programs::container_runtime().map(drop)
+    });
+    let for_the_build = arguments.iter().filter(|word| **word != "--no-run");
+    let built = run(cargo().args(["test", "--workspace", "--no-run"]).args(for_the_build));
+    fetching.join().map_err(|_| io::Error::other("the programs cannot be fetched"))?.and(built)?;
+
     let mut cargo = cargo();
     cargo.args(["test", "--workspace", "--no-fail-fast"]).args(arguments);
     if env::var_os("RUST_TEST_THREADS").is_none() {

@@ -15,5 +15,5 @@ mod lease;
 mod run;
 
 pub use context::{Context, Paths, Pods};
-pub use cpus::{CpuOptions, KubeletConfig};
+pub use cpus::{CpuOptions, KubeletConfig, KubeletPolicies};
 pub use run::{Error, Options, run};

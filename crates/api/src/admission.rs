@@ -203,7 +203,7 @@ fn set_limits(
 ) {
     let (names, units) = (&profile.resources, &profile.units);
     let own_form = !matches!(after.form, RequestForm::Koordinator(_));
-    // Autoscalers compare requests with what nodes list, and none lists cores. A pod that asks only
+    // Autoscalers compare requests with what nodes list, and most list no cores. A pod that asks only
     // for cards gets all their cores whether or not it says so.
     let is_plain = profile.defaults.whole_card_is_exclusive && !before.names_a_share();
     let changes = [

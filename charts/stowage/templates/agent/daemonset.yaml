@@ -24,6 +24,7 @@ spec:
             - --metrics-listen={{ include "stowage.address" $agent }}
             - --agent-namespace={{ .Release.Namespace }}
             - --enforcement={{ .Values.agent.enforcement }}
+            - --list-totals={{ .Values.agent.listTotals }}
             - --apply-cpusets={{ .Values.agent.applyCpusets }}
             - --sysroot=/host
             {{- range $mounts }}

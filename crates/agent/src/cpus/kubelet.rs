@@ -12,6 +12,7 @@ use stowage_api::file::{FileError, Source};
 use stowage_api::objects::{Text, Unreadable};
 use stowage_api::protocol::cpus::KubeletPolicy;
 use stowage_topology::CpuSet;
+use walkdir::{DirEntry, WalkDir};
 
 const STATE_FILE: &str = "cpu_manager_state";
 
@@ -52,20 +53,44 @@ pub struct KubeletConfig {
     pub drop_ins: Option<PathBuf>,
 }
 
+/// What the kubelet's configuration names. A policy that it leaves out is empty.
+pub struct KubeletPolicies {
+    /// Its `cpuManagerPolicy`.
+    pub cpu_manager: String,
+    /// Its `topologyManagerPolicy`.
+    pub topology_manager: String,
+}
+
 impl KubeletConfig {
-    /// Whether the kubelet both pins CPUs and has its topology manager choose them.
-    pub fn aligns_cpus_with_devices(&self) -> Result<bool, FileError> {
+    /// Fails wherever the agent would fail to read the files.
+    pub fn policies(&self) -> Result<KubeletPolicies, FileError> {
         let config = self.read()?;
-        Ok(&*config.cpu_manager_policy == "static" && topology_policy(&config) != "None")
+        self.reserved_cpus(&config)?;
+        Ok(KubeletPolicies {
+            cpu_manager: config.cpu_manager_policy.to_string(),
+            topology_manager: config.topology_manager_policy.to_string(),
+        })
     }
 
-    /// Each overrides those before it.
+    fn reserved_cpus(&self, config: &Config) -> Result<CpuSet, FileError> {
+        let parsed = config.reserved_system_cpus.parse();
+        parsed.map_err(|cause| {
+            FileError::new(self.file.display(), format_args!("reservedSystemCPUs: {cause}"))
+        })
+    }
+
+    /// Each overrides those before it. The kubelet goes into subfolders too.
     fn files(&self) -> Vec<PathBuf> {
-        let entries = self.drop_ins.iter().flat_map(fs::read_dir).flatten().flatten();
-        let is_drop_in = |path: &PathBuf| path.extension().is_some_and(|own| own == "conf");
-        let mut drop_ins: Vec<_> = entries.map(|entry| entry.path()).filter(is_drop_in).collect();
-        drop_ins.sort();
-        std::iter::once(self.file.clone()).chain(drop_ins).collect()
+        let entries = self
+            .drop_ins
+            .iter()
+            .flat_map(|folder| WalkDir::new(folder).sort_by_file_name())
+            .flatten();
+        let is_drop_in =
+            |path: &PathBuf| path.extension().is_some_and(|own| own == "conf") && path.is_file();
+        std::iter::once(self.file.clone())
+            .chain(entries.map(DirEntry::into_path).filter(is_drop_in))
+            .collect()
     }
 
     fn read(&self) -> Result<Config, FileError> {
@@ -111,9 +136,7 @@ impl KubeletFiles {
 
     fn read(&self) -> Result<Kubelet, FileError> {
         let (state, config): (State, Config) = (optional(&self.state)?, self.config.read()?);
-        let reserved_cpus = config.reserved_system_cpus.parse().map_err(|cause| {
-            FileError::new(self.config.file.display(), format_args!("reservedSystemCPUs: {cause}"))
-        })?;
+        let reserved_cpus = self.config.reserved_cpus(&config)?;
         // A flag can override the configuration, but the state file tells what runs.
         let name = state.policy_name.filled().or(config.cpu_manager_policy.filled());
         let union = |containers: BTreeMap<_, CpuSet>| -> CpuSet {

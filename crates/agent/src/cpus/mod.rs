@@ -24,7 +24,7 @@ use std::time::Duration;
 use prometheus::{IntCounter, IntCounterVec, Opts};
 use tokio::sync::watch;
 
-pub use self::kubelet::KubeletConfig;
+pub use self::kubelet::{KubeletConfig, KubeletPolicies};
 use crate::Context;
 
 /// How to treat the node's CPUs.

@@ -333,6 +333,7 @@ fn the_kubelet_s_drop_ins_override_its_file_in_the_order_of_their_names() {
         format!("{} {}", kubelet.policy.reserved_cpus, kubelet.topology_policy)
     };
     assert_eq!(read(), "2-3 RestrictedContainerLevel");
-    write("60-new.conf", "topologyManagerPolicy: none");
+    std::fs::create_dir(folder.path().join("60-more")).unwrap();
+    write("60-more/new.conf", "topologyManagerPolicy: none");
     assert_eq!(read(), "2-3 None");
 }

@@ -53,6 +53,8 @@ pub struct Options {
     pub recheck_after: Duration,
     /// What limits a container to its slice.
     pub enforcement: Enforcement,
+    /// Whether the cards' totals are listed in the node's status.
+    pub lists_totals: bool,
 }
 
 /// The cards on offer. A kind that has none has no entry.
@@ -63,7 +65,8 @@ pub(crate) fn start(
     context: &Context,
     options: Options,
 ) -> Result<watch::Receiver<Option<String>>, Error> {
-    let Options { inventory, sharing, nvml_library, recheck_after, enforcement } = options;
+    let Options { inventory, sharing, nvml_library, recheck_after, enforcement, lists_totals } =
+        options;
     let profiles = context.translator.profiles();
     let mut listed = Inventory::start_polling(inventory, context.translator.clone())?;
     let nvidia =
@@ -101,7 +104,9 @@ pub(crate) fn start(
             tokio::spawn(cdi.clone().maintain(kind, offered.subscribe()));
         }
         tokio::spawn(publish::run(context.clone(), offered.subscribe()));
-        tokio::spawn(totals::run(context.clone(), offered.subscribe()));
+        if lists_totals {
+            tokio::spawn(totals::run(context.clone(), offered.subscribe()));
+        }
         let mut served = BTreeSet::new();
         loop {
             metrics.update(&offered.borrow());

@@ -1,6 +1,8 @@
 //! Lists the memory and cores of the node's cards in its status, as extended resources.
 //!
 //! The scheduler does not read them. A cluster autoscaler does, to see that a node like this would take a slice.
+//! So does the kubelet, which then fails a pod whose requests, read as plain numbers, pass a total. That is why
+//! they are listed only on request.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -69,4 +71,27 @@ fn to_raise<'a>(
         }
     }
     raised
+}
+
+#[cfg(test)]
+mod tests {
+    use stowage_core::device::KindId;
+
+    use super::*;
+    use crate::devices::card::Card;
+
+    #[test]
+    fn a_total_is_raised_and_never_lowered() {
+        let profiles = stowage_api::profile::load(&[], &Default::default()).unwrap();
+        let nvidia =
+            profiles.iter().position(|own| own.resources.count == "nvidia.com/gpu").unwrap();
+        let offered =
+            [(KindId(nvidia), vec![Card { memory: 16_000, cores: 100, ..Card::default() }])].into();
+        let listed = json!({"nvidia.com/gpumem": "8k", "nvidia.com/gpucores": "200"});
+        let node = serde_json::from_value(json!({"status": {"capacity": listed}})).unwrap();
+        assert_eq!(
+            to_raise(&profiles, &offered, &node),
+            [("nvidia.com/gpumem", "16000".to_owned())].into()
+        );
+    }
 }

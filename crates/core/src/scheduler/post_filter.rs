@@ -135,8 +135,9 @@ impl PostFilter<'_, '_> {
 
         for purpose in purposes.filter(|_| may_search) {
             let begun = begun.take().filter(|(dry_run, _)| dry_run.purpose() == purpose);
-            let (mut dry_run, events_seen) = begun.unwrap_or_else(|| self.begin_dry_run(purpose));
-            let Some(outcome) = self.search(&mut dry_run, no_fit, &preemption) else {
+            let (mut dry_run, events_seen) =
+                begun.unwrap_or_else(|| self.begin_dry_run(purpose, &preemption));
+            let Some(outcome) = self.search(&mut dry_run, no_fit) else {
                 let queue = &mut self.context.state.queue;
                 queue[entry].waiting.state =
                     WaitState::FindingVictims { dry_run, events_seen, preemption };
@@ -245,7 +246,7 @@ impl PostFilter<'_, '_> {
         self.context.now >= search_after
     }
 
-    fn begin_dry_run(&mut self, purpose: Purpose) -> (Box<DryRun>, u64) {
+    fn begin_dry_run(&mut self, purpose: Purpose, last: &Preemption) -> (Box<DryRun>, u64) {
         match purpose {
             Purpose::Consolidate => {
                 self.context.state.queue[self.entry].waiting.consolidate_again_at =
@@ -257,7 +258,9 @@ impl PostFilter<'_, '_> {
         let classes = self.request.members.iter().map(|member| member.class());
         let (state, mut dry_run) = (&*self.context.state, DryRun::new(purpose, classes));
         // A gang with levels must know whole domains, and a move needs victims that fit elsewhere.
-        if purpose != Purpose::Consolidate && !self.request.has_levels() {
+        // A search that has failed before is likely to fail again, and only all nodes can show that.
+        let is_repeated = purpose == Purpose::Preempt && matches!(last, Preemption::Futile(_));
+        if purpose != Purpose::Consolidate && !self.request.has_levels() && !is_repeated {
             let arrival = self.request.members.first().map_or(0, |own| own.holder.arrival);
             dry_run =
                 dry_run.sampling(&state.ledger, arrival.wrapping_add(self.context.now.as_secs()));
@@ -266,12 +269,7 @@ impl PostFilter<'_, '_> {
     }
 
     /// Takes the dry run further, and plans once it is done. `None` if it must go on in the background.
-    fn search(
-        &mut self,
-        dry_run: &mut DryRun,
-        no_fit: NoFit,
-        last: &Preemption,
-    ) -> Option<Result<Plan, Preemption>> {
+    fn search(&mut self, dry_run: &mut DryRun, no_fit: NoFit) -> Option<Result<Plan, Preemption>> {
         loop {
             while !advance(self.context, self.request, dry_run) {
                 // Capacity that was freed for this entry must be claimed before anyone else is tried.
@@ -285,25 +283,12 @@ impl PostFilter<'_, '_> {
                         self.context.for_planner(dry_run.purpose(), &preemptor);
                     dry_run.has_foreseen(Cost::of(&policy, ledger, &plan.victims))
                 }
-                Err(Preemption::Contested(_)) => true,
-                // Hundreds of nodes had victims, so a quota is in the way, as it was on all nodes before.
-                Err(_) => {
-                    matches!(last, Preemption::Futile(_))
-                        && dry_run.purpose() == Purpose::Preempt
-                        && !self.has_rules_across_nodes()
-                }
+                Err(outcome) => matches!(outcome, Preemption::Contested(_)),
             };
             if is_final || !dry_run.restart_with_all_nodes() {
                 return Some(outcome);
             }
         }
-    }
-
-    fn has_rules_across_nodes(&self) -> bool {
-        let index = &self.context.state.ledger.label_index;
-        let is_sought =
-            |member: &Member| !index.seeking(&member.class().inter_pod.labels).is_empty();
-        self.request.members.iter().any(|member| member.looks_at_other_nodes() || is_sought(member))
     }
 
     fn uncontested_plan(

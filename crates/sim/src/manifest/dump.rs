@@ -93,6 +93,10 @@ fn parse_all(layout: &Layout, pieces: Vec<String>) -> Option<Vec<Document>> {
 }
 
 fn parse_yaml(text: String) -> Option<Document> {
+    // Where a document ends is only known to a reader of the whole file.
+    if text.contains("\n...") || text.contains("\n---") {
+        return None;
+    }
     let source = Source { name: String::new(), text };
     let mut options = yaml::options(&source);
     options.strict_booleans = true;

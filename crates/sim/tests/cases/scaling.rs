@@ -72,7 +72,7 @@ fn a_pod_that_comes_within_its_guarantee_is_not_hidden_by_a_larger_one_ahead_of_
 const LARGE: usize = 3000;
 
 /// Nodes of one CPU, each with a running pod of this priority.
-fn full_nodes(priority_on: fn(usize) -> i32) -> impl Iterator<Item = Manifest> {
+fn full_nodes(priority_on: impl Fn(usize) -> i32) -> impl Iterator<Item = Manifest> {
     (0..LARGE).flat_map(move |at| {
         let name = format!("n{at}");
         let node = bare_node(&name)
@@ -127,7 +127,7 @@ fn a_pod_whose_affinity_rules_out_the_nodes_compared_still_gets_the_least_import
     for (priority_on, victim) in priorities {
         let outcome =
             run_within(100, full_nodes(priority_on).chain([anchor.clone(), urgent.clone()]));
-        assert_eq!(evicted(&outcome), [victim]);
+        assert_eq!(evicted(&outcome), [format!("on-n{least}")]);
     }
 }
 
@@ -145,4 +145,28 @@ fn a_selector_on_a_label_of_one_pod_tells_it_from_the_others_that_run_already() 
     let waiting = [near("app", "set"), near("own", "c").after("1s"), near("own", "b").after("2s")];
     let run = run(nodes.into_iter().chain(["a", "b", "c"].map(member)).chain(waiting));
     assert_eq!((run.node("near-c"), run.node("near-b")), ("of-c", "of-b"));
+}
+
+#[test]
+fn a_gang_that_a_budget_has_held_back_starts_once_one_node_among_many_offers_a_victim() {
+    let last = format!("n{}", LARGE - 1);
+    let budget = object("policy/v1", "PodDisruptionBudget", "all").with(
+        "spec",
+        json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": "covered"}}}),
+    );
+    let cluster = full_nodes(|_| 0)
+        .filter(|own| own.0["metadata"]["name"] != format!("on-{last}"))
+        .map(|own| own.label("app", "covered"));
+    let half = |name| pod(name).limit("cpu", "500m").with("spec/nodeName", &*last);
+    let member = |name| pod(name).limit("cpu", 1).priority(100).gang("gang", 2).after("10s");
+    let others = [
+        budget,
+        half("stays"),
+        half("ends").priority(1000).lasts("100s"),
+        member("a"),
+        member("b"),
+    ];
+    let outcome = run_within(1000, cluster.chain(others));
+    let bound_at = outcome.pods.iter().find(|pod| &*pod.name == "a").and_then(|pod| pod.bound_at);
+    assert_eq!(bound_at.map(|at| at.as_secs()), Some(100));
 }

@@ -29,6 +29,9 @@ pub struct DeviceArgs {
     /// Offer this multiple of each card's cores [default: the config's deviceCoreScaling, or 1]
     #[arg(long, value_name = "FACTOR", alias = "device-cores-scaling")]
     device_core_scaling: Option<f64>,
+    /// List the cards' memory and cores in the node's status, so that autoscalers add nodes for slices
+    #[arg(long, value_name = "BOOL", default_value_t = false, action = clap::ArgAction::Set)]
+    list_totals: bool,
     /// The NVML library; without it the node has no NVIDIA cards
     #[arg(long, value_name = "FILE", default_value = "libnvidia-ml.so.1")]
     nvml_library: PathBuf,
@@ -82,6 +85,7 @@ impl DeviceArgs {
             sharing: profiles.iter().map(sharing).collect::<Result<_, _>>()?,
             nvml_library: self.nvml_library.clone(),
             recheck_after: self.recheck_after,
+            lists_totals: self.list_totals,
             enforcement: match self.enforcement {
                 Enforcer::Limiter => Enforcement::Limiter(Limiter::new(
                     self.limiter_library.clone(),

@@ -1,6 +1,7 @@
 //! `stowage doctor`: finds what would keep Stowage from working, and says what to change.
 
 mod cluster;
+mod kubelet;
 mod nodes;
 mod this_node;
 

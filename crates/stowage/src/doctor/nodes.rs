@@ -57,13 +57,14 @@ pub(super) fn check(reader: &ClusterReader) -> Result<Vec<Check>, RequestError> 
         (
             "autoscaling",
             with(|node| {
-                slots(node) > 0
+                is_autoscaled(node)
+                    && slots(node) > 0
                     && text(node, "/status/allocatable/nvidia.com~1gpumem").is_empty()
                     && has_agent(node)
             }),
             "leave nvidia.com/gpumem out of their status, which keeps an autoscaler from adding such nodes for slices",
             Finding::warn,
-            "Let the agent patch nodes/status, as the chart and deploy/agent-rbac.yaml do.",
+            "See agent.listTotals under Autoscalers in docs/operations.md.",
         ),
         (
             "runtimes",
@@ -104,6 +105,18 @@ fn annotation<'a>(node: &'a Value, key: &str) -> &'a str {
 
 fn has_agent(node: &Value) -> bool {
     !annotation(node, MARK).is_empty()
+}
+
+/// By the labels of Karpenter, and of the node pools of EKS, GKE and AKS.
+fn is_autoscaled(node: &Value) -> bool {
+    [
+        "karpenter.sh/nodepool",
+        "eks.amazonaws.com/nodegroup",
+        "cloud.google.com/gke-nodepool",
+        "kubernetes.azure.com/agentpool",
+    ]
+    .iter()
+    .any(|key| !label(node, key).is_empty())
 }
 
 /// By the labels of the GPU Operator and of Node Feature Discovery.

@@ -3,41 +3,43 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use stowage_agent::KubeletConfig;
 use stowage_api::file::FileError;
 
-use super::{Check, Finding};
+use super::{Check, Finding, kubelet};
 use crate::failure::Failure;
 
 const STATE: &str = "/var/lib/stowage";
 
 /// A machine's files, below the folder where its root is mounted.
-struct Host<'a>(&'a Path);
+pub(super) struct Host<'a>(pub &'a Path);
 
 pub(super) fn check(sysroot: &Path) -> Result<Vec<Check>, Failure> {
     fs::read_dir(sysroot).map_err(|error| FileError::new(sysroot.display(), error))?;
     let host = Host(sysroot);
-    Ok(vec![
+    let mut checks = vec![
         host.driver().named("driver"),
         host.cdi().named("cdi"),
         host.nri().named("nri"),
         host.state_folder().named("state-folder"),
         host.selinux().named("selinux"),
-        host.kubelet_config().named("kubelet-config"),
-        host.topology_manager().named("topology-manager"),
-    ])
+    ];
+    checks.extend(kubelet::check(&host));
+    Ok(checks)
 }
 
 impl Host<'_> {
-    fn has(&self, path: &str) -> bool {
+    pub fn has(&self, path: &str) -> bool {
         self.0.join(path).exists()
     }
 
-    fn read(&self, path: impl AsRef<Path>) -> String {
-        fs::read_to_string(self.0.join(path)).unwrap_or_default()
+    /// Empty unless it is a plain file. Reading a pipe would never end.
+    pub fn read(&self, path: impl AsRef<Path>) -> String {
+        let file = Some(self.0.join(path)).filter(|file| file.is_file());
+        String::from_utf8_lossy(&file.and_then(|file| fs::read(file).ok()).unwrap_or_default())
+            .into_owned()
     }
 
-    fn files_in(&self, folder: &str) -> impl Iterator<Item = PathBuf> {
+    pub fn files_in(&self, folder: &str) -> impl Iterator<Item = PathBuf> {
         let entries = fs::read_dir(self.0.join(folder)).into_iter().flatten().flatten();
         entries.map(move |entry| Path::new(folder).join(entry.file_name()))
     }
@@ -61,9 +63,22 @@ impl Host<'_> {
         if !self.has("sys/module/nvidia") {
             return Finding::skip("NVIDIA's driver is not loaded");
         }
-        let has_spec =
-            |folder| self.files_in(folder).any(|file| self.read(file).contains("nvidia.com/gpu"));
-        let config: String = self.read("etc/containerd/config.toml").split_whitespace().collect();
+        let is_spec = |file: PathBuf| {
+            file.extension().is_some_and(|own| own == "json" || own == "yaml")
+                && self.read(file).contains("nvidia.com/gpu")
+        };
+        let has_spec = |folder| self.files_in(folder).any(is_spec);
+        // NVIDIA's toolkit puts its settings into a folder that the main file imports.
+        let imported = self
+            .files_in("etc/containerd/conf.d")
+            .filter(|file| file.extension().is_some_and(|own| own == "toml"));
+        let files = imported.chain(["etc/containerd/config.toml".into()]);
+        let text: String = files.map(|file| self.read(file) + "\n").collect();
+        let config: String = text
+            .lines()
+            .filter_map(|line| line.split('#').next())
+            .flat_map(str::split_whitespace)
+            .collect();
         // Version 3 of that file came with containerd 2, which is the first to have CDI on by default.
         let may_be_off = config.contains("version=2") && !config.contains("enable_cdi=true");
         if may_be_off || config.contains("enable_cdi=false") {
@@ -127,63 +142,4 @@ impl Host<'_> {
             _ => Finding::pass("SELinux is not enforcing"),
         }
     }
-
-    /// The words of the running kubelet's command line, with each flag and its value apart.
-    fn kubelet_command(&self) -> Option<Vec<String>> {
-        let mut commands = self.files_in("proc").map(|process| self.read(process.join("cmdline")));
-        let is_kubelet = |line: &String| {
-            line.split('\0').next().is_some_and(|it| it.rsplit('/').next() == Some("kubelet"))
-        };
-        Some(commands.find(is_kubelet)?.split(['\0', '=']).map(str::to_owned).collect())
-    }
-
-    fn topology_manager(&self) -> Finding {
-        let Some(words) = self.kubelet_command() else {
-            return Finding::skip("no kubelet is seen to run");
-        };
-        let on_host =
-            |name| value_of(&words, name).map(|path| self.0.join(path.trim_start_matches('/')));
-        let config = KubeletConfig {
-            file: on_host("--config").unwrap_or_default(),
-            drop_ins: on_host("--config-dir"),
-        };
-        match config.aligns_cpus_with_devices() {
-            Ok(true) => Finding::warn(
-                "the kubelet pins CPUs near a pod's devices, but cannot be told which card a pod gets from the agent",
-                "Set cpuManagerPolicy: none, and ask Stowage for exclusive CPUs as docs/cpus.md shows.",
-            ),
-            Ok(false) => Finding::pass("the kubelet does not pin CPUs near a pod's devices"),
-            Err(error) => Finding::skip(format!("not checked: {error}")),
-        }
-    }
-
-    fn kubelet_config(&self) -> Finding {
-        let Some(words) = self.kubelet_command() else {
-            return Finding::skip("no kubelet is seen to run");
-        };
-        let flag = |name| value_of(&words, name);
-        let usual_config =
-            Path::new(flag("--root-dir").unwrap_or("/var/lib/kubelet")).join("config.yaml");
-        let unusual = [
-            ("kubelet", flag("--root-dir").filter(|own| *own != "/var/lib/kubelet")),
-            ("kubeletConfig", flag("--config").filter(|own| Path::new(own) != usual_config)),
-            ("kubeletConfigDir", flag("--config-dir")),
-        ];
-        let values = unusual
-            .into_iter()
-            .filter_map(|(key, path)| Some(format!("agent.hostPaths.{key}={}", path?)));
-        match values.collect::<Vec<_>>().join(",") {
-            none if none.is_empty() => {
-                Finding::pass("the kubelet's files are where the chart looks")
-            }
-            values => Finding::warn(
-                format!("the kubelet's files are elsewhere: the chart needs {values}"),
-                "Set those values, unless you have.",
-            ),
-        }
-    }
-}
-
-fn value_of<'a>(words: &'a [String], flag: &str) -> Option<&'a str> {
-    words.windows(2).find(|pair| pair[0] == flag).map(|pair| &*pair[1])
 }

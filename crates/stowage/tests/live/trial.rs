@@ -130,7 +130,10 @@ fn a_trial_keeps_to_its_pool_and_its_team_and_doctor_follows_the_install() {
     let old_runtime =
         json!({"status": {"nodeInfo": {"containerRuntimeVersion": "containerd://1.6.20"}}});
     api.create(
-        troubled.annotation("stowage.dev/card-faults", r#"{"GPU-1": "Xid 79"}"#).with(old_runtime),
+        troubled
+            .annotation("stowage.dev/card-faults", r#"{"GPU-1": "Xid 79"}"#)
+            .label("karpenter.sh/nodepool", "gpus")
+            .with(old_runtime),
     );
     let hamis = json!({"name": "vgpu.hami.io", "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": {"url": "https://127.0.0.1:1"}});
     api.create(json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration", "metadata": {"name": "hami"}, "webhooks": [hamis]}));
@@ -174,7 +177,15 @@ fn doctor_names_what_is_wrong_with_a_machine() {
     );
     assert_eq!(check(), (Some(0), "topology-manager:warn".into()));
     write("var/lib/kubelet/config.yaml", "cpuManagerPolicy: static");
-    write("etc/containerd/config.toml", "version = 2");
+    write(
+        "proc/7/cmdline",
+        "kubelet\0--topology-manager-policy=none\0--topology-manager-policy=restricted\0",
+    );
+    assert_eq!(check(), (Some(0), "topology-manager:warn".into()));
+    write("var/lib/kubelet/config.yaml", "reservedSystemCPUs: abc");
+    assert_eq!(check(), (Some(1), "kubelet-config:fail".into()));
+    write("var/lib/kubelet/config.yaml", "");
+    write("etc/containerd/config.toml", "version = 2\n# enable_cdi = true");
     write("proc/7/cmdline", "kubelet\0--root-dir=/data\0--config=/var/lib/kubelet/config.yaml\0");
     assert_eq!(check(), (Some(0), "cdi:warn kubelet-config:warn".into()));
 }

@@ -13,9 +13,9 @@ use crate::workload::{Job, Machine, Needs, Queue, TEAM};
 
 pub const RATE: &str = "pods/s";
 
-const SLOW_PODS: usize = 96;
+const SLOW_PODS: usize = 200;
 /// No multiple of any contender's period, so that pods arrive at every point of it.
-const PAUSE_PER_POD: Duration = Duration::from_millis(53);
+const PAUSE_PER_POD: Duration = Duration::from_millis(43);
 /// A contender that takes longer is judged by the pods that it has bound until then.
 const LONGEST_RUN: Duration = Duration::from_secs(45);
 const BORROWER: &str = "borrower";
@@ -46,7 +46,7 @@ impl Case {
             reclaim: self == Self::Reclaim,
             ..Needs::default()
         };
-        let (nodes, backlog) = if needs.reclaim { (50, 200) } else { (200, 1000) };
+        let (nodes, backlog) = if needs.reclaim { (60, 200) } else { (200, 1000) };
         let (machines, most_cards) = (Machine::alike(nodes), 8 * nodes as u64);
         let mut queues =
             vec![Queue { name: TEAM, guaranteed_cards: most_cards * 7 / 8, most_cards }];
@@ -65,6 +65,15 @@ impl Case {
         time_binds(&mut cluster, &self.jobs("slow", SLOW_PODS), figures);
         time_backlog(&mut cluster, &mut replica, &self.jobs("backlog", backlog), figures);
         cluster.audit(figures);
+        if needs.reclaim {
+            let pods = cluster.plane.api().list("/api/v1/namespaces/default/pods");
+            let left = pods.iter().filter(|pod| pod.name().starts_with(BORROWER)).count();
+            figures.add(
+                "pods evicted, of which 399 must be",
+                contender.name(),
+                (most_cards as usize - 1 - left) as f64,
+            );
+        }
     }
 
     fn jobs(self, prefix: &str, pods: usize) -> Vec<Job> {

@@ -9,7 +9,7 @@ const APPLICATION_XIDS: [u64; 10] = [13, 31, 43, 45, 63, 68, 92, 94, 121, 109];
 
 fn start_agent(machine: &Machine, sysroot: &Path, accounts: &Accounts) -> Agent {
     Agent::on_made_up_node("n1", &stowage(), &accounts.agent, |agent| {
-        agent.arg("--state-dir").arg(sysroot);
+        agent.arg("--list-totals=true").arg("--state-dir").arg(sysroot);
         machine.show_to(agent).arg("--recheck-after=1s").arg("--sysroot").arg(sysroot)
     })
 }

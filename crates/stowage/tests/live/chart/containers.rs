@@ -107,7 +107,7 @@ fn the_three_pods_serve_a_slice_and_an_exclusive_cpu_under_a_real_kubelet() {
             })
         });
 
-        let ask = Ask::cpus(1).and("memory", "64Mi").and(Vendor::NVIDIA.memory, 3000);
+        let ask = Ask::cpus(1).and("memory", "64Mi").and(Vendor::NVIDIA.memory, "3Gi");
         let pinned = of_scheduler("default-scheduler", pod("p", ask));
         let script = "echo $(nproc) $DRIVER $NVIDIA_VISIBLE_DEVICES /dev/nvidia* \
             $(cat /etc/ld.so.preload /usr/local/stowage/limits)";
@@ -116,7 +116,7 @@ fn the_three_pods_serve_a_slice_and_an_exclusive_cpu_under_a_real_kubelet() {
         api.create(pinned);
         let output = node.await_output("p", "main-0");
         assert!(output.starts_with("1 injected void /dev/nvidia1 /dev/nvidiactl /usr"), "{output}");
-        assert_mentions(&output, &[LIMITER, "card GPU-0 3000"]);
+        assert_mentions(&output, &[LIMITER, "card GPU-0 3072"]);
 
         let agent = format!("pod/{}", release.pod("agent").name());
         assert_mentions(
