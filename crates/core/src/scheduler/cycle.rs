@@ -82,7 +82,7 @@ impl Cycle<'_> {
             self.park_with_reason(entry, cause);
             return 1;
         }
-        if needs::is_still_hopeless(&mut self.context, entry)
+        if needs::is_still_hopeless(&mut self.context, entry, None)
             && let Some(need) = needs::of_single_pod(&mut self.context, entry)
         {
             self.park_on_wait_list(entry, WaitState::Parked(Preemption::NotTried), need);

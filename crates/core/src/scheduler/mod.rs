@@ -162,9 +162,7 @@ impl Scheduler {
         cycle.run(due, budget);
         actions.append(&mut self.state.reservation_objects.take_reports());
         actions.append(&mut self.applier.take_actions());
-        // A reason costs a look at every node, so reasons get what placing leaves over.
-        let reasons = if self.state.queue.has_work() { 1 } else { budget.div_ceil(16) };
-        self.reporter.report(&mut self.state, &mut self.search, (self.now, reasons), &mut actions);
+        self.reporter.report(&mut self.state, &mut self.search, (self.now, budget), &mut actions);
         self.search.probe.note(Note::StepEnded);
         actions
     }

@@ -112,19 +112,19 @@ fn common_class(
 pub(super) fn next_worth_trying(context: &mut Context<'_>, entry: EntryId) -> Option<EntryId> {
     let mut next = context.state.queue.next_on_wait_list(entry)?;
     let own = &context.state.queue[entry];
-    let is_gang = matches!(own.key(), EntryKey::Gang(_));
+    let (is_gang, common) =
+        (matches!(own.key(), EntryKey::Gang(_)), own.waiting.common_class.clone());
     // A pod that asks for less CPU may fit, or be within a guarantee, where this one is not.
-    let smaller_may_differ =
-        own.waiting.common_class.clone().filter(|_| !is_gang).is_some_and(|class| {
-            could_displace_any(context, &class)
-                || context.search.has_capacity(&context.state.ledger, &class.shape)
-        });
+    let smaller_may_differ = common.as_ref().filter(|_| !is_gang).is_some_and(|class| {
+        could_displace_any(context, class)
+            || context.search.has_capacity(&context.state.ledger, &class.shape)
+    });
     // Any of them may own a Reservation.
     let looks_at_all = smaller_may_differ || context.state.reservation_objects.is_any_available();
     for _ in 0..MOST_PASSED_OVER {
         let is_worth_it = match is_gang {
             true => looks_at_all || quota_reservations::is_due(context, next),
-            false => !is_still_hopeless(context, next),
+            false => !is_still_hopeless(context, next, common.as_deref()),
         };
         if is_worth_it {
             return Some(next);
@@ -139,7 +139,12 @@ pub(super) fn next_worth_trying(context: &mut Context<'_>, entry: EntryId) -> Op
 }
 
 /// Tells without making a request that an attempt would be in vain, for a pod that fitted no node and can displace nobody.
-pub(super) fn is_still_hopeless(context: &mut Context<'_>, entry: EntryId) -> bool {
+/// A caller that goes through a wait list passes the class that names it.
+pub(super) fn is_still_hopeless(
+    context: &mut Context<'_>,
+    entry: EntryId,
+    common: Option<&EquivalenceClass>,
+) -> bool {
     let state = &*context.state;
     let (Some(since), Some(pod)) =
         (state.queue[entry].waiting.full_at, state.queue[entry].pods().next())
@@ -151,7 +156,12 @@ pub(super) fn is_still_hopeless(context: &mut Context<'_>, entry: EntryId) -> bo
             && waits_only_for_capacity(context, entry, pod)
             && !reserving::is_due(context, entry, None)
             && !quota_reservations::is_due(context, entry)
-            && Search::is_still_full(&state.ledger, &state.pods[pod].class.shape, since);
+            && match (&state.pods[pod].class.shape, common) {
+                (shape, Some(common)) => {
+                    context.search.is_still_full_above(&state.ledger, (shape, &common.shape), since)
+                }
+                (shape, None) => Search::is_still_full(&state.ledger, shape, since),
+            };
     if is_hopeless {
         context.state.queue[entry].waiting.full_at = Some(state.ledger.journal.now());
     }

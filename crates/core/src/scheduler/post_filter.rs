@@ -262,8 +262,7 @@ impl PostFilter<'_, '_> {
         let is_repeated = purpose == Purpose::Preempt && matches!(last, Preemption::Futile(_));
         if purpose != Purpose::Consolidate && !self.request.has_levels() && !is_repeated {
             let arrival = self.request.members.first().map_or(0, |own| own.holder.arrival);
-            dry_run =
-                dry_run.sampling(&state.ledger, arrival.wrapping_add(self.context.now.as_secs()));
+            dry_run = dry_run.sampling(&state.ledger, arrival);
         }
         (Box::new(dry_run), state.queue.events_seen())
     }

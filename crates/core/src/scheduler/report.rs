@@ -18,6 +18,10 @@ use crate::reason::{Cause, GangWait, Outlook, Reason};
 use crate::reservations::Purpose;
 use crate::search::Search;
 
+/// About so many attempts take the time of one reason in a large cluster.
+const ATTEMPTS_PER_REASON: usize = 32;
+/// Holds reasons to about a tenth of the time while there are pods to try.
+const PAUSE_PER_NODE_WHILE_BUSY: Duration = Duration::from_micros(6);
 /// Telling this many pods takes about a millisecond.
 const MOST_TOLD_AT_ONCE: usize = 4096;
 const SHORTEST_REFRESH: Duration = Duration::from_secs(1);
@@ -29,6 +33,7 @@ pub(super) struct Reporter {
     /// The queue's count of events at the last refresh.
     refreshed: u64,
     refresh_at: Moment,
+    next_reason_while_busy: Moment,
     paused: bool,
     /// Entries that have no reason yet.
     first: BTreeSet<EntryId>,
@@ -55,7 +60,22 @@ impl Reporter {
         (is_stale && !self.paused).then_some(self.refresh_at)
     }
 
-    /// Works out up to `budget` reasons, and adds to `actions` whatever pods have not been told.
+    /// A reason costs a look at every node, so reasons get what placing leaves over.
+    fn reasons_allowed(&mut self, state: &State, now: Moment, attempts: usize) -> usize {
+        if self.paused {
+            0
+        } else if !state.queue.has_work() {
+            attempts.div_ceil(ATTEMPTS_PER_REASON)
+        } else if now >= self.next_reason_while_busy {
+            self.next_reason_while_busy =
+                now + PAUSE_PER_NODE_WHILE_BUSY * state.ledger.node_id_limit() as u32;
+            1
+        } else {
+            0
+        }
+    }
+
+    /// Works out as many reasons as suit a step of `budget` attempts, and adds to `actions` whatever pods have not been told.
     pub fn report(
         &mut self,
         state: &mut State,
@@ -79,7 +99,7 @@ impl Reporter {
                 REFRESH_PER_ENTRY_AND_NODE.saturating_mul(work.try_into().unwrap_or(u32::MAX));
             self.refresh_at = now + pause.max(SHORTEST_REFRESH);
         }
-        let mut left = if self.paused { 0 } else { budget };
+        let mut left = self.reasons_allowed(state, now, budget);
         while left > 0
             && let Some(entry) = self.first.pop_first().or_else(|| self.again.pop_first())
         {

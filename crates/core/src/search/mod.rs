@@ -193,11 +193,22 @@ impl Search {
     /// Whether a shape that fitted no node at `since` still fits none. This needs no ranking, so
     /// any number of different shapes can wait cheaply.
     pub fn is_still_full(ledger: &Ledger, shape: &Shape, since: Revision) -> bool {
-        !ledger.journal.since(since).map(|id| ledger.node(id)).any(|node| {
-            node.exists
-                && fit::fits(&ledger.catalog, shape, node, &node.requested)
-                && shape.may_run_on(&node.object)
-        })
+        fits_none(ledger, shape, ledger.journal.since(since))
+    }
+
+    /// The same, but only nodes that fit `smaller` are looked at. That pays where many shapes share it.
+    pub fn is_still_full_above(
+        &mut self,
+        ledger: &Ledger,
+        (shape, smaller): (&Shape, &Interned<Shape>),
+        since: Revision,
+    ) -> bool {
+        let keys = self.rankings.current(ledger, &self.packing, smaller).tournament.keys();
+        fits_none(
+            ledger,
+            shape,
+            ledger.journal.since(since).filter(|node| keys[node.index()] != Key::UNFIT),
+        )
     }
 
     /// Whether any node that allows the shape has the capacity for it.
@@ -240,6 +251,14 @@ impl Search {
         self.probe.enter(Phase::Choice);
         Ok((Filter { inter_pod, ..filter }, ranking))
     }
+}
+
+fn fits_none(ledger: &Ledger, shape: &Shape, nodes: impl Iterator<Item = NodeId>) -> bool {
+    !nodes.map(|id| ledger.node(id)).any(|node| {
+        node.exists
+            && fit::fits(&ledger.catalog, shape, node, &node.requested)
+            && shape.may_run_on(&node.object)
+    })
 }
 
 fn ranked(

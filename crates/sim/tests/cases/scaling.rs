@@ -119,12 +119,9 @@ fn a_pod_whose_affinity_rules_out_the_nodes_compared_still_gets_the_least_import
     let urgent = pod("urgent").limit("cpu", 1).priority(100).after("10s");
     let urgent = urgent
         .with("spec/affinity/podAffinity/requiredDuringSchedulingIgnoredDuringExecution", near);
-    let priorities: [(fn(usize) -> i32, &str); 3] = [
-        (|at| if at == 1999 || at == 2999 { 2 } else { 1 }, "on-n999"),
-        (|at| if at == 999 || at == 2999 { 2 } else { 1 }, "on-n1999"),
-        (|at| if at == 999 || at == 1999 { 2 } else { 1 }, "on-n2999"),
-    ];
-    for (priority_on, victim) in priorities {
+    let in_zone = [999, 1999, 2999];
+    for least in in_zone {
+        let priority_on = |at| if in_zone.contains(&at) && at != least { 2 } else { 1 };
         let outcome =
             run_within(100, full_nodes(priority_on).chain([anchor.clone(), urgent.clone()]));
         assert_eq!(evicted(&outcome), [format!("on-n{least}")]);
