@@ -173,6 +173,11 @@ pub trait Rule: Debug + Send + Sync {
         true
     }
 
+    /// Whether the rule can refuse a container that it would serve if that asked for more memory.
+    fn may_refuse_less_memory(&self) -> bool {
+        true
+    }
+
     /// Whether [`Self::bonus`] can be other than zero for this demand on these cards.
     fn gives_bonus(&self, _demand: &Demand, _inventory: &Inventory) -> bool {
         false

@@ -1,12 +1,13 @@
 //! Decides which entries share a wait list, and when the failure of one says nothing about the next.
 //!
-//! Single pods share a list if they differ only in their labels, CPU and memory. Gangs share one if they have
-//! as many members, and those differ only in their labels.
+//! Single pods share a list if they differ only in their labels, CPU and memory, and by little in the memory
+//! of their slices. Gangs share one if they have as many members, and those differ only in their labels.
 
 use super::context::Context;
 use super::post_filter::{could_displace_any, may_have_victims};
 use super::waiting::{Preemption, WaitState};
 use super::{quota_reservations, reserving};
+use crate::device::{Ask, Demand, Kind, Memory};
 use crate::holder::{EquivalenceClass, PodId};
 use crate::intern::Interned;
 use crate::model::{InterPod, NodePolicy, SchedulingAttributes, Shape};
@@ -16,6 +17,8 @@ use crate::search::{NoFit, Search};
 
 /// How many hopeless entries one attempt passes over. The attempt of the next one goes on from there.
 const MOST_PASSED_OVER: usize = 256;
+/// Slices share a list if their memory agrees in so many leading bits, which is to within an eighth.
+const BITS_OF_SLICE_MEMORY: u32 = 4;
 
 /// The need of an entry that has just failed, if nothing about it is special.
 pub(super) fn of_request(
@@ -69,6 +72,8 @@ pub(super) fn of_single_pod(context: &mut Context<'_>, entry: EntryId) -> Option
         // Exclusive CPUs and NUMA nodes are worked out from these amounts.
         if shape.cpus == Default::default() {
             (shape.requests.cpu, shape.requests.memory) = (0, 0);
+            let catalog = &context.state.ledger.catalog;
+            shape.devices.iter_mut().for_each(|own| round_memory_down(&catalog[own.kind], own));
         }
         context.state.queue[entry].waiting.common_class =
             Some(common_class(context, &class, shape));
@@ -78,6 +83,16 @@ pub(super) fn of_single_pod(context: &mut Context<'_>, entry: EntryId) -> Option
         pods: 0,
         has_victims: false,
     })
+}
+
+/// Leaves the demand as it is unless the smaller one is sure to fit wherever it does.
+fn round_memory_down(kind: &Kind, demand: &mut Demand) {
+    if let [Ask { memory: Memory::Mib(mib), .. }] = &mut demand.asks[..]
+        && !kind.rules.iter().any(|rule| rule.may_refuse_less_memory())
+    {
+        let dropped = (u32::BITS - mib.leading_zeros()).saturating_sub(BITS_OF_SLICE_MEMORY);
+        *mib = *mib >> dropped << dropped;
+    }
 }
 
 fn waits_only_for_capacity(context: &Context<'_>, entry: EntryId, pod: PodId) -> bool {
@@ -114,7 +129,7 @@ pub(super) fn next_worth_trying(context: &mut Context<'_>, entry: EntryId) -> Op
     let own = &context.state.queue[entry];
     let (is_gang, common) =
         (matches!(own.key(), EntryKey::Gang(_)), own.waiting.common_class.clone());
-    // A pod that asks for less CPU may fit, or be within a guarantee, where this one is not.
+    // A pod that asks for less may fit, or be within a guarantee, where this one is not.
     let smaller_may_differ = common.as_ref().filter(|_| !is_gang).is_some_and(|class| {
         could_displace_any(context, class)
             || context.search.has_capacity(&context.state.ledger, &class.shape)

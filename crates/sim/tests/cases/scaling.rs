@@ -53,6 +53,26 @@ fn a_pod_that_ends_wakes_few_of_many_pods_that_differ_in_their_cpus() {
 }
 
 #[test]
+fn a_pod_that_ends_wakes_few_of_many_pods_that_differ_in_their_slices() {
+    let pod = |at: u64| {
+        slice(&format!("pod-{at}"), 9000 + at).after("1s").lasts(&format!("{}s", 900 + at))
+    };
+    assert_few_attempts(3 * NODES, (0..3 * NODES).map(pod));
+}
+
+#[test]
+fn a_slice_that_just_fits_is_not_hidden_by_a_slightly_larger_one_ahead_of_it() {
+    let run = run([
+        node("n", &[16_000]),
+        slice("stays", 7000),
+        slice("ends", 9000).lasts("100s"),
+        slice("too-large", 9001).after("1s"),
+        slice("just-fits", 9000).after("2s"),
+    ]);
+    assert_eq!((run.bound_at("just-fits"), run.bound_at("too-large")), (Some(100), None));
+}
+
+#[test]
 fn a_pod_that_comes_within_its_guarantee_is_not_hidden_by_a_larger_one_ahead_of_it() {
     let own = |name: &str, cpu: u32| whole(name, 1).limit("cpu", cpu).namespace("team");
     let run = run([

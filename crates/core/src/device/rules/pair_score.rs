@@ -46,6 +46,10 @@ impl Rule for PairScore {
     fn narrows_choice(&self, _: &Demand, _: &Inventory) -> bool {
         false
     }
+
+    fn may_refuse_less_memory(&self) -> bool {
+        false
+    }
 }
 
 /// Whether there are at most [`MOST_SETS`] ways to choose `wanted` of `count`.

@@ -83,4 +83,8 @@ impl Rule for Partitions {
     fn repeats(&self, card: &Card) -> bool {
         !card.partitions.is_empty()
     }
+
+    fn may_refuse_less_memory(&self) -> bool {
+        self.small_figures_are_gib
+    }
 }
