@@ -15,8 +15,7 @@ const TESTS: &str = "hami";
 pub fn compare(folder: &str, parts: &[&str]) -> io::Result<()> {
     let folder = std::path::absolute(folder)?;
     if !["hami", "volcano", "kai", "koordinator"].iter().any(|peer| folder.join(peer).is_dir()) {
-        let missing =
-            "has no folder called hami, volcano, kai or koordinator; see docs/performance.md";
+        let missing = "has no folder called hami, volcano, kai or koordinator; see docs/peers.md";
         return Err(io::Error::other(format!("{} {missing}", folder.display())));
     }
     if let Some(unknown) = parts.iter().find(|part| !BENCHMARKS.contains(part) && **part != TESTS) {

@@ -27,8 +27,10 @@ use crate::quota_resource::fraction_of_device;
 
 /// For how many days the GPU time of each day is kept.
 pub const DAYS_KEPT: i64 = 92;
-/// The meter counts at most this often, in milliseconds, so a start or an end is off by no more.
+/// The meter counts at most this often, in milliseconds, so a start or an end is off by about as much.
 const RESOLUTION: WallTime = 1000;
+/// Looking at so many full nodes takes about 2 ms.
+const NODES_AT_ONCE: usize = 512;
 const MOST_IDLE_PODS: usize = 100;
 
 /// A team, and a model of card.
@@ -103,6 +105,8 @@ pub(crate) struct Meter {
     /// By node id.
     by_node: Vec<SmallVec<[(Key, Cards); 1]>>,
     as_of: Revision,
+    /// Nodes that changed before `as_of`, and have yet to be looked at.
+    stale: Vec<NodeId>,
     quota_generation: u64,
     counted_until: Option<WallTime>,
     /// A stored record ends at `counted_until`, and it is not known since when the pods have run.
@@ -115,10 +119,18 @@ impl Meter {
     /// Counts the time up to `now`, during which the ledger was as it is.
     pub fn advance(&mut self, ledger: &Ledger, now: WallTime, half_life: Duration) {
         let from = *self.counted_until.get_or_insert(now);
-        if now.saturating_sub(from) < RESOLUTION {
+        let elapsed = now.saturating_sub(from);
+        if elapsed < RESOLUTION {
             return;
         }
-        self.refresh(ledger);
+        // After many changes, the count may be one period late so that no step is long.
+        self.refresh_up_to(
+            ledger,
+            if elapsed < 2 * RESOLUTION { NODES_AT_ONCE } else { usize::MAX },
+        );
+        if !self.stale.is_empty() {
+            return;
+        }
         let remaining = remaining_after(between(from, now), half_life);
         self.rows.values_mut().for_each(|row| row.recent *= remaining);
         if std::mem::take(&mut self.has_gap) {
@@ -139,18 +151,21 @@ impl Meter {
 
     /// Brings what is held up to date with the ledger.
     pub fn refresh(&mut self, ledger: &Ledger) {
+        self.refresh_up_to(ledger, usize::MAX);
+    }
+
+    fn refresh_up_to(&mut self, ledger: &Ledger, most_nodes: usize) {
         // A changed quota can change which team any pod belongs to.
         let generation = std::mem::replace(&mut self.quota_generation, ledger.accounts.generation);
-        let since =
-            if generation == self.quota_generation { self.as_of } else { Revision::default() };
+        if generation != self.quota_generation {
+            (self.as_of, self.stale) = Default::default();
+        }
         let reported = self.activity.take_changed_nodes();
-        self.as_of = ledger.journal.now();
+        let since = std::mem::replace(&mut self.as_of, ledger.journal.now());
         self.by_node.resize_with(ledger.node_id_limit(), SmallVec::new);
-        for node in ledger
-            .journal
-            .since(since)
-            .chain(reported.iter().filter_map(|own| ledger.find_node(own)))
-        {
+        self.stale.extend(ledger.journal.since(since));
+        self.stale.extend(reported.iter().filter_map(|own| ledger.find_node(own)));
+        for node in self.stale.split_off(self.stale.len().saturating_sub(most_nodes)) {
             let after = self.held_on(ledger, node);
             if after != self.by_node[node.index()] {
                 let before = std::mem::replace(&mut self.by_node[node.index()], after.clone());

@@ -1,6 +1,6 @@
 //! Stowage beside HAMi, Volcano, KAI and Koordinator. Each takes its turn on a fresh API server.
 //!
-//! `cargo xtask peers FOLDER [PART]…` runs this. docs/performance.md describes the folder and the method.
+//! `cargo xtask peers FOLDER [PART]…` runs this. docs/peers.md describes the folder, and docs/performance.md the method.
 
 #![allow(clippy::unwrap_used)]
 

@@ -4,7 +4,7 @@ use stowage_core::Event;
 use stowage_core::usage::{CardActivity, DAY, GpuTime, UsageRecord};
 
 use super::nodes;
-use crate::cluster::{Run, quota, run, slice, whole};
+use crate::cluster::{Run, pod, quota, run, slice, whole};
 
 fn hours(record: &UsageRecord, team: &str, part: fn(&GpuTime) -> f64) -> Vec<f64> {
     let days =
@@ -25,6 +25,15 @@ fn each_day_gets_what_was_held_on_it_and_a_slice_counts_for_its_fraction() {
     assert_eq!(hours(&record, "research", |day| day.held), [2.0, 4.0]);
     assert_eq!(hours(&record, "b", |day| day.held), [0.5]);
     assert!(record.teams.iter().all(|own| &*own.model == "NVIDIA A10" && own.cards == 0.0));
+}
+
+#[test]
+fn all_nodes_are_counted_when_too_many_change_for_one_step() {
+    let jobs = (0..1200).map(|at| whole(&format!("job-{at}"), 1).lasts("1h"));
+    // The clock stops at one second for this pod, which is when the meter leaves nodes for later.
+    let pods = jobs.chain([pod("late").after("1s")]).collect();
+    let record = run([nodes(1200, 1), pods].concat()).0.scheduler.usage();
+    assert_eq!(hours(&record, "default", |day| day.held), [1200.0]);
 }
 
 #[test]
