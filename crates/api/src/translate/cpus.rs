@@ -109,6 +109,7 @@ pub(super) fn demand(meta: &Meta, requests: &Resources) -> Result<CpuDemand, Str
         apart: choice(cpus::RESOURCE_SPEC, spec.apart.as_deref(), &APARTS)?.flatten(),
         alignment,
         segregated: segregated.unwrap_or(alignment.is_some()),
+        ignores_node_rules: false,
     })
 }
 

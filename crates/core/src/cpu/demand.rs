@@ -48,6 +48,8 @@ pub struct CpuDemand {
     pub alignment: Option<Alignment>,
     /// On one zone, it avoids pods that span several; on several, pods confined to one.
     pub segregated: bool,
+    /// What nodes impose does not apply. No pod has this; it is for shapes that must fit wherever a larger one does.
+    pub ignores_node_rules: bool,
 }
 
 impl CpuDemand {
@@ -88,7 +90,7 @@ impl CpuRequest {
     ) -> Result<Option<Self>, CpuRejection> {
         let (cpu, memory) = (requests.cpu, requests.memory);
         let mut request = Self { demand, cpu, memory, fullest_first: rules.fullest_first };
-        let Some(layout) = layout else {
+        let Some(layout) = layout.filter(|_| !demand.ignores_node_rules) else {
             let insists = request.demand.exclusive || request.is_strict();
             return if insists { Err(CpuRejection::NoLayout) } else { Ok(None) };
         };

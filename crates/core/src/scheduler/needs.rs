@@ -72,6 +72,8 @@ pub(super) fn of_single_pod(context: &mut Context<'_>, entry: EntryId) -> Option
         // Exclusive CPUs and NUMA nodes are worked out from these amounts.
         if shape.cpus == Default::default() {
             (shape.requests.cpu, shape.requests.memory) = (0, 0);
+            // A node's `Restricted` policy would allow the smaller shape fewer NUMA nodes.
+            shape.cpus.ignores_node_rules = true;
             let catalog = &context.state.ledger.catalog;
             shape.devices.iter_mut().for_each(|own| round_memory_down(&catalog[own.kind], own));
         }

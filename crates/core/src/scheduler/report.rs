@@ -169,6 +169,8 @@ pub(super) fn reason_of_entry(
 fn update_reason(state: &mut State, search: &mut Search, entry: EntryId, now: Moment) {
     // Reasons ignore the quotas' shares, so an entry that has none can at least borrow.
     let Some(Reason { cause, outlook }) = reason_of_entry(state, search, entry, now) else {
+        // The attempt must look at all nodes, or it could park the entry and ask for a reason again.
+        state.queue[entry].waiting.full_at = None;
         return state.queue.activate(entry, Tier::Borrowing);
     };
     let events_seen = state.queue.events_seen();

@@ -54,6 +54,7 @@ pub fn random_demand(chance: &mut ChaCha8Rng) -> CpuDemand {
         apart: seldom(chance, 4, &[Apart::Core, Apart::Zone]),
         alignment: seldom(chance, 4, &ALIGNMENTS),
         segregated: chance.random_ratio(1, 4),
+        ignores_node_rules: false,
     }
 }
 

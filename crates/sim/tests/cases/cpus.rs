@@ -201,6 +201,18 @@ fn restricted_spans_only_as_many_numa_nodes_as_it_would_on_an_empty_node() {
 }
 
 #[test]
+fn a_pod_that_may_span_numa_nodes_is_not_hidden_by_smaller_ones_that_may_not() {
+    let node =
+        cards_on(&[0, 0, 1, 1]).label("node.koordinator.sh/numa-topology-policy", "Restricted");
+    let on = |card: &str| whole(card, 1).annotate("nvidia.com/use-gpuuuid", card);
+    let running = [on("g0"), on("g1").lasts("20s"), on("g2"), on("g3").lasts("20s")];
+    let waiting = [("first", 2), ("second", 3), ("wide", 18)]
+        .map(|(name, cpus)| whole(name, 2).limit("cpu", cpus).after("1s"));
+    let run = run([node, topology("n", 2, 16, 2)].into_iter().chain(running).chain(waiting));
+    assert_eq!(run.bound_at("wide"), Some(20));
+}
+
+#[test]
 fn a_confined_pod_shares_no_numa_node_with_one_that_spans_unless_it_says_so() {
     let lenient =
         r#"{"numaTopologyPolicy":"SingleNUMANode","singleNUMANodeExclusive":"Preferred"}"#;
