@@ -26,7 +26,7 @@ impl Figures {
             for (at, (contender, values)) in row.iter().enumerate() {
                 let [least, median, most] = spread(values);
                 print!("    {contender:<24}{median:>10.2} ({least:.2} to {most:.2})");
-                if at > 0 {
+                if at > 0 && least > 0.0 {
                     let ratios = row[0].1.iter().zip(values).map(|(ours, theirs)| ours / theirs);
                     let [least, median, most] = spread(&Vec::from_iter(ratios));
                     print!("   ratio {median:.3} ({least:.3} to {most:.3})");
