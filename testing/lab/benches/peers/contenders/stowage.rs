@@ -21,7 +21,7 @@ impl Contender for Stowage {
     fn name(&self) -> &'static str {
         match self {
             Self::OnItsOwnNodes => "Stowage",
-            Self::OnHamisNodes => "Stowage, HAMi's plugin",
+            Self::OnHamisNodes => "Stowage on HAMi's nodes",
         }
     }
 
